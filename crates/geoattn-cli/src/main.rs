@@ -1,0 +1,3 @@
+//! The `geoattn` program.
+
+fn main() {}

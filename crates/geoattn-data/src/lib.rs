@@ -1,0 +1,1 @@
+//! Point clouds from files, and procedural scenes.

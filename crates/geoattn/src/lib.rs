@@ -1,0 +1,1 @@
+//! Attention for tokens that have a place in space.
