@@ -1,1 +1,11 @@
 //! Point clouds from files, and procedural scenes.
+//!
+//! [`read_cloud`] gives the same [`Cloud`] whatever the format: float64 positions, and attributes under common names.
+
+mod cloud;
+mod error;
+mod read;
+
+pub use cloud::{Cloud, Format};
+pub use error::{Error, Place};
+pub use read::read_cloud;

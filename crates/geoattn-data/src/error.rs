@@ -1,0 +1,123 @@
+//! Why a file could not be read.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+/// Why a file could not be read. The message is complete: it names the file, the place and the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The operating system could not supply the file.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Io {
+        /// The file.
+        path: PathBuf,
+        /// What the operating system said.
+        cause: io::Error,
+    },
+    /// The extension is not that of a point cloud.
+    #[error("{}: unknown format: expected a name ending in {}", path.display(), crate::read::EXTENSIONS)]
+    #[non_exhaustive]
+    UnknownFormat {
+        /// The file.
+        path: PathBuf,
+    },
+    /// The file is cut short, is corrupt, contradicts its header or does not hold one cloud.
+    #[error("{}: {place}: {cause}", path.display())]
+    #[non_exhaustive]
+    Malformed {
+        /// The file.
+        path: PathBuf,
+        /// Where the fault showed.
+        place: Place,
+        /// What was found, and what was expected.
+        cause: String,
+    },
+    /// The file can be read in more than one way.
+    #[error("{}: {place}: {cause}", path.display())]
+    #[non_exhaustive]
+    Ambiguous {
+        /// The file.
+        path: PathBuf,
+        /// Where the readings part.
+        place: Place,
+        /// The readings, and how to settle the matter.
+        cause: String,
+    },
+    /// No row has a finite position.
+    #[error("{}: no points: {}", path.display(), emptiness(*rows))]
+    #[non_exhaustive]
+    Empty {
+        /// The file.
+        path: PathBuf,
+        /// The number of rows in the file.
+        rows: usize,
+    },
+}
+
+fn emptiness(rows: usize) -> String {
+    if rows == 0 { "the file is empty".into() } else { format!("none of the {rows} rows has finite x, y and z") }
+}
+
+/// A place in a file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Place {
+    /// The part that describes the data.
+    Header,
+    /// The data as a whole.
+    Data,
+    /// A line of text, counted from 1.
+    Line(usize),
+    /// An offset from the start of the file.
+    Byte(usize),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Header => f.write_str("header"),
+            Self::Data => f.write_str("data"),
+            Self::Line(line) => write!(f, "line {line}"),
+            Self::Byte(offset) => write!(f, "byte {offset}"),
+        }
+    }
+}
+
+/// An [`Error`] that lacks only its path, so that readers need nothing but bytes.
+#[derive(Debug)]
+pub(crate) enum Fault {
+    Malformed(Place, String),
+    Ambiguous(Place, String),
+    Empty(usize),
+}
+
+impl Fault {
+    pub(crate) fn in_file(self, path: &Path) -> Error {
+        let path = path.to_owned();
+        match self {
+            Self::Malformed(place, cause) => Error::Malformed { path, place, cause },
+            Self::Ambiguous(place, cause) => Error::Ambiguous { path, place, cause },
+            Self::Empty(rows) => Error::Empty { path, rows },
+        }
+    }
+}
+
+pub(crate) type Result<T, E = Fault> = std::result::Result<T, E>;
+
+macro_rules! malformed {
+    ($place:expr, $($cause:tt)+) => { $crate::error::Fault::Malformed($place, format!($($cause)+)) };
+}
+
+macro_rules! ambiguous {
+    ($place:expr, $($cause:tt)+) => { $crate::error::Fault::Ambiguous($place, format!($($cause)+)) };
+}
+
+pub(crate) use {ambiguous, malformed};
+
+/// Quotes a piece of a file for a message: short, and with control characters escaped.
+pub(crate) fn excerpt(text: &str) -> String {
+    let start: String = text.chars().take(60).collect();
+    format!("{start:?}{}", if start.len() < text.len() { "..." } else { "" })
+}

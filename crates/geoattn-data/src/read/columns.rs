@@ -1,0 +1,154 @@
+//! From a file's named columns to a cloud: common names, grouped vectors, finite rows.
+
+use std::collections::BTreeMap;
+
+use ndarray::Array2;
+
+use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
+use crate::{Cloud, Format, Place};
+
+pub(super) const AXES: [&str; 3] = ["x", "y", "z"];
+pub(super) const COLOR: [&str; 3] = ["red", "green", "blue"];
+pub(super) const NORMAL: [&str; 3] = ["nx", "ny", "nz"];
+
+/// One quantity of every row.
+pub(super) struct Column {
+    /// As the file has it.
+    pub name: String,
+    /// `[rows, width]`, row by row.
+    pub values: Vec<f64>,
+    pub width: usize,
+    /// Stored in one byte, which settles the scale of a colour however dark it is.
+    pub is_byte: bool,
+}
+
+impl Column {
+    pub fn new(name: impl Into<String>, values: Vec<f64>) -> Self {
+        Self { name: name.into(), values, width: 1, is_byte: false }
+    }
+}
+
+/// The one spelling of a name: lower case, underscores, no unit, and the common word for a common quantity.
+pub(super) fn canonical(name: &str) -> String {
+    let lower = name.to_lowercase();
+    let unitless = lower.split(['(', '[']).find(|part| !part.trim().is_empty()).unwrap_or_default();
+    let words: Vec<_> = unitless.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    // CloudCompare puts `scalar_` before the name of each field.
+    let words = if words.len() > 1 && words[0] == "scalar" { &words[1..] } else { &words[..] };
+    let common = match words.concat().as_str() {
+        "x" | "xm" | "posx" | "positionx" | "pointx" | "points0" | "xcoord" | "coordx" | "easting" | "east" => "x",
+        "y" | "ym" | "posy" | "positiony" | "pointy" | "points1" | "ycoord" | "coordy" | "northing" | "north" => "y",
+        "z" | "zm" | "posz" | "positionz" | "pointz" | "points2" | "zcoord" | "coordz" => "z",
+        "r" | "rf" | "diffusered" => "red",
+        "g" | "gf" | "diffusegreen" => "green",
+        "b" | "bf" | "diffuseblue" => "blue",
+        "normalx" => "nx",
+        "normaly" => "ny",
+        "normalz" => "nz",
+        "colors" | "colour" | "colours" => "color",
+        "normals" => "normal",
+        "i" | "intensities" | "reflectance" | "remission" | "strength" => "intensity",
+        "class" | "label" | "labels" | "segment" => "classification",
+        "gpstime" | "timestamp" => "time",
+        "returnnumber" => "return_number",
+        "numberofreturns" => "number_of_returns",
+        "scanangle" | "scananglerank" => "scan_angle",
+        "userdata" => "user_data",
+        "pointsourceid" => "point_source_id",
+        _ => return words.join("_"),
+    };
+    common.to_owned()
+}
+
+/// Which of these canonical names is the given axis. A height is z only where nothing is called z.
+pub(super) fn find_axis(names: &[String], axis: &str) -> Option<usize> {
+    let find = |wanted: &str| names.iter().position(|name| name == wanted);
+    let heights = ["elevation", "elev", "altitude", "height"];
+    find(axis).or_else(|| heights.into_iter().filter(|_| axis == "z").find_map(find))
+}
+
+/// All columns must have the same number of rows.
+pub(super) fn into_cloud(format: Format, columns: Vec<Column>) -> Result<Cloud> {
+    let listing = excerpt(&columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "));
+    let mut named = by_name(columns)?;
+    let mut axes = Vec::new();
+    for axis in AXES {
+        let names: Vec<_> = named.keys().cloned().collect();
+        let column = find_axis(&names, axis).and_then(|i| named.remove(&names[i])).filter(|column| column.width == 1);
+        axes.push(column.ok_or_else(|| malformed!(Place::Header, "no numeric column {axis} among {listing}"))?);
+    }
+    let rows = axes[0].values.len();
+    let (kept, dropped_rows): (Vec<_>, Vec<_>) =
+        (0..rows).partition(|&row| axes.iter().all(|axis| axis.values[row].is_finite()));
+    if kept.is_empty() {
+        return Err(Fault::Empty(rows));
+    }
+
+    let positions = gather(&axes, &kept);
+    drop(axes);
+    let mut attributes = BTreeMap::new();
+    if let Some(parts) = take_vector(&mut named, "color", COLOR) {
+        let mut color = gather(&parts, &kept);
+        let brightest = color.iter().copied().filter(|value| value.is_finite()).fold(0.0, f64::max);
+        // Many writers put 8-bit colour in wider fields, so the values say more than the type.
+        color /= match brightest {
+            ..=1.0 if !parts[0].is_byte => 1.0,
+            ..=255.0 => 255.0,
+            _ => 65535.0,
+        };
+        attributes.insert("color".to_owned(), color);
+    }
+    if let Some(parts) = take_vector(&mut named, "normal", NORMAL) {
+        attributes.insert("normal".to_owned(), gather(&parts, &kept));
+    }
+    for (name, column) in named {
+        // A common name promises a shape.
+        let misshapen = match name.as_str() {
+            "color" | "normal" => true,
+            "intensity" | "classification" | "time" | "ring" => column.width != 1,
+            _ => false,
+        };
+        attributes.insert(if misshapen { name + "_raw" } else { name }, gather(&[column], &kept));
+    }
+    Ok(Cloud { positions, attributes, dropped_rows, format })
+}
+
+fn by_name(columns: Vec<Column>) -> Result<BTreeMap<String, Column>> {
+    let mut named = BTreeMap::<String, Column>::new();
+    for (index, column) in columns.into_iter().enumerate() {
+        let mut name = canonical(&column.name);
+        if name.is_empty() {
+            continue;
+        }
+        if let Some(first) = named.get(&name) {
+            if AXES.contains(&name.as_str()) {
+                let (first, second) = (excerpt(&first.name), excerpt(&column.name));
+                return Err(ambiguous!(Place::Header, "both {first} and {second} could be {name}; rename one"));
+            }
+            name = format!("{name}_{}", index + 1);
+        }
+        named.insert(name, column);
+    }
+    Ok(named)
+}
+
+/// Removes a three-part quantity, whether the file holds it whole or as three columns.
+fn take_vector(named: &mut BTreeMap<String, Column>, whole: &str, parts: [&str; 3]) -> Option<Vec<Column>> {
+    let has = |name: &str, width| named.get(name).is_some_and(|column| column.width == width);
+    if has(whole, 3) {
+        return named.remove(whole).map(|column| vec![column]);
+    }
+    if !parts.iter().all(|part| has(part, 1)) {
+        return None;
+    }
+    parts.iter().map(|&part| named.remove(part)).collect()
+}
+
+/// The given rows of these columns, side by side.
+fn gather(columns: &[Column], rows: &[usize]) -> Array2<f64> {
+    let lanes: Vec<_> = columns.iter().flat_map(|column| (0..column.width).map(move |lane| (column, lane))).collect();
+    Array2::from_shape_fn((rows.len(), lanes.len()), |(i, j)| {
+        let (column, lane) = lanes[j];
+        column.values[rows[i] * column.width + lane]
+    })
+}

@@ -1,0 +1,63 @@
+//! From a path to a cloud. Each reader turns bytes into named columns; `columns` makes the cloud.
+
+mod columns;
+mod las;
+mod laz;
+mod scalar;
+mod sweep;
+
+use std::path::Path;
+
+use self::columns::Column;
+use crate::error::{Fault, Result};
+use crate::{Cloud, Error, Format};
+
+pub(crate) const EXTENSIONS: &str =
+    ".ply, .pcd, .las, .laz, .off, .xyz, .pts, .csv, .tsv, .txt, .asc, .npy, .npz or .bin";
+
+type Reader = fn(&[u8]) -> Result<(Format, Vec<Column>)>;
+
+/// Reads a point cloud in the format that its extension names, in upper or lower case.
+///
+/// Rows without a finite position are left out, and listed in [`Cloud::dropped_rows`].
+///
+/// ```
+/// let folder = tempfile::tempdir()?;
+/// let path = folder.path().join("scan.csv");
+/// std::fs::write(&path, "X,Y,Z,Reflectance\n1,2,3,0.5\nnan,nan,nan,0\n4,5,6,0.25\n")?;
+///
+/// let cloud = geoattn_data::read_cloud(&path)?;
+/// assert_eq!(cloud.positions, ndarray::array![[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]);
+/// assert_eq!(cloud.attributes["intensity"], ndarray::array![[0.5], [0.25]]);
+/// assert_eq!(cloud.kept_rows(), [0, 2]);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// A file that is missing, of an unknown format, malformed, open to several readings or without a finite point gives
+/// the [`Error`] of that name. A cloud that is returned has at least one point.
+pub fn read_cloud(path: impl AsRef<Path>) -> Result<Cloud, Error> {
+    let path = path.as_ref();
+    let io = |cause| Error::Io { path: path.to_owned(), cause };
+    // A mistyped path or a folder should not be reported as an unknown format.
+    if path.metadata().map_err(io)?.is_dir() {
+        return Err(io(std::io::ErrorKind::IsADirectory.into()));
+    }
+    let reader = reader_for(path).ok_or_else(|| Error::UnknownFormat { path: path.to_owned() })?;
+    let bytes = std::fs::read(path).map_err(io)?;
+    let table = if bytes.is_empty() { Err(Fault::Empty(0)) } else { reader(&bytes) };
+    drop(bytes);
+    table.and_then(|(format, columns)| columns::into_cloud(format, columns)).map_err(|fault| fault.in_file(path))
+}
+
+fn reader_for(path: &Path) -> Option<Reader> {
+    let name = path.file_name()?.to_string_lossy().to_lowercase();
+    let (stem, extension) = name.rsplit_once('.')?;
+    Some(match extension {
+        "las" | "laz" => las::read,
+        "bin" if stem.ends_with(".pcd") => |bytes| sweep::read(bytes, sweep::Layout::NuScenes),
+        "bin" => |bytes| sweep::read(bytes, sweep::Layout::Kitti),
+        _ => return None,
+    })
+}

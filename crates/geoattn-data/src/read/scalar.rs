@@ -1,0 +1,93 @@
+//! Numbers as binary files store them.
+
+use super::columns::Column;
+use crate::Place;
+use crate::error::{Result, malformed};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Scalar {
+    I8,
+    U8,
+    I16,
+    U16,
+    I32,
+    U32,
+    I64,
+    U64,
+    F16,
+    F32,
+    F64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Endian {
+    Little,
+    Big,
+}
+
+impl Scalar {
+    /// In bytes.
+    pub fn size(self) -> usize {
+        match self {
+            Self::I8 | Self::U8 => 1,
+            Self::I16 | Self::U16 | Self::F16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The value at the start of `bytes`, which must be long enough.
+    #[inline]
+    pub fn decode(self, bytes: &[u8], endian: Endian) -> f64 {
+        macro_rules! load {
+            ($type:ty) => {{
+                let raw = *bytes.first_chunk().expect("the caller has checked the length");
+                if endian == Endian::Little { <$type>::from_le_bytes(raw) } else { <$type>::from_be_bytes(raw) }
+            }};
+        }
+        match self {
+            Self::I8 => load!(i8).into(),
+            Self::U8 => load!(u8).into(),
+            Self::I16 => load!(i16).into(),
+            Self::U16 => load!(u16).into(),
+            Self::I32 => load!(i32).into(),
+            Self::U32 => load!(u32).into(),
+            Self::I64 => load!(i64) as f64,
+            Self::U64 => load!(u64) as f64,
+            Self::F16 => load!(half::f16).into(),
+            Self::F32 => load!(f32).into(),
+            Self::F64 => load!(f64),
+        }
+    }
+
+    /// An empty column for `width` values of this type in each row.
+    pub fn column(self, name: &str, width: usize) -> Column {
+        Column { name: name.to_owned(), values: Vec::new(), width, is_byte: self == Self::U8 }
+    }
+
+    /// Appends the field that starts `offset` bytes into each whole record.
+    pub fn extend(self, column: &mut Column, records: &[u8], record_size: usize, offset: usize, endian: Endian) {
+        column.values.reserve(records.len() / record_size * column.width);
+        for record in records.chunks_exact(record_size) {
+            let field = &record[offset..offset + column.width * self.size()];
+            column.values.extend(field.chunks_exact(self.size()).map(|value| self.decode(value, endian)));
+        }
+    }
+}
+
+/// The `count` records from byte `start` on. Every claim of a header passes here before memory is spent on it.
+pub(super) fn records(bytes: &[u8], start: usize, count: u64, record_size: usize) -> Result<&[u8]> {
+    let rest = bytes.get(start..).unwrap_or_default();
+    let size = usize::try_from(count).ok().and_then(|count| count.checked_mul(record_size));
+    size.and_then(|size| rest.get(..size)).ok_or_else(|| {
+        let room = rest.len() / record_size;
+        malformed!(Place::Byte(bytes.len()), "the data ends after {room} of the {count} rows that the header declares")
+    })
+}
+
+/// A little-endian count or offset of `N` bytes, if the file is long enough to hold it.
+pub(super) fn unsigned_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<usize> {
+    let mut raw = [0; 8];
+    raw[..N].copy_from_slice(bytes.get(offset..)?.get(..N)?);
+    usize::try_from(u64::from_le_bytes(raw)).ok()
+}
