@@ -135,13 +135,13 @@ fn by_name(columns: Vec<Column>) -> Result<BTreeMap<String, Column>> {
 /// Removes a three-part quantity, whether the file holds it whole or as three columns.
 fn take_vector(named: &mut BTreeMap<String, Column>, whole: &str, parts: [&str; 3]) -> Option<Vec<Column>> {
     let has = |name: &str, width| named.get(name).is_some_and(|column| column.width == width);
-    if has(whole, 3) {
-        return named.remove(whole).map(|column| vec![column]);
+    if parts.iter().all(|part| has(part, 1)) {
+        parts.iter().map(|&part| named.remove(part)).collect()
+    } else if has(whole, 3) {
+        named.remove(whole).map(|column| vec![column])
+    } else {
+        None
     }
-    if !parts.iter().all(|part| has(part, 1)) {
-        return None;
-    }
-    parts.iter().map(|&part| named.remove(part)).collect()
 }
 
 /// The given rows of these columns, side by side.

@@ -3,8 +3,16 @@
 mod columns;
 mod las;
 mod laz;
+mod number;
+mod numpy;
+mod off;
+mod pcd;
+mod ply;
 mod scalar;
 mod sweep;
+mod table;
+mod text;
+mod unnamed;
 
 use std::path::Path;
 
@@ -55,7 +63,13 @@ fn reader_for(path: &Path) -> Option<Reader> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
     let (stem, extension) = name.rsplit_once('.')?;
     Some(match extension {
+        "ply" => ply::read,
+        "pcd" => pcd::read,
         "las" | "laz" => las::read,
+        "off" => off::read,
+        "xyz" | "pts" | "csv" | "tsv" | "txt" | "asc" => table::read,
+        "npy" => numpy::read_array,
+        "npz" => numpy::read_archive,
         "bin" if stem.ends_with(".pcd") => |bytes| sweep::read(bytes, sweep::Layout::NuScenes),
         "bin" => |bytes| sweep::read(bytes, sweep::Layout::Kitti),
         _ => return None,

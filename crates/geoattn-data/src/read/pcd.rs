@@ -1,0 +1,174 @@
+//! Point Cloud Library files. `pcd-rs` parses the header and inflates compressed data.
+
+use pcd_rs::{DataKind, DynReader, Field, FieldDef, PcdMeta, ValueKind};
+
+use super::columns::{COLOR, Column};
+use super::scalar::{Endian, Scalar, records, unsigned_at};
+use super::text::{self, Rows};
+use crate::error::{Fault, Result, malformed};
+use crate::{Format, Place};
+
+/// LZF's longest match copies 264 bytes for three.
+const MAX_INFLATION: usize = 88;
+
+pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
+    let is_last =
+        |line: &[u8]| line.split(u8::is_ascii_whitespace).next().is_some_and(|key| key.eq_ignore_ascii_case(b"DATA"));
+    let start = text::header_len(bytes, is_last)
+        .ok_or_else(|| malformed!(Place::Header, "no DATA line in ASCII: the file is cut short, or is not PCD"))?;
+    let header = text::decode(&bytes[..start]);
+    let meta =
+        PcdMeta::from_reader(header.as_bytes()).map_err(|error| malformed!(Place::Header, "{}", cause(error)))?;
+    let (count, fields) = (meta.num_points, &meta.field_defs.fields);
+    if count == 0 {
+        return Err(Fault::Empty(0));
+    }
+    if meta.width.checked_mul(meta.height) != Some(count) {
+        return Err(malformed!(
+            Place::Header,
+            "POINTS is {count}, but WIDTH x HEIGHT is {} x {}",
+            meta.width,
+            meta.height
+        ));
+    }
+    if let Some(field) = fields.iter().find(|field| field.count > u32::MAX.into()) {
+        return Err(malformed!(Place::Header, "a COUNT of {} is too large", field.count));
+    }
+
+    let mut columns: Vec<_> =
+        fields.iter().map(|field| scalar(field).column(&field.name, field.count as usize)).collect();
+    let size = fields.iter().map(field_size).sum();
+    match meta.data {
+        DataKind::Ascii => {
+            read_text(Rows::new(&text::decode(&bytes[start..]), header.lines().count()), &meta, &mut columns)?
+        }
+        DataKind::Binary => {
+            let records = records(bytes, start, count, size)?;
+            let end = start + records.len();
+            // PCL pads its files with zeros.
+            if bytes.len() - end >= size && bytes[end..].trim_ascii().iter().any(|&byte| byte != 0) {
+                return Err(malformed!(
+                    Place::Byte(end),
+                    "more data follows the {count} points that the header declares"
+                ));
+            }
+            let mut offset = 0;
+            for (field, column) in fields.iter().zip(&mut columns) {
+                scalar(field).extend(column, records, size, offset, Endian::Little);
+                offset += field_size(field);
+            }
+        }
+        DataKind::BinaryCompressed => {
+            check_compressed(bytes, start, count, size)?;
+            read_compressed(&header, &bytes[start..], fields, &mut columns)
+                .map_err(|error| malformed!(Place::Data, "the compressed points are corrupt: {}", cause(error)))?;
+        }
+    }
+    let unpacked = fields
+        .iter()
+        .zip(columns)
+        .flat_map(|(field, column)| if is_packed_color(field) { unpack_color(&column).into() } else { vec![column] });
+    Ok((Format::Pcd, unpacked.collect()))
+}
+
+/// The crate's line numbers all point at the end of the header, so they are left out.
+fn cause(error: pcd_rs::Error) -> String {
+    match error {
+        pcd_rs::Error::ParseError { desc, .. } => desc,
+        other => format!("a value cannot be read: {other}"),
+    }
+}
+
+/// Colour is four bytes in one field, which is often declared as a float.
+fn is_packed_color(field: &FieldDef) -> bool {
+    ["rgb", "rgba"].iter().any(|name| field.name.eq_ignore_ascii_case(name))
+        && field.kind.byte_size() == 4
+        && field.count == 1
+}
+
+fn unpack_color(packed: &Column) -> [Column; 3] {
+    std::array::from_fn(|channel| {
+        let values = packed.values.iter().map(|&bits| ((bits as i64 >> (16 - 8 * channel)) & 0xff) as f64);
+        Column { values: values.collect(), ..Scalar::U8.column(COLOR[channel], 1) }
+    })
+}
+
+fn scalar(field: &FieldDef) -> Scalar {
+    match field.kind {
+        _ if is_packed_color(field) => Scalar::U32,
+        ValueKind::I8 => Scalar::I8,
+        ValueKind::U8 => Scalar::U8,
+        ValueKind::I16 => Scalar::I16,
+        ValueKind::U16 => Scalar::U16,
+        ValueKind::I32 => Scalar::I32,
+        ValueKind::U32 => Scalar::U32,
+        ValueKind::I64 => Scalar::I64,
+        ValueKind::U64 => Scalar::U64,
+        ValueKind::F32 => Scalar::F32,
+        ValueKind::F64 => Scalar::F64,
+    }
+}
+
+fn field_size(field: &FieldDef) -> usize {
+    field.kind.byte_size() * field.count as usize
+}
+
+fn read_text(mut rows: Rows, meta: &PcdMeta, columns: &mut [Column]) -> Result<()> {
+    let (count, expected) = (meta.num_points, columns.iter().map(|column| column.width).sum::<usize>());
+    for index in 0..count {
+        let (mut values, place) = rows.row(index, count, "points")?;
+        if values.len() != expected {
+            let (point, found) = (index + 1, values.len());
+            return Err(malformed!(place, "point {point} of {count} has {found} values, expected {expected}"));
+        }
+        for column in &mut *columns {
+            column.values.extend(&values[..column.width]);
+            values = &values[column.width..];
+        }
+    }
+    for (field, column) in meta.field_defs.iter().zip(columns) {
+        // Writers print a float colour either as that float or as the integer with the same bits.
+        let is_integer = |value: &f64| value.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(value);
+        if is_packed_color(field) && field.kind == ValueKind::F32 && !column.values.iter().all(is_integer) {
+            column.values.iter_mut().for_each(|value| *value = (*value as f32).to_bits().into());
+        }
+    }
+    rows.finish()
+}
+
+/// The crate trusts the two sizes that open a compressed block.
+fn check_compressed(bytes: &[u8], start: usize, count: u64, size: usize) -> Result<()> {
+    let sizes = unsigned_at::<4>(bytes, start).zip(unsigned_at::<4>(bytes, start + 4));
+    let Some((packed, plain)) = sizes.filter(|&(packed, _)| start + 8 + packed <= bytes.len()) else {
+        return Err(malformed!(Place::Byte(bytes.len()), "the file ends inside its compressed points"));
+    };
+    if count.checked_mul(size as u64) != Some(plain as u64) || plain > packed * MAX_INFLATION {
+        return Err(malformed!(
+            Place::Byte(start),
+            "a block of {packed} bytes, {plain} when inflated, cannot hold the declared {count} points of {size} bytes"
+        ));
+    }
+    Ok(())
+}
+
+fn read_compressed(header: &str, body: &[u8], fields: &[FieldDef], columns: &mut [Column]) -> pcd_rs::Result<()> {
+    for record in DynReader::from_reader(std::io::Read::chain(header.as_bytes(), body))? {
+        for ((values, field), column) in record?.0.into_iter().zip(fields).zip(&mut *columns) {
+            let out = &mut column.values;
+            match values {
+                Field::F32(values) if is_packed_color(field) => out.push(values[0].to_bits().into()),
+                Field::I8(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::U8(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::I16(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::U16(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::I32(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::U32(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::I64(values) => out.extend(values.into_iter().map(|value| value as f64)),
+                Field::U64(values) => out.extend(values.into_iter().map(|value| value as f64)),
+                Field::F32(values) => out.extend(values.into_iter().map(f64::from)),
+                Field::F64(values) => out.extend(values),
+            }
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,166 @@
+//! The vertices of PLY files.
+//!
+//! `ply-rs-bw` parses the header. The body is read here, straight into columns, since the crate rejects `nan`.
+
+use ply_rs_bw::parser::Parser;
+use ply_rs_bw::ply::{DefaultElement, ElementDef, Encoding, Header, PropertyType, ScalarType};
+
+use super::columns::Column;
+use super::scalar::{Endian, Scalar, records};
+use super::text::{self, Rows};
+use crate::error::{Result, excerpt, malformed};
+use crate::{Format, Place};
+
+const VERTEX: &str = "vertex";
+
+/// An element's property: one value, or a list whose length comes first.
+struct Property {
+    length: Option<Scalar>,
+    item: Scalar,
+    /// Where the values go, for the scalar properties of vertices.
+    column: Option<Column>,
+}
+
+pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
+    let start = text::header_len(bytes, |line| line == b"end_header").ok_or_else(|| {
+        malformed!(Place::Header, "no end_header line in ASCII: the file is cut short, or is not PLY")
+    })?;
+    let header_text = text::decode(&bytes[..start]);
+    let (header, names) = read_header(&header_text)?;
+    if !header.elements.contains_key(VERTEX) {
+        return Err(malformed!(Place::Header, "there is no element called {VERTEX}"));
+    }
+    let mut elements: Vec<_> = header.elements.values().map(|element| (element, properties(element, &names))).collect();
+    elements.retain(|(_, properties)| !properties.is_empty());
+
+    if header.encoding == Encoding::Ascii {
+        let body = text::decode(&bytes[start..]);
+        let mut rows = Rows::new(&body, header_text.lines().count());
+        for (element, properties) in &mut elements {
+            read_text(&mut rows, element, properties)?;
+        }
+        rows.finish()?;
+    } else {
+        let endian = if header.encoding == Encoding::BinaryBigEndian { Endian::Big } else { Endian::Little };
+        let mut at = start;
+        for (element, properties) in &mut elements {
+            at = read_binary(bytes, at, element, properties, endian)?;
+        }
+        if bytes[at..].trim_ascii().iter().any(|&byte| byte != 0) {
+            return Err(malformed!(Place::Byte(at), "more data follows the last row that the header declares"));
+        }
+    }
+    let properties = elements.into_iter().flat_map(|(_, properties)| properties);
+    Ok((Format::Ply, properties.filter_map(|property| property.column).collect()))
+}
+
+/// The header, in which property `_i` stands for the `i`th of the names: the crate's grammar would refuse real ones
+/// such as CloudCompare's `scalar_Dip_(degrees)`, and would merge those that repeat.
+fn read_header(text: &str) -> Result<(Header, Vec<&str>)> {
+    let (mut plain, mut names, mut sources) = (String::new(), Vec::new(), Vec::new());
+    for (index, line) in text.lines().map(str::trim).enumerate() {
+        let words: Vec<_> = line.split_whitespace().collect();
+        match words[..] {
+            [] => continue,
+            [first, ..] if first.starts_with('#') => continue,
+            ["property", .., name] => {
+                plain += &format!("{} _{}\n", words[..words.len() - 1].join(" "), names.len());
+                names.push(name);
+            }
+            _ => plain += &(words.join(" ") + "\n"),
+        }
+        sources.push((index + 1, line));
+    }
+    let header = Parser::<DefaultElement>::new().read_ply_header(&mut plain.as_bytes()).map_err(|error| match error
+        .line()
+        .and_then(|line| sources.get(line.checked_sub(1)?))
+    {
+        Some(&(number, line)) => malformed!(Place::Line(number), "{} is not valid here in a PLY header", excerpt(line)),
+        None => malformed!(Place::Header, "{error}"),
+    })?;
+    Ok((header, names))
+}
+
+fn properties(element: &ElementDef, names: &[&str]) -> Vec<Property> {
+    let scalar = |kind: &ScalarType| match kind {
+        ScalarType::Char => Scalar::I8,
+        ScalarType::UChar => Scalar::U8,
+        ScalarType::Short => Scalar::I16,
+        ScalarType::UShort => Scalar::U16,
+        ScalarType::Int => Scalar::I32,
+        ScalarType::UInt => Scalar::U32,
+        ScalarType::Float => Scalar::F32,
+        ScalarType::Double => Scalar::F64,
+    };
+    let properties = element.properties.values().map(|property| match &property.data_type {
+        PropertyType::List(length, item) => Property { length: Some(scalar(length)), item: scalar(item), column: None },
+        PropertyType::Scalar(item) => {
+            let name = property.name[1..].parse().ok().and_then(|index: usize| names.get(index));
+            let column = name.filter(|_| element.name == VERTEX).map(|name| scalar(item).column(name, 1));
+            Property { length: None, item: scalar(item), column }
+        }
+    });
+    properties.collect()
+}
+
+fn read_text(rows: &mut Rows, element: &ElementDef, properties: &mut [Property]) -> Result<()> {
+    let what = format!("{} rows", element.name);
+    for index in 0..element.count {
+        let (values, place) = rows.row(index as u64, element.count as u64, &what)?;
+        let mut expected = 0_usize;
+        for property in &mut *properties {
+            let value = values.get(expected).copied().unwrap_or_default();
+            if let Some(column) = &mut property.column {
+                column.values.push(value);
+            }
+            expected = expected.saturating_add(1).saturating_add(property.length.map_or(0, |_| value as usize));
+        }
+        if values.len() != expected {
+            let (name, row, count, found) = (&element.name, index + 1, element.count, values.len());
+            return Err(malformed!(place, "{name} {row} of {count} has {found} values, expected {expected}"));
+        }
+    }
+    Ok(())
+}
+
+/// Returns the offset after the element.
+fn read_binary(
+    bytes: &[u8],
+    mut at: usize,
+    element: &ElementDef,
+    properties: &mut [Property],
+    endian: Endian,
+) -> Result<usize> {
+    if properties.iter().all(|property| property.length.is_none()) {
+        let size = properties.iter().map(|property| property.item.size()).sum();
+        let records = records(bytes, at, element.count as u64, size)?;
+        let mut offset = 0;
+        for property in properties {
+            if let Some(column) = &mut property.column {
+                property.item.extend(column, records, size, offset, endian);
+            }
+            offset += property.item.size();
+        }
+        return Ok(at + records.len());
+    }
+    for index in 0..element.count {
+        let mut take = |size: usize| {
+            let field = bytes[at..].get(..size).ok_or_else(|| {
+                let (name, count) = (&element.name, element.count);
+                malformed!(Place::Byte(at), "the data ends after {index} of the {count} {name} rows that are declared")
+            });
+            field.inspect(|_| at += size)
+        };
+        for property in &mut *properties {
+            let items = match property.length {
+                Some(length) => length.decode(take(length.size())?, endian) as usize,
+                None => 1,
+            };
+            let field = take(items.saturating_mul(property.item.size()))?;
+            if let Some(column) = &mut property.column {
+                column.values.push(property.item.decode(field, endian));
+            }
+        }
+    }
+    Ok(at)
+}

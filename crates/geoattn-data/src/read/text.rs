@@ -1,0 +1,81 @@
+//! Lines of text, and the rows of numbers that PLY, PCD and OFF files keep in them.
+
+use std::borrow::Cow;
+
+use super::number::Numbers;
+use crate::Place;
+use crate::error::{Result, excerpt, malformed};
+
+/// The text, with `\n` ending each line and without the end-of-file mark of DOS.
+pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    let text = encoding_rs::UTF_8.decode(bytes).0;
+    if text.contains('\r') || text.ends_with('\x1a') {
+        text.trim_end_matches('\x1a').replace("\r\n", "\n").replace('\r', "\n").into()
+    } else {
+        text
+    }
+}
+
+/// The length of a text header that may be followed by binary data: up to the end of the line that `is_last` picks.
+pub(super) fn header_len(bytes: &[u8], is_last: impl Fn(&[u8]) -> bool) -> Option<usize> {
+    let mut end = 0;
+    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+        end += line.len();
+        if is_last(line.trim_ascii()) {
+            return Some(end);
+        }
+    }
+    None
+}
+
+/// Rows of numbers between white space. Blank lines and `#` comments are passed over.
+pub(super) struct Rows<'a> {
+    lines: std::str::Lines<'a>,
+    /// The number of the last line taken.
+    line: usize,
+    numbers: Numbers,
+    values: Vec<f64>,
+}
+
+impl<'a> Rows<'a> {
+    /// `lines_before` is the number of lines in the file before `text`.
+    pub fn new(text: &'a str, lines_before: usize) -> Self {
+        Self { lines: text.lines(), line: lines_before, numbers: Numbers::default(), values: Vec::new() }
+    }
+
+    pub fn place(&self) -> Place {
+        Place::Line(self.line.max(1))
+    }
+
+    pub fn next_line(&mut self) -> Option<&'a str> {
+        self.lines.by_ref().find_map(|line| {
+            self.line += 1;
+            let content = line.split_once('#').map_or(line, |(content, _)| content).trim();
+            (!content.is_empty()).then_some(content)
+        })
+    }
+
+    /// The values of row `index` of the `count` that the header declares, and their place.
+    pub fn row(&mut self, index: u64, count: u64, what: &str) -> Result<(&[f64], Place)> {
+        let Some(line) = self.next_line() else {
+            return Err(malformed!(self.place(), "the file ends after {index} of the {count} {what} that it declares"));
+        };
+        let place = self.place();
+        self.values.clear();
+        for field in line.split_whitespace() {
+            let value = self.numbers.parse(field, self.line);
+            self.values.push(value.ok_or_else(|| malformed!(place, "{} is not a number", excerpt(field)))?);
+        }
+        Ok((&self.values, place))
+    }
+
+    /// Rows that are left over mean that the header's counts are too small.
+    pub fn finish(mut self) -> Result<()> {
+        match self.next_line() {
+            Some(line) => {
+                Err(malformed!(self.place(), "{} follows the last row that the header declares", excerpt(line)))
+            }
+            None => self.numbers.finish(),
+        }
+    }
+}

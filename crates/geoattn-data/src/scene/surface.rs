@@ -1,0 +1,144 @@
+//! Coloured surfaces, and points drawn from them.
+
+use std::collections::BTreeMap;
+use std::f64::consts::{PI, TAU};
+
+use ndarray::{Array2, aview1};
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rand_distr::StandardNormal;
+
+use crate::{Cloud, Format};
+
+pub(super) type Vector = [f64; 3];
+/// The lowest and highest coordinate along one axis.
+pub(super) type Span = [f64; 2];
+/// `0xRRGGBB`.
+pub(super) type Color = u32;
+
+/// Standard deviation along the normal, in metres: that of a good indoor scanner.
+const ROUGHNESS: f64 = 0.002;
+/// Standard deviation of the brightness, as a fraction.
+const MOTTLE: f64 = 0.02;
+
+enum Shape {
+    /// A rectangle: one of the spans is empty.
+    Panel {
+        spans: [Span; 3],
+        normal: Vector,
+    },
+    /// The side of an upright cone or cylinder, or a level ring, from one circle to another. Each is (radius, z).
+    Band {
+        centre: [f64; 2],
+        from: (f64, f64),
+        to: (f64, f64),
+    },
+    Sphere {
+        centre: Vector,
+        radius: f64,
+    },
+}
+
+impl Shape {
+    fn area(&self) -> f64 {
+        match *self {
+            Self::Panel { spans, normal } => {
+                (0..3).filter(|&axis| normal[axis] == 0.0).map(|axis| spans[axis][1] - spans[axis][0]).product()
+            }
+            Self::Band { from, to, .. } => PI * (from.0 + to.0) * (to.0 - from.0).hypot(to.1 - from.1),
+            Self::Sphere { radius, .. } => 2.0 * TAU * radius * radius,
+        }
+    }
+
+    /// The position and normal at (u, v) in the unit square, by a map that keeps area.
+    fn at(&self, u: f64, v: f64) -> (Vector, Vector) {
+        let (sin, cos) = (TAU * v).sin_cos();
+        match *self {
+            Self::Panel { spans, normal } => {
+                let first = usize::from(normal[0] != 0.0);
+                let along = |axis: usize| {
+                    spans[axis][0] + (spans[axis][1] - spans[axis][0]) * if axis == first { u } else { v }
+                };
+                (std::array::from_fn(along), normal)
+            }
+            Self::Band { centre: [x, y], from, to } => {
+                let (flare, rise) = (to.0 - from.0, to.1 - from.1);
+                let radius = ((1.0 - u) * from.0 * from.0 + u * to.0 * to.0).sqrt();
+                let z = from.1 + rise * if flare == 0.0 { u } else { (radius - from.0) / flare };
+                let slant = flare.hypot(rise);
+                ([x + radius * cos, y + radius * sin, z], [cos * rise / slant, sin * rise / slant, -flare / slant])
+            }
+            Self::Sphere { centre, radius } => {
+                let z = 2.0 * u - 1.0;
+                let ring = (1.0 - z * z).sqrt();
+                let normal = [ring * cos, ring * sin, z];
+                (std::array::from_fn(|axis| centre[axis] + radius * normal[axis]), normal)
+            }
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Scene {
+    surfaces: Vec<(Shape, Color)>,
+}
+
+impl Scene {
+    /// A level rectangle that faces up.
+    pub fn level(&mut self, x: Span, y: Span, z: f64, color: Color) {
+        self.panel([x, y, [z, z]], 2, 1.0, color);
+    }
+
+    /// A rectangle across `axis`, facing along it (`sign` 1) or against it (-1).
+    pub fn panel(&mut self, spans: [Span; 3], axis: usize, sign: f64, color: Color) {
+        let normal = std::array::from_fn(|other| if other == axis { sign } else { 0.0 });
+        self.surfaces.push((Shape::Panel { spans, normal }, color));
+    }
+
+    /// A box without its underside, which a scanner would not see.
+    pub fn block(&mut self, x: Span, y: Span, z: Span, color: Color) {
+        for (axis, end) in [(0, 0), (0, 1), (1, 0), (1, 1), (2, 1)] {
+            let mut spans = [x, y, z];
+            spans[axis] = [spans[axis][end]; 2];
+            self.panel(spans, axis, [-1.0, 1.0][end], color);
+        }
+    }
+
+    /// A turned shape, from its outline of (radius, z), which runs upwards on the outside.
+    pub fn turned(&mut self, centre: [f64; 2], outline: &[(f64, f64)], color: Color) {
+        self.surfaces
+            .extend(outline.windows(2).map(|pair| (Shape::Band { centre, from: pair[0], to: pair[1] }, color)));
+    }
+
+    pub fn sphere(&mut self, centre: Vector, radius: f64, color: Color) {
+        self.surfaces.push((Shape::Sphere { centre, radius }, color));
+    }
+
+    /// Each surface gets its share of the points to within one, so that thin legs do not vanish by chance.
+    pub fn sample(&self, points: usize, seed: u64) -> Cloud {
+        let mut rng = ChaCha8Rng::seed_from_u64(seed);
+        let total: f64 = self.surfaces.iter().map(|(shape, _)| shape.area()).sum();
+        let mut rows: Vec<_> = (0..points).collect();
+        rows.shuffle(&mut rng);
+        let [mut positions, mut normals, mut colors] = [(); 3].map(|()| Array2::zeros((points, 3)));
+        let (mut covered, mut done, phase) = (0.0, 0, rng.random::<f64>());
+        for (shape, color) in &self.surfaces {
+            covered += shape.area();
+            let end = ((covered / total * points as f64 + phase) as usize).min(points);
+            for &row in &rows[done..end] {
+                let (position, normal) = shape.at(rng.random(), rng.random());
+                let lift = ROUGHNESS * rng.sample::<f64, _>(StandardNormal);
+                let shade = 1.0 + MOTTLE * rng.sample::<f64, _>(StandardNormal);
+                for axis in 0..3 {
+                    positions[[row, axis]] = position[axis] + lift * normal[axis];
+                    colors[[row, axis]] = (shade * f64::from(color.to_be_bytes()[axis + 1]) / 255.0).min(1.0);
+                }
+                normals.row_mut(row).assign(&aview1(&normal));
+            }
+            done = end;
+        }
+        let attributes = BTreeMap::from([("color".to_owned(), colors), ("normal".to_owned(), normals)]);
+        Cloud { positions, attributes, dropped_rows: Vec::new(), format: Format::Procedural }
+    }
+}
