@@ -1,0 +1,84 @@
+//! `geoattn info`: what a cloud holds.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use ndarray::Array2;
+use serde::Serialize;
+
+use crate::input::CloudSource;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    cloud: CloudSource,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    format: String,
+    /// Rows with a finite position, and rows without.
+    points: usize,
+    dropped: usize,
+    #[serde(flatten)]
+    bounds: Ranges,
+    attributes: BTreeMap<String, Ranges>,
+}
+
+/// The extremes of each column's finite values. A column with none has NaN, which JSON shows as null.
+#[derive(Serialize)]
+struct Ranges {
+    min: Vec<f64>,
+    max: Vec<f64>,
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
+    let cloud = arguments.cloud.load()?;
+    Ok(Report {
+        format: cloud.format.to_string(),
+        points: cloud.positions.nrows(),
+        dropped: cloud.dropped_rows.len(),
+        bounds: Ranges::of(&cloud.positions),
+        attributes: cloud.attributes.iter().map(|(name, values)| (name.clone(), Ranges::of(values))).collect(),
+    })
+}
+
+impl Ranges {
+    fn of(values: &Array2<f64>) -> Self {
+        let extreme = |pick: fn(f64, f64) -> f64| {
+            let columns = values.columns().into_iter();
+            columns
+                .map(|column| column.iter().copied().filter(|value| value.is_finite()).fold(f64::NAN, pick))
+                .collect()
+        };
+        Self { min: extreme(f64::min), max: extreme(f64::max) }
+    }
+
+    fn column(&self, index: usize) -> String {
+        let (min, max) = (self.min[index], self.max[index]);
+        if min.is_nan() { "no finite value".to_owned() } else { format!("{} to {}", rounded(min), rounded(max)) }
+    }
+}
+
+/// Four decimals, or an exponent where those would hide the value or fill the line.
+fn rounded(value: f64) -> String {
+    if value != 0.0 && !(1e-3..1e15).contains(&value.abs()) {
+        return format!("{value:.2e}");
+    }
+    format!("{value:.4}").trim_end_matches('0').trim_end_matches('.').to_owned()
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut lines = vec![("format", self.format.clone()), ("points", self.points.to_string())];
+        if self.dropped > 0 {
+            lines.push(("dropped", format!("{} (no finite position)", self.dropped)));
+        }
+        lines.extend(["x", "y", "z"].into_iter().enumerate().map(|(axis, name)| (name, self.bounds.column(axis))));
+        for (name, ranges) in &self.attributes {
+            lines.push((name, (0..ranges.min.len()).map(|index| ranges.column(index)).collect::<Vec<_>>().join(", ")));
+        }
+        let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();
+        lines.iter().try_for_each(|(name, value)| writeln!(f, "{name:width$}  {value}"))
+    }
+}
