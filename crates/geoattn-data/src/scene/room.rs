@@ -7,7 +7,7 @@ const WIDTH: f64 = 6.0;
 const DEPTH: f64 = 5.0;
 const HEIGHT: f64 = 2.6;
 
-const PLASTER: Color = 0xdcd5c6;
+const PLASTER: Color = 0xe4ddcd;
 const TRIM: Color = 0xf2efe8;
 const OAK: Color = 0xb07d48;
 const WALNUT: Color = 0x6b4529;
@@ -18,7 +18,7 @@ const BRICK: Color = 0xa8473a;
 const GREEN: Color = 0x4c7f4a;
 const CREAM: Color = 0xe9dcbd;
 
-/// A furnished room, sampled evenly by area with 2 mm of noise, with `color` and `normal` attributes.
+/// A furnished room, sampled evenly by area with 3 mm of noise, with `color` and `normal` attributes.
 ///
 /// The floor runs from the origin to x = 6 m and y = 5 m, and z is up. Only the walls at x = 0 (with a door) and y = 5
 /// (with a window) stand, so the room is open to a viewer above the corner (6, 0). The layout is fixed, and `seed`

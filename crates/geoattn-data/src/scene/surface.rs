@@ -17,10 +17,13 @@ pub(super) type Span = [f64; 2];
 /// `0xRRGGBB`.
 pub(super) type Color = u32;
 
-/// Standard deviation along the normal, in metres: that of a good indoor scanner.
-const ROUGHNESS: f64 = 0.002;
+/// Standard deviation of each coordinate, in metres: enough to blur the lattice, and little enough to keep edges.
+const ROUGHNESS: f64 = 0.003;
 /// Standard deviation of the brightness, as a fraction.
 const MOTTLE: f64 = 0.02;
+
+/// Steps of the golden ratio cover a surface of any proportions without the clumps and holes of independent draws.
+const GOLDEN: f64 = 0.618_033_988_749_895;
 
 enum Shape {
     /// A rectangle: one of the spans is empty.
@@ -126,12 +129,13 @@ impl Scene {
         for (shape, color) in &self.surfaces {
             covered += shape.area();
             let end = ((covered / total * points as f64 + phase) as usize).min(points);
-            for &row in &rows[done..end] {
-                let (position, normal) = shape.at(rng.random(), rng.random());
-                let lift = ROUGHNESS * rng.sample::<f64, _>(StandardNormal);
+            let (share, twist) = ((end - done) as f64, rng.random::<f64>());
+            for (i, &row) in rows[done..end].iter().enumerate() {
+                let u = (i as f64 + rng.random::<f64>()) / share;
+                let (position, normal) = shape.at(u, (twist + i as f64 * GOLDEN).fract());
                 let shade = 1.0 + MOTTLE * rng.sample::<f64, _>(StandardNormal);
                 for axis in 0..3 {
-                    positions[[row, axis]] = position[axis] + lift * normal[axis];
+                    positions[[row, axis]] = position[axis] + ROUGHNESS * rng.sample::<f64, _>(StandardNormal);
                     colors[[row, axis]] = (shade * f64::from(color.to_be_bytes()[axis + 1]) / 255.0).min(1.0);
                 }
                 normals.row_mut(row).assign(&aview1(&normal));
