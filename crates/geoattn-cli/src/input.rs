@@ -16,6 +16,18 @@ pub struct CloudSource {
 
 impl CloudSource {
     pub fn load(&self) -> Result<Cloud, geoattn_data::Error> {
-        self.path.as_ref().map_or_else(|| Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)), geoattn_data::read_cloud)
+        let Some(path) = &self.path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
+        silence_laz_panics();
+        geoattn_data::read_cloud(path)
     }
+}
+
+/// The LAZ decoder panics on some damaged files. The reader turns that into an error, which is all that a user needs.
+fn silence_laz_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|location| location.file().contains("laz-")) {
+            report(panic);
+        }
+    }));
 }

@@ -57,7 +57,11 @@ pub enum Error {
 }
 
 fn emptiness(rows: usize) -> String {
-    if rows == 0 { "the file is empty".into() } else { format!("none of the {rows} rows has finite x, y and z") }
+    if rows == 0 {
+        "the file is empty, or has only a header".into()
+    } else {
+        format!("none of the {rows} rows has finite x, y and z")
+    }
 }
 
 /// A place in a file.

@@ -53,7 +53,7 @@ fn read_header(bytes: &[u8]) -> Result<(Header, usize)> {
         }
     } else if count > u64::MAX >> 17 {
         // The crate multiplies the count by a 16-bit record size.
-        return Err(malformed!(Place::Header, "{count} points cannot fit in {} bytes", bytes.len()));
+        return Err(malformed!(Place::Header, "the declared {count} points cannot fit in {} bytes", bytes.len()));
     }
     if let Some(evlr) = raw.evlr {
         let at = usize::try_from(evlr.start_of_first_evlr).unwrap_or(usize::MAX);

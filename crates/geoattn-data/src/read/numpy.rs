@@ -22,6 +22,9 @@ const MAX_WIDTH: usize = 64;
 /// Bytes; real headers take about a hundred.
 const MAX_HEADER: usize = 1 << 16;
 
+/// Makes columns of the bytes that follow an array's header.
+type Decode<'a> = dyn Fn(&Array, &mut dyn Read) -> Result<Vec<Column>> + 'a;
+
 pub(super) fn read_array(mut bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     let array = Array::open("the array".into(), &mut bytes)?;
     Ok((Format::Npy, array.points(bytes)?))
@@ -30,15 +33,16 @@ pub(super) fn read_array(mut bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
 pub(super) fn read_archive(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     let bad_zip = |error| malformed!(Place::Data, "cut short or not a valid NPZ archive: {error}");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(bad_zip)?;
-    let mut entries = Vec::new();
+    let (mut entries, mut listing) = (Vec::new(), Vec::new());
     for index in 0..archive.len() {
         let mut file = archive.by_index(index).map_err(bad_zip)?;
         let Some(key) = file.name().map_err(bad_zip)?.strip_suffix(".npy").map(str::to_owned) else { continue };
-        entries.push((index, canonical(&key), Array::open(format!("array {}", excerpt(&key)), &mut file)?));
+        let array = Array::open(format!("array {}", excerpt(&key)), &mut file)?;
+        listing.push(format!("{} {:?}", key.escape_debug(), array.header.shape));
+        entries.push((index, canonical(&key), array));
     }
     let keys: Vec<_> = entries.iter().map(|(_, key, _)| key.clone()).collect();
-    let listing =
-        entries.iter().map(|(_, key, array)| format!("{key} {:?}", array.header.shape)).collect::<Vec<_>>().join(", ");
+    let listing = listing.join(", ");
     let separate = AXES.iter().map(|axis| find_axis(&keys, axis)).collect::<Option<Vec<_>>>();
     let named = POSITION_KEYS.iter().find_map(|wanted| keys.iter().position(|key| key == wanted));
     let could_be_points = |array: &Array| array.point_layout().is_ok() || array.is_stack();
@@ -57,7 +61,7 @@ pub(super) fn read_archive(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     };
 
     // Each array is opened again, so that only those that are needed are inflated.
-    let mut load = |entry: usize, read: &dyn Fn(&Array, &mut dyn Read) -> Result<Vec<Column>>| {
+    let mut load = |entry: usize, read: &Decode| {
         let (index, _, array) = &entries[entry];
         let mut file = archive.by_index(*index).map_err(bad_zip)?;
         read(&Array::open(array.label.clone(), &mut file)?, &mut file)

@@ -19,10 +19,10 @@ pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
 /// The length of a text header that may be followed by binary data: up to the end of the line that `is_last` picks.
 pub(super) fn header_len(bytes: &[u8], is_last: impl Fn(&[u8]) -> bool) -> Option<usize> {
     let mut end = 0;
-    for line in bytes.split_inclusive(|&byte| byte == b'\n') {
+    for line in bytes.split_inclusive(|byte| b"\r\n".contains(byte)) {
         end += line.len();
         if is_last(line.trim_ascii()) {
-            return Some(end);
+            return Some(end + usize::from(bytes[end - 1..].starts_with(b"\r\n")));
         }
     }
     None

@@ -1,6 +1,6 @@
 //! What the first lines of a table say: the separator, the column names, and where the points begin.
 
-use super::{is_comment, split};
+use super::rows::{filled, is_comment, split};
 use crate::Place;
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
 use crate::read::columns::{AXES, canonical, find_axis};
@@ -27,14 +27,11 @@ pub(super) struct Layout {
 /// A line's fields, without the empty ones at the end.
 fn fields(line: &str, separator: u8) -> Vec<String> {
     let mut fields = Vec::new();
-    split(line, separator, 1, |_, row| {
-        fields.extend(row.iter().map(|&field| field.to_owned()));
+    let read = split(line, separator, 1, |_, row| {
+        fields.extend(filled(row).iter().map(|&field| field.to_owned()));
         Ok(())
-    })
-    .map_or(Vec::new(), |()| {
-        fields.truncate(fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1));
-        fields
-    })
+    });
+    read.map_or(Vec::new(), |()| fields)
 }
 
 fn numbers(fields: &[String]) -> usize {
@@ -70,74 +67,77 @@ fn is_numbering(fields: &[String]) -> bool {
     fields.len() >= 3 && fields.iter().enumerate().all(|(index, field)| *field == index.to_string())
 }
 
+/// A line that comes before the first full point, and is not blank.
+struct Line<'a> {
+    number: usize,
+    start: usize,
+    text: &'a str,
+}
+
 pub(super) fn find(text: &str) -> Result<Layout> {
-    let mut preamble = Vec::new();
-    let mut start = 0;
+    let mut preamble = Vec::<Line>::new();
+    let mut end = 0;
     for (index, whole) in text.split_inclusive('\n').enumerate() {
-        let line = whole.trim_end_matches('\n');
+        let line = Line { number: index + 1, start: end, text: whole.trim_end_matches('\n') };
+        end += whole.len();
         if preamble.len() == MAX_PREAMBLE {
             break;
         }
-        if !is_comment(line.trim_start()) {
-            let (separator, first) = best_reading(line);
-            let next = || best_reading(text[start + whole.len()..].lines().next().unwrap_or_default());
-            // A title such as `Scan 12 of 3 March 2024` has numbers too, but the line after it is of another shape.
-            let is_title = || {
-                !is_number(&first[0]) && !is_missing(&first[0]) && separator == b' ' && {
-                    let next = next();
-                    (next.0, next.1.len()) != (separator, first.len())
-                        && !preamble.iter().any(|&(_, line)| header(line).is_some())
-                }
-            };
-            if numbers(&first) >= 3 && !is_title() {
-                if separator != b' ' && first[0].is_empty() && is_numbering(&first[1..]) {
-                    let names = (0..first.len()).map(|i| match i {
-                        0 => String::new(),
-                        1..=3 => AXES[i - 1].to_owned(),
-                        _ => format!("column_{i}"),
-                    });
-                    let (names, width) = (Some(names.collect()), first.len());
-                    return Ok(Layout {
-                        separator,
-                        names,
-                        width,
-                        line: index + 2,
-                        start: start + whole.len(),
-                        count: None,
-                    });
-                }
-                if separator == b','
-                    && is_numbering(&first)
-                    && next().1.iter().filter(|field| field.contains('.')).count() >= 3
-                {
-                    let line = excerpt(line);
-                    return Err(ambiguous!(
-                        Place::Line(index + 1),
-                        "{line} may be a point or a header; name the columns x,y,z"
-                    ));
-                }
-                let layout = Layout { separator, names: None, width: first.len(), line: index + 1, start, count: None };
-                return interpret(text, &preamble, layout);
-            }
+        if line.text.trim().is_empty() {
+            continue;
         }
-        if !line.trim().is_empty() {
-            preamble.push(((index + 1, start), line));
+        let (separator, first) = best_reading(line.text);
+        if is_comment(line.text) || numbers(&first) < 3 {
+            preamble.push(line);
+            continue;
         }
-        start += whole.len();
+        let (next_separator, next) = best_reading(text[end..].lines().next().unwrap_or_default());
+        // A title such as `Scan 12 of 3 March 2024` has numbers too, but the line after it is of another shape.
+        let opens_with_word = separator == b' ' && !is_number(&first[0]) && !is_missing(&first[0]);
+        let stands_apart = (next_separator, next.len()) != (separator, first.len());
+        if opens_with_word && stands_apart && preamble.iter().all(|line| header(line.text).is_none()) {
+            preamble.push(line);
+            continue;
+        }
+
+        let layout =
+            Layout { separator, names: None, width: first.len(), line: line.number, start: line.start, count: None };
+        if first[0].is_empty() && is_numbering(&first[1..]) {
+            let others = (5..=first.len()).map(|column| format!("column_{column}"));
+            let names = ["", "x", "y", "z"].map(String::from).into_iter().chain(others).collect();
+            return Ok(Layout { names: Some(names), line: line.number + 1, start: end, ..layout });
+        }
+        let layout = interpret(text, &preamble, layout)?;
+        let decimals_follow = next.iter().filter(|field| field.contains('.')).count() >= 3;
+        if layout.names.is_none() && separator == b',' && is_numbering(&first) && decimals_follow {
+            let (place, line) = (Place::Line(line.number), excerpt(line.text));
+            return Err(ambiguous!(place, "{line} may be a point or a header; name the columns x,y,z"));
+        }
+        return Ok(layout);
     }
-    let content = preamble.iter().rfind(|(_, line)| !is_comment(line.trim_start()) && header(line).is_none());
-    Err(content.map_or(Fault::Empty(0), |&((number, _), line)| {
-        malformed!(Place::Line(number), "no line up to here holds x, y and z as numbers; this one is {}", excerpt(line))
-    }))
+    Err(no_points(&preamble))
 }
 
-/// Finds the header and the count among the lines, each with its number and offset, before the first full point.
-fn interpret(text: &str, preamble: &[((usize, usize), &str)], mut layout: Layout) -> Result<Layout> {
+/// Blames the first line with a number in it, or else the first that is neither a comment nor a header.
+fn no_points(lines: &[Line]) -> Fault {
+    let content = || lines.iter().filter(|line| !is_comment(line.text) && header(line.text).is_none());
+    let count = |line: &Line| numbers(&best_reading(line.text).1);
+    content().find(|line| count(line) > 0).or_else(|| content().next()).map_or(Fault::Empty(0), |line| {
+        let (found, text) = (count(line), excerpt(line.text));
+        malformed!(
+            Place::Line(line.number),
+            "x, y and z need 3 numbers, but {text} has {found}, and no later line has 3"
+        )
+    })
+}
+
+/// Finds the header and the count among the lines before the first full point.
+fn interpret(text: &str, preamble: &[Line], mut layout: Layout) -> Result<Layout> {
     let mut after_header = 0;
-    for (index, &(_, line)) in preamble.iter().enumerate() {
+    for (index, &Line { text: line, .. }) in preamble.iter().enumerate() {
         let Some((separator, names)) = header(line) else { continue };
         // A comment may be a sentence that mentions the axes.
-        if is_comment(line.trim_start()) && names.len() != layout.width {
+        if is_comment(line) && names.len() != layout.width {
             continue;
         }
         if separator == b' ' && layout.separator == b'\t' {
@@ -155,9 +155,9 @@ fn interpret(text: &str, preamble: &[((usize, usize), &str)], mut layout: Layout
     }
 
     let mut unknown_header = None;
-    for (index, &((number, start), line)) in preamble.iter().enumerate() {
+    for (index, &Line { number, start, text: line }) in preamble.iter().enumerate() {
         let row = fields(line, layout.separator);
-        if is_comment(line.trim_start()) || row.is_empty() {
+        if is_comment(line) || row.is_empty() {
             continue;
         }
         if let [lone] = &row[..]
@@ -165,6 +165,10 @@ fn interpret(text: &str, preamble: &[((usize, usize), &str)], mut layout: Layout
         {
             layout.count = Some((number, count));
         } else if index >= after_header {
+            if layout.names.is_some() && row.iter().all(|field| matches!(field.as_str(), "" | "-")) {
+                // A row of units, for columns that have none.
+                continue;
+            }
             // A damaged or incomplete first point must not pass for a title.
             let values = row.iter().filter(|field| is_number(field) || is_missing(field)).count();
             let under_header = layout.names.is_some() && numbers(&row) > 0;

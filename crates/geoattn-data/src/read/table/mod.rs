@@ -1,15 +1,17 @@
 //! Tables with a line for each point: XYZ, PTS, CSV and the like. The content decides, not the extension.
 
 mod layout;
-
-use std::borrow::Cow;
+mod rows;
 
 use self::layout::Layout;
 use super::columns::{AXES, COLOR, Column, NORMAL, canonical, find_axis};
-use super::number::{Numbers, is_number};
+use super::number::{Numbers, is_missing};
 use super::{text, unnamed};
 use crate::error::{Result, ambiguous, excerpt, malformed};
 use crate::{Format, Place};
+
+/// Labels of the rows that spreadsheets put under a table, which would otherwise pass for named points.
+const SUMMARIES: [&str; 7] = ["total", "totals", "subtotal", "grand total", "sum", "mean", "average"];
 
 /// A column as it is read. One with no number at all is text, such as a point's name, and is left out.
 #[derive(Default)]
@@ -34,65 +36,6 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     Ok((Format::Text, columns))
 }
 
-/// A spreadsheet's `#N/A` or `#REF!` is a value.
-fn is_comment(start: &str) -> bool {
-    let is_value = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NAME?", "#NULL!"]
-        .iter()
-        .any(|error| start.starts_with(error));
-    start.starts_with("//") || start.starts_with('%') || (start.starts_with('#') && !is_value)
-}
-
-/// Calls `visit` with the line number and the fields of each row that is not a comment.
-fn split(
-    text: &str,
-    separator: u8,
-    first_line: usize,
-    mut visit: impl FnMut(usize, &[&str]) -> Result<()>,
-) -> Result<()> {
-    let spaced = separator == b' ';
-    let blanks = ['\t', '\u{a0}'];
-    let text = if spaced && text.contains(blanks) { text.replace(blanks, " ").into() } else { Cow::from(text) };
-    let mut reader =
-        csv::ReaderBuilder::new().delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
-    let mut record = csv::StringRecord::new();
-    loop {
-        // The reader's position is before the blank lines that it is about to skip.
-        let position = reader.position();
-        let skipped = text.as_bytes()[position.byte() as usize..].iter().take_while(|&&byte| byte == b'\n').count();
-        let line = first_line + position.line() as usize - 1 + skipped;
-        if !reader.read_record(&mut record).map_err(|error| malformed!(Place::Line(line), "{error}"))? {
-            return Ok(());
-        }
-        // A note may run over several lines; one that holds whole rows has swallowed them.
-        let mut inner_lines =
-            record.iter().filter(|field| field.contains('\n')).flat_map(|field| field.lines().skip(1));
-        if inner_lines
-            .any(|inner| inner.split(char::from(separator)).filter(|field| is_number(field.trim())).count() >= 3)
-        {
-            return Err(malformed!(Place::Line(line), "a quotation mark is not closed"));
-        }
-        let mut fields = Vec::with_capacity(record.len());
-        for field in record.iter().map(|field| field.trim().trim_matches('"')) {
-            // Between separators, `#ff0000` is a value: a comment opens the line or follows a number and a space.
-            let first = fields.is_empty() || spaced;
-            if first && is_comment(field) {
-                break;
-            }
-            if let Some((value, _)) = field.split_once('#')
-                && value.ends_with(' ')
-                && is_number(value.trim_end())
-            {
-                fields.push(value.trim_end());
-                break;
-            }
-            if !(spaced && field.is_empty()) {
-                fields.push(field);
-            }
-        }
-        visit(line, &fields)?;
-    }
-}
-
 fn read_cells(text: &str, layout: &Layout) -> Result<Vec<Cells>> {
     let width = layout.width;
     let mut cells: Vec<_> = (0..width).map(|_| Cells::default()).collect();
@@ -105,8 +48,8 @@ fn read_cells(text: &str, layout: &Layout) -> Result<Vec<Cells>> {
         }
         _ => Ok(()),
     };
-    split(&text[layout.start..], layout.separator, layout.line, |line, fields| {
-        let filled = fields.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1);
+    rows::split(&text[layout.start..], layout.separator, layout.line, |line, fields| {
+        let filled = rows::filled(fields).len();
         // Files that were joined repeat their header.
         if filled == 0 || layout.names.as_ref().is_some_and(|names| names[..] == fields[..filled]) {
             return Ok(());
@@ -119,12 +62,16 @@ fn read_cells(text: &str, layout: &Layout) -> Result<Vec<Cells>> {
             let source = if layout.names.is_some() { "the header" } else { "the first full point" };
             return Err(malformed!(Place::Line(line), "{row} has {filled} values, but {source} has {width}"));
         }
+        if SUMMARIES.iter().any(|word| word.eq_ignore_ascii_case(fields[0].trim_end_matches(':'))) {
+            let label = excerpt(fields[0]);
+            return Err(ambiguous!(Place::Line(line), "the row {label} looks like a summary; remove or rename it"));
+        }
         for (cells, field) in cells.iter_mut().zip(fields) {
             let value = numbers.parse(field, line);
             if value.is_none() {
                 cells.first_text.get_or_insert_with(|| (line, excerpt(field)));
             }
-            cells.has_number |= value.is_some_and(|value| !value.is_nan());
+            cells.has_number |= value.is_some_and(|value| !value.is_nan() || !is_missing(field));
             cells.values.push(value.unwrap_or(f64::NAN));
         }
         rows += 1;
@@ -166,15 +113,21 @@ fn unnamed_columns(cells: Vec<Cells>, line: usize) -> Result<Vec<Column>> {
     if columns.len() < 3 {
         return Err(malformed!(Place::Line(line), "x, y and z need 3 columns of numbers, found {}", columns.len()));
     }
-    let first = &columns[0].values;
-    let counts_up =
-        first.len() >= 3 && first[0].fract() == 0.0 && first.windows(2).all(|pair| pair[1] == pair[0] + 1.0);
-    if columns.len() > 3 && counts_up {
+    if may_open_with_index(&columns) {
         return Err(ambiguous!(
             Place::Line(line),
-            "the first column counts up by one, so it may be an index or x; add a header such as \"id x y z\""
+            "the first column counts upwards, so it may be an index or x; add a header such as \"id x y z\""
         ));
     }
     unnamed::name(&mut columns);
     Ok(columns)
+}
+
+/// Integers that rise by one, or that rise with gaps beside three columns of decimals, as after filtering.
+fn may_open_with_index(columns: &[Column]) -> bool {
+    let [first, x, y, z, ..] = columns else { return false };
+    let is_whole = |column: &Column| column.values.iter().all(|value| value.fract() == 0.0);
+    let steps = || first.values.windows(2).map(|pair| pair[1] - pair[0]);
+    let with_gaps = || steps().all(|step| step > 0.0) && ![x, y, z].into_iter().any(is_whole);
+    first.values.len() >= 3 && is_whole(first) && (steps().all(|step| step == 1.0) || with_gaps())
 }

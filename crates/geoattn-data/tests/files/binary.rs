@@ -1,0 +1,115 @@
+//! PCD, LAS, LAZ and raw sweeps.
+
+use std::io::Cursor;
+
+use geoattn_data::Format;
+use ndarray::array;
+
+use crate::{assert_rejected, floats, points, read};
+
+/// Opaque, and a signalling NaN when read as a float.
+const PACKED: u32 = 0xff99_3300;
+
+pub fn pcd(encoding: &str, count: u64) -> Vec<u8> {
+    let header = format!(
+        "VERSION .7\nFIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 1\nWIDTH {count}\nHEIGHT 1\n\
+         POINTS {count}\nDATA {encoding}\n"
+    );
+    let (points, color) = (points(), PACKED.to_le_bytes());
+    let body: Vec<u8> = match encoding {
+        "ascii" => {
+            points.outer_iter().flat_map(|p| format!("{} {} {} {PACKED}\n", p[0], p[1], p[2]).into_bytes()).collect()
+        }
+        "binary" => points.outer_iter().flat_map(|p| [floats(p.to_vec()), color.to_vec()].concat()).collect(),
+        _ => {
+            // Field after field, as two LZF literal runs of 24 bytes.
+            let plain = [floats(points.t().iter().copied()), color.repeat(3)].concat();
+            [&50_u32.to_le_bytes()[..], &48_u32.to_le_bytes(), &[23], &plain[..24], &[23], &plain[24..]].concat()
+        }
+    };
+    [header.into_bytes(), body].concat()
+}
+
+#[test]
+fn pcd_encodings_agree() {
+    for encoding in ["ascii", "binary", "binary_compressed"] {
+        let cloud = read("a.PCD", pcd(encoding, 3)).unwrap();
+        assert_eq!(cloud.positions, points(), "{encoding}");
+        assert_eq!(cloud.attributes["color"].row(2), array![0.6, 0.2, 0.0], "{encoding}");
+        assert_rejected("a.pcd", pcd(encoding, 4_000_000_000_000), "4000000000000");
+        assert!(read("a.pcd", pcd(encoding, 2)).is_err(), "{encoding}");
+    }
+}
+
+pub fn las(format: u8, compressed: bool) -> Vec<u8> {
+    let mut builder = las::Builder::from((1, 4));
+    builder.point_format = las::point::Format::new(format).unwrap();
+    builder.point_format.is_compressed = compressed;
+    let mut writer = las::Writer::new(Cursor::new(Vec::new()), builder.into_header().unwrap()).unwrap();
+    for p in points().outer_iter() {
+        let color = Some(las::Color::new(65535, 13107, 0));
+        let point = las::Point {
+            x: p[0],
+            y: p[1],
+            z: p[2],
+            intensity: 7,
+            gps_time: Some(3e8 + 0.001),
+            color,
+            ..Default::default()
+        };
+        writer.write_point(point).unwrap();
+    }
+    writer.into_inner().unwrap().into_inner()
+}
+
+#[test]
+fn las_and_laz_agree_and_catch_wrong_counts() {
+    for (format, compressed) in [(3, false), (3, true), (7, false), (7, true)] {
+        let mut file = las(format, compressed);
+        let cloud = read("a.LAS", &file).unwrap();
+        assert_eq!(cloud.format, if compressed { Format::Laz } else { Format::Las });
+        assert!((cloud.positions - points()).iter().all(|error| error.abs() < 1e-12));
+        assert_eq!(cloud.attributes["color"].row(0), array![1.0, 0.2, 0.0]);
+        assert_eq!((cloud.attributes["intensity"][[1, 0]], cloud.attributes["time"][[1, 0]]), (7.0, 3e8 + 0.001));
+        assert!(!cloud.attributes.contains_key("classification"));
+
+        for count in [2, 5, 4_000_000_000_000, u64::MAX] {
+            // The 32-bit count of older versions, then the 64-bit one.
+            file[107..111].fill(0);
+            file[247..255].copy_from_slice(&count.to_le_bytes());
+            assert_rejected("a.las", &file, "declare");
+        }
+    }
+}
+
+/// Twenty points, so that the size suits both layouts.
+fn sweep(shift: f64, extras: impl Fn(f64) -> Vec<f64>) -> Vec<u8> {
+    let row = |i: f64| [vec![shift + 9.0 * i.cos(), shift + 9.0 * i.sin(), shift - 1.7], extras(i)].concat();
+    floats((0..20).flat_map(|i| row(i.into())))
+}
+
+#[test]
+fn a_sweep_is_known_by_its_values_whatever_its_name() {
+    for shift in [0.0, 30.0] {
+        for name in ["a.bin", "a.PCD.BIN"] {
+            for (file, format) in [
+                (sweep(shift, |i| vec![i / 20.0]), Format::Kitti),
+                (sweep(shift, |i| vec![9.0 * i, i]), Format::NuScenes),
+            ] {
+                let cloud = read(name, &file).unwrap();
+                assert_eq!((cloud.format, cloud.file_rows(), cloud.positions[[0, 0]]), (format, 20, shift + 9.0));
+                // Cut to a size that suits only the other layout.
+                let cut = if format == Format::Kitti { 300 } else { 384 };
+                assert_rejected(name, &file[..cut], "ends inside a point");
+            }
+        }
+    }
+}
+
+#[test]
+fn other_float_files_are_not_taken_for_sweeps() {
+    assert_rejected("a.bin", sweep(0.0, |_| vec![]), "neither a KITTI sweep");
+    assert_rejected("a.bin", sweep(0.0, |_| vec![0.5; 3]), "neither a KITTI sweep");
+    assert_rejected("a.bin", sweep(30.0, |_| vec![]), "as well as 5");
+    assert_rejected("a.bin", "1.0 2.0 3.0 4.0\n", "neither a KITTI sweep");
+}
