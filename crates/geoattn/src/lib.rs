@@ -1,1 +1,35 @@
 //! Attention for tokens that have a place in space.
+//!
+//! [`RelFlex`] is linear attention over point clouds under a relative-position [`Mask`], in near-linear time and to a
+//! stated tolerance. A [`PointIndex`] holds the positions, and [`mod@reference`] the same operators in dense float64.
+//!
+//! ```
+//! use geoattn::{Mask, PointIndex, RelFlex, ndarray::{Array2, Array3}};
+//!
+//! let positions = Array2::from_shape_fn((1000, 3), |(i, axis)| ((i * (axis + 2)) % 97) as f64 * 0.1);
+//! let x = Array3::from_shape_fn((1000, 4, 16), |(i, h, d)| ((i + h + d) as f32).sin()); // [L, H, D]
+//!
+//! let index = PointIndex::new(positions.view())?;
+//! let mask = Mask::gaussian([0.25, 0.5, 1.0, 2.0])?; // a scale for each head, in the cloud's units
+//! let forward = RelFlex::new(&mask).tol(1e-3).attention([x.view(), x.view(), x.view()], &index)?;
+//! assert_eq!(forward.out.dim(), (1000, 4, 16));
+//! # Ok::<(), geoattn::Error>(())
+//! ```
+
+mod error;
+mod index;
+mod mask;
+mod parallel;
+mod random;
+mod relflex;
+mod simd;
+mod tensor;
+
+pub use error::{Error, Result};
+pub use half;
+pub use index::{Places, PointIndex};
+pub use mask::{Mask, MaskGradient, Scale, Spectral};
+pub use ndarray;
+pub use relflex::{Engine, Features, Forward, Gradients, GridPlan, Plan, RelFlex, Wanted, reference};
+pub use simd::InstructionSet;
+pub use tensor::{Element, Layout};

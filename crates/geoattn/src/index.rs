@@ -1,0 +1,242 @@
+//! Where the tokens are: positions, the clouds that they belong to, and a spatial sort.
+
+use std::{ops::Range, sync::OnceLock};
+
+use ndarray::{Array3, ArrayD, ArrayView, ArrayView2, ArrayViewD, Axis, Dimension, s};
+
+use crate::error::{Error, Result, check_entries};
+use crate::simd::LANES;
+
+/// The most points in one cloud, which lets the engines count rows and grid nodes in 32 bits.
+const MOST_POINTS: usize = 1 << 28;
+
+/// The positions of a batch of clouds. Make it once and pass it to every layer: its spatial sort does not depend on
+/// the mask, and is made on first use.
+///
+/// ```
+/// use geoattn::{PointIndex, ndarray::Array2};
+///
+/// let positions = Array2::<f64>::zeros((10, 3));
+/// let index = PointIndex::packed(positions.view(), &[4, 4, 10])?; // clouds of 4, 0 and 6 points
+/// assert_eq!(index.offsets().len(), 3);
+/// # Ok::<(), geoattn::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct PointIndex {
+    /// `[L, 1 or H, n]`.
+    positions: Array3<f64>,
+    ends: Vec<usize>,
+    /// The shape that the caller gave, which gradients come back in.
+    shape: Vec<usize>,
+    stacked: bool,
+    /// For each cloud and each head that has its own positions.
+    orders: Vec<OnceLock<Order>>,
+}
+
+/// A cloud's points in the order of a k-d tree. Every aligned run of 16 · 2ᵏ points is one of its boxes.
+#[derive(Clone, Debug)]
+pub(crate) struct Order {
+    /// The point at each place.
+    pub points: Vec<u32>,
+    /// The place of each point.
+    pub places: Vec<u32>,
+}
+
+impl PointIndex {
+    /// One cloud: `[L, n]`, or `[L, H, n]` with positions for each head.
+    pub fn new<D: Dimension>(positions: ArrayView<f64, D>) -> Result<Self> {
+        let length = positions.shape().first().copied().unwrap_or(0);
+        Self::packed(positions, &[length])
+    }
+
+    /// Clouds laid end to end: `[L, n]` or `[L, H, n]`, and each cloud's cumulative end. Clouds may be empty.
+    pub fn packed<D: Dimension>(positions: ArrayView<f64, D>, offsets: &[usize]) -> Result<Self> {
+        let positions = positions.into_dyn();
+        let packed = match positions.ndim() {
+            2 => positions.view().insert_axis(Axis(1)),
+            3 => positions.view(),
+            _ => return Err(Error::dimensions("positions", positions.shape(), "[L, n] or [L, H, n]")),
+        };
+        let shape = (packed.shape()[0], packed.shape()[1], packed.shape()[2]);
+        Self::build(positions.view(), packed, shape, offsets.to_vec(), false)
+    }
+
+    /// Clouds of one length: `[B, L, n]`, or `[B, H, L, n]` with positions for each head.
+    pub fn stacked<D: Dimension>(positions: ArrayView<f64, D>) -> Result<Self> {
+        let positions = positions.into_dyn();
+        let packed = match positions.ndim() {
+            3 => positions.view().insert_axis(Axis(2)),
+            4 => positions.view().permuted_axes(&[0, 2, 1, 3][..]),
+            _ => return Err(Error::dimensions("positions", positions.shape(), "[B, L, n] or [B, H, L, n]")),
+        };
+        let [clouds, length, heads, axes] = [0, 1, 2, 3].map(|axis| packed.shape()[axis]);
+        let ends = (1..=clouds).map(|cloud| cloud * length).collect();
+        Self::build(positions.view(), packed, (clouds * length, heads, axes), ends, true)
+    }
+
+    /// Sequences without positions, for [`Mask::uniform`](crate::Mask::uniform): each one's cumulative end.
+    pub fn unplaced(offsets: &[usize]) -> Result<Self> {
+        let length = offsets.last().copied().unwrap_or(0);
+        check_offsets(offsets, length)?;
+        Self::packed(ndarray::Array2::zeros((length, 0)).view(), offsets)
+    }
+
+    fn build(
+        given: ArrayViewD<f64>,
+        packed: ArrayViewD<f64>,
+        shape: (usize, usize, usize),
+        ends: Vec<usize>,
+        stacked: bool,
+    ) -> Result<Self> {
+        if shape.1 == 0 {
+            return Err(Error::dimensions("positions", given.shape(), "at least one head"));
+        }
+        check_offsets(&ends, shape.0)?;
+        check_entries("positions", given.view(), "finite coordinates", |_| true)?;
+        let positions = packed.as_standard_layout().into_owned().into_shape_with_order(shape).expect("as many values");
+        let orders = vec![OnceLock::new(); ends.len() * shape.1];
+        Ok(Self { positions, ends, shape: given.shape().to_vec(), stacked, orders })
+    }
+
+    /// The number of points in all clouds.
+    pub fn len(&self) -> usize {
+        self.positions.dim().0
+    }
+
+    /// Whether there are no points at all.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The number of coordinates of a position.
+    pub fn axes(&self) -> usize {
+        self.positions.dim().2
+    }
+
+    /// Each cloud's cumulative end.
+    pub fn offsets(&self) -> &[usize] {
+        &self.ends
+    }
+
+    /// 1 where the heads share their positions.
+    pub(crate) fn heads(&self) -> usize {
+        self.positions.dim().1
+    }
+
+    pub(crate) fn range(&self, cloud: usize) -> Range<usize> {
+        cloud.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[cloud]
+    }
+
+    /// `[L, n]`.
+    pub(crate) fn cloud(&self, cloud: usize, head: usize) -> ArrayView2<'_, f64> {
+        self.positions.slice(s![self.range(cloud), head % self.heads(), ..])
+    }
+
+    /// The spatial sort of a cloud of at most three axes.
+    pub(crate) fn order(&self, cloud: usize, head: usize) -> &Order {
+        let slot = &self.orders[cloud * self.heads() + head % self.heads()];
+        slot.get().unwrap_or_else(|| {
+            // Sorted outside the lock: a thread that waits for its half of the sort may pick up another head, which
+            // would come back here and wait for itself.
+            let order = Order::new(self.cloud(cloud, head));
+            slot.get_or_init(|| order)
+        })
+    }
+
+    /// Zeros, `[L, 1 or H, n]`.
+    pub(crate) fn zero_gradient(&self) -> Array3<f64> {
+        Array3::zeros(self.positions.raw_dim())
+    }
+
+    /// Gives a [`Self::zero_gradient`] the shape that the positions came in.
+    pub(crate) fn shape_gradient(&self, gradient: Array3<f64>) -> ArrayD<f64> {
+        match self.shape[..] {
+            [clouds, heads, length, axes] if self.stacked => {
+                let stacked = gradient.into_shape_with_order((clouds, length, heads, axes)).expect("as many values");
+                stacked.permuted_axes([0, 2, 1, 3]).as_standard_layout().into_owned().into_dyn()
+            }
+            _ => gradient.into_shape_with_order(&self.shape[..]).expect("as many values"),
+        }
+    }
+}
+
+fn check_offsets(ends: &[usize], length: usize) -> Result<()> {
+    let mut start = 0;
+    for (cloud, &end) in ends.iter().enumerate() {
+        if end < start {
+            let found = format!("{end} at [{cloud}], after {start}");
+            return Err(Error::value("offsets", found, "cumulative ends, which never fall, rather than counts"));
+        }
+        if end - start > MOST_POINTS {
+            let found = format!("a cloud of {} points", end - start);
+            return Err(Error::shape("offsets", found, format!("at most {MOST_POINTS} in one cloud")));
+        }
+        start = end;
+    }
+    if start != length {
+        let expected = format!("cumulative ends, rather than counts, that finish at the number of points, {length}");
+        return Err(Error::value("offsets", format!("{start} at its end"), expected));
+    }
+    Ok(())
+}
+
+impl Order {
+    fn new(positions: ArrayView2<f64>) -> Self {
+        let padded = |point: usize| [0, 1, 2].map(|axis| positions.get((point, axis)).copied().unwrap_or(0.0));
+        let mut sorted: Vec<_> = (0..positions.nrows()).map(|point| (padded(point), point as u32)).collect();
+        split(&mut sorted);
+        let points: Vec<u32> = sorted.iter().map(|&(_, point)| point).collect();
+        let mut places = vec![0; points.len()];
+        for (place, &point) in points.iter().enumerate() {
+            places[point as usize] = place as u32;
+        }
+        Self { points, places }
+    }
+}
+
+/// Splits along the longest axis by rank. Unlike a curve over a quantised box, this loses nothing to a far stray.
+fn split(points: &mut [([f64; 3], u32)]) {
+    if points.len() <= LANES {
+        return;
+    }
+    let (mut low, mut high) = (points[0].0, points[0].0);
+    // The extent only picks the axis, so a sample of a few hundred points will do.
+    for (point, _) in points.iter().step_by(1 + points.len() / 256) {
+        for axis in 0..3 {
+            low[axis] = if point[axis] < low[axis] { point[axis] } else { low[axis] };
+            high[axis] = if point[axis] > high[axis] { point[axis] } else { high[axis] };
+        }
+    }
+    let axis = (0..3).max_by(|&a, &b| (high[a] - low[a]).total_cmp(&(high[b] - low[b]))).unwrap_or(0);
+    let middle = points.len().next_power_of_two() / 2;
+    points.select_nth_unstable_by(middle, |a, b| a.0[axis].total_cmp(&b.0[axis]));
+    let (left, right) = points.split_at_mut(middle);
+    if middle >= 2048 {
+        rayon::join(|| split(left), || split(right));
+    } else {
+        split(left);
+        split(right);
+    }
+}
+
+/// The positions of an operator's queries and keys. Pass `&index` for self attention, and `(&queries, &keys)` for
+/// cross attention.
+#[derive(Clone, Copy, Debug)]
+pub struct Places<'a> {
+    pub(crate) queries: &'a PointIndex,
+    pub(crate) keys: &'a PointIndex,
+    /// Whether the keys' positions were given apart, and so get a gradient of their own.
+    pub(crate) cross: bool,
+}
+
+impl<'a> From<&'a PointIndex> for Places<'a> {
+    fn from(index: &'a PointIndex) -> Self {
+        Self { queries: index, keys: index, cross: false }
+    }
+}
+
+impl<'a> From<(&'a PointIndex, &'a PointIndex)> for Places<'a> {
+    fn from((queries, keys): (&'a PointIndex, &'a PointIndex)) -> Self {
+        Self { queries, keys, cross: true }
+    }
+}

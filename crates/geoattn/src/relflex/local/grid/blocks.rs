@@ -1,0 +1,90 @@
+//! The occupied part of a grid, in blocks of 4 × 4 × 4 nodes.
+
+/// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface; four still give the
+/// convolutions a full tile.
+pub(super) const EDGE: i32 = 4;
+
+/// Three whole coordinates in one number, which sorts by the first, then the second, then the third.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct Key(pub u128);
+
+impl Key {
+    /// The low 32 bits are left free.
+    #[inline]
+    pub fn new(at: [i32; 3]) -> Self {
+        let [x, y, z] = at.map(|x| u128::from((x ^ i32::MIN) as u32));
+        Self(x << 96 | y << 64 | z << 32)
+    }
+
+    #[inline]
+    pub fn at(self) -> [i32; 3] {
+        [96, 64, 32].map(|shift| (self.0 >> shift) as i32 ^ i32::MIN)
+    }
+
+    #[inline]
+    pub fn with(self, axis: usize, coordinate: i32) -> Self {
+        let mut at = self.at();
+        at[axis] = coordinate;
+        Self::new(at)
+    }
+}
+
+/// A sorted set of blocks. A block's values are stored at its place in the set, as `[x, y, z, channel]`.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Blocks(pub Vec<Key>);
+
+impl FromIterator<Key> for Blocks {
+    fn from_iter<I: IntoIterator<Item = Key>>(keys: I) -> Self {
+        let mut keys: Vec<_> = keys.into_iter().collect();
+        keys.dedup();
+        keys.sort_unstable();
+        keys.dedup();
+        Self(keys)
+    }
+}
+
+impl Blocks {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline]
+    pub fn find(&self, key: Key) -> Option<usize> {
+        self.0.binary_search(&key).ok()
+    }
+}
+
+/// Where a grid's nodes are, and how points are tied to them.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Lattice {
+    pub origin: [f64; 3],
+    pub spacing: f64,
+    /// 1 along an axis on which all points agree. Such an axis has a single node.
+    pub orders: [usize; 3],
+}
+
+impl Lattice {
+    /// The shape of a block.
+    pub fn edges(&self) -> [usize; 3] {
+        self.orders.map(|order| if order > 1 { EDGE as usize } else { 1 })
+    }
+
+    pub fn block_nodes(&self) -> usize {
+        self.edges().iter().product()
+    }
+
+    /// The nodes that one point touches.
+    pub fn footprint(&self) -> usize {
+        self.orders.iter().product()
+    }
+
+    pub fn active_axes(&self) -> impl Iterator<Item = usize> {
+        (0..3).filter(|&axis| self.orders[axis] > 1)
+    }
+}
+
+/// The block that holds a node, along one axis.
+#[inline]
+pub(super) fn block_of(node: i32) -> i32 {
+    node.div_euclid(EDGE)
+}

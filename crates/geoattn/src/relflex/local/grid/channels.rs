@@ -1,0 +1,87 @@
+//! The channels that a grid carries: y ⊗ x with x in the lanes, or y alone in FastMult.
+
+use std::ops::Range;
+
+use crate::relflex::local::pass::{Pass, Share, Side};
+use crate::simd::*;
+
+/// How many vectors hold all channels of a pass.
+pub(super) fn vectors(pass: &Pass) -> usize {
+    let y = pass.source_y().width;
+    pass.sources.x.map_or(y.div_ceil(LANES), |x| y * x.stride / LANES)
+}
+
+/// The vectors that are on the grid at one time.
+pub(super) struct Slice {
+    isa: InstructionSet,
+    /// For each, its entry of y and its first entry of x. In FastMult, its first entry of y.
+    vectors: Vec<(usize, usize)>,
+}
+
+impl Slice {
+    pub fn new(isa: InstructionSet, pass: &Pass, vectors: Range<usize>) -> Self {
+        let place = |vector: usize| match pass.sources.x {
+            Some(x) => (vector * LANES / x.stride, vector * LANES % x.stride),
+            None => (vector * LANES, 0),
+        };
+        Self { isa, vectors: vectors.map(place).collect() }
+    }
+
+    pub fn len(&self) -> usize {
+        self.vectors.len()
+    }
+
+    /// The floats at one node.
+    pub fn width(&self) -> usize {
+        self.len() * LANES
+    }
+
+    /// Writes the channels of the given rows of a side, one after another.
+    pub fn fill(&self, side: Side, rows: &[u32], to: &mut [f32]) {
+        let ys = side.y.expect("only a side with y is spread");
+        dispatch!(self.isa, simd => {
+            for (&row, to) in rows.iter().zip(to.chunks_exact_mut(self.width())) {
+                let (y, vectors) = (ys.row(row), self.vectors.iter().zip(to.chunks_exact_mut(LANES)));
+                if let Some(xs) = side.x {
+                    let x = xs.padded_row(row);
+                    for (&(at_y, at_x), to) in vectors {
+                        store(load(simd, &x[at_x..]) * y[at_y], to);
+                    }
+                } else {
+                    for (&(at_y, _), to) in vectors {
+                        store(load_padded(simd, &y[at_y..]), to);
+                    }
+                }
+            }
+        });
+    }
+
+    /// Contracts the field at the given rows, which start at `first` in the share, into their x and y results.
+    pub fn contract(&self, targets: Side, rows: &[u32], field: &[f32], share: &mut Share, first: usize) {
+        dispatch!(self.isa, simd => {
+            for ((at, &row), field) in (first..).zip(rows).zip(field.chunks_exact(self.width())) {
+                let vectors = self.vectors.iter().zip(field.chunks_exact(LANES));
+                match (share.y.get_mut(at), targets.x) {
+                    (Some(to), Some(xs)) => {
+                        let x = xs.padded_row(row);
+                        for (&(at_y, at_x), field) in vectors.clone() {
+                            to[at_y] += (load(simd, field) * load(simd, &x[at_x..])).reduce_sum();
+                        }
+                    }
+                    (Some(to), None) => {
+                        for (&(at_y, _), field) in vectors.clone() {
+                            add_to(load(simd, field), &mut to[at_y..]);
+                        }
+                    }
+                    (None, _) => {}
+                }
+                if let Some((to, ys)) = share.x.get_mut(at).zip(targets.y) {
+                    let y = ys.row(row);
+                    for (&(at_y, at_x), field) in vectors {
+                        add_to(load(simd, field) * y[at_y], &mut to[at_x..]);
+                    }
+                }
+            }
+        });
+    }
+}

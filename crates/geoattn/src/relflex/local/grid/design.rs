@@ -1,0 +1,154 @@
+//! The grids that can apply a mask to a tolerance. The planner picks the cheapest.
+
+use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
+use std::sync::Arc;
+
+use super::pyramid::{Term, tap_radius};
+use super::{spline, trial};
+use crate::mask::Curve;
+use crate::relflex::local::polynomial::{Near, Polynomial};
+use crate::relflex::local::profile::{Form, Profile};
+
+/// The share of the tolerance that a grid's expected error may take. The rest covers its luck with the points'
+/// phases, which add up on a flat floor, and what is cut off.
+pub(super) const ERROR_SHARE: f64 = 0.35;
+
+#[derive(Clone, Debug)]
+pub(in crate::relflex::local) struct Design {
+    pub order: usize,
+    pub spacing: f64,
+    /// The part of the mask that is left to pairs.
+    pub near: Option<Near>,
+    /// The distance beyond which sources may be left out.
+    pub reach: f64,
+    pub(super) kernel: Kernel,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Kernel {
+    /// A sum of Gaussians, each cut off at `cut` widths.
+    Gaussians { terms: Vec<Term>, cut: f64, tol: f64 },
+    /// Samples of the mask out to `radius` nodes, and the largest error found at or beyond each whole number of nodes.
+    Sampled { radius: usize, errors: Vec<f64> },
+}
+
+impl Design {
+    /// Every candidate for a cloud that is `diameter` across and extends along `axes` axes.
+    pub fn candidates(profile: &Profile, tol: f64, axes: usize, diameter: f64) -> Arc<[Self]> {
+        let Form::Curve(curve) = profile.form else {
+            let mut known = profile.designs.lock().expect("the search does not panic");
+            if !known.iter().any(|(own, _)| *own == tol) {
+                known.push((tol, trial::search(profile, tol).into()));
+            }
+            return known.iter().find(|(own, _)| *own == tol).expect("just added").1.clone();
+        };
+        let cut = (-2.0 * (tol / if curve == Curve::Gaussian { 16.0 } else { 64.0 }).ln()).sqrt();
+        let sums = match curve {
+            Curve::Gaussian => vec![(vec![Term { width: 1.0, weight: 1.0, level: 0 }], None, cut)],
+            _ => Mixture { curve, tol }.splits(profile, diameter),
+        };
+        let with_order = |(terms, near, reach): &(Vec<Term>, Option<Near>, f64), order: usize| {
+            let spacing = terms[0].width / spline::narrowest_gaussian(order, axes, ERROR_SHARE * tol);
+            let kernel = Kernel::Gaussians { terms: terms.clone(), cut, tol };
+            Self { order, spacing, near: near.clone(), reach: *reach, kernel }
+        };
+        sums.iter().flat_map(|sum| (3..=8).map(|order| with_order(sum, order))).collect()
+    }
+
+    /// The same grid with smoother splines. A derivative of the interpolant loses an order, and then some.
+    pub fn for_derivatives(&self) -> Self {
+        let mut design = Self { order: self.order + 2, ..self.clone() };
+        if let Kernel::Gaussians { cut, .. } = &mut design.kernel {
+            *cut += 0.7;
+        }
+        design
+    }
+
+    /// The taps that a node of the finest grid meets along one axis, summed over each level's Gaussians, and the
+    /// number of levels. `None` for an FFT.
+    pub fn taps_and_levels(&self) -> Option<(usize, usize)> {
+        let Kernel::Gaussians { terms, cut, .. } = &self.kernel else { return None };
+        let finest = terms.iter().filter(|term| term.level == 0);
+        let taps = finest.map(|term| 2 * tap_radius(self.order, term.width / self.spacing, *cut) + 4).sum();
+        Some((taps, terms[terms.len() - 1].level + 1))
+    }
+
+    /// An estimate, on the high side, of the error in one entry of the mask, at or beyond `distance`.
+    pub fn error_at(&self, profile: &Profile, distance: f64) -> f64 {
+        let along = |distance: f64| profile.at([distance, 0.0, 0.0]);
+        match (&self.kernel, &profile.form) {
+            // Errors fall off more slowly than the mask does, and most slowly where its tail is a Gaussian's saddle.
+            (Kernel::Gaussians { tol, .. }, form) => {
+                let widening = if matches!(form, Form::Curve(Curve::Laplace)) { 1.8 } else { 1.5 };
+                tol / 8.0 * along(distance / widening) + along(distance.max(self.reach))
+            }
+            (Kernel::Sampled { errors, .. }, _) => {
+                errors.get((distance / self.spacing) as usize).copied().unwrap_or(0.0)
+            }
+        }
+    }
+}
+
+/// A Laplace or Poisson mask as an integral of Gaussians over the logarithm of their width, by the trapezoid rule.
+/// All weights are positive, so the tail keeps its relative accuracy.
+struct Mixture {
+    curve: Curve,
+    tol: f64,
+}
+
+impl Mixture {
+    /// Two Gaussians an octave are off by 1e-4 of the mask, and three by 1e-7.
+    fn per_octave(&self) -> usize {
+        if self.tol >= 5e-4 { 2 } else { 3 }
+    }
+
+    fn term(&self, narrowest: f64, step: i32) -> Term {
+        let width = narrowest * (f64::from(step) / self.per_octave() as f64).exp2();
+        let density = match self.curve {
+            Curve::Laplace => FRAC_2_PI.sqrt() * width * (-width * width / 2.0).exp(),
+            _ => (-0.5 / (width * width)).exp() / (2.0 * width.powi(4)),
+        };
+        Term {
+            width,
+            weight: density * LN_2 / self.per_octave() as f64,
+            level: step.max(0) as usize / self.per_octave(),
+        }
+    }
+
+    /// The ways to split the mask, from coarse to fine: the grid's Gaussians, the near part, and the reach.
+    fn splits(&self, profile: &Profile, diameter: f64) -> Vec<(Vec<Term>, Option<Near>, f64)> {
+        // Coarse levels are nearly free, so a heavy tail is followed much further than pairs would.
+        let reach = profile.reach(self.tol) * if self.curve == Curve::Poisson { 20.0 } else { 1.2 };
+        let faintest = self.tol / 16.0 * self.curve.value(reach.min(diameter).powi(2));
+        let coarsest = (diameter / 2.0).clamp(1e-4, if self.curve == Curve::Poisson { 64.0 } else { 2.0 });
+        let mut splits = Vec::new();
+        for narrowest in (0..28).map(|step| coarsest / SQRT_2.powi(step)) {
+            let kept = |&(step, term): &(i32, Term)| step == 0 || term.width < 1.0 || term.weight > faintest;
+            let terms: Vec<_> =
+                (0..).map(|step| (step, self.term(narrowest, step))).take_while(kept).map(|x| x.1).collect();
+            let near = self.near(narrowest, &terms);
+            let whole = near.is_none();
+            splits.push((terms, near, reach));
+            if whole {
+                break;
+            }
+        }
+        splits
+    }
+
+    /// What the Gaussians below `narrowest` add, if it matters.
+    fn near(&self, narrowest: f64, terms: &[Term]) -> Option<Near> {
+        let sum = |terms: &[Term], square: f64| -> f64 {
+            terms.iter().map(|term| term.weight * (-square / (2.0 * term.width * term.width)).exp()).sum()
+        };
+        let omitted: Vec<_> = (1..=4).map(|step| self.term(narrowest, -step)).collect();
+        let matters =
+            |radius: f64| sum(&omitted, radius * radius) > self.tol / 12.0 * self.curve.value(radius * radius);
+        let radius = (0..).map(|step| f64::from(step) * narrowest / 10.0).find(|&radius| !matters(radius))?;
+        let degree = (4.5 - 1.2 * self.tol.log10()).round() as usize;
+        (radius > 0.0).then(|| Near {
+            radius,
+            smooth: Polynomial::fit(|square| sum(terms, square), [0.0, radius * radius], degree),
+        })
+    }
+}

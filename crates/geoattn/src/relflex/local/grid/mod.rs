@@ -1,0 +1,221 @@
+//! The grid engine: a non-uniform FFT with many channels.
+//!
+//! ```text
+//! f(rᵢ − rⱼ) ≈ Σₙ Σₘ Bₙ(rᵢ) K(n − m) Bₘ(rⱼ)
+//! ```
+//!
+//! Sources are spread to the nodes m with B-splines B, convolved with K, and gathered at the targets. K is the mask's
+//! samples, sharpened against the blur of both splines. A table's K is applied by FFT. A Gaussian's is separable, so
+//! three short filters replace the FFT, and Laplace and Poisson masks are sums of Gaussians but for their centres.
+//!
+//! Only occupied blocks are stored, and the channels pass through in slices that fit the memory budget.
+
+mod blocks;
+mod cells;
+mod channels;
+mod design;
+mod fft;
+mod fourier;
+mod pyramid;
+mod separable;
+mod spline;
+mod transfer;
+mod trial;
+
+use rayon::prelude::*;
+
+use super::pass::{Pass, Results};
+use super::profile::Profile;
+use super::tree::{Bounds, Tree};
+use crate::simd::*;
+use blocks::Lattice;
+use cells::Cells;
+use channels::Slice;
+pub(super) use design::Design;
+use design::Kernel;
+use fourier::{Fourier, Tiling};
+use pyramid::Pyramid;
+
+/// The most cells along an axis. Coordinates are doubled between levels, and must still fit 32 bits.
+const MOST_CELLS: f64 = (1 << 29) as f64;
+
+/// Slices narrower than this leave the micro-kernel waiting for loads.
+const FULL_SLICE: usize = 4;
+
+/// Slices grow past [`FULL_SLICE`] while the grids stay within this many bytes. Wider slices visit each point fewer
+/// times, but fresh memory must be faulted in, and may not stay in the cache.
+const COMFORTABLE_BYTES: usize = 48 << 20;
+
+/// A design, laid over two sets of points.
+pub(super) struct Grid {
+    isa: InstructionSet,
+    sources: Cells,
+    /// `None` where they are the sources.
+    targets: Option<Cells>,
+    convolution: Convolution,
+    /// The most vectors in a slice.
+    slice: usize,
+}
+
+enum Convolution {
+    Pyramid(Pyramid),
+    Fourier(Box<Fourier>),
+}
+
+/// What came of laying a grid.
+pub(super) enum Laid {
+    Grid(Box<Grid>),
+    /// No source is in reach of any target.
+    Nothing,
+    TooLarge,
+}
+
+/// The limits on a grid.
+#[derive(Clone, Copy)]
+pub(super) struct Room {
+    pub bytes: usize,
+    /// Whether a grid that only fits in narrow slices should be refused, so that the caller halves it.
+    pub insists_on_speed: bool,
+}
+
+/// Which axes need nodes. On the others all points agree, and the mask has no slope.
+pub(super) fn active_axes(profile: &Profile, trees: [&Tree; 2]) -> [bool; 3] {
+    let varies = |axis: usize| {
+        trees.iter().flat_map(|tree| &tree.points).any(|point| point.at(axis) != trees[0].points[0].at(axis))
+    };
+    [0, 1, 2].map(|axis| axis < profile.axes && (!profile.is_radial() || varies(axis)))
+}
+
+impl Design {
+    /// For an FFT over `bounds`: the nodes and the bytes of a tile, and the size of its core along each axis.
+    pub fn tile(&self, bounds: &Bounds, active: [bool; 3]) -> Option<(usize, usize, [f64; 3])> {
+        let Kernel::Sampled { radius, .. } = self.kernel else { return None };
+        let nodes = |axis: usize| {
+            ((bounds.extent()[axis] / self.spacing).min(MOST_CELLS) as usize + self.order).next_multiple_of(4)
+        };
+        let tiling = Tiling::new([0, 1, 2].map(|axis| if active[axis] { nodes(axis) } else { 1 }), radius);
+        Some((tiling.nodes(), tiling.bytes(), tiling.cores.map(|core| core as f64 * self.spacing)))
+    }
+}
+
+impl Grid {
+    pub fn lay(
+        isa: InstructionSet,
+        (profile, design): (&Profile, &Design),
+        [targets, sources]: [&Tree; 2],
+        pass: &Pass,
+        room: Room,
+    ) -> Laid {
+        let same = std::ptr::eq(targets, sources);
+        let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
+            let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach);
+            let tiles: Vec<_> = (0..tree.boxes(1)).into_par_iter().with_min_len(512).filter(is_near).collect();
+            let bounds = tiles.iter().fold(Bounds::EMPTY, |bounds, &tile| bounds.join(tree.bounds_of(1, tile)));
+            (tiles.iter().flat_map(|&tile| tree.span(1, tile)).map(|place| place as u32).collect(), bounds)
+        };
+        let (near_sources, near_targets) = (in_reach(sources, targets), in_reach(targets, sources));
+        if near_sources.0.is_empty() || near_targets.0.is_empty() {
+            return Laid::Nothing;
+        }
+        let bounds = near_sources.1.join(near_targets.1);
+        if bounds.extent().iter().any(|extent| extent / design.spacing > MOST_CELLS) {
+            return Laid::TooLarge;
+        }
+        let orders = active_axes(profile, [targets, sources]).map(|active| if active { design.order } else { 1 });
+        let lattice = Lattice { origin: bounds.min.map(f64::from), spacing: design.spacing, orders };
+        let (mut sources, mut targets) = rayon::join(
+            || Cells::new(lattice, sources, &near_sources.0),
+            || (!same).then(|| Cells::new(lattice, targets, &near_targets.0)),
+        );
+
+        let blocks = [&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks];
+        let mut bytes = room.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes));
+        let mut nodes =
+            (blocks[0].len() + blocks[1].len() * if pass.targets.y.is_some() { 2 } else { 1 }) * lattice.block_nodes();
+        let wanted = channels::vectors(pass);
+        let fewest = if room.insists_on_speed { wanted.min(FULL_SLICE) } else { 1 };
+        let vector_bytes = |nodes: usize| nodes * LANES * size_of::<f32>();
+        if vector_bytes(nodes) * fewest > bytes {
+            return Laid::TooLarge;
+        }
+        let convolution = match &design.kernel {
+            Kernel::Gaussians { terms, cut, .. } => {
+                let pyramid = Pyramid::new(&lattice, design.order, (terms, *cut), blocks[0], blocks[1]);
+                nodes += pyramid.workspace_nodes();
+                Convolution::Pyramid(pyramid)
+            }
+            Kernel::Sampled { radius, .. } => {
+                let sign = if pass.mirrored { -1.0 } else { 1.0 };
+                let kernel = |x: [f64; 3]| trial::far_part(profile, design.near.as_ref(), x.map(|x| x * sign));
+                bytes /= 2;
+                let Some(fourier) = Fourier::new(isa, &lattice, (kernel, *radius), blocks, bytes) else {
+                    return Laid::TooLarge;
+                };
+                Convolution::Fourier(Box::new(fourier))
+            }
+        };
+        let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes(nodes);
+        if fitting < fewest {
+            return Laid::TooLarge;
+        }
+        rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
+        let slice = fitting.min(FULL_SLICE.max(COMFORTABLE_BYTES / vector_bytes(nodes)));
+        Laid::Grid(Box::new(Self { isa, sources, targets, convolution, slice }))
+    }
+
+    /// The ranges of vectors that pass through together: even shares, but whole pairs for an FFT.
+    fn slices(&self, vectors: usize) -> Vec<std::ops::Range<usize>> {
+        let unit = if matches!(self.convolution, Convolution::Fourier(_)) { self.slice.min(2) } else { 1 };
+        let units = vectors.div_ceil(unit);
+        let count = units.div_ceil(self.slice / unit);
+        let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
+        (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
+    }
+
+    pub fn run(&self, pass: &Pass, results: &mut Results) {
+        let (isa, targets) = (self.isa, self.targets.as_ref().unwrap_or(&self.sources));
+        let slices = self.slices(channels::vectors(pass));
+        let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
+        let nodes = |cells: &Cells| cells.blocks.len() * cells.lattice.block_nodes();
+        let (mut spread, mut field) =
+            (Buffer::new(nodes(&self.sources) * widest), Buffer::new(nodes(targets) * widest));
+        let mut by_log_scale = results.mask.as_ref().map(|_| ([0.0; 3], Buffer::new(field.len())));
+        let mut workspace = None;
+        let gathers = results.x.is_some() || results.y.is_some() || results.positions.is_some();
+        let mut shares = results.share_out(&targets.rows, transfer::TASK);
+        for vectors in slices {
+            let slice = Slice::new(isa, pass, vectors);
+            let width = slice.width();
+            let (spread, field) = (&mut spread[..nodes(&self.sources) * width], &mut field[..nodes(targets) * width]);
+            transfer::spread(isa, &self.sources, pass.sources, &slice, spread);
+            let mut convolve = |derivative: Option<usize>, field: &mut [f32]| match &self.convolution {
+                Convolution::Pyramid(pyramid) => {
+                    let workspace = workspace.get_or_insert_with(|| pyramid.workspace(widest));
+                    pyramid.convolve(isa, (width, derivative), spread, field, workspace);
+                }
+                Convolution::Fourier(fourier) => fourier.convolve(width, spread, field),
+            };
+            if gathers {
+                convolve(None, field);
+                let one_share = |share: &mut _| transfer::gather(isa, targets, pass.targets, &slice, field, share);
+                shares.par_iter_mut().with_max_len(1).for_each(one_share);
+            }
+            if let Some((sums, spread_targets)) = &mut by_log_scale {
+                transfer::spread(isa, targets, pass.targets, &slice, spread_targets);
+                for axis in targets.lattice.active_axes() {
+                    convolve(Some(axis), field);
+                    sums[axis] += inner_product(isa, spread_targets, field);
+                }
+            }
+        }
+        if let Some((mask, (sums, _))) = results.mask.as_mut().zip(by_log_scale) {
+            crate::parallel::accumulate(mask, &sums);
+        }
+    }
+}
+
+fn inner_product(isa: InstructionSet, a: &[f32], b: &[f32]) -> f64 {
+    let parts = a.par_chunks(4096).zip(b.par_chunks(4096));
+    let sums: Vec<f32> = parts.map(|(a, b)| dispatch!(isa, simd => dot(simd, &a[..b.len()], b))).collect();
+    sums.into_iter().map(f64::from).sum()
+}

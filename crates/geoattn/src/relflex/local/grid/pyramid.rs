@@ -1,0 +1,146 @@
+//! Convolution with a sum of Gaussians, each on a grid that suits its width.
+//!
+//! A B-spline is an exact sum of those of half its spacing. So points are spread once, on the finest grid; coarser
+//! grids are filtered down from it, and their fields back up. Each level has a quarter to an eighth of the nodes of
+//! the one below, which is why a long tail costs little.
+
+use super::blocks::{Blocks, Lattice};
+use super::separable::{Filter, Filters, Route, Variant};
+use super::spline;
+use crate::simd::*;
+
+/// `weight` · exp(−r² / 2`width`²), on the grid of 2^`level` times the finest spacing.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Term {
+    pub width: f64,
+    pub weight: f64,
+    pub level: usize,
+}
+
+/// The taps on each side that keep a Gaussian of `cells` whole out to `cut` widths. The splines supply part of its
+/// width, so the taps are narrower than it is.
+pub(super) fn tap_radius(order: usize, cells: f64, cut: f64) -> usize {
+    (cut * (cells * cells - order as f64 / 6.0).max(0.7).sqrt()).round() as usize
+}
+
+pub(super) struct Pyramid {
+    levels: Vec<Level>,
+    block_nodes: usize,
+}
+
+struct Level {
+    /// The blocks of the spread sources and of the field.
+    sizes: [usize; 2],
+    /// Each Gaussian's route, weight, and the taps of its derivative by the logarithm of the scale.
+    terms: Vec<(Route, f64, Vec<f64>)>,
+    /// The routes from the level below for the sources, and back to it for the field.
+    links: Option<[Route; 2]>,
+}
+
+/// The grids above the finest, and the two between a route's stages.
+pub(super) struct Workspace {
+    upper: Vec<[Buffer; 2]>,
+    scratch: [Buffer; 2],
+}
+
+impl Pyramid {
+    /// `terms` are in order of level, and not empty.
+    pub fn new(
+        lattice: &Lattice,
+        order: usize,
+        (terms, cut): (&[Term], f64),
+        sources: &Blocks,
+        targets: &Blocks,
+    ) -> Self {
+        let taps = spline::refinement(order);
+        let down = Filters::new(lattice, &Filter { taps: taps.clone(), centre: 1, out_step: 2, in_step: 1 });
+        let up = Filters::new(lattice, &Filter { taps, centre: order as i32 - 1, out_step: 1, in_step: 2 });
+        let mut blocks = vec![[sources.clone(), targets.clone()]];
+        for level in 0..terms[terms.len() - 1].level {
+            blocks.push(blocks[level].each_ref().map(|blocks| down.image(blocks)));
+        }
+        let one_level = |(level, [sources, targets]): (usize, &[Blocks; 2])| {
+            let one_term = |term: &Term| {
+                let cells = term.width / lattice.spacing / (level as f64).exp2();
+                let taps = |power: i32| {
+                    let reach = (7.0 * cells) as i32;
+                    let sample = |node: i32| {
+                        (f64::from(node) / cells).powi(power) * (-(f64::from(node) / cells).powi(2) / 2.0).exp()
+                    };
+                    spline::sharpen(
+                        order,
+                        &(-reach..=reach).map(sample).collect::<Vec<_>>(),
+                        tap_radius(order, cells, cut),
+                    )
+                };
+                (
+                    Route::new(&Filters::new(lattice, &Filter::convolution(taps(0))), sources, targets),
+                    term.weight,
+                    taps(2),
+                )
+            };
+            let below = level.checked_sub(1).map(|below| &blocks[below]);
+            Level {
+                sizes: [sources.len(), targets.len()],
+                terms: terms.iter().filter(|term| term.level == level).map(one_term).collect(),
+                links: below.map(|below| [Route::new(&down, &below[0], sources), Route::new(&up, targets, &below[1])]),
+            }
+        };
+        use rayon::prelude::*;
+        Self { levels: blocks.par_iter().enumerate().map(one_level).collect(), block_nodes: lattice.block_nodes() }
+    }
+
+    fn scratch_blocks(&self) -> [usize; 2] {
+        let routes = self
+            .levels
+            .iter()
+            .flat_map(|level| level.terms.iter().map(|term| &term.0).chain(level.links.iter().flatten()));
+        routes.map(Route::scratch_blocks).fold([0; 2], |most, own| [most[0].max(own[0]), most[1].max(own[1])])
+    }
+
+    /// The nodes of a [`Workspace`].
+    pub fn workspace_nodes(&self) -> usize {
+        let upper = self.levels[1..].iter().flat_map(|level| level.sizes);
+        upper.chain(self.scratch_blocks()).sum::<usize>() * self.block_nodes
+    }
+
+    pub fn workspace(&self, width: usize) -> Workspace {
+        let grid = |blocks: usize| Buffer::new(blocks * self.block_nodes * width);
+        Workspace {
+            upper: self.levels[1..].iter().map(|level| level.sizes.map(grid)).collect(),
+            scratch: self.scratch_blocks().map(grid),
+        }
+    }
+
+    /// Convolves `sources` into `field`, at `width` floats a node. With `derivative`, the kernel is its derivative by
+    /// the logarithm of that axis's scale.
+    pub fn convolve(
+        &self,
+        isa: InstructionSet,
+        (width, derivative): (usize, Option<usize>),
+        sources: &[f32],
+        field: &mut [f32],
+        workspace: &mut Workspace,
+    ) {
+        let Workspace { upper, scratch } = workspace;
+        let (mut grids, plain) = (vec![(sources, field)], (width, Variant::PLAIN));
+        for (level, [sources, field]) in self.levels[1..].iter().zip(upper) {
+            let [down, _] = level.links.as_ref().expect("upper levels have links");
+            down.run(isa, plain, grids[grids.len() - 1].0, scratch, (sources, false));
+            grids.push((sources, field));
+        }
+        let mut filled = false;
+        for level in self.levels.iter().rev() {
+            let (sources, field) = grids.pop().expect("a grid for each level");
+            for (route, factor, derivative_taps) in &level.terms {
+                let variant =
+                    Variant { factor: *factor, replaced: derivative.map(|axis| (axis, &derivative_taps[..])) };
+                route.run(isa, (width, variant), sources, scratch, (field, filled));
+                filled = true;
+            }
+            if let Some(([_, up], (_, below))) = level.links.as_ref().zip(grids.last_mut()) {
+                up.run(isa, plain, field, scratch, (below, false));
+            }
+        }
+    }
+}

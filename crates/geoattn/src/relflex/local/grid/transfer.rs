@@ -1,0 +1,139 @@
+//! Spreading points onto a grid, and gathering a grid's values at points.
+
+use std::ops::Range;
+
+use rayon::prelude::*;
+
+use super::cells::{Cells, RUN};
+use super::channels::Slice;
+use crate::parallel::{accumulate, reduce_in_order};
+use crate::relflex::local::pass::{Share, Side};
+use crate::simd::*;
+
+/// The points of one gathering task, and the fewest for which spreading starts a task of its own.
+pub(super) const TASK: usize = 1024;
+
+/// Overwrites `grid` with the sum of the points' channels under their weights.
+///
+/// A task owns the blocks of one x, so none waits for another and every node sums in a fixed order. A point near a
+/// border is visited by each task for that task's own nodes.
+pub(super) fn spread(isa: InstructionSet, cells: &Cells, side: Side, slice: &Slice, grid: &mut [f32]) {
+    let lattice = &cells.lattice;
+    let (mut slabs, mut rest, mut first) = (Vec::new(), grid, 0);
+    for blocks in cells.blocks.0.chunk_by(|a, b| a.at()[0] == b.at()[0]) {
+        let (nodes, values);
+        nodes = blocks.len() * lattice.block_nodes();
+        (values, rest) = rest.split_at_mut(nodes * slice.width());
+        let layer = blocks[0].at()[0] * lattice.edges()[0] as i32;
+        slabs.push((Slab { isa, cells, side, slice, layer, first: first as u32 }, values));
+        first += nodes;
+    }
+    slabs.into_par_iter().with_max_len(1).for_each(|(slab, values)| {
+        let points = cells.layers(slab.cell_layers());
+        // A crowded slab is cut into parts with copies of their own, where a copy costs little beside its points.
+        // That keeps every core busy under a wide mask, and float32's chains of sums short.
+        let part = (4 * TASK).max(64 * values.len() / slice.width() / lattice.footprint());
+        if points.len() < 2 * part {
+            values.fill(0.0);
+            return slab.add(points, values);
+        }
+        let mut parts: Vec<_> = points.clone().step_by(part).map(|start| start..points.end.min(start + part)).collect();
+        let one_part = |points: &mut Range<usize>| {
+            let mut copy = Buffer::new(values.len());
+            slab.add(points.clone(), &mut copy);
+            copy
+        };
+        let sum = reduce_in_order(&mut parts, &one_part, &|mut left: Buffer, right: Buffer| {
+            accumulate(&mut left, &right);
+            left
+        });
+        values.copy_from_slice(&sum);
+    });
+}
+
+/// The blocks of one x.
+struct Slab<'a> {
+    isa: InstructionSet,
+    cells: &'a Cells,
+    side: Side<'a>,
+    slice: &'a Slice,
+    /// The x of its first layer of nodes.
+    layer: i32,
+    /// The place of its first node in the grid.
+    first: u32,
+}
+
+impl Slab<'_> {
+    /// The x of the cells that touch it.
+    fn cell_layers(&self) -> std::ops::RangeInclusive<i32> {
+        let lattice = &self.cells.lattice;
+        self.layer + 1 - lattice.orders[0] as i32..=self.layer + lattice.edges()[0] as i32 - 1
+    }
+
+    fn add(&self, points: Range<usize>, values: &mut [f32]) {
+        let (cells, lattice, width) = (self.cells, &self.cells.lattice, self.slice.width());
+        let layer_nodes = lattice.orders[1] * lattice.orders[2];
+        let (mut weights, mut channels) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
+        for x in self.cell_layers() {
+            let clip = |layer: i32| (layer - x).clamp(0, lattice.orders[0] as i32) as usize;
+            let layers = clip(self.layer)..clip(self.layer + lattice.edges()[0] as i32);
+            let own = cells.layers(x..=x);
+            for run in runs(own.start.max(points.start)..own.end.min(points.end)) {
+                cells.weights(self.isa, run.clone(), layers.clone(), None, &mut weights);
+                self.slice.fill(self.side, &cells.rows[run.clone()], &mut channels);
+                for (cell, part) in cells.segments(run) {
+                    let ids = &cells.nodes(cell)[layers.start * layer_nodes..layers.end * layer_nodes];
+                    self.isa.product(
+                        [ids.len(), part.len(), self.slice.len()],
+                        (&weights[part.start..], Step(RUN), UNIT),
+                        (&channels[part.start * width..], Step(width)),
+                        (values, Listed { ids, first: self.first, step: width }),
+                        Add,
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn runs(points: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    points.clone().step_by(RUN).map(move |start| start..points.end.min(start + RUN))
+}
+
+/// Interpolates `grid` at one share's points, and adds what it asks for to its results.
+pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Slice, grid: &[f32], share: &mut Share) {
+    let (lattice, width) = (&cells.lattice, slice.width());
+    let (mut weights, mut field) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
+    let mut channels = Buffer::new(if share.positions.is_empty() { 0 } else { RUN * width });
+    for run in runs(share.first..share.first + share.count) {
+        let (rows, first) = (&cells.rows[run.clone()], run.start - share.first);
+        let mut interpolate = |derivative: Option<usize>, field: &mut [f32]| {
+            cells.weights(isa, run.clone(), 0..lattice.orders[0], derivative, &mut weights);
+            for (cell, part) in cells.segments(run.clone()) {
+                isa.product(
+                    [part.len(), lattice.footprint(), slice.len()],
+                    (&weights[part.start..], UNIT, Step(RUN)),
+                    (grid, Listed::new(cells.nodes(cell), width)),
+                    (&mut field[part.start * width..], Step(width)),
+                    Set,
+                );
+            }
+        };
+        if !(share.x.is_empty() && share.y.is_empty()) {
+            interpolate(None, &mut field);
+            slice.contract(side, rows, &field, share, first);
+        }
+        if !share.positions.is_empty() {
+            slice.fill(side, rows, &mut channels);
+            for axis in lattice.active_axes() {
+                interpolate(Some(axis), &mut field);
+                let pairs = channels.chunks_exact(width).zip(field.chunks_exact(width));
+                dispatch!(isa, simd => {
+                    for (position, (channels, field)) in share.positions[first..][..rows.len()].iter_mut().zip(pairs) {
+                        position[axis] += dot(simd, channels, field) / lattice.spacing as f32;
+                    }
+                });
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Finds the grids that fit a table, by trying each on lines through it.
+
+use std::f64::consts::PI;
+
+use super::design::{Design, ERROR_SHARE, Kernel};
+use super::spline;
+use crate::relflex::local::polynomial::{Near, Polynomial};
+use crate::relflex::local::profile::{Form, Profile};
+
+/// The near part's radius, in cells. A wider one leaves a smoother kernel for the grid, and more work for pairs.
+const NEAR_CELLS: [f64; 2] = [5.0, 8.0];
+
+/// The coarsest grid of each order that applies the whole table, and every finer or coarser one that can with a split.
+pub(super) fn search(profile: &Profile, tol: f64) -> Vec<Design> {
+    let Form::Table(lookup) = &profile.form else { return Vec::new() };
+    let entries = *lookup.table.lengths.iter().max().expect("a table has an axis") as f64;
+    let step = if profile.is_radial() { 1.0 } else { 2.0 } / (entries - 1.0);
+    let peak = lookup.table.head(lookup.head).iter().fold(0.0, |peak, &entry| entry.max(peak));
+    let trial = Trial { profile, tol, step, peak };
+    let spacings: Vec<_> = (0..if profile.is_radial() { 56 } else { 28 }).map(|k| 0.4 * 0.89f64.powi(k)).collect();
+    let orders = if tol > 3e-3 {
+        [3, 4]
+    } else if tol > 3e-5 {
+        [4, 6]
+    } else {
+        [6, 8]
+    };
+    let mut designs = Vec::new();
+    for order in orders {
+        let coarsest = spacings.partition_point(|&spacing| trial.design(order, spacing, None).is_none());
+        designs.extend(spacings.get(coarsest).and_then(|&spacing| trial.design(order, spacing, None)));
+    }
+    if profile.is_radial() {
+        let finest_useful = designs.iter().map(|design| design.spacing).fold(0.0, f64::max);
+        for &spacing in spacings.iter().step_by(3).filter(|&&spacing| spacing > finest_useful) {
+            let radii = NEAR_CELLS.iter().map(|cells| cells * spacing).filter(|&radius| radius < 0.8);
+            designs
+                .extend(radii.filter_map(|radius| trial.design(orders[1], spacing, Some(trial.near(radius)))).next());
+        }
+    }
+    designs
+}
+
+/// What the grid applies: the mask, or its smooth part within the near radius.
+pub(super) fn far_part(profile: &Profile, near: Option<&Near>, x: [f64; 3]) -> f64 {
+    let square = x.iter().map(|x| x * x).sum::<f64>();
+    near.filter(|near| square < near.radius * near.radius).map_or_else(|| profile.at(x), |near| near.smooth.at(square))
+}
+
+struct Trial<'a> {
+    profile: &'a Profile<'a>,
+    tol: f64,
+    /// Between the table's entries.
+    step: f64,
+    peak: f64,
+}
+
+impl Trial<'_> {
+    /// A quartic in r² that meets the mask smoothly at `radius`. It goes through five points around that radius,
+    /// because a cubic spline has no fourth derivative to match.
+    fn near(&self, radius: f64) -> Near {
+        let along = |square: f64| self.profile.at([square.sqrt(), 0.0, 0.0]);
+        Near { radius, smooth: Polynomial::fit(along, [0.75, 1.25].map(|share| share * radius * radius), 4) }
+    }
+
+    /// Each line's axis and a point on it: one for a radial mask, and a lattice of them along each axis for any other.
+    fn lines(&self) -> Vec<(usize, [f64; 3])> {
+        let axes = self.profile.axes;
+        if self.profile.is_radial() {
+            return vec![(0, [0.0; 3])];
+        }
+        let count: usize = if axes == 2 { 31 } else { 7 };
+        let line = |axis: usize, index: usize| {
+            let mut point = [0.0; 3];
+            for (digit, other) in (0..axes).filter(|&other| other != axis).enumerate() {
+                point[other] = 2.0 * (index / count.pow(digit as u32) % count + 1) as f64 / (count + 1) as f64 - 1.0;
+            }
+            (axis, point)
+        };
+        (0..axes).flat_map(|axis| (0..count.pow(axes as u32 - 1)).map(move |index| line(axis, index))).collect()
+    }
+
+    /// Calls `visit` with offsets along a line, and the grid's error and the mask's value there.
+    fn errors_along(&self, design: (usize, f64, usize), far: impl Fn(f64) -> f64, mut visit: impl FnMut(f64, f64)) {
+        let (order, spacing, radius) = design;
+        let half = (radius + order) as i32;
+        let samples: Vec<_> = (-half..=half).map(|node| far(f64::from(node) * spacing)).collect();
+        let margin = vec![0.0; 2 * order];
+        let taps = [&margin[..], &spline::sharpen(order, &samples, radius), &margin].concat();
+        // Targets step through a cell finely enough to meet every entry. Sources sit on a node or between two.
+        let phases = (spacing / self.step).clamp(4.0, 64.0) as usize;
+        for phase in 0..phases {
+            let (target, source) = (phase as f64 / phases as f64, (phase % 2) as f64 / 2.0);
+            let (mut blur, source_weights) = (vec![0.0; 2 * order - 1], spline::weights(order, source));
+            for (i, target_weight) in spline::weights(order, target).into_iter().enumerate() {
+                source_weights
+                    .iter()
+                    .enumerate()
+                    .for_each(|(j, weight)| blur[i + order - 1 - j] += target_weight * weight);
+            }
+            for (node, taps) in (-half..=half).zip(taps[1..].windows(blur.len())) {
+                let offset = (f64::from(node) + target - source) * spacing;
+                visit(offset, taps.iter().zip(&blur).map(|(tap, blur)| tap * blur).sum::<f64>() - far(offset));
+            }
+        }
+    }
+
+    /// The design, if its errors are small enough.
+    fn design(&self, order: usize, spacing: f64, near: Option<Near>) -> Option<Design> {
+        let (profile, axes) = (self.profile, self.profile.axes as i32);
+        let radius = (1.0 / spacing).ceil() as usize + 2;
+        let mut errors = vec![0.0f64; (profile.radius_below(0.0) / spacing) as usize + 2 * order + 4];
+        // The squared error and the squared mask, along the lines and by volume; and the mask's own volume.
+        let (mut on_lines, mut by_volume, mut mass, mut volume) = ([0.0; 2], [0.0; 2], 0.0, 0.0);
+        for (axis, point) in self.lines() {
+            let at = |offset: f64| [0, 1, 2].map(|own| if own == axis { offset } else { point[own] });
+            let far = |offset: f64| far_part(profile, near.as_ref(), at(offset));
+            self.errors_along((order, spacing, radius), far, |offset, error| {
+                let (distance, value) = (at(offset).iter().map(|x| x * x).sum::<f64>().sqrt(), profile.at(at(offset)));
+                let shell = if profile.is_radial() { distance.powi(axes - 1) } else { 1.0 };
+                on_lines = [on_lines[0] + error * error, on_lines[1] + value * value];
+                by_volume = [by_volume[0] + error * error * shell, by_volume[1] + value * value * shell];
+                (mass, volume) = (mass + value * shell, volume + if offset.abs() < 1.0 { shell } else { 0.0 });
+                let bin = ((distance / spacing) as usize).min(errors.len() - 1);
+                errors[bin] = errors[bin].max(error.abs());
+            });
+        }
+        (1..errors.len()).rev().for_each(|bin| errors[bin - 1] = errors[bin - 1].max(errors[bin]));
+
+        // The rescue takes these errors at their worst. If an ordinary row would need it, the grid is no use.
+        let ball = |radius: f64| [2.0, PI, 4.0 * PI / 3.0][axes as usize - 1] * radius.powi(axes);
+        let shell = |bin: usize| ball((bin + 1) as f64 * spacing) - ball(bin as f64 * spacing);
+        let worst: f64 = errors.iter().enumerate().map(|(bin, error)| error * shell(bin)).sum();
+        let support = if profile.is_radial() { ball(1.0) } else { 2f64.powi(axes) };
+        let allowed = (ERROR_SHARE * self.tol).powi(2) / f64::from(axes);
+        let fits = [on_lines, by_volume].iter().all(|[error, norm]| *error < allowed * norm);
+
+        // An FFT's rounding lands anywhere in its tile, even where the mask is zero.
+        errors.resize(2 * (2 * radius + 96), 0.0);
+        errors.iter_mut().for_each(|error| *error += 2e-8 * self.peak);
+        let (reach, kernel) = (profile.radius_below(0.0), Kernel::Sampled { radius, errors });
+        (fits && worst < 2.0 * self.tol * support * mass / volume).then_some(Design {
+            order,
+            spacing,
+            near,
+            reach,
+            kernel,
+        })
+    }
+}

@@ -1,0 +1,156 @@
+//! Masks that fall off with distance, applied to a tolerance by the pairs and grid engines.
+//!
+//! Each head of each cloud is a job of its own:
+//!
+//! 1. [`head`] scales the sorted positions and builds a [`tree`] of boxes over them.
+//! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
+//! 3. [`guarded`] runs it, has [`rescue`] find the rows that are too small to trust, and checks a sample.
+//! 4. [`backward`] repeats the same schedule from both sides.
+
+mod attention;
+mod backward;
+mod census;
+mod fast_mult;
+mod grid;
+mod guarded;
+mod head;
+mod lookup;
+mod pairs;
+mod pass;
+mod planner;
+mod polynomial;
+mod profile;
+mod rescue;
+mod tree;
+
+use ndarray::{ArrayViewMut2, ArrayViewMut3, Axis};
+use rayon::prelude::*;
+
+use super::call::Clouds;
+use super::features::FeatureMap;
+use super::gradients::{GeometryGradients, Sinks};
+use super::{Outputs, Plan, RelFlex};
+use crate::error::Result;
+use crate::mask::Kind;
+use crate::tensor::{self, Element, write_rows};
+use attention::COPY;
+use guarded::Record;
+use head::{Head, RowOrder};
+use pass::Matrix;
+use profile::Profile;
+
+/// Jobs run side by side until their working copies take this much. That hides each one's serial steps; a job that is
+/// larger runs alone.
+const SIDE_BY_SIDE_BYTES: usize = 192 << 20;
+
+/// What the backward pass needs of one job.
+#[derive(Clone, Debug)]
+pub(super) struct Saved {
+    record: Record,
+    /// 1 / (sum + ε) for each query, in sorted order.
+    factors: Vec<f32>,
+}
+
+pub(super) fn forward<T: Element>(
+    op: &RelFlex,
+    all: &Clouds<T>,
+    map: Option<&FeatureMap>,
+    out: Vec<ArrayViewMut3<T>>,
+) -> Result<(Vec<Saved>, Vec<Plan>)> {
+    let outs = out.into_iter().map(|out| out.into_axis_iter_mut(Axis(1)).collect()).collect();
+    let done = for_each_head(op, all, map, outs, |head, (cloud, index), out| {
+        let (of, rows) = (|x| tensor::head(x, index), out.nrows());
+        let saved = match map {
+            Some(map) => attention::forward(head, map, [&all.q, &all.k, &all.v].map(|x| of(x[cloud])), out),
+            None => fast_mult::forward(head, of(all.v[cloud]), out),
+        };
+        let plan = saved.record.plan(cloud, index, rows);
+        (saved, plan)
+    })?;
+    Ok(done.into_iter().unzip())
+}
+
+pub(super) fn backward<T: Element>(
+    op: &RelFlex,
+    all: &Clouds<T>,
+    map: Option<&FeatureMap>,
+    saved: &[Saved],
+    outputs: &Outputs<T>,
+    sinks: Vec<Sinks<T>>,
+    geometry: &mut GeometryGradients,
+) -> Result<()> {
+    let (wanted, mut saved) = (geometry.wanted(), saved.iter());
+    let by_head = |(cloud, sinks): (usize, _)| {
+        let mut heads = Sinks::map(sinks, |sink| sink.map(|sink| sink.into_axis_iter_mut(Axis(1))));
+        let saved = saved.by_ref().take(if all.has_work(cloud) { all.heads } else { 0 });
+        saved.map(|saved| (saved, heads.each_mut().map(|heads| heads.as_mut()?.next()))).collect()
+    };
+    let jobs = sinks.into_iter().enumerate().map(by_head).collect();
+    let shares = for_each_head(op, all, map, jobs, |head, (cloud, index), (saved, sinks)| {
+        let (out, grad_out) =
+            (tensor::head(outputs.out[cloud].view(), index), tensor::head(outputs.grad_out[cloud].view(), index));
+        let of = |x| tensor::head(x, index);
+        let share = match (map, sinks) {
+            (Some(map), sinks) => {
+                let qkv = [&all.q, &all.k, &all.v].map(|x| of(x[cloud]));
+                attention::backward((head, map, saved), qkv, [out, grad_out], sinks, wanted)
+            }
+            (None, [.., to_u]) => fast_mult::backward((head, saved), [of(all.v[cloud]).view(), grad_out], to_u, wanted),
+        };
+        (cloud, index, share)
+    })?;
+    shares.iter().for_each(|(cloud, head, share)| geometry.add(all.places, *cloud, *head, share));
+    Ok(())
+}
+
+/// Runs `job` on each head of each cloud that has work, with that head's item, and returns the results in order.
+fn for_each_head<T: Element, I: Send, R: Send>(
+    op: &RelFlex,
+    all: &Clouds<T>,
+    map: Option<&FeatureMap>,
+    items: Vec<Vec<I>>,
+    job: impl Fn(&Head, (usize, usize), I) -> R + Sync,
+) -> Result<Vec<R>> {
+    let Kind::Local(shape, scale) = &op.mask.0 else { unreachable!("the caller matched the mask") };
+    let profiles: Vec<_> = (0..shape.heads()).map(|head| Profile::new(shape, head, all.places.keys.axes())).collect();
+    let (mut waves, mut bytes) = (vec![Vec::new()], 0);
+    for (cloud, items) in items.into_iter().enumerate().filter(|(cloud, _)| all.has_work(*cloud)) {
+        let (keys, _, values) = all.v[cloud].dim();
+        let own =
+            (all.places.queries.range(cloud).len() + keys) * (map.map_or(0, FeatureMap::stride) + values + 16) * 4;
+        for (head, item) in items.into_iter().enumerate() {
+            bytes += own;
+            if bytes > SIDE_BY_SIDE_BYTES {
+                bytes = own;
+                waves.push(Vec::new());
+            }
+            waves.last_mut().expect("there is a wave").push(((cloud, head), item));
+        }
+    }
+    // Sorted here, or every head that starts at once would sort the cloud for itself.
+    for index in [all.places.queries, all.places.keys] {
+        let slots = (0..index.offsets().len() * index.heads()).into_par_iter();
+        slots.for_each(|slot| _ = index.order(slot / index.heads(), slot));
+    }
+    let row_order = if map.is_some() { RowOrder::Sorted } else { RowOrder::Given };
+    let one_job = |(at, item): ((usize, usize), I)| {
+        Ok(job(&Head::new(op, (&profiles[at.1 % profiles.len()], scale), all.places, at, row_order)?, at, item))
+    };
+    let one_wave = |wave: Vec<_>| wave.into_par_iter().with_max_len(1).map(&one_job).collect::<Vec<_>>();
+    waves.into_iter().flat_map(one_wave).collect()
+}
+
+/// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time.
+fn copy_in(rows: &[u32], width: usize, stride: usize, fill: impl Fn(&[u32], &mut [f32]) + Sync) -> Matrix {
+    let mut matrix = Matrix::zeros(rows.len(), width, stride);
+    matrix.values.par_chunks_mut(COPY * stride).zip(rows.par_chunks(COPY)).for_each(|(to, rows)| fill(rows, to));
+    matrix
+}
+
+/// Fills each row of `to` from the row of `from` that `source` names.
+fn copy_out<T: Element>(from: &Matrix, source: impl Fn(usize) -> u32 + Sync, mut to: ArrayViewMut2<T>) {
+    let runs: Vec<_> = to.axis_chunks_iter_mut(Axis(0), COPY).enumerate().collect();
+    runs.into_par_iter().for_each(|(run, to)| {
+        write_rows((run * COPY..run * COPY + to.nrows()).map(|row| from.rows().row(source(row))), to);
+    });
+}

@@ -1,0 +1,267 @@
+//! The pairs engine: exact sums over the sources in reach.
+//!
+//! A tile of sixteen targets fills the lanes, and sources are taken one number at a time. So the tree can pick single
+//! sources rather than whole tiles of them, and no sum ever runs across lanes.
+
+use super::pass::{Pass, Results, Rows, Share};
+use super::polynomial::Near;
+use super::profile::{Form, Offsets, Profile, evaluate};
+use super::tree::{GROUP, Tree, bits, within};
+use crate::mask::Curve;
+use crate::parallel::{accumulate, reduce_in_order};
+use crate::simd::*;
+
+/// The sources in one round of products. Their rows and weights together stay in the first-level cache.
+const BATCH: usize = 96;
+
+/// The batches after which sums move to the results, so that float32 never adds up a long chain.
+const CHAIN: usize = 64;
+
+#[derive(Clone, Copy)]
+pub(super) struct Pairs<'a> {
+    pub isa: InstructionSet,
+    pub profile: &'a Profile<'a>,
+    /// Given, only this part of the mask is applied.
+    pub near: Option<&'a Near>,
+    /// Every source this close to a target counts, and some that are further.
+    pub reach: f64,
+}
+
+/// One tile of targets, with one vector for each channel.
+struct Tile<'a> {
+    pairs: Pairs<'a>,
+    pass: &'a Pass<'a>,
+    sources: &'a Tree,
+    high: [[f32; LANES]; 3],
+    low: [[f32; LANES]; 3],
+    x: Buffer,
+    y: Buffer,
+    /// The sums for x, y and the positions. What is not wanted is empty.
+    sums: [Buffer; 3],
+    mask: Vec<f64>,
+    /// One vector for each source of a batch.
+    weights: [Buffer; 2],
+}
+
+impl Pairs<'_> {
+    pub fn run(self, targets: &Tree, sources: &Tree, pass: &Pass, results: &mut Results) {
+        let parameters = results.mask.as_ref().map_or(0, |mask| mask.len());
+        // Each task carries its own gradient of the mask, so a large table makes for fewer of them.
+        let length = GROUP * (1 + parameters / 16384);
+        let one_task = |share: &mut Share| {
+            let mut tile = Tile::new(self, pass, sources, share, parameters);
+            let mut places = Vec::new();
+            for first in (0..share.count).step_by(LANES) {
+                let index = (share.first + first) / LANES;
+                self.find(sources, targets, index, &mut places);
+                if !places.is_empty() {
+                    tile.load(targets, index);
+                }
+                for chain in places.chunks(BATCH * CHAIN) {
+                    chain.chunks(BATCH).for_each(|batch| tile.add(batch));
+                    tile.unload(share, first);
+                }
+            }
+            tile.mask
+        };
+        let combine = |mut left: Vec<f64>, right: Vec<f64>| {
+            accumulate(&mut left, &right);
+            left
+        };
+        let mask = reduce_in_order(&mut results.share_out(&targets.rows, length), &one_task, &combine);
+        accumulate(results.mask.as_deref_mut().unwrap_or_default(), &mask);
+    }
+
+    /// Lists the sources within reach of a tile's box.
+    fn find(&self, sources: &Tree, targets: &Tree, tile: usize, places: &mut Vec<u32>) {
+        places.clear();
+        dispatch!(self.isa, simd => sources.walk(simd, &targets.bounds_of(1, tile), #[inline(always)] |visit| {
+            let (near, first) = (within(visit.gaps, self.reach), visit.first as u32);
+            match (visit.level, near) {
+                (0, 0xffff) => places.extend(first..first + LANES as u32),
+                (0, _) => places.extend(bits(near).map(|lane| first + lane as u32)),
+                _ => {}
+            }
+            near
+        }));
+    }
+}
+
+impl<'a> Tile<'a> {
+    fn new(pairs: Pairs<'a>, pass: &'a Pass<'a>, sources: &'a Tree, share: &Share, parameters: usize) -> Self {
+        let (x_width, y_width) = (pass.sources.x.map_or(0, |x| x.width), pass.source_y().width);
+        let vectors = |count: usize| Buffer::new(count * LANES);
+        let wanted = [(&share.x, x_width), (&share.y, y_width), (&share.positions, 3)];
+        Self {
+            pairs,
+            pass,
+            sources,
+            high: [[0.0; LANES]; 3],
+            low: [[0.0; LANES]; 3],
+            x: vectors(x_width),
+            y: vectors(y_width),
+            sums: wanted.map(|(rows, width)| vectors(if rows.is_empty() { 0 } else { width })),
+            mask: vec![0.0; parameters],
+            weights: [vectors(BATCH), vectors(BATCH)],
+        }
+    }
+
+    fn load(&mut self, targets: &Tree, tile: usize) {
+        let span = targets.span(1, tile);
+        for lane in 0..LANES {
+            // Spare lanes repeat the last point with y = 0, so they add nothing to the mask's gradient.
+            let place = (span.start + lane).min(span.end - 1);
+            for axis in 0..3 {
+                self.high[axis][lane] = targets.points[place].high[axis];
+                self.low[axis][lane] = targets.points[place].low[axis];
+            }
+            for (lanes, rows) in [(&mut self.x, self.pass.targets.x), (&mut self.y, self.pass.targets.y)] {
+                let row = rows.map_or(&[][..], |rows| rows.row(targets.rows[place]));
+                for (lanes, &value) in lanes.chunks_exact_mut(LANES).zip(row) {
+                    lanes[lane] = if lane < span.len() { value } else { 0.0 };
+                }
+            }
+        }
+    }
+
+    /// Moves the sums to the tile's rows, which start at `first` in the share.
+    fn unload(&mut self, share: &mut Share, first: usize) {
+        for (sums, rows) in self.sums.iter_mut().zip([&mut share.x, &mut share.y, &mut share.positions]) {
+            for (lane, row) in rows.iter_mut().skip(first).take(LANES).enumerate() {
+                row.iter_mut().zip(sums.chunks_exact(LANES)).for_each(|(to, sums)| *to += sums[lane]);
+            }
+            sums.fill(0.0);
+        }
+    }
+
+    fn add(&mut self, places: &[u32]) {
+        let mut rows = [0; BATCH];
+        rows.iter_mut().zip(places).for_each(|(row, &place)| *row = self.sources.rows[place as usize]);
+        let batch = Batch { isa: self.pairs.isa, rows: &rows[..places.len()] };
+        let (source_x, source_y) = (self.pass.sources.x, self.pass.source_y());
+        let [wants_x, wants_y, wants_positions] = self.sums.each_ref().map(|sums| !sums.is_empty());
+        if wants_x || wants_y {
+            self.fill_mask(places);
+        }
+        let [weights, copy] = &mut self.weights;
+        if let Some(source_x) = source_x.filter(|_| wants_x) {
+            let weights = if wants_y {
+                copy.copy_from_slice(weights);
+                copy
+            } else {
+                &mut *weights
+            };
+            batch.dots(source_y, &self.y, weights, Times);
+            batch.sum(source_x, weights, &mut self.sums[0]);
+        }
+        if wants_y {
+            source_x.inspect(|&source_x| batch.dots(source_x, &self.x, weights, Times));
+            batch.sum(source_y, weights, &mut self.sums[1]);
+        }
+        if wants_positions || !self.mask.is_empty() {
+            batch.dots(source_y, &self.y, weights, Set);
+            source_x.inspect(|&source_x| batch.dots(source_x, &self.x, weights, Times));
+            self.add_slopes(places);
+        }
+    }
+
+    fn fill_mask(&mut self, places: &[u32]) {
+        let (near, geometry) = (self.pairs.near, Geometry::of(&self.high, &self.low, self.sources, self.pass));
+        let weights = &mut self.weights[0];
+        // Each arm is compiled with its own constant form, which takes the choice out of the loop.
+        dispatch!(self.pairs.isa, simd => match &self.pairs.profile.form {
+            Form::Curve(Curve::Gaussian) => geometry.fill(simd, &Form::Curve(Curve::Gaussian), None, places, weights),
+            Form::Curve(Curve::Laplace) => geometry.fill(simd, &Form::Curve(Curve::Laplace), near, places, weights),
+            Form::Curve(Curve::Poisson) => geometry.fill(simd, &Form::Curve(Curve::Poisson), near, places, weights),
+            form => geometry.fill(simd, form, near, places, weights),
+        });
+    }
+
+    /// Adds the mask's derivatives, each times its weight, to the gradients of the positions and the parameters.
+    fn add_slopes(&mut self, places: &[u32]) {
+        let (form, geometry) = (&self.pairs.profile.form, Geometry::of(&self.high, &self.low, self.sources, self.pass));
+        let table = if let Form::Table(lookup) = form { Some(lookup) } else { None };
+        let needs_gradient = table.is_none() || !self.sums[2].is_empty();
+        dispatch!(self.pairs.isa, simd => {
+            let (mut by_offset, mut by_log_scale) = ([splat(simd, 0.0); 3], [splat(simd, 0.0); 3]);
+            for (&place, weight) in places.iter().zip(self.weights[0].chunks_exact(LANES)) {
+                let (offsets, weight) = (geometry.offsets(simd, form, place), load(simd, weight));
+                if needs_gradient {
+                    let (_, gradient) = evaluate(form, self.pairs.near, &offsets);
+                    for axis in 0..3 {
+                        by_offset[axis] += gradient[axis] * weight;
+                        by_log_scale[axis] -= gradient[axis] * weight * offsets.x[axis];
+                    }
+                }
+                if let Some(lookup) = table.filter(|_| !self.mask.is_empty()) {
+                    lookup.scatter(&offsets.x, offsets.square.sqrt(), weight, &mut self.mask);
+                }
+            }
+            for (sums, &by_offset) in self.sums[2].chunks_exact_mut(LANES).zip(&by_offset) {
+                add_to(if geometry.flips(form) { -by_offset } else { by_offset }, sums);
+            }
+            if table.is_none() {
+                for (sum, by_log_scale) in self.mask.iter_mut().zip(&by_log_scale) {
+                    *sum += f64::from(by_log_scale.reduce_sum());
+                }
+            }
+        });
+    }
+}
+
+/// A tile's positions against the sources'.
+struct Geometry<'a> {
+    high: &'a [[f32; LANES]; 3],
+    low: &'a [[f32; LANES]; 3],
+    sources: &'a Tree,
+    mirrored: bool,
+}
+
+impl<'a> Geometry<'a> {
+    fn of(high: &'a [[f32; LANES]; 3], low: &'a [[f32; LANES]; 3], sources: &'a Tree, pass: &Pass) -> Self {
+        Self { high, low, sources, mirrored: pass.mirrored }
+    }
+
+    /// Whether offsets run source − target. Only a table can tell the difference.
+    #[inline(always)]
+    fn flips(&self, form: &Form) -> bool {
+        self.mirrored && matches!(form, Form::Table(_))
+    }
+
+    #[inline(always)]
+    fn offsets<S: Simd>(&self, simd: S, form: &Form, place: u32) -> Offsets<S> {
+        let (source, mut x) = (&self.sources.points[place as usize], [splat(simd, 0.0); 3]);
+        for (axis, x) in x.iter_mut().enumerate() {
+            *x = (load(simd, &self.high[axis]) - source.high[axis]) + (load(simd, &self.low[axis]) - source.low[axis]);
+            *x = if self.flips(form) { -*x } else { *x };
+        }
+        Offsets { x, square: x[0].mul_add(x[0], x[1].mul_add(x[1], x[2] * x[2])) }
+    }
+
+    #[inline(always)]
+    fn fill<S: Simd>(&self, simd: S, form: &Form, near: Option<&Near>, places: &[u32], values: &mut [f32]) {
+        for (&place, values) in places.iter().zip(values.chunks_exact_mut(LANES)) {
+            store(evaluate(form, near, &self.offsets(simd, form, place)).0, values);
+        }
+    }
+}
+
+/// The two products over a batch of sources.
+struct Batch<'a> {
+    isa: InstructionSet,
+    rows: &'a [u32],
+}
+
+impl Batch<'_> {
+    /// For each source, its row's dot products with the targets'.
+    fn dots(&self, sources: Rows, targets: &[f32], dots: &mut [f32], update: impl Update) {
+        let a = (sources.values, Listed::new(self.rows, sources.stride), UNIT);
+        self.isa.product([self.rows.len(), sources.width, 1], a, (targets, PACKED), (dots, PACKED), update);
+    }
+
+    /// Adds up the sources' rows under each target's weights.
+    fn sum(&self, sources: Rows, weights: &[f32], sums: &mut [f32]) {
+        let a = (sources.values, UNIT, Listed::new(self.rows, sources.stride));
+        self.isa.product([sources.width, self.rows.len(), 1], a, (weights, PACKED), (sums, PACKED), Add);
+    }
+}

@@ -1,0 +1,127 @@
+//! The one sum that the pairs and grid engines compute, forward and backward.
+//!
+//! Each target i and source j has two vectors, x and y. With fᵢⱼ the mask between them, a pass adds any of
+//!
+//! ```text
+//! yᵢ        += Σⱼ (xᵢ·xⱼ) fᵢⱼ yⱼ
+//! xᵢ        += Σⱼ (yᵢ·yⱼ) fᵢⱼ xⱼ
+//! positionᵢ += Σⱼ (xᵢ·xⱼ) (yᵢ·yⱼ) ∇ᵢ fᵢⱼ,   and likewise for the mask's parameters
+//! ```
+//!
+//! to its results. For a key, x = φ(k) and y = [v, 1]. For a query, x = φ(q) and y is the gradient of its sums. The
+//! forward pass takes the first line with queries as targets, and the backward pass takes each side as targets in
+//! turn, so no two threads ever write one row. FastMult has no x, and xᵢ·xⱼ is then 1.
+
+use ndarray::{ArrayView2, ArrayViewMut2};
+
+use crate::simd::Buffer;
+
+/// A matrix with a row for each point.
+#[derive(Clone, Copy)]
+pub(super) struct Rows<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: u32) -> &'a [f32] {
+        &self.values[row as usize * self.stride..][..self.width]
+    }
+
+    /// A row with its padding, which is zero.
+    #[inline(always)]
+    pub fn padded_row(&self, row: u32) -> &'a [f32] {
+        &self.values[row as usize * self.stride..][..self.stride]
+    }
+}
+
+/// A working copy of one head's vectors.
+#[derive(Clone)]
+pub(super) struct Matrix {
+    pub values: Buffer,
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl Matrix {
+    pub fn zeros(rows: usize, width: usize, stride: usize) -> Self {
+        Self { values: Buffer::new(rows * stride), width, stride }
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        Rows { values: &self.values, width: self.width, stride: self.stride }
+    }
+
+    /// With the padding.
+    pub fn view(&self) -> ArrayView2<'_, f32> {
+        ArrayView2::from_shape((self.values.len() / self.stride, self.stride), &self.values).expect("whole rows")
+    }
+
+    /// With the padding.
+    pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {
+        ArrayViewMut2::from_shape((self.values.len() / self.stride, self.stride), &mut self.values).expect("whole rows")
+    }
+}
+
+/// One side's vectors. The rows of x are padded to whole vectors.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    pub x: Option<Rows<'a>>,
+    /// Targets need none for the first line.
+    pub y: Option<Rows<'a>>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pass<'a> {
+    pub targets: Side<'a>,
+    pub sources: Side<'a>,
+    /// Whether the targets are keys, so that the mask's argument is source − target.
+    pub mirrored: bool,
+}
+
+impl<'a> Pass<'a> {
+    pub fn source_y(&self) -> Rows<'a> {
+        self.sources.y.expect("sources always have y")
+    }
+}
+
+/// Where a pass adds its sums. Each matrix has a row for each target.
+#[derive(Default)]
+pub(super) struct Results<'a> {
+    pub x: Option<ArrayViewMut2<'a, f32>>,
+    pub y: Option<ArrayViewMut2<'a, f32>>,
+    /// `[L, 3]`, by the scaled positions.
+    pub positions: Option<ArrayViewMut2<'a, f32>>,
+    /// By the logarithm of each axis's scale, or by each coefficient of a table's lookup.
+    pub mask: Option<&'a mut [f64]>,
+}
+
+/// One task's rows of the [`Results`]. What is not wanted is empty.
+pub(super) struct Share<'a> {
+    /// The place of its first row in the list that was shared out.
+    pub first: usize,
+    pub count: usize,
+    pub x: Vec<&'a mut [f32]>,
+    pub y: Vec<&'a mut [f32]>,
+    pub positions: Vec<&'a mut [f32]>,
+}
+
+impl Results<'_> {
+    /// Hands out the listed rows, which are distinct, in runs of `length`.
+    pub fn share_out(&mut self, rows: &[u32], length: usize) -> Vec<Share<'_>> {
+        let mut all = [&mut self.x, &mut self.y, &mut self.positions].map(|matrix| {
+            let rows = matrix.iter_mut().flat_map(|matrix| matrix.outer_iter_mut());
+            rows.map(|row| row.into_slice().expect("results have contiguous rows")).collect::<Vec<_>>()
+        });
+        let one_run = |(run, rows): (usize, &[u32])| {
+            let [x, y, positions] = all.each_mut().map(|all| match all.is_empty() {
+                true => Vec::new(),
+                false => rows.iter().map(|&row| std::mem::take(&mut all[row as usize])).collect(),
+            });
+            Share { first: run * length, count: rows.len(), x, y, positions }
+        };
+        rows.chunks(length).enumerate().map(one_run).collect()
+    }
+}

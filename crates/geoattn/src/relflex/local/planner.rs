@@ -1,0 +1,171 @@
+//! Picks the engine for each region of a cloud, and the grid's order and spacing, from a cost model.
+//!
+//! Costs are in vector multiply-adds, which are cycles on the machines that the constants were fitted on. They depend
+//! on neither the thread count nor the instruction set, so a plan is the same everywhere.
+
+use super::census::Census;
+use super::grid::{Design, active_axes};
+use super::profile::Profile;
+use super::tree::Tree;
+use crate::relflex::{Engine, RelFlex};
+use crate::simd::LANES;
+
+/// For each point, side and vector of channels: a node of its footprint, and forming or contracting the vector.
+const NODE_COST: f64 = 1.15;
+const VECTOR_COST: f64 = 14.0;
+/// For each point and side: sorting it into its cell.
+const POINT_COST: f64 = 200.0;
+/// For each occupied cell, side and vector: loading and storing a node of its footprint.
+const CELL_COST: f64 = 2.0;
+/// For each stored node and vector: a filter's tap, and moving the node through one stage.
+const TAP_COST: f64 = 1.2;
+const STAGE_COST: f64 = 10.0;
+/// For each node of an FFT's tile and vector, times the logarithm of their number.
+const FFT_COST: f64 = 3.0;
+/// For each node of an FFT's tile: sampling the kernel and transforming it.
+const KERNEL_COST: f64 = 150.0;
+/// Laying any grid, or one more level of a pyramid.
+const LEVEL_COST: f64 = 3e5;
+
+/// The groups whose neighbours are counted to price a near part.
+const PROBES: usize = 48;
+
+/// How one head of one cloud is computed.
+#[derive(Clone, Debug)]
+pub(super) struct Schedule {
+    /// Of the rows that go to pairs.
+    pub reach: f64,
+    /// The grid, and whether it serves each group of queries.
+    pub grid: Option<(Design, Vec<bool>)>,
+}
+
+/// The widths of a pass's x and y, which are all that its cost depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Widths {
+    pub x: Option<usize>,
+    pub y: usize,
+}
+
+struct Planner<'a> {
+    op: &'a RelFlex<'a>,
+    queries: &'a Tree,
+    keys: &'a Tree,
+    active: [bool; 3],
+    vectors: f64,
+    /// For one query and one key.
+    pair_cost: f64,
+    /// The last near radius that was priced, and the neighbours within it of every probed group.
+    probed: (f64, Vec<(usize, f64)>),
+}
+
+pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
+    let reach = profile.reach(tol);
+    let pairs = Schedule { reach, grid: None };
+    let vectors = widths.x.map_or(widths.y.div_ceil(LANES), |x| widths.y * x.div_ceil(LANES)) as f64;
+    let pair_cost = 1.1 * ((widths.x.unwrap_or(0) + widths.y) as f64 + profile.cycles()) / LANES as f64;
+    let forced = op.engine == Engine::Grid;
+    let cheapest_grid =
+        (queries.len() + keys.len()) as f64 * (POINT_COST + vectors * 2.0 * VECTOR_COST) + 2.0 * LEVEL_COST;
+    if op.engine == Engine::Pairs || !forced && (queries.len() * keys.len()) as f64 * pair_cost < cheapest_grid {
+        return pairs;
+    }
+    let active = active_axes(profile, [queries, keys]);
+    let mut planner = Planner { op, queries, keys, active, vectors, pair_cost, probed: Default::default() };
+    let groups = 0..queries.boxes(2);
+    let row_costs: Vec<_> = groups.map(|group| planner.neighbours(group, reach) * pair_cost).collect();
+    let by_pairs = |included: &dyn Fn(usize) -> bool| -> f64 {
+        let rest = row_costs.iter().enumerate().filter(|&(group, _)| !included(group));
+        rest.map(|(group, cost)| cost * queries.span(2, group).len() as f64).sum()
+    };
+    let mut best = (if forced { f64::INFINITY } else { by_pairs(&|_| false) }, pairs);
+    if best.0 < cheapest_grid {
+        return best.1;
+    }
+
+    // Sparse regions cost a grid the most and pairs the least. Try leaving out those below a few thresholds.
+    let typical = 2.0 * (POINT_COST + vectors * (VECTOR_COST + NODE_COST * 4f64.powi(planner.axes() as i32)));
+    let thresholds = if forced { &[0.0][..] } else { &[0.0, 0.5, 1.0, 2.0, 4.0, 8.0] };
+    let mut splits: Vec<Vec<bool>> =
+        thresholds.iter().map(|share| row_costs.iter().map(|&cost| cost >= share * typical).collect()).collect();
+    splits.dedup();
+    let mut splits: Vec<_> = (splits.into_iter().filter(|split| split.contains(&true)))
+        .map(|split| (Census::new(queries, active, |group| split[group]), by_pairs(&|group| split[group]), split))
+        .collect();
+    let mut all_keys = Census::new(keys, active, |_| true);
+    let diameter = queries.bounds().join(keys.bounds()).diagonal();
+    for design in Design::candidates(profile, tol, planner.axes().max(1), diameter).iter() {
+        for (census, rest, split) in &mut splits {
+            // In self attention under a short reach, the grid's keys are its queries and a rim around them.
+            let own_keys = std::ptr::eq(queries, keys) && design.reach < diameter / 8.0;
+            let Some(targets) = planner.side_cost(design, census) else { continue };
+            let sources = planner.side_cost(design, &mut all_keys).unwrap_or(f64::INFINITY);
+            let cost = *rest + targets + if own_keys { sources.min(1.3 * targets) } else { sources };
+            if cost < best.0 {
+                let cost = cost + census.points * planner.near_cost(design, split);
+                if cost < best.0 {
+                    best = (cost, Schedule { reach, grid: Some((design.clone(), split.clone())) });
+                }
+            }
+        }
+    }
+    best.1
+}
+
+impl Planner<'_> {
+    fn axes(&self) -> usize {
+        self.active.iter().filter(|&&active| active).count()
+    }
+
+    /// The keys that pairs would visit for a query in the middle of a group.
+    fn neighbours(&self, group: usize, reach: f64) -> f64 {
+        let span = self.queries.span(2, group);
+        self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, (span.start + span.len() / 3) / LANES), reach)
+    }
+
+    /// For one query.
+    fn near_cost(&mut self, design: &Design, split: &[bool]) -> f64 {
+        let Some(near) = &design.near else { return 0.0 };
+        if self.probed.0 != near.radius {
+            let groups = (0..split.len()).step_by(split.len().div_ceil(PROBES));
+            self.probed = (near.radius, groups.map(|group| (group, self.neighbours(group, near.radius))).collect());
+        }
+        let included = self.probed.1.iter().filter(|(group, _)| split[*group]);
+        let (sum, count) = included.fold((0.0, 0.0), |(sum, count), (_, neighbours)| (sum + neighbours, count + 1.0));
+        let mean =
+            if count > 0.0 { sum / count } else { self.probed.1.iter().map(|probe| probe.1).fold(0.0, f64::max) };
+        // The polynomial adds about a dozen operations to each vector of pairs.
+        mean * (self.pair_cost + 0.75) + 2.0 * POINT_COST
+    }
+
+    /// Spreading or gathering one side's points, and half of a convolution over their nodes. `None` if it cannot fit.
+    fn side_cost(&self, design: &Design, census: &mut Census) -> Option<f64> {
+        let axes = self.axes() as i32;
+        let footprint = (design.order as f64).powi(axes);
+        let transfer = census.points * (POINT_COST + self.vectors * (VECTOR_COST + NODE_COST * footprint))
+            + census.cubes(design.spacing, false) * footprint * CELL_COST * (self.vectors + 1.0);
+        let nodes = |census: &mut Census, level: usize| {
+            let widening = (design.order as f64 + 3.0) / 8.0;
+            census.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
+        };
+        let finest = nodes(census, 0);
+        // Under a short reach a grid that is too large is halved until it fits, so only a long reach must fit whole.
+        if design.reach > census.bounds.diagonal() / 4.0 && finest * 4.0 * 64.0 > self.op.memory as f64 {
+            return None;
+        }
+        let convolution = if let Some((taps, levels)) = design.taps_and_levels() {
+            let stages = if levels > 1 { 4.0 } else { 1.0 };
+            let node_cost = self.vectors * (f64::from(axes) * TAP_COST * taps as f64 + 3.0 * stages * STAGE_COST);
+            (0..levels).map(|level| LEVEL_COST + nodes(census, level) * node_cost).sum()
+        } else {
+            let (tile, bytes, cores) = design.tile(&census.bounds, self.active)?;
+            let whole =
+                |axis: usize| if cores[axis] > census.bounds.extent()[axis] { f64::INFINITY } else { cores[axis] };
+            let (tile, tiles) = (tile as f64, census.count([0, 1, 2].map(whole), false).ceil());
+            (bytes <= self.op.memory / 4).then_some(())?;
+            LEVEL_COST
+                + tile * KERNEL_COST
+                + self.vectors * (tiles * tile * FFT_COST * tile.log2() + finest * 2.0 * STAGE_COST)
+        };
+        Some(transfer + convolution / 2.0)
+    }
+}

@@ -1,0 +1,231 @@
+//! Bounding boxes over sorted points, sixteen to a node, so that one vector tests all of a node's children.
+
+use crate::simd::*;
+
+/// The points under one box of level 2. The planner picks an engine for each such group.
+pub(super) const GROUP: usize = LANES * LANES;
+
+/// A position in multiples of the mask's scale, as the sum of two floats. The difference of two is as exact as a
+/// float can hold it, however far both are from the origin.
+#[derive(Clone, Copy)]
+pub(super) struct Point {
+    pub high: [f32; 3],
+    pub low: [f32; 3],
+}
+
+impl Point {
+    pub fn new(at: [f64; 3]) -> Self {
+        Self { high: at.map(|x| x as f32), low: at.map(|x| (x - f64::from(x as f32)) as f32) }
+    }
+
+    pub fn at(&self, axis: usize) -> f64 {
+        f64::from(self.high[axis]) + f64::from(self.low[axis])
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Bounds {
+    pub min: [f32; 3],
+    pub max: [f32; 3],
+}
+
+impl Bounds {
+    pub const EMPTY: Self = Self { min: [f32::INFINITY; 3], max: [f32::NEG_INFINITY; 3] };
+
+    pub fn join(self, other: Self) -> Self {
+        let (min, max) =
+            ([0, 1, 2].map(|a| self.min[a].min(other.min[a])), [0, 1, 2].map(|a| self.max[a].max(other.max[a])));
+        Self { min, max }
+    }
+
+    pub fn extent(&self) -> [f64; 3] {
+        [0, 1, 2].map(|axis| f64::from(self.max[axis]) - f64::from(self.min[axis]))
+    }
+
+    pub fn diagonal(&self) -> f64 {
+        self.extent().iter().map(|side| side * side).sum::<f64>().sqrt()
+    }
+}
+
+/// Sixteen boxes. Lanes past the last one are empty, and infinitely far from everything.
+#[derive(Clone, Copy)]
+pub(super) struct Node {
+    min: [[f32; LANES]; 3],
+    max: [[f32; LANES]; 3],
+}
+
+impl Node {
+    fn new(boxes: impl Iterator<Item = Bounds>) -> Self {
+        let mut node = Self { min: [[f32::INFINITY; LANES]; 3], max: [[f32::NEG_INFINITY; LANES]; 3] };
+        for (lane, bounds) in boxes.enumerate() {
+            for axis in 0..3 {
+                (node.min[axis][lane], node.max[axis][lane]) = (bounds.min[axis], bounds.max[axis]);
+            }
+        }
+        node
+    }
+
+    fn bounds(&self) -> Bounds {
+        let pick = |lanes: [f32; LANES], sign: f32| {
+            lanes.into_iter().fold(lanes[0], |a, b| if b * sign > a * sign { b } else { a })
+        };
+        Bounds { min: self.min.map(|lanes| pick(lanes, -1.0)), max: self.max.map(|lanes| pick(lanes, 1.0)) }
+    }
+
+    /// The squared distance from each box to `other`.
+    #[inline(always)]
+    fn gaps<S: Simd>(&self, simd: S, other: &Bounds) -> Vector<S> {
+        let mut square = splat(simd, 0.0);
+        for axis in 0..3 {
+            let above = load(simd, &self.min[axis]) - other.max[axis];
+            let gap = above.max(splat(simd, other.min[axis]) - load(simd, &self.max[axis])).max(0.0);
+            square = gap.mul_add(gap, square);
+        }
+        square
+    }
+
+    /// The length of each box's diagonal.
+    #[inline(always)]
+    pub fn diagonals<S: Simd>(&self, simd: S) -> Vector<S> {
+        let mut square = splat(simd, 0.0);
+        for axis in 0..3 {
+            let side = (load(simd, &self.max[axis]) - load(simd, &self.min[axis])).max(0.0);
+            square = side.mul_add(side, square);
+        }
+        square.sqrt()
+    }
+}
+
+/// A node as a walk meets it. Its boxes are `first..first + 16` of `level`; those of level 0 are single points.
+pub(super) struct Visit<'a, S: Simd> {
+    pub level: usize,
+    pub first: usize,
+    pub node: &'a Node,
+    /// The squared distance from each box to the walk's own.
+    pub gaps: Vector<S>,
+}
+
+pub(super) struct Tree {
+    pub points: Vec<Point>,
+    /// Each point's row in the matrices of a pass.
+    pub rows: Vec<u32>,
+    /// A box of level ℓ covers 16^ℓ points. The last level has one node.
+    levels: Vec<Vec<Node>>,
+}
+
+impl Tree {
+    /// There must be at least one point.
+    pub fn new(points: Vec<Point>, rows: Vec<u32>) -> Self {
+        // A point's box is rounded outwards to hold both of its floats.
+        let around = |point: &Point| {
+            let margin = point.high.map(|x| x.abs() * f32::EPSILON);
+            Bounds {
+                min: [0, 1, 2].map(|a| point.high[a] - margin[a]),
+                max: [0, 1, 2].map(|a| point.high[a] + margin[a]),
+            }
+        };
+        let mut levels = vec![points.chunks(LANES).map(|tile| Node::new(tile.iter().map(around))).collect::<Vec<_>>()];
+        while let Some(below) = levels.last().filter(|below| below.len() > 1 || levels.len() < 3) {
+            levels.push(below.chunks(LANES).map(|nodes| Node::new(nodes.iter().map(Node::bounds))).collect());
+        }
+        Self { points, rows, levels }
+    }
+
+    pub fn subset(&self, places: impl Iterator<Item = usize> + Clone) -> Self {
+        Self::new(places.clone().map(|at| self.points[at]).collect(), places.map(|at| self.rows[at]).collect())
+    }
+
+    pub fn len(&self) -> usize {
+        self.points.len()
+    }
+
+    pub fn depth(&self) -> usize {
+        self.levels.len()
+    }
+
+    /// The number of boxes of a level.
+    pub fn boxes(&self, level: usize) -> usize {
+        self.len().div_ceil(LANES.pow(level as u32))
+    }
+
+    /// The places of the points in a box.
+    pub fn span(&self, level: usize, index: usize) -> std::ops::Range<usize> {
+        let size = LANES.pow(level as u32);
+        index * size..self.len().min((index + 1) * size)
+    }
+
+    pub fn bounds_of(&self, level: usize, index: usize) -> Bounds {
+        let node = &self.levels[level][index / LANES];
+        let lane = |lanes: &[[f32; LANES]; 3]| [0, 1, 2].map(|axis| lanes[axis][index % LANES]);
+        Bounds { min: lane(&node.min), max: lane(&node.max) }
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        self.levels[self.depth() - 1][0].bounds()
+    }
+
+    /// Goes down from the root, in the points' order. `visit` returns a bit for each box that it wants opened.
+    #[inline(always)]
+    pub fn walk<S: Simd>(&self, simd: S, from: &Bounds, mut visit: impl FnMut(Visit<S>) -> u32) {
+        // For each level, the node that is being opened and its boxes that are still to come.
+        let mut pending = [(0, 0u32); 8];
+        let (mut level, mut index) = (self.depth() - 1, 0);
+        loop {
+            let node = &self.levels[level][index];
+            let open = visit(Visit { level, first: index * LANES, node, gaps: node.gaps(simd, from) });
+            pending[level] = (index, if level == 0 { 0 } else { open });
+            while pending[level].1 == 0 {
+                level += 1;
+                if level == self.depth() {
+                    return;
+                }
+            }
+            let (parent, left) = &mut pending[level];
+            index = *parent * LANES + left.trailing_zeros() as usize;
+            *left &= *left - 1;
+            level -= 1;
+        }
+    }
+
+    /// Whether any tile of 16 points is within `reach` of `from`.
+    pub fn reaches(&self, isa: InstructionSet, from: &Bounds, reach: f64) -> bool {
+        let mut found = false;
+        dispatch!(isa, simd => self.walk(simd, from, #[inline(always)] |visit| {
+            let near = within(visit.gaps, reach);
+            found |= visit.level == 1 && near != 0;
+            if found { 0 } else { near }
+        }));
+        found
+    }
+
+    /// Roughly how many points are within `reach` of `from`.
+    pub fn count_near(&self, isa: InstructionSet, from: &Bounds, reach: f64) -> f64 {
+        let mut count = 0.0;
+        dispatch!(isa, simd => self.walk(simd, from, #[inline(always)] |visit| {
+            let (gaps, diagonals) = (visit.gaps.sqrt(), visit.node.diagonals(simd));
+            let large = diagonals.simd_gt(reach as f32 / 2.0) & (gaps + diagonals).simd_gt(reach as f32);
+            let open = within(visit.gaps, reach) & large.to_bitmask() as u32 * u32::from(visit.level > 0);
+            // A box that stays shut counts if its middle is in reach.
+            let counted = diagonals.mul_add(0.35, gaps).simd_lt(reach as f32).to_bitmask() as u32 & !open;
+            count += f64::from(counted.count_ones()) * LANES.pow(visit.level as u32) as f64;
+            open
+        }));
+        count.min(self.len() as f64)
+    }
+}
+
+/// A bit for each squared distance that is below `reach`².
+#[inline(always)]
+pub(super) fn within<S: Simd>(squares: Vector<S>, reach: f64) -> u32 {
+    squares.simd_lt((reach * reach) as f32).to_bitmask() as u32
+}
+
+/// The positions of the set bits, in order.
+#[inline(always)]
+pub(super) fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then_some(mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}

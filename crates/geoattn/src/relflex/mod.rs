@@ -1,0 +1,238 @@
+//! RelFlexformer: linear attention under a relative-position mask f.
+//!
+//! ```text
+//! wᵢⱼ  = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ)
+//! outᵢ = Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + ε)        ε = 1e-6
+//! ```
+//!
+//! FastMult is the product u ↦ M u with Mᵢⱼ = f(rᵢ − rⱼ). Attention is FastMult over the channels of φ(k) ⊗ [v, 1],
+//! contracted with φ(q).
+//!
+//! [`reference`] reads like these formulas. [`spectral`] is the fast path for masks that are sums of waves, and
+//! [`local`] for all others.
+
+mod call;
+mod features;
+mod gradients;
+mod local;
+mod plan;
+pub mod reference;
+mod spectral;
+
+use ndarray::{Array, Array1, ArrayView, Ix3};
+
+use crate::error::{Error, Result};
+use crate::mask::Kind;
+use crate::tensor::{Element, Layout, View};
+use crate::{InstructionSet, Mask, Places};
+use call::Call;
+use features::FeatureMap;
+pub use features::Features;
+use gradients::GeometryGradients;
+pub use gradients::{Gradients, Wanted};
+pub use plan::{Engine, GridPlan, Plan};
+
+const EPSILON: f64 = 1e-6;
+
+/// RelFlexformer attention and FastMult under one mask.
+///
+/// Tensors are packed, `[L, H, D]`, or stacked, `[B, H, L, D]`, with any strides. The work runs on the current rayon
+/// pool, and its result does not depend on the number of threads.
+///
+/// ```
+/// use geoattn::{Mask, PointIndex, RelFlex, Wanted, ndarray::{Array2, Array3}};
+///
+/// let index = PointIndex::new(Array2::from_shape_fn((50, 2), |(i, axis)| (i * axis) as f64).view())?;
+/// let x = Array3::from_shape_fn((50, 2, 8), |(i, h, d)| ((i * d + h) as f32).cos());
+/// let qkv = [x.view(); 3];
+///
+/// let mask = Mask::poisson(3.0)?;
+/// let relflex = RelFlex::new(&mask).tol(1e-4);
+/// let forward = relflex.attention(qkv, &index)?;
+/// let gradients = relflex.attention_backward(qkv, &index, &forward, x.view(), Wanted::QKV | Wanted::MASK)?;
+/// assert!(gradients.mask.is_some() && gradients.positions.is_none());
+/// # Ok::<(), geoattn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct RelFlex<'a> {
+    mask: &'a Mask,
+    features: Features,
+    tol: f64,
+    engine: Engine,
+    memory: usize,
+    isa: InstructionSet,
+}
+
+/// An operator's result, with what its backward pass needs.
+#[derive(Clone, Debug)]
+pub struct Forward<T, D: Layout> {
+    /// A row for each query, as wide as the values.
+    pub out: Array<T, D>,
+    /// What the planner picked for each head of each cloud that has both queries and keys.
+    pub plans: Vec<Plan>,
+    saved: Saved,
+    /// Identifies the call, so that a backward pass cannot be given another one's result.
+    signature: u64,
+}
+
+#[derive(Clone, Debug)]
+enum Saved {
+    Spectral(Vec<spectral::Saved>),
+    Local(Vec<local::Saved>),
+}
+
+impl<'a> RelFlex<'a> {
+    /// The operators under `mask`, with ReLU features and a tolerance of 1e-3.
+    pub fn new(mask: &'a Mask) -> Self {
+        let isa = InstructionSet::best();
+        Self { mask, features: Features::Relu, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa }
+    }
+
+    /// Sets the feature map φ.
+    pub fn features(self, features: Features) -> Self {
+        Self { features, ..self }
+    }
+
+    /// Sets the largest relative L2 error of the output, from 1e-5 to 1e-2. No row is off by more than
+    /// 10 · `tol` · max |v|, and gradients are within 10 · `tol`.
+    pub fn tol(self, tol: f64) -> Self {
+        Self { tol, ..self }
+    }
+
+    /// Overrules the planner. The tolerance holds for every engine, but the time does not.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine, ..self }
+    }
+
+    /// Sets the most bytes that one head's grids may take; 512 MiB by default. Working copies of that head's features
+    /// come on top.
+    pub fn memory(self, bytes: usize) -> Self {
+        Self { memory: bytes, ..self }
+    }
+
+    /// Uses narrower vector instructions than the machine's best.
+    pub fn instruction_set(self, isa: InstructionSet) -> Self {
+        Self { isa, ..self }
+    }
+
+    /// Attention. `q` and `k` have up to 256 channels a head, and `v` any number.
+    pub fn attention<'p, T: Element, D: Layout>(
+        &self,
+        [q, k, v]: [ArrayView<T, D>; 3],
+        places: impl Into<Places<'p>>,
+    ) -> Result<Forward<T, D>> {
+        self.forward(&Call::attention(self.mask, self.features, [q, k, v], places.into())?)
+    }
+
+    /// The gradients of [`Self::attention`], given the same arguments, its result, and the gradient of its output.
+    pub fn attention_backward<'p, T: Element, D: Layout>(
+        &self,
+        [q, k, v]: [ArrayView<T, D>; 3],
+        places: impl Into<Places<'p>>,
+        forward: &Forward<T, D>,
+        grad_out: ArrayView<T, D>,
+        wanted: Wanted,
+    ) -> Result<Gradients<T, D>> {
+        self.backward(&Call::attention(self.mask, self.features, [q, k, v], places.into())?, forward, grad_out, wanted)
+    }
+
+    /// FastMult: M u, where `u` has a row for each key. The error is at most `tol` times the norm of M u for random u,
+    /// and of M |u| for any u.
+    pub fn fast_mult<'p, T: Element, D: Layout>(
+        &self,
+        u: ArrayView<T, D>,
+        places: impl Into<Places<'p>>,
+    ) -> Result<Forward<T, D>> {
+        self.forward(&Call::fast_mult(self.mask, u, places.into())?)
+    }
+
+    /// The gradients of [`Self::fast_mult`]. That of `u` is asked for and returned as that of `v`.
+    pub fn fast_mult_backward<'p, T: Element, D: Layout>(
+        &self,
+        u: ArrayView<T, D>,
+        places: impl Into<Places<'p>>,
+        forward: &Forward<T, D>,
+        grad_out: ArrayView<T, D>,
+        wanted: Wanted,
+    ) -> Result<Gradients<T, D>> {
+        self.backward(&Call::fast_mult(self.mask, u, places.into())?, forward, grad_out, wanted)
+    }
+
+    /// One row of a head's attention matrix, exactly: the weight of each key in the cloud of `query`, which counts
+    /// through all clouds. The output's row is the values' sum under these weights.
+    pub fn attention_row<'p, T: Element, D: Layout>(
+        &self,
+        [q, k]: [ArrayView<T, D>; 2],
+        places: impl Into<Places<'p>>,
+        query: usize,
+        head: usize,
+    ) -> Result<Array1<f64>> {
+        reference::row(&Call::attention(self.mask, self.features, [q, k, k], places.into())?, query, head)
+    }
+
+    fn check(&self) -> Result<()> {
+        if !(1e-5..=1e-2).contains(&self.tol) {
+            return Err(Error::value("tol", format!("{:?}", self.tol), "a number from 1e-5 to 1e-2"));
+        }
+        let request = format_args!("the {} engine under this mask", self.engine);
+        match (&self.mask.0, self.engine) {
+            (Kind::Local(..), Engine::Spectral) => {
+                Err(Error::unsupported("engine", request, "use auto, grid or pairs"))
+            }
+            (Kind::Uniform | Kind::Spectral(_), Engine::Grid | Engine::Pairs) => {
+                Err(Error::unsupported("engine", request, "use auto or spectral"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn forward<T: Element, D: Layout>(&self, call: &Call<T, D>) -> Result<Forward<T, D>> {
+        self.check()?;
+        let mut out = crate::simd::zeros(call.out_shape);
+        let clouds = D::clouds_mut(out.view_mut(), call.places.queries.offsets());
+        let map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
+        let (saved, plans) = match &self.mask.0 {
+            Kind::Local(..) => {
+                let (saved, plans) = local::forward(self, &call.clouds(), map.as_ref(), clouds)?;
+                (Saved::Local(saved), plans)
+            }
+            _ => {
+                let (saved, plans) = spectral::forward(self, &call.clouds(), map.as_ref(), clouds);
+                (Saved::Spectral(saved), plans)
+            }
+        };
+        Ok(Forward { out, plans, saved, signature: call.signature() })
+    }
+
+    fn backward<T: Element, D: Layout>(
+        &self,
+        call: &Call<T, D>,
+        forward: &Forward<T, D>,
+        grad_out: ArrayView<T, D>,
+        wanted: Wanted,
+    ) -> Result<Gradients<T, D>> {
+        self.check()?;
+        if forward.signature != call.signature() || forward.out.raw_dim() != call.out_shape {
+            return Err(Error::value("forward", "the result of another call", "that of the same operator and inputs"));
+        }
+        let mut gradients = call.zero_gradients(grad_out.shape(), wanted)?;
+        let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
+        let ends = call.places.queries.offsets();
+        let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
+        let sinks = gradients.sinks(call.places);
+        let map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
+        let (clouds, map) = (call.clouds(), map.as_ref());
+        match &forward.saved {
+            Saved::Local(saved) => local::backward(self, &clouds, map, saved, &outputs, sinks, &mut geometry)?,
+            Saved::Spectral(saved) => spectral::backward(self, &clouds, map, saved, &outputs, sinks, &mut geometry),
+        }
+        geometry.finish(self.mask, call.places, &mut gradients);
+        Ok(gradients)
+    }
+}
+
+/// The forward pass's output and its gradient, cloud by cloud.
+struct Outputs<'a, T> {
+    out: Vec<View<'a, T, Ix3>>,
+    grad_out: Vec<View<'a, T, Ix3>>,
+}

@@ -1,0 +1,177 @@
+//! The spectral engine: direct sums over the mask's waves.
+//!
+//! ```text
+//! f(rᵢ − rⱼ) = Σₛ cₛ [cos αᵢₛ cos βⱼₛ + sin αᵢₛ sin βⱼₛ]        αᵢₛ = 2π ξₛ·rᵢ + θₛ,  βⱼₛ = 2π ξₛ·rⱼ
+//! ```
+//!
+//! So the keys are summed into a state, Σⱼ [vⱼ, 1] ⊗ waves(rⱼ) ⊗ φ(kⱼ), and the queries read it. The backward pass
+//! sums the queries into a second state, which the keys read. The Performer has a single constant wave.
+
+mod backward;
+mod tile;
+mod waves;
+
+use std::ops::Range;
+
+use ndarray::{ArrayViewMut3, Axis, s};
+use rayon::prelude::*;
+
+use super::call::Clouds;
+use super::features::FeatureMap;
+use super::{EPSILON, Engine, Plan, RelFlex};
+use crate::mask::{Kind, Spectral};
+use crate::parallel::{accumulate, reduce_in_order};
+use crate::simd::Buffer;
+use crate::tensor::{self, Element, read_rows, write_rows};
+pub(super) use backward::backward;
+use tile::{Shape, TILE, Tile};
+use waves::{Side, Waves};
+
+/// What the backward pass needs of one cloud.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Saved {
+    /// The row sums, `[L, H]`.
+    sums: Vec<f32>,
+    /// The keys' state, unless it is larger than the keys themselves.
+    state: Option<Buffer>,
+}
+
+/// One cloud, with all of its heads.
+struct Job<'a, T> {
+    op: &'a RelFlex<'a>,
+    all: &'a Clouds<'a, T>,
+    cloud: usize,
+    map: Option<&'a FeatureMap>,
+    spectral: Option<&'a Spectral>,
+    shape: Shape,
+}
+
+pub(super) fn forward<T: Element>(
+    op: &RelFlex,
+    all: &Clouds<T>,
+    map: Option<&FeatureMap>,
+    out: Vec<ArrayViewMut3<T>>,
+) -> (Vec<Saved>, Vec<Plan>) {
+    let one_cloud = |(cloud, out)| Job::new(op, all, map, cloud).map(|job| job.forward(out)).unwrap_or_default();
+    let plans = (0..out.len()).filter(|&cloud| all.has_work(cloud)).flat_map(|cloud| {
+        let rows = all.places.queries.range(cloud).len();
+        (0..all.heads).map(move |head| Plan { cloud, head, engine: Engine::Spectral, rows, grid: None, rescued: 0 })
+    });
+    (out.into_par_iter().enumerate().map(one_cloud).collect(), plans.collect())
+}
+
+/// The tokens that one task takes. It grows with the cloud to spread the cost of a task's own state.
+fn task_length(tokens: usize) -> usize {
+    (tokens / 32).next_multiple_of(256).clamp(256, 4096)
+}
+
+fn tasks(tokens: usize) -> impl Iterator<Item = Range<usize>> {
+    runs(0..tokens, task_length(tokens))
+}
+
+fn runs(all: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
+    all.clone().step_by(length).map(move |start| start..all.end.min(start + length))
+}
+
+/// The output's factor on a row's numerator, given the row's sum and, under a signed mask, its floor τ.
+fn factor(sum: f32, floor: Option<f32>) -> f32 {
+    match floor {
+        None => 1.0 / (sum + EPSILON as f32),
+        Some(floor) if sum.abs() >= floor => 1.0 / sum,
+        Some(floor) => sum / floor / floor,
+    }
+}
+
+impl<'a, T: Element> Job<'a, T> {
+    fn new(op: &'a RelFlex<'a>, all: &'a Clouds<'a, T>, map: Option<&'a FeatureMap>, cloud: usize) -> Option<Self> {
+        let spectral = if let Kind::Spectral(spectral) = &op.mask.0 { Some(spectral) } else { None };
+        let waves = spectral.map_or(1, |spectral| 2 * spectral.count());
+        let shape = Shape::new(waves, map.map(|map| map.count), all.v[cloud].dim().2);
+        all.has_work(cloud).then_some(Self { op, all, cloud, map, spectral, shape })
+    }
+
+    /// A task's tiles. Heads take turns every 256 tokens, which keeps both those tokens and one state in the cache.
+    fn tiles(&self, task: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
+        let heads = self.all.heads;
+        let by_head = move |run: Range<usize>| (0..heads).map(move |head| (head, run.clone()));
+        runs(task, 256).flat_map(by_head).flat_map(|(head, run)| runs(run, TILE).map(move |tokens| (head, tokens)))
+    }
+
+    fn waves(&self, side: Side, head: usize, tokens: &Range<usize>) -> Waves<'a> {
+        let keys = self.all.places.keys.cloud(self.cloud, head);
+        let own = if side == Side::Keys { keys } else { self.all.places.queries.cloud(self.cloud, head) };
+        let (positions, origin) = (own.slice_move(s![tokens.clone(), ..]), keys.slice_move(s![0, ..]));
+        Waves { mask: self.spectral, head, side, positions, origin }
+    }
+
+    fn load_queries(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
+        tile.place(&self.waves(Side::Queries, head, tokens));
+        if let Some(map) = self.map {
+            map.load(tensor::head(self.all.q[self.cloud], head), tokens.clone(), tile.x_mut());
+        }
+    }
+
+    fn load_keys(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
+        tile.place(&self.waves(Side::Keys, head, tokens));
+        let v = tensor::head(self.all.v[self.cloud], head);
+        let Some(map) = self.map else { return read_rows(v, tokens.clone(), tile.x_mut(), self.shape.x_stride) };
+        map.load(tensor::head(self.all.k[self.cloud], head), tokens.clone(), tile.x_mut());
+        read_rows(v, tokens.clone(), tile.y_mut(), self.shape.y_stride);
+        tile.y_mut().chunks_mut(self.shape.y_stride).for_each(|y| y[v.ncols()] = 1.0);
+    }
+
+    fn guard(&self, head: usize) -> Option<f32> {
+        self.spectral.map(|spectral| spectral.guard(head) as f32)
+    }
+
+    fn empty_states(&self) -> Buffer {
+        Buffer::new(self.all.heads * self.shape.state_length())
+    }
+
+    fn state_of(&self, head: usize) -> Range<usize> {
+        head * self.shape.state_length()..(head + 1) * self.shape.state_length()
+    }
+
+    fn sum_keys(&self) -> Buffer {
+        let one_task = |task: &mut Range<usize>| {
+            let (mut tile, mut states) = (Tile::new(self.op.isa, self.shape), self.empty_states());
+            for (head, tokens) in self.tiles(task.clone()) {
+                self.load_keys(&mut tile, head, &tokens);
+                let state = &mut states[self.state_of(head)];
+                tile.add_to(state);
+                if self.map.is_some() {
+                    tile.add_to_total(&[1.0; TILE], state);
+                }
+            }
+            states
+        };
+        let combine = |mut left: Buffer, right: Buffer| {
+            accumulate(&mut left, &right);
+            left
+        };
+        reduce_in_order(&mut tasks(self.all.v[self.cloud].dim().0).collect::<Vec<_>>(), &one_task, &combine)
+    }
+
+    fn forward(&self, mut out: ArrayViewMut3<T>) -> Saved {
+        let (states, (length, heads, _)) = (self.sum_keys(), out.dim());
+        let mut sums = vec![0.0; length * heads];
+        let parts = out.axis_chunks_iter_mut(Axis(0), task_length(length));
+        let parts: Vec<_> = tasks(length).zip(parts).zip(sums.chunks_mut(task_length(length) * heads)).collect();
+        parts.into_par_iter().for_each(|((task, mut out), sums)| {
+            let mut tile = Tile::new(self.op.isa, self.shape);
+            for (head, tokens) in self.tiles(task.clone()) {
+                self.load_queries(&mut tile, head, &tokens);
+                let (state, first) = (&states[self.state_of(head)], tokens.start - task.start);
+                let out = out.slice_mut(s![first..first + tokens.len(), head, ..]);
+                if self.map.is_none() {
+                    write_rows(tile.read_x(state).chunks(self.shape.x_stride), out);
+                    continue;
+                }
+                let row_sums = tile.attend(state, self.guard(head));
+                sums[first * heads + head..].iter_mut().step_by(heads).zip(row_sums).for_each(|(to, sum)| *to = *sum);
+                write_rows(tile.y_mut().chunks(self.shape.y_stride), out);
+            }
+        });
+        Saved { sums, state: (states.len() <= self.all.v[self.cloud].len()).then_some(states) }
+    }
+}

@@ -1,0 +1,208 @@
+//! The reference's gradients against finite differences, and every engine's against the reference's.
+
+use geoattn::{Engine, Features, InstructionSet, Mask, Places, PointIndex, RelFlex, Spectral, Wanted, reference};
+use ndarray::prelude::*;
+
+use crate::support::*;
+
+const FEATURES: [Features; 4] =
+    [Features::Relu, Features::Elu, Features::Identity, Features::Favor { count: 19, seed: 3 }];
+
+/// Makes a mask from its parameters, in the order of their gradients.
+type Builder = fn(&[ArrayD<f64>]) -> Mask;
+
+fn parametrised_masks() -> Vec<(Builder, Vec<ArrayD<f64>>)> {
+    let positive = |shape: &[usize]| vec![uniform(shape, 1.0, 5) + 0.7];
+    let spectral: Builder = |own| {
+        let [weights, phases] = [1, 2].map(|at| own[at].view().into_dimensionality().unwrap());
+        let waves = Spectral::new(own[0].view().into_dimensionality().unwrap(), weights).unwrap();
+        waves.phases(phases).unwrap().floor(0.2).unwrap().into()
+    };
+    let waves = |heads: usize| {
+        vec![normal(&[heads, 3, 2][..], 5) * 0.2, normal(&[heads, 3][..], 6), normal(&[heads, 3][..], 7)]
+    };
+    vec![
+        (|own| Mask::gaussian(own[0].clone()).unwrap(), positive(&[])),
+        (|own| Mask::laplace(own[0].clone()).unwrap(), positive(&[2, 2])),
+        (|own| Mask::poisson(own[0].clone()).unwrap(), positive(&[2])),
+        (|own| Mask::radial(own[0].view(), [2.0, 3.0]).unwrap(), positive(&[6])),
+        (|own| Mask::radial(own[0].view(), 2.5).unwrap(), positive(&[2, 5])),
+        (|own| Mask::custom_by_head(own[0].view(), array![[2.0, 2.5]]).unwrap(), positive(&[2, 5, 6])),
+        (spectral, waves(2)),
+        (spectral, waves(1)),
+    ]
+}
+
+#[test]
+fn the_reference_matches_finite_differences() {
+    let cases = FEATURES.map(Some).into_iter().chain([None]).flat_map(|features| [(features, false), (features, true)]);
+    for ((features, cross), (build, parameters)) in
+        cases.flat_map(|case| parametrised_masks().into_iter().map(move |mask| (case, mask)))
+    {
+        let keys = if cross { 9 } else { 7 };
+        let mut inputs: Vec<_> = qkv([7, keys], 2, [3, 4]).map(Array::into_dyn).into();
+        if features == Some(Features::Identity) {
+            inputs[..2].iter_mut().for_each(|x| *x = x.abs() + 0.1);
+        }
+        inputs.extend([uniform(&[7, 2, 2][..], 3.0, 1)].into_iter().chain(cross.then(|| uniform(&[9, 2][..], 3.0, 2))));
+        let first_parameter = inputs.len();
+        inputs.extend(parameters);
+        let pull = normal((7, 2, 4), 4);
+        let run = |inputs: &[ArrayD<f64>]| {
+            let qkv = [0, 1, 2].map(|at| inputs[at].view().into_dimensionality::<Ix3>().unwrap());
+            let queries = PointIndex::packed(inputs[3].view(), &[3, 7]).unwrap();
+            let keys = cross.then(|| PointIndex::packed(inputs[4].view(), &[5, 9]).unwrap());
+            let places: Places = keys.as_ref().map_or((&queries).into(), |keys| (&queries, keys).into());
+            let mask = build(&inputs[first_parameter..]);
+            let (out, gradients) = match features {
+                Some(features) => (
+                    reference::attention(qkv, places, &mask, features),
+                    reference::attention_backward(qkv, places, &mask, features, pull.view(), everything()),
+                ),
+                None => (
+                    reference::fast_mult(qkv[2], places, &mask),
+                    reference::fast_mult_backward(qkv[2], places, &mask, pull.view(), everything()),
+                ),
+            };
+            ((out.unwrap() * &pull).sum(), listed(&gradients.unwrap()))
+        };
+        let (gradients, first) = (run(&inputs).1, if features.is_some() { 0 } else { 2 });
+        assert_eq!(gradients.len(), inputs.len() - first);
+        for (input, (name, analytic)) in (first..).zip(gradients) {
+            let numeric = Array1::from_shape_fn(inputs[input].len(), |entry| {
+                let [above, below] = [1e-6, -1e-6].map(|step| {
+                    let mut moved = inputs.clone();
+                    moved[input].as_slice_mut().unwrap()[entry] += step;
+                    run(&moved).0
+                });
+                (above - below) / 2e-6
+            });
+            let error = relative(&analytic, &numeric);
+            assert!(
+                error < 1e-6,
+                "{}, {features:?}: {name} is off by {error:e}",
+                build(&inputs[first_parameter..]).name()
+            );
+        }
+    }
+}
+
+/// Attention and FastMult, forward and backward, with each set of gradients that takes a path of its own.
+fn check(places: Places, qkv: &[Array3<f64>; 3], mask: &Mask, features: Features, runs: &[(RelFlex, f64, f64)]) {
+    let (inputs, pull) = (qkv.each_ref().map(single), normal((qkv[0].dim().0, qkv[2].dim().1, qkv[2].dim().2), 4));
+    let parameters = if mask.name() == "uniform" { Wanted::NONE } else { Wanted::MASK };
+    let all = Wanted::QKV | Wanted::POSITIONS | parameters;
+    let out = reference::attention(views(qkv), places, mask, features).unwrap();
+    let product = reference::fast_mult(qkv[2].view(), places, mask).unwrap();
+    let exact = reference::attention_backward(views(qkv), places, mask, features, pull.view(), all).unwrap();
+    let exact_product = reference::fast_mult_backward(qkv[2].view(), places, mask, pull.view(), all).unwrap();
+    for &(relflex, tol, within) in runs {
+        let (relflex, u, pull) = (relflex.features(features), inputs[2].view(), single(&pull));
+        let (forward, multiplied) =
+            (relflex.attention(views(&inputs), places).unwrap(), relflex.fast_mult(u, places).unwrap());
+        let case = format!("{}, {features:?}, tol {tol:e}, {}", mask.name(), forward.plans[0]);
+        assert_attention(&double(&forward.out), &out, &qkv[2], tol, &case);
+        assert!(relative(&double(&multiplied.out), &product) <= tol, "FastMult, {case}");
+        for wanted in [Wanted::QKV | parameters, Wanted::V | Wanted::POSITIONS, Wanted::Q | Wanted::K] {
+            let got = relflex.attention_backward(views(&inputs), places, &forward, pull.view(), wanted).unwrap();
+            assert_gradients(&got, &exact, within, &case);
+        }
+        for wanted in [Wanted::V | parameters, Wanted::POSITIONS] {
+            let got = relflex.fast_mult_backward(u, places, &multiplied, pull.view(), wanted).unwrap();
+            assert_gradients(&got, &exact_product, within, &format!("FastMult, {case}"));
+        }
+    }
+}
+
+#[test]
+fn local_engines_match_the_reference_at_every_tolerance() {
+    for axes in 1..=3 {
+        let index = PointIndex::new(uniform((601, axes), [40.0, 9.0, 5.0][axes - 1], 1).view()).unwrap();
+        for mask in local_masks(1.0, axes) {
+            let runs = [1e-2, 1e-3, 1e-4, 1e-5].map(|tol| {
+                [Engine::Grid, Engine::Pairs]
+                    .map(|engine| (RelFlex::new(&mask).tol(tol).engine(engine), tol, 10.0 * tol))
+            });
+            check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, runs.as_flattened());
+        }
+    }
+}
+
+#[test]
+fn local_engines_match_on_every_instruction_set() {
+    // Ragged cross attention, with positions and scales that differ by head and axis.
+    let queries = PointIndex::packed(uniform((331, 2, 3), 4.0, 1).view(), &[200, 200, 217, 331]).unwrap();
+    let keys = PointIndex::packed(uniform((419, 3), 4.0, 2).view(), &[290, 301, 301, 419]).unwrap();
+    let scales = uniform((2, 3), 1.0, 3) + 0.8;
+    let mut masks = local_masks(1.0, 3).split_off(3);
+    masks.extend(
+        [Mask::gaussian(scales.clone()), Mask::laplace(scales.clone()), Mask::poisson(scales)].map(Result::unwrap),
+    );
+    for (mask, features) in masks.iter().zip(FEATURES.into_iter().cycle()) {
+        let mut qkv = qkv([331, 419], 2, [21, 18]);
+        if features == Features::Identity {
+            qkv[..2].iter_mut().for_each(|x| *x = x.abs());
+        }
+        let on = |isa| {
+            [Engine::Grid, Engine::Pairs]
+                .map(|engine| (RelFlex::new(mask).engine(engine).instruction_set(isa), 1e-3, 1e-2))
+        };
+        let runs: Vec<_> = InstructionSet::available().into_iter().flat_map(on).collect();
+        check((&queries, &keys).into(), &qkv, mask, features, &runs);
+    }
+}
+
+#[test]
+fn the_spectral_engine_is_exact_to_rounding_on_every_instruction_set() {
+    for (features, axes) in FEATURES.into_iter().zip([1, 2, 3, 6]) {
+        let queries =
+            PointIndex::packed((uniform((731, 3, axes), 9.0, 1) + 6e6).view(), &[600, 600, 617, 731]).unwrap();
+        let keys = PointIndex::packed((uniform((919, axes), 9.0, 2) + 6e6).view(), &[790, 801, 801, 919]).unwrap();
+        for (mask, sizes) in
+            [(spectral_mask(3, axes), [21, 18]), (spectral_mask(1, axes), [16, 16]), (Mask::uniform(), [5, 33])]
+        {
+            let mut qkv = qkv([731, 919], 3, sizes);
+            if features == Features::Identity {
+                qkv[..2].iter_mut().for_each(|x| *x = x.abs());
+            }
+            let on = |isa| (RelFlex::new(&mask).instruction_set(isa), 5e-6, 3e-5);
+            check(
+                (&queries, &keys).into(),
+                &qkv,
+                &mask,
+                features,
+                &InstructionSet::available().into_iter().map(on).collect::<Vec<_>>(),
+            );
+        }
+    }
+}
+
+#[test]
+fn the_smallest_and_largest_heads_work() {
+    let index = PointIndex::new(uniform((150, 3), 3.0, 1).view()).unwrap();
+    let (gaussian, spectral) = (Mask::gaussian(1.0).unwrap(), spectral_mask(1, 3));
+    for sizes in [[2, 1], [256, 3], [3, 256], [64, 64]] {
+        let qkv = qkv([150; 2], 1, sizes);
+        let runs = [Engine::Grid, Engine::Pairs].map(|engine| (RelFlex::new(&gaussian).engine(engine), 1e-3, 1e-2));
+        check((&index).into(), &qkv, &gaussian, Features::Elu, &runs);
+        check((&index).into(), &qkv, &spectral, Features::Elu, &[(RelFlex::new(&spectral), 5e-6, 3e-5)]);
+    }
+}
+
+#[test]
+fn only_the_wanted_gradients_come_back() {
+    let (index, qkv) =
+        (PointIndex::new(uniform((40, 3), 3.0, 1).view()).unwrap(), qkv([40; 2], 2, [4, 4]).each_ref().map(single));
+    for mask in [Mask::gaussian(1.0).unwrap(), spectral_mask(2, 3)] {
+        let relflex = RelFlex::new(&mask);
+        let forward = relflex.attention(views(&qkv), &index).unwrap();
+        let backward =
+            |wanted| listed(&relflex.attention_backward(views(&qkv), &index, &forward, qkv[2].view(), wanted).unwrap());
+        let all = backward(everything());
+        for (at, wanted) in [Wanted::Q, Wanted::K, Wanted::V, Wanted::POSITIONS].into_iter().enumerate() {
+            assert_eq!(backward(wanted), all[at..=at]);
+        }
+        assert_eq!(backward(Wanted::MASK), all[4..]);
+        assert!(backward(Wanted::NONE).is_empty());
+    }
+}
