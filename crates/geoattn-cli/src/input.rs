@@ -1,6 +1,6 @@
-//! The cloud that a command works on.
+//! The cloud that a command works on, and the error for input that it cannot use.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use geoattn_data::Cloud;
 
@@ -15,6 +15,10 @@ pub struct CloudSource {
 }
 
 impl CloudSource {
+    pub fn path(&self) -> Option<&Path> {
+        self.path.as_deref()
+    }
+
     pub fn load(&self) -> Result<Cloud, geoattn_data::Error> {
         let Some(path) = &self.path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
         silence_laz_panics();
@@ -31,3 +35,14 @@ fn silence_laz_panics() {
         }
     }));
 }
+
+/// An option or a file that the user must change. The message names it, what it was and what was expected.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct BadInput(pub String);
+
+macro_rules! bad_input {
+    ($($message:tt)+) => { anyhow::Error::new($crate::input::BadInput(format!($($message)+))) };
+}
+
+pub(crate) use bad_input;

@@ -1,7 +1,11 @@
 //! The `geoattn` program: arguments in, one report out.
 
 mod commands;
+mod figure;
 mod input;
+mod masks;
+mod numbers;
+mod output;
 mod report;
 
 use std::io::Write;
@@ -47,5 +51,6 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 
 /// 2 for bad input, as clap gives for bad arguments, and 1 for a failure that other input would not cure.
 fn exit_code(error: &anyhow::Error) -> ExitCode {
-    if error.is::<geoattn_data::Error>() { ExitCode::from(2) } else { ExitCode::FAILURE }
+    let bad_input = error.is::<geoattn_data::Error>() || error.is::<geoattn::Error>() || error.is::<input::BadInput>();
+    if bad_input { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

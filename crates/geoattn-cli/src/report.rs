@@ -16,3 +16,8 @@ pub fn print(report: &(impl Serialize + Display), json: bool) -> anyhow::Result<
         result => result.context("cannot write to standard output"),
     }
 }
+
+/// Says on standard error what is being done. If that is closed, the work goes on.
+pub fn progress(message: impl Display) {
+    let _ = writeln!(std::io::stderr(), "{message}");
+}

@@ -1,5 +1,7 @@
-//! The commands, one to a file. Each has its `Arguments`, and a `run` that returns a report.
+//! The commands, one to a module. Each has its `Arguments`, and a `run` that returns a report.
 
+mod attend;
+mod bench;
 mod info;
 
 use crate::report;
@@ -8,12 +10,18 @@ use crate::report;
 pub enum Command {
     /// Describe a point cloud: its size, bounds and attributes
     Info(info::Arguments),
+    /// Run RelFlexformer attention over a point cloud, measure its error and draw it
+    Attend(attend::Arguments),
+    /// Measure time and memory against the number of points, and plot them
+    Bench(bench::Arguments),
 }
 
 impl Command {
     pub fn run(self, json: bool) -> anyhow::Result<()> {
         match self {
             Self::Info(arguments) => report::print(&info::run(&arguments)?, json),
+            Self::Attend(arguments) => report::print(&attend::run(&arguments)?, json),
+            Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }
     }
 }

@@ -1,0 +1,147 @@
+//! `geoattn attend`: RelFlexformer attention over a cloud, measured and drawn.
+
+mod arguments;
+mod features;
+mod geometry;
+mod measure;
+mod picture;
+mod report;
+mod tensors;
+
+use std::path::Path;
+use std::time::Instant;
+
+use geoattn::{InstructionSet, Mask, PointIndex, RelFlex};
+use geoattn_data::{Cloud, Format};
+use ndarray::{Array2, Array3};
+
+use crate::figure::{Axis, View};
+use crate::input::bad_input;
+use crate::masks::Kind;
+use crate::numbers::{counted, spread};
+use crate::report::progress;
+pub use arguments::Arguments;
+use measure::Run;
+use picture::Picture;
+use report::Report;
+
+const PICTURE: &str = "attention.png";
+const TENSORS: &str = "out.safetensors";
+/// A checked row costs the reference a pair for each point and head. Large runs check fewer rows, so that the check
+/// takes seconds rather than minutes.
+const CHECKED_ROWS: [usize; 2] = [32, 200];
+const CHECKED_PAIRS: usize = 200_000_000;
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
+    rehearse(arguments, 1)?;
+    let cloud = arguments.cloud.load()?;
+    let chosen_query = arguments.query.map(|row| point_in_row(&cloud, row)).transpose()?;
+    let (given, rows) = arguments.qkv.as_deref().map(|path| tensors::read(path, &cloud)).transpose()?.unzip();
+    let heads = arguments.heads(given.as_ref().map(|[q, ..]| q.dim().1))?;
+    let head_size = given.as_ref().map_or(arguments.head_size, |[q, ..]| q.dim().2);
+    rehearse(arguments, head_size)?;
+    let inputs: Vec<&Path> = arguments.cloud.path().into_iter().chain(arguments.qkv.as_deref()).collect();
+    arguments.out.prepare(if given.is_some() { &[PICTURE, TENSORS] } else { &[PICTURE] }, &inputs)?;
+
+    let points = arguments.up.turn(&cloud.positions);
+    let scales = match arguments.scale[..] {
+        [] => vec![geometry::propose_scale(&points); heads],
+        [scale] => vec![scale; heads],
+        _ => arguments.scale.clone(),
+    };
+    let (qkv, attributes) = given.map(|qkv| (qkv, None)).unwrap_or_else(|| {
+        let heights: Vec<f64> = points.iter().map(|point| point[2]).collect();
+        let (qkv, names) = features::from_attributes(&cloud, &heights, [heads, head_size], arguments.seed);
+        (qkv, Some(names))
+    });
+    let qkv = qkv.each_ref().map(|tensor| tensor.view());
+    let (kind, tol, seed, head) = (arguments.mask, arguments.tol, arguments.seed, arguments.head);
+    let mask = kind.mask(0, &scales, seed)?;
+
+    progress(format_args!("attending over {}", counted(points.len(), "point")));
+    let start = Instant::now();
+    let index = PointIndex::new(cloud.positions.view())?;
+    let forward = operator(arguments, &mask, head_size).attention(qkv, &index)?;
+    let seconds = start.elapsed().as_secs_f64();
+
+    let affordable = (CHECKED_PAIRS / (points.len() * heads)).clamp(CHECKED_ROWS[0], CHECKED_ROWS[1]);
+    let checked: Vec<usize> = spread(points.len(), affordable).collect();
+    progress(format_args!("checking {} against the reference", counted(checked.len(), "row")));
+    let features = arguments.features(head_size);
+    let run = Run { positions: cloud.positions.view(), index: &index, qkv, kind, scales: &scales, features, tol, seed };
+    let error = run.error(&forward.out, &checked)?;
+
+    progress("drawing");
+    let view = View::new(arguments.view[0], arguments.view[1]);
+    let query = chosen_query.unwrap_or_else(|| geometry::choose_query(&points, view, scales[head]));
+    let masked = kind != Kind::Performer;
+    let mut report = Report {
+        points: points.len(),
+        dropped: cloud.dropped_rows.len(),
+        heads,
+        head_size,
+        attributes,
+        mask: kind,
+        scale: if masked { scales.clone() } else { vec![] },
+        engines: forward.plans.iter().map(|plan| plan.engine.to_string()).collect(),
+        plans: forward.plans.iter().map(ToString::to_string).collect(),
+        scale_proposed: masked && arguments.scale.is_empty(),
+        tol,
+        seconds,
+        threads: rayon::current_num_threads(),
+        instruction_set: InstructionSet::best().to_string(),
+        error,
+        checked_rows: checked.len(),
+        query: cloud.kept_rows()[query],
+        head,
+        files: vec![],
+    };
+    // Other formats do not say, or may be in feet.
+    let unit = matches!(cloud.format, Format::Procedural | Format::Kitti | Format::NuScenes).then_some("m");
+    let name = arguments.cloud.path().and_then(Path::file_name).map(|name| name.to_string_lossy());
+    let picture = Picture {
+        name: name.as_deref().unwrap_or("Procedural room"),
+        details: details(&report, unit),
+        points: &points,
+        colors: cloud.attributes.get("color"),
+        normals: cloud.attributes.get("normal").map(|normals| arguments.up.turn(normals)),
+        unit,
+        view,
+        query,
+        rows: run.rows(query, head)?,
+        mask: run.mask_samples(query, head, forward.plans[head].engine)?,
+    };
+    let mut files = vec![(PICTURE, picture.draw()?)];
+    if let Some(rows) = rows {
+        files.push((TENSORS, tensors::encode(&forward.out, &rows)?));
+    }
+    report.files = arguments.out.write(&files)?;
+    Ok(report)
+}
+
+fn operator<'a>(arguments: &Arguments, mask: &'a Mask, head_size: usize) -> RelFlex<'a> {
+    RelFlex::new(mask).features(arguments.features(head_size)).tol(arguments.tol).engine(arguments.engine())
+}
+
+/// Runs the operator on one point, so that it refuses bad options before any long work.
+fn rehearse(arguments: &Arguments, head_size: usize) -> geoattn::Result<()> {
+    let (mask, x) = (arguments.mask.mask(0, &[1.0], 0)?, Array3::<f32>::ones((1, 1, head_size)));
+    let index = PointIndex::new(Array2::zeros((1, 3)).view())?;
+    operator(arguments, &mask, head_size).attention([x.view(); 3], &index).map(drop)
+}
+
+fn point_in_row(cloud: &Cloud, row: usize) -> anyhow::Result<usize> {
+    if row >= cloud.file_rows() {
+        return Err(bad_input!("--query is {row}; expected a row below {}", cloud.file_rows()));
+    }
+    cloud.kept_rows().binary_search(&row).map_err(|_| bad_input!("--query is {row}, a row without a finite position"))
+}
+
+/// The facts beside the picture's title.
+fn details(report: &Report, unit: Option<&str>) -> Vec<String> {
+    let mask = report.scale.get(report.head).map_or("no mask".to_owned(), |&scale| {
+        let unit = unit.map(|unit| format!(" {unit}")).unwrap_or_default();
+        format!("{} mask of scale {}{unit}", report.mask.title(), Axis::number(scale))
+    });
+    vec![counted(report.points, "point"), mask, format!("query {}, head {}", report.query, report.head)]
+}

@@ -1,0 +1,206 @@
+//! A white page, with anti-aliased shapes and text. The font is compiled in.
+
+use ab_glyph::{Font, FontRef, ScaleFont};
+use tiny_skia::{FillRule, LineCap, LineJoin, Paint, Path, PathBuilder, Pixmap, Stroke, Transform};
+
+pub type Color = [u8; 3];
+
+pub const INK: Color = [30, 32, 36];
+pub const GREY: Color = [104, 108, 116];
+pub const WHITE: Color = [255; 3];
+
+#[derive(Clone, Copy)]
+pub struct Frame {
+    pub left: f64,
+    pub top: f64,
+    pub width: f64,
+    pub height: f64,
+}
+
+impl Frame {
+    pub fn right(&self) -> f64 {
+        self.left + self.width
+    }
+
+    pub fn bottom(&self) -> f64 {
+        self.top + self.height
+    }
+
+    /// Clockwise from the top left, and back to it.
+    pub fn outline(&self) -> [[f64; 2]; 5] {
+        let (left, top, right, bottom) = (self.left, self.top, self.right(), self.bottom());
+        [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
+    }
+}
+
+#[derive(Clone, Copy)]
+pub enum Align {
+    Start,
+    Centre,
+    End,
+}
+
+/// How one line of text is set. It is placed by the middle of its capitals.
+#[derive(Clone, Copy)]
+pub struct Text {
+    pub size: f64,
+    pub color: Color,
+    pub bold: bool,
+    pub align: Align,
+    /// Reads from bottom to top.
+    pub upward: bool,
+}
+
+impl Text {
+    pub const BODY: Self = Self { size: 27.0, color: INK, bold: false, align: Align::Start, upward: false };
+    pub const NOTE: Self = Self { color: GREY, ..Self::BODY };
+    pub const TITLE: Self = Self { size: 31.0, bold: true, ..Self::BODY };
+
+    pub fn aligned(self, align: Align) -> Self {
+        Self { align, ..self }
+    }
+
+    fn font(&self) -> ab_glyph::PxScaleFont<FontRef<'static>> {
+        let file = if self.bold { dejavu::sans::bold() } else { dejavu::sans::regular() };
+        FontRef::try_from_slice(file).expect("the built-in font is valid").into_scaled(self.size as f32)
+    }
+
+    /// The glyphs along a baseline that starts at the origin, and its length.
+    fn set(&self, text: &str) -> (Vec<ab_glyph::Glyph>, f64) {
+        let font = self.font();
+        let (mut glyphs, mut pen) = (Vec::<ab_glyph::Glyph>::new(), 0.0);
+        for character in text.chars() {
+            let mut glyph = font.scaled_glyph(character);
+            pen += glyphs.last().map_or(0.0, |last| font.kern(last.id, glyph.id));
+            glyph.position.x = pen;
+            pen += font.h_advance(glyph.id);
+            glyphs.push(glyph);
+        }
+        (glyphs, pen.into())
+    }
+
+    pub fn width(&self, text: &str) -> f64 {
+        self.set(text).1
+    }
+
+    /// `text`, cut short with an ellipsis if it is wider than `width`.
+    fn fit(&self, text: &str, width: f64) -> String {
+        let shortened = text.char_indices().rev().map(|(end, _)| format!("{}…", &text[..end]));
+        std::iter::once(text.to_owned()).chain(shortened).find(|text| self.width(text) <= width).unwrap_or_default()
+    }
+}
+
+pub struct Canvas(Pixmap);
+
+impl Canvas {
+    pub fn new(width: f64, height: f64) -> Self {
+        let mut pixmap = Pixmap::new(width as u32, height as u32).expect("a page has an area");
+        pixmap.fill(tiny_skia::Color::WHITE);
+        Self(pixmap)
+    }
+
+    pub fn size(&self) -> (u32, u32) {
+        (self.0.width(), self.0.height())
+    }
+
+    /// Mixes `color` into one pixel, if that is on the page.
+    pub fn blend(&mut self, [x, y]: [i32; 2], color: Color, opacity: f64) {
+        let (width, height) = self.size();
+        if (0..width as i32).contains(&x) && (0..height as i32).contains(&y) {
+            let pixel = &mut self.0.data_mut()[4 * (y as usize * width as usize + x as usize)..];
+            for (old, new) in pixel.iter_mut().zip(color) {
+                *old = (f64::from(*old) + (f64::from(new) - f64::from(*old)) * opacity.min(1.0)).round() as u8;
+            }
+        }
+    }
+
+    pub fn line(&mut self, points: impl IntoIterator<Item = [f64; 2]>, width: f64, color: Color) {
+        let stroke =
+            Stroke { width: width as f32, line_cap: LineCap::Round, line_join: LineJoin::Round, ..Stroke::default() };
+        if let Some(path) = path(points) {
+            self.0.stroke_path(&path, &paint(color, 1.0), &stroke, Transform::identity(), None);
+        }
+    }
+
+    pub fn polygon(&mut self, corners: impl IntoIterator<Item = [f64; 2]>, color: Color, opacity: f64) {
+        self.fill(path(corners), color, opacity);
+    }
+
+    pub fn dot(&mut self, [x, y]: [f64; 2], radius: f64, color: Color, opacity: f64) {
+        self.fill(PathBuilder::from_circle(x as f32, y as f32, radius as f32), color, opacity);
+    }
+
+    /// A five-pointed star, outlined so that it shows on any colour.
+    pub fn star(&mut self, [x, y]: [f64; 2], radius: f64, color: Color) {
+        let corners = (0..=10).map(|corner| {
+            let (sin, cos) = (f64::from(corner) * std::f64::consts::PI / 5.0).sin_cos();
+            let reach = if corner % 2 == 0 { radius } else { 0.45 * radius };
+            [x + reach * sin, y - reach * cos]
+        });
+        self.line(corners.clone(), 0.36 * radius, WHITE);
+        self.polygon(corners.clone(), color, 1.0);
+        self.line(corners, 0.11 * radius, INK);
+    }
+
+    fn fill(&mut self, path: Option<Path>, color: Color, opacity: f64) {
+        if let Some(path) = path {
+            self.0.fill_path(&path, &paint(color, opacity), FillRule::Winding, Transform::identity(), None);
+        }
+    }
+
+    /// Returns the text's length.
+    pub fn text(&mut self, text: &str, [x, y]: [f64; 2], style: Text) -> f64 {
+        let (font, (glyphs, length)) = (style.font(), style.set(text));
+        let start = match style.align {
+            Align::Start => 0,
+            Align::Centre => (-length / 2.0) as i32,
+            Align::End => -length as i32,
+        };
+        // DejaVu's capitals take 0.63 of the line's height.
+        let baseline = (0.315 * style.size).round() as i32;
+        let (x, y) = (x.round() as i32, y.round() as i32);
+        for outline in glyphs.into_iter().filter_map(|glyph| font.outline_glyph(glyph)) {
+            let corner = outline.px_bounds().min;
+            outline.draw(|column, row, coverage| {
+                let (along, down) = (start + corner.x as i32 + column as i32, baseline + corner.y as i32 + row as i32);
+                let pixel = if style.upward { [x + down, y - along] } else { [x + along, y + down] };
+                self.blend(pixel, style.color, coverage.into());
+            });
+        }
+        length
+    }
+
+    /// A title, a few facts and a rule, in the page's first 80 pixels.
+    pub fn header(&mut self, title: &str, facts: &[String], margin: f64) {
+        let (facts, right) = (facts.join("  ·  "), f64::from(self.0.width()) - margin);
+        let title = Text::TITLE.fit(title, right - margin - Text::NOTE.width(&facts) - 24.0);
+        let width = self.text(&title, [margin, 44.0], Text::TITLE);
+        self.text(&facts, [margin + width + 24.0, 45.0], Text::NOTE);
+        self.line([[margin, 77.0], [right, 77.0]], 2.0, [220, 222, 226]);
+    }
+
+    pub fn png(&self) -> Result<Vec<u8>, png::EncodingError> {
+        let rgb: Vec<u8> = self.0.data().chunks(4).flat_map(|pixel| &pixel[..3]).copied().collect();
+        let mut file = Vec::new();
+        let mut encoder = png::Encoder::new(&mut file, self.0.width(), self.0.height());
+        encoder.set_color(png::ColorType::Rgb);
+        let mut writer = encoder.write_header()?;
+        writer.write_image_data(&rgb)?;
+        writer.finish()?;
+        Ok(file)
+    }
+}
+
+fn paint([red, green, blue]: Color, opacity: f64) -> Paint<'static> {
+    let mut paint = Paint::default();
+    paint.set_color_rgba8(red, green, blue, (255.0 * opacity).round() as u8);
+    paint
+}
+
+fn path(points: impl IntoIterator<Item = [f64; 2]>) -> Option<Path> {
+    let mut builder = PathBuilder::new();
+    for [x, y] in points {
+        if builder.is_empty() { builder.move_to(x as f32, y as f32) } else { builder.line_to(x as f32, y as f32) }
+    }
+    builder.finish()
+}
