@@ -136,11 +136,13 @@ pub(super) fn fit(lengths: &[usize], function: impl Fn(&[f64]) -> f64) -> Result
     check_entries("function", table.view(), "finite values, at least 0, at every step", |value| value >= rounding)?;
     for axis in 0..lengths.len() {
         for mut line in table.lanes_mut(Axis(axis)) {
-            // Sharpening by a sixth of the second difference undoes the spline's blur, and unlike interpolation it
-            // does not ring where the function is cut off.
+            // Two rounds of correcting the spline's blur come close to interpolation, without its ringing where the
+            // function is cut off.
             let values = line.to_vec();
-            for (i, around) in values.windows(3).enumerate() {
-                line[i + 1] = (8.0 * around[1] - around[0] - around[2]) / 6.0;
+            for _ in 0..2 {
+                for (i, around) in line.to_vec().windows(3).enumerate() {
+                    line[i + 1] = values[i + 1] - (around[0] - 2.0 * around[1] + around[2]) / 6.0;
+                }
             }
         }
     }

@@ -12,7 +12,7 @@ use super::tree::{GROUP, Point, Tree};
 use crate::error::{Error, Result};
 use crate::index::Order;
 use crate::relflex::gradients::HeadGradients;
-use crate::relflex::{RelFlex, Wanted};
+use crate::relflex::RelFlex;
 use crate::{Places, Scale};
 
 /// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
@@ -126,15 +126,14 @@ impl<'a> Head<'a> {
         }
     }
 
-    /// The schedule for a backward pass: the forward one, made fine enough for the geometry's gradients.
-    pub fn for_gradients(&self, schedule: &Schedule, wanted: Wanted) -> Schedule {
-        let grid = match (&self.profile.form, &schedule.grid) {
+    /// The schedule for a backward pass: the forward one, made fine enough for the gradients that it computes.
+    pub fn for_gradients(&self, schedule: &Schedule, results: &Results) -> Schedule {
+        // Differentiating the splines costs an order and then some; differentiating the kernel costs less.
+        let orders = if results.positions.is_some() { 2 } else { usize::from(results.mask.is_some()) };
+        let grid = match self.profile.form {
             // A grid that resolves a table's function does not resolve each of its basis splines.
-            (Form::Table(_), _) if wanted.has(Wanted::MASK) => None,
-            (_, Some((design, groups))) if wanted.has(Wanted::POSITIONS) => {
-                Some((design.for_derivatives(), groups.clone()))
-            }
-            (_, grid) => grid.clone(),
+            Form::Table(_) if results.mask.is_some() => None,
+            _ => schedule.grid.as_ref().map(|(design, groups)| (design.refined(orders), groups.clone())),
         };
         Schedule { reach: schedule.reach, grid }
     }

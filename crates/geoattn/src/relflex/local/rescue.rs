@@ -8,6 +8,10 @@ use super::pass::Rows;
 use super::tree::{Bounds, Tree, bits, within};
 use crate::simd::*;
 
+/// Each round's level of the queries' tree, the inverse share of the bearable error that counts as negligible, and its
+/// slack. Later rounds see fewer rows, and look closer.
+const ROUNDS: [(usize, f32, f32); 4] = [(2, 32.0, 3.0), (1, 48.0, 3.0), (0, 64.0, 3.0), (0, 1024.0, 1.4)];
+
 /// A falling function of the squared distance, tabled at sixteen steps an octave and rounded up.
 pub(super) struct Envelope {
     values: Vec<f32>,
@@ -108,8 +112,9 @@ impl<'a> Masses<'a> {
     }
 
     /// Bounds Σ e · x over the keys, for any query in `from`, by `sum` plus a vector of the returned norm. Boxes
-    /// that add less than `negligible` go to that remainder unopened.
-    fn bound(&self, from: &Bounds, (envelope, exact): (&Envelope, f32), negligible: f32, sum: &mut [f32]) -> f32 {
+    /// that add less than `negligible` go to that remainder unopened, and so stay those over which e varies by
+    /// less than a factor of `slack`.
+    fn bound(&self, from: &Bounds, (envelope, exact): (&Envelope, f32), [negligible, slack]: [f32; 2], sum: &mut [f32]) -> f32 {
         sum.fill(0.0);
         dispatch!(self.isa, simd => {
             let (zero, mut remainder) = (splat(simd, 0.0), splat(simd, 0.0));
@@ -121,7 +126,7 @@ impl<'a> Masses<'a> {
                 remainder += matters.select(zero, shares);
                 let (matters, mut open) = (matters.to_bitmask() as u32, 0);
                 if matters != 0 && visit.level > 0 {
-                    let varies = errors.simd_gt(envelope.at(furthest * furthest) * 2.5) | nearest.simd_lt(exact);
+                    let varies = errors.simd_gt(envelope.at(furthest * furthest) * slack) | nearest.simd_lt(exact);
                     open = matters & varies.to_bitmask() as u32;
                 }
                 for lane in bits(matters & !open) {
@@ -143,14 +148,14 @@ impl<'a> Masses<'a> {
         let mut sum = Buffer::new(demands.x.map_or(0, |x| x.stride));
         let mut doubtful: Vec<_> =
             demands.tree.span(2, group).filter(|&at| demands.norms[at] > 0.0).map(|at| (at, 0.0)).collect();
-        for level in [2, 1, 0] {
+        for (level, fineness, slack) in ROUNDS {
             let size = LANES.pow(level as u32);
             for rows in doubtful.chunk_by_mut(|a, b| a.0 / size == b.0 / size) {
                 let bearable = rows.iter().map(|&(at, _)| demands.allowed[at] / demands.norms[at]).sum::<f32>()
                     / rows.len() as f32;
                 let (from, exact) =
                     (demands.tree.bounds_of(level, rows[0].0 / size), if level < 2 { envelope.exact } else { 0.0 });
-                let remainder = self.bound(&from, (envelope, exact), bearable / 32.0, &mut sum);
+                let remainder = self.bound(&from, (envelope, exact), [bearable / fineness, slack], &mut sum);
                 dispatch!(self.isa, simd => for (at, bound) in rows.iter_mut() {
                     *bound = remainder * demands.norms[*at];
                     if let Some(x) = demands.x {

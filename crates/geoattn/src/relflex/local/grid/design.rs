@@ -55,11 +55,11 @@ impl Design {
         sums.iter().flat_map(|sum| (3..=8).map(|order| with_order(sum, order))).collect()
     }
 
-    /// The same grid with smoother splines. A derivative of the interpolant loses an order, and then some.
-    pub fn for_derivatives(&self) -> Self {
-        let mut design = Self { order: self.order + 2, ..self.clone() };
+    /// The same grid with smoother splines and longer taps, for derivatives, which are rougher than the mask.
+    pub fn refined(&self, orders: usize) -> Self {
+        let mut design = Self { order: self.order + orders, ..self.clone() };
         if let Kernel::Gaussians { cut, .. } = &mut design.kernel {
-            *cut += 0.7;
+            *cut += 0.35 * orders as f64;
         }
         design
     }
@@ -80,7 +80,7 @@ impl Design {
             // Errors fall off more slowly than the mask does, and most slowly where its tail is a Gaussian's saddle.
             (Kernel::Gaussians { tol, .. }, form) => {
                 let widening = if matches!(form, Form::Curve(Curve::Laplace)) { 1.8 } else { 1.5 };
-                tol / 8.0 * along(distance / widening) + along(distance.max(self.reach))
+                tol / 12.0 * along(distance / widening) + along(distance.max(self.reach))
             }
             (Kernel::Sampled { errors, .. }, _) => {
                 errors.get((distance / self.spacing) as usize).copied().unwrap_or(0.0)
@@ -120,7 +120,7 @@ impl Mixture {
         // Coarse levels are nearly free, so a heavy tail is followed much further than pairs would.
         let reach = profile.reach(self.tol) * if self.curve == Curve::Poisson { 20.0 } else { 1.2 };
         let faintest = self.tol / 16.0 * self.curve.value(reach.min(diameter).powi(2));
-        let coarsest = (diameter / 2.0).clamp(1e-4, if self.curve == Curve::Poisson { 64.0 } else { 2.0 });
+        let coarsest = (diameter / 2.0).clamp(1e-4, if self.curve == Curve::Poisson { 64.0 } else { 0.7 });
         let mut splits = Vec::new();
         for narrowest in (0..28).map(|step| coarsest / SQRT_2.powi(step)) {
             let kept = |&(step, term): &(i32, Term)| step == 0 || term.width < 1.0 || term.weight > faintest;
@@ -141,14 +141,20 @@ impl Mixture {
         let sum = |terms: &[Term], square: f64| -> f64 {
             terms.iter().map(|term| term.weight * (-square / (2.0 * term.width * term.width)).exp()).sum()
         };
-        let omitted: Vec<_> = (1..=4).map(|step| self.term(narrowest, -step)).collect();
+        let omitted: Vec<_> = (1..=12 * self.per_octave() as i32).map(|step| self.term(narrowest, -step)).collect();
         let matters =
             |radius: f64| sum(&omitted, radius * radius) > self.tol / 12.0 * self.curve.value(radius * radius);
         let radius = (0..).map(|step| f64::from(step) * narrowest / 10.0).find(|&radius| !matters(radius))?;
-        let degree = (4.5 - 1.2 * self.tol.log10()).round() as usize;
-        (radius > 0.0).then(|| Near {
-            radius,
-            smooth: Polynomial::fit(|square| sum(terms, square), [0.0, radius * radius], degree),
-        })
+        if radius == 0.0 {
+            return None;
+        }
+        let fits = |smooth: &Polynomial| {
+            // The fit need be no better than float32 can evaluate it.
+            let allowed = |square: f64| self.tol / 16.0 * self.curve.value(square / 2.0) + 1e-7 * sum(terms, 0.0);
+            let mut squares = (0..=24).map(|step| (radius * f64::from(step) / 24.0).powi(2));
+            squares.all(|square| (smooth.at(square) - sum(terms, square)).abs() < allowed(square))
+        };
+        let of_degree = |degree: usize| Polynomial::fit(|square| sum(terms, square), [0.0, radius * radius], degree);
+        Some(Near { radius, smooth: (6..16).map(of_degree).find(fits).unwrap_or_else(|| of_degree(16)) })
     }
 }
