@@ -135,7 +135,7 @@ def fast_mult(data: Path) -> None:
         # The peer gets the fastest of its settings that are within a quarter of our error, or better.
         close = [nufft for nufft in peers.Nufft.settings(positions, 3.0) if nufft_error(nufft, 16) <= 1.25 * error]
         packed = peers.Nufft.pack(u)
-        nufft = min(close, key=lambda nufft: best([timer(partial(nufft, packed))], 2))
+        nufft = min(close, key=lambda nufft: best([timer(partial(nufft, packed[:16]))], 2))
         ours, peer = best([case.timer(mask="gaussian", scales=[3.0]), timer(partial(nufft, packed))])
     table("geoattn", "Its error", "FINUFFT", "Its error", "Its settings", "Speed-up")
     row(ms(ours), f"{error:.1e}", ms(peer), f"{nufft_error(nufft, 272):.1e}", nufft.name, f"{peer / ours:.1f}×")

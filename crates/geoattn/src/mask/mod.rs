@@ -193,10 +193,12 @@ impl Mask {
 
     /// f(Δ) for one head.
     pub fn value(&self, head: usize, delta: &[f64]) -> Result<f64> {
-        self.check_axes(delta.len())?;
+        if self.check_axes(delta.len()).is_err() {
+            return Err(Error::shape("delta", format!("{} axes", delta.len()), "as many as this mask takes"));
+        }
         match self.head_counts().find(|&(_, count)| count > 1 && head >= count) {
             Some((_, count)) => Err(Error::value("head", head, format!("one below {count}"))),
-            None => Ok(self.at(head, delta)),
+            None => Ok(self.of_head(head)(delta)),
         }
     }
 
@@ -237,12 +239,16 @@ impl Mask {
         }
     }
 
-    pub(crate) fn at(&self, head: usize, delta: &[f64]) -> f64 {
-        match &self.0 {
+    pub(crate) fn of_head(&self, head: usize) -> impl Fn(&[f64]) -> f64 {
+        let scales = [0, 1, 2].map(|axis| match &self.0 {
+            Kind::Local(_, scale) if scale.axes().is_none_or(|axes| axis < axes) => scale.at(head, axis),
+            _ => 1.0,
+        });
+        move |delta| match &self.0 {
             Kind::Uniform => 1.0,
             Kind::Spectral(spectral) => spectral.at(head, delta),
-            Kind::Local(shape, scale) => {
-                let x = scale.divide(head, delta);
+            Kind::Local(shape, _) => {
+                let x = [0, 1, 2].map(|axis| delta.get(axis).map_or(0.0, |delta| delta / scales[axis]));
                 match shape {
                     Shape::Curve(curve) => curve.value(x.iter().map(|x| x * x).sum()),
                     Shape::Table(table) => table.at(head, x),

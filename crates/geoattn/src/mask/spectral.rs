@@ -57,6 +57,10 @@ impl Spectral {
         coefficients: ArrayView2<f64>,
     ) -> Result<Self> {
         for_each_frequency("coefficients", coefficients, &samples.shape()[..2])?;
+        if samples.is_empty() {
+            return Err(Error::dimensions("samples", samples.shape(), "[H, S, n], none of them 0"));
+        }
+        check_entries("samples", samples.into_dyn(), "finite numbers", |_| true)?;
         let mut mask = Self::new(samples, coefficients)?;
         for ((head, sample), weight) in mask.weights.indexed_iter_mut() {
             let (real, imaginary) = transform(&samples.slice(s![head, sample, ..]).to_vec());
@@ -73,6 +77,9 @@ impl Spectral {
     pub fn paper(heads: usize, axes: usize, decay: f64, seed: u64) -> Result<Self> {
         const COUNT: usize = 8;
         check_entries("decay", ndarray::aview0(&decay).into_dyn(), "a finite number, at least 0", |x| x >= 0.0)?;
+        if let Some((argument, _)) = [("heads", heads), ("axes", axes)].into_iter().find(|&(_, count)| count == 0) {
+            return Err(Error::value(argument, 0, "at least 1"));
+        }
         let mut normal = Normal(seed);
         let samples = Array3::from_shape_simple_fn((heads, COUNT, axes), || normal.draw());
         let transform = |frequency: &[f64]| (-decay * frequency.iter().map(|x| x * x).sum::<f64>().sqrt()).exp();

@@ -88,7 +88,10 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
             3 => out_shape[0] = queries.len(),
             _ => out_shape[2] = queries.offsets().first().copied().unwrap_or(u.shape()[2]),
         }
-        check_rows("out", out_shape.slice(), queries)?;
+        if check_rows("out", out_shape.slice(), queries).is_err() {
+            let found = format!("{:?}", queries.offsets());
+            return Err(Error::value("offsets", found, "clouds of one length, as the tensors are stacked"));
+        }
         Ok(Self { mask, places, heads, out_shape, qk: None, v: u })
     }
 

@@ -24,7 +24,8 @@ impl Wanted {
     pub const QKV: Self = Self(7);
     /// The positions of queries and keys.
     pub const POSITIONS: Self = Self(8);
-    /// The mask's parameters.
+    /// The mask's parameters. For a table these are its entries, and take time in proportion to the pairs of points
+    /// within its reach, whichever engine ran the forward pass.
     pub const MASK: Self = Self(16);
 
     pub(super) fn has(self, other: Self) -> bool {

@@ -71,7 +71,7 @@ pub struct Forward<T, D: Layout> {
     /// What the planner picked for each head of each cloud that has both queries and keys.
     pub plans: Vec<Plan>,
     saved: Saved,
-    /// Identifies the call, so that a backward pass cannot be given another one's result.
+    /// Identifies the call's shapes, so that a backward pass cannot read past what another call saved.
     signature: u64,
 }
 
@@ -99,7 +99,8 @@ impl<'a> RelFlex<'a> {
         Self { tol, ..self }
     }
 
-    /// Overrules the planner. The tolerance holds for every engine, but the time does not.
+    /// Overrules the planner. The tolerance holds for every engine, but the time does not. Where no grid can meet the
+    /// tolerance within the memory budget, [`Engine::Grid`] gives way to pairs, and the plan says so.
     pub fn engine(self, engine: Engine) -> Self {
         Self { engine, ..self }
     }

@@ -12,7 +12,7 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
-use ndarray::{Array, Array1, Array2, ArrayView, ArrayView1, ArrayView2, Axis, s};
+use ndarray::{Array, Array1, Array2, ArrayView, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::call::{Call, Clouds};
@@ -110,10 +110,10 @@ impl<'a> Head<'a> {
 
     fn row(&self, query: usize) -> Row {
         let scores = self.phi[1].dot(&self.phi[0].row(query));
-        let mut delta = vec![0.0; self.keys.ncols()];
+        let (mask, mut delta) = (self.mask.of_head(self.head), vec![0.0; self.keys.ncols()]);
         let masks = Array1::from_shape_fn(self.keys.nrows(), |key| {
             self.offset(query, key, &mut delta);
-            self.mask.at(self.head, &delta)
+            mask(&delta)
         });
         let sum = scores.dot(&masks);
         let floor = self.spectral().map(|spectral| spectral.guard(self.head) * scores.sum() + EPSILON);
@@ -167,21 +167,14 @@ impl Row {
     }
 }
 
-fn weighted_sum(weights: ArrayView1<f64>, v: ArrayView2<f64>) -> Array1<f64> {
-    let mut sum = Array1::zeros(v.ncols());
-    weights.iter().zip(v.outer_iter()).for_each(|(&weight, v)| sum.scaled_add(weight, &v));
-    sum
-}
-
 fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
     let (all, mut out) = (call.clouds(), Array::zeros(call.out_shape));
     for (cloud, mut out) in D::clouds_mut(out.view_mut(), call.places.queries.offsets()).into_iter().enumerate() {
         for (head, mut out) in out.axis_iter_mut(Axis(1)).enumerate() {
-            let (this, v) = (Head::new(call, &all, cloud, head), tensor::head(all.v[cloud], head));
+            let (this, v) = (Head::new(call, &all, cloud, head), tensor::head(all.v[cloud], head).reversed_axes());
+            let channels = v.as_standard_layout();
             let rows: Vec<_> = out.outer_iter_mut().enumerate().collect();
-            rows.into_par_iter().for_each(|(query, mut out)| {
-                out.assign(&weighted_sum(this.row(query).weights().view(), v));
-            });
+            rows.into_par_iter().for_each(|(query, mut out)| out.assign(&channels.dot(&this.row(query).weights())));
         }
     }
     out

@@ -4,6 +4,7 @@
 //! NEON or SSE2. A function that takes a `Simd` token must be `#[inline(always)]`, and so must a closure that
 //! handles vectors: code takes its instruction set from the [`dispatch`] that it is inlined into.
 
+mod lookahead;
 mod math;
 mod memory;
 mod product;
@@ -12,6 +13,7 @@ use std::fmt;
 
 use fearless_simd::Level;
 pub(crate) use fearless_simd::prelude::*;
+pub(crate) use lookahead::Lookahead;
 pub(crate) use math::{exp2, sin_cos_turns, transpose};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use product::{Add, AddScaled, Axis, Listed, PACKED, Set, Step, Times, UNIT, Update};

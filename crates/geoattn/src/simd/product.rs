@@ -128,15 +128,29 @@ impl Update for AddScaled<'_> {
 
 impl InstructionSet {
     /// The product of `rows` × `depth` numbers and `depth` × `vectors` vectors. It panics if an operand is too short.
+    #[inline]
     pub(crate) fn product(
         self,
-        [rows, depth, vectors]: [usize; 3],
+        shape: [usize; 3],
         a: (&[f32], impl Axis, impl Axis),
         b: (&[f32], impl Axis),
         c: (&mut [f32], impl Axis),
         update: impl Update,
     ) {
-        dispatch!(self, simd => product(simd, [rows, depth, vectors], a, b, c, update));
+        self.product_fetching(shape, a, b, c, update, &mut Lookahead::default());
+    }
+
+    /// [`Self::product`], working through `ahead` as it goes.
+    pub(crate) fn product_fetching(
+        self,
+        shape: [usize; 3],
+        a: (&[f32], impl Axis, impl Axis),
+        b: (&[f32], impl Axis),
+        c: (&mut [f32], impl Axis),
+        update: impl Update,
+        ahead: &mut Lookahead,
+    ) {
+        dispatch!(self, simd => product(simd, shape, a, b, c, update, ahead));
     }
 }
 
@@ -148,6 +162,7 @@ fn product<S: Simd>(
     b: (&[f32], impl Axis),
     c: (&mut [f32], impl Axis),
     update: impl Update,
+    ahead: &mut Lookahead,
 ) {
     if rows == 0 || vectors == 0 {
         return;
@@ -169,6 +184,8 @@ fn product<S: Simd>(
                 _ if wide || roomy => share(rows - row, 6),
                 _ => share(rows - row, 2),
             };
+            // A line for every 32 multiply-adds is about what memory can deliver, and 24 at once what a core can await.
+            ahead.fetch((height * width * depth / 32).min(24));
             macro_rules! run {
                 ($($n:literal if $possible:expr => [$($m:literal)*];)*) => {
                     match (width, height) {

@@ -29,6 +29,9 @@ fn positions_and_offsets() {
 
 #[test]
 fn masks() {
+    refused(Spectral::paper(0, 3, 1.0, 0), "`heads` is 0; expected at least 1");
+    refused(Spectral::from_transform(|_| 1.0, array![[[f64::NAN]]].view(), array![[1.0]].view()), "`samples` is NaN");
+    refused(Mask::gaussian(1.0).unwrap().value(0, &[0.0; 4]), "`delta` has 4 axes");
     refused(Mask::gaussian(0.0), "`scale` is 0.0; expected a finite length above 0");
     refused(Mask::laplace([1.0, -2.0]), "`scale` is -2.0 at [1]");
     refused(Mask::poisson(f64::INFINITY), "`scale` is inf");

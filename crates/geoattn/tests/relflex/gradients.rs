@@ -178,6 +178,45 @@ fn the_spectral_engine_is_exact_to_rounding_on_every_instruction_set() {
 }
 
 #[test]
+fn a_mask_narrower_than_the_spacing_keeps_the_slopes_of_its_neighbours() {
+    let lattice = Array2::from_shape_fn((512, 3), |(point, axis)| (point >> (3 * axis) & 7) as f64);
+    let index = PointIndex::new(lattice.view()).unwrap();
+    let (u, pull) = (normal((512, 1, 3), 1), normal((512, 1, 3), 2));
+    for mask in [Mask::gaussian(0.2), Mask::laplace(0.07), Mask::poisson(0.015)].map(Result::unwrap) {
+        let (relflex, wanted) = (RelFlex::new(&mask), Wanted::POSITIONS | Wanted::MASK);
+        let forward = relflex.fast_mult(single(&u).view(), &index).unwrap();
+        let got = relflex.fast_mult_backward(single(&u).view(), &index, &forward, single(&pull).view(), wanted);
+        let exact = reference::fast_mult_backward(u.view(), &index, &mask, pull.view(), wanted).unwrap();
+        assert_gradients(&got.unwrap(), &exact, 1e-2, mask.name());
+    }
+}
+
+#[test]
+fn a_mask_far_wider_than_the_cloud_keeps_its_gradients() {
+    let index = PointIndex::new(uniform((601, 3), 0.6, 1).view()).unwrap();
+    for (scale, build) in [3.0, 10.0, 30.0]
+        .into_iter()
+        .flat_map(|scale| [Mask::gaussian, Mask::laplace, Mask::poisson].map(|build| (scale, build)))
+    {
+        let mask = build(scale).unwrap();
+        let runs = [Engine::Grid, Engine::Pairs].map(|engine| (RelFlex::new(&mask).engine(engine), 1e-3, 1e-2));
+        check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, &runs);
+    }
+}
+
+#[test]
+fn a_spectral_row_whose_sum_is_zero_keeps_its_gradients() {
+    let [queries, keys] = [array![[0.0]], array![[0.0], [1.0]]].map(|points| PointIndex::new(points.view()).unwrap());
+    let mask = Spectral::new(array![[[0.5]]].view(), array![[1.0]].view()).unwrap().into();
+    let (qkv, places) = ([array![[[1.0]]], array![[[1.0]], [[1.0]]], array![[[1.0]], [[0.0]]]], (&queries, &keys));
+    let (relflex, inputs) = (RelFlex::new(&mask), qkv.each_ref().map(single));
+    let forward = relflex.attention(views(&inputs), places).unwrap();
+    let got = relflex.attention_backward(views(&inputs), places, &forward, inputs[0].view(), Wanted::K).unwrap();
+    let exact = reference::attention_backward(views(&qkv), places, &mask, Features::Relu, qkv[0].view(), Wanted::K);
+    assert_gradients(&got, &exact.unwrap(), 1e-3, "a sum of zero");
+}
+
+#[test]
 fn the_smallest_and_largest_heads_work() {
     let index = PointIndex::new(uniform((150, 3), 3.0, 1).view()).unwrap();
     let (gaussian, spectral) = (Mask::gaussian(1.0).unwrap(), spectral_mask(1, 3));

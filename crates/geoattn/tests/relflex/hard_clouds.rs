@@ -104,6 +104,19 @@ fn queries_far_from_every_key() {
 }
 
 #[test]
+fn sparse_rows_under_a_heavy_tail_go_to_a_grid_rather_than_to_the_rescue() {
+    let (queries, keys) = (uniform((60_000, 2), 2400.0, 1), uniform((60_000, 2), 2400.0, 2));
+    let [queries, sample, keys] =
+        [queries.view(), queries.slice(s![..200, ..]), keys.view()].map(|points| PointIndex::new(points).unwrap());
+    let (qkv, mask) = (qkv([60_000; 2], 1, [4, 3]), Mask::poisson(1.0).unwrap());
+    let forward = RelFlex::new(&mask).attention(views(&qkv.each_ref().map(single)), (&queries, &keys)).unwrap();
+    assert!(forward.plans[0].engine == Engine::Grid && forward.plans[0].rescued < 600, "{}", forward.plans[0]);
+    let sampled = [qkv[0].slice(s![..200, .., ..]), qkv[1].view(), qkv[2].view()];
+    let exact = reference::attention(sampled, (&sample, &keys), &mask, Features::Relu).unwrap();
+    assert_attention(&double(&forward.out.slice_move(s![..200, .., ..])), &exact, &qkv[2], 1e-3, "a heavy tail");
+}
+
+#[test]
 fn values_that_cancel() {
     // Waves far shorter than the mask leave next to nothing of themselves, and all of a grid's aliasing.
     let points = Array2::from_shape_fn((4000, 1), |(i, _)| i as f64 * 0.01);

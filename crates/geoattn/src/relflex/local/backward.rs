@@ -35,9 +35,9 @@ pub(super) fn backward(
             }
         }
     };
-    if !record.rescued.is_empty() {
-        let rescued = queries.subset(record.rescued.iter().copied());
-        both_ways(by_sums, &|sum| sum.by_pairs(head.pairs(record.rescue_reach), &rescued, keys));
+    for rescue in &record.rescues {
+        let rescued = queries.subset(rescue.places.iter().copied());
+        both_ways(by_sums, &|sum| sum.by_pairs(head.pairs(rescue.reach), &rescued, keys));
         // Taking these rows out of the tree instead would shift every tile after them off its box.
         rescued.rows.iter().for_each(|&row| by_sums.view_mut().row_mut(row as usize).fill(0.0));
     }

@@ -1,13 +1,16 @@
 //! A forward sum that keeps to its tolerance: plan, run, rescue the doubtful rows, and check a sample.
 
-use ndarray::{ArrayView2, ArrayViewMut2, s};
+use std::collections::BTreeMap;
+
+use ndarray::{ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
 use super::head::{Head, Sum};
-use super::pass::{Matrix, Pass, Results, Rows, Side};
+use super::pass::{Pass, Results, Rows};
 use super::planner::{Schedule, Widths, plan};
 use super::profile::Form;
 use super::rescue::{Demands, Envelope, Masses};
+use super::sample::{Sample, root_mean_square, some};
 use super::tree::{GROUP, Tree};
 use crate::relflex::{EPSILON, Engine, GridPlan, Plan};
 use crate::simd::*;
@@ -20,16 +23,22 @@ const ROW_SHARE: f32 = 4.0;
 const NORM_SHARE: f32 = 2.0;
 
 /// How often a sum is repeated when its sample is off, and by how much the tolerance tightens each time.
-const RETRIES: usize = 3;
+const RETRIES: i32 = 3;
 const TIGHTENING: f64 = 8.0;
 
 /// How a sum was computed, which its backward pass repeats.
 #[derive(Clone, Debug)]
 pub(super) struct Record {
     pub schedule: Schedule,
-    /// The rescued queries' places in their tree.
-    pub rescued: Vec<usize>,
-    pub rescue_reach: f64,
+    pub rescues: Vec<Rescue>,
+}
+
+/// Rows that were computed again by pairs, out to one reach.
+#[derive(Clone, Debug)]
+pub(super) struct Rescue {
+    /// The rows' places in their tree.
+    pub places: Vec<usize>,
+    pub reach: f64,
 }
 
 impl Record {
@@ -41,7 +50,7 @@ impl Record {
             near: design.near.as_ref().map_or(0.0, |near| near.radius),
         });
         let engine = if grid.is_some() { Engine::Grid } else { Engine::Pairs };
-        Plan { cloud, head, engine, rows, grid, rescued: self.rescued.len() }
+        Plan { cloud, head, engine, rows, grid, rescued: self.rescues.iter().map(|rescue| rescue.places.len()).sum() }
     }
 }
 
@@ -53,58 +62,94 @@ pub(super) struct Guarded<'a> {
     pub pass: Pass<'a>,
 }
 
+/// What the rescue knows of the inputs.
+struct Survey<'a> {
+    masses: Masses<'a>,
+    target_norms: Vec<f32>,
+    /// Whether a value is not finite.
+    poisoned: bool,
+}
+
 impl Guarded<'_> {
     /// Fills `out`, which is zero.
     pub fn run(&self, mut out: ArrayViewMut2<f32>) -> Record {
-        let (op, [targets, sources], y) = (self.head.op, self.trees, self.pass.source_y());
-        let value_norms = norms(op.isa, y, sources, Norm::Absolute);
-        let poisoned = value_norms.iter().any(|norm| !norm.is_finite());
-        let source_norms = self.pass.sources.x.map_or(value_norms, |x| norms(op.isa, x, sources, Norm::Euclidean));
-        let masses = Masses::new(op.isa, sources, source_norms, self.pass.sources.x);
-        let target_norms = self.pass.targets.x.map(|x| norms(op.isa, x, targets, Norm::Euclidean));
-        let target_norms = target_norms.unwrap_or_else(|| vec![1.0; targets.len()]);
-
-        let mut attempt = |tol: f64, last: bool| {
-            let widths = Widths { x: self.pass.sources.x.map(|x| x.width), y: y.width };
-            let schedule = plan(op, self.head.profile, tol, self.trees, widths);
-            self.head.apply(&schedule, self.trees, &mut self.sum(out.view_mut()));
-            let mut record = Record { schedule, rescued: Vec::new(), rescue_reach: 0.0 };
-            if self.is_exact(&record.schedule) || !masses.total().is_finite() {
-                return Some(record);
-            }
-            self.rescue(tol, &masses, &target_norms, &mut record, out.view_mut());
-            if last || poisoned || self.sample_holds(out.view()) {
-                return Some(record);
+        let (op, [targets, sources]) = (self.head.op, self.trees);
+        let widths = Widths { x: self.pass.sources.x.map(|x| x.width), y: self.pass.source_y().width };
+        let (mut engine, mut retries, mut survey, mut sample) = (op.engine, 0, None, None);
+        loop {
+            let tol = op.tol / TIGHTENING.powi(retries);
+            let schedule = plan(&op.engine(engine), self.head.profile, tol, self.trees, widths);
+            // The checks' own work fills the cores that the sum's serial steps leave idle.
+            let ((), (survey, sample)) = rayon::join(
+                || self.head.apply(&schedule, self.trees, &mut self.sum(out.view_mut())),
+                || {
+                    let new = || Sample::new(self.head, self.trees, &self.pass);
+                    let sample = (!self.is_exact(&schedule)).then(|| &*sample.get_or_insert_with(new));
+                    (&*survey.get_or_insert_with(|| self.survey()), sample)
+                },
+            );
+            let Some(sample) = sample.filter(|_| survey.masses.total().is_finite()) else {
+                self.show_nans(survey, out);
+                return Record { schedule, rescues: Vec::new() };
+            };
+            let rescues = self.doubtful(tol, survey, &schedule, out.view());
+            let subsets: Vec<_> = rescues.iter().map(|rescue| targets.subset(rescue.places.iter().copied())).collect();
+            let pairs = rescues.iter().zip(&subsets).map(|(rescue, rows)| self.count_pairs(rows, rescue.reach)).sum();
+            if engine == Engine::Auto
+                && schedule.grid.as_ref().is_none_or(|(_, on_grid)| on_grid.contains(&false))
+                && widths.outgrows_grids(self.head.profile, pairs, targets.len() + sources.len())
+            {
+                // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
+                engine = Engine::Grid;
+            } else {
+                for (rescue, rows) in rescues.iter().zip(&subsets) {
+                    rows.rows.iter().for_each(|&row| out.row_mut(row as usize).fill(0.0));
+                    self.sum(out.view_mut()).by_pairs(self.head.pairs(rescue.reach), rows, sources);
+                }
+                if retries == RETRIES || survey.poisoned || !sample.refutes(out.view(), targets, op.tol) {
+                    self.show_nans(survey, out);
+                    return Record { schedule, rescues };
+                }
+                retries += 1;
             }
             out.fill(0.0);
-            None
-        };
-        let record = (0..=RETRIES).find_map(|retry| attempt(op.tol / TIGHTENING.powi(retry as i32), retry == RETRIES));
+        }
+    }
 
-        // A NaN shows wherever the dense sum would show it, even if its key was out of every query's reach.
-        for (&row, _) in targets.rows.iter().zip(&target_norms).filter(|(_, norm)| norm.is_nan()) {
+    fn survey(&self) -> Survey<'_> {
+        let (isa, [targets, sources]) = (self.head.op.isa, self.trees);
+        let value_norms = norms(isa, self.pass.source_y(), sources, Norm::Absolute);
+        let poisoned = value_norms.iter().any(|norm| !norm.is_finite());
+        let source_norms = self.pass.sources.x.map_or(value_norms, |x| norms(isa, x, sources, Norm::Euclidean));
+        let target_norms = self.pass.targets.x.map(|x| norms(isa, x, targets, Norm::Euclidean));
+        Survey {
+            masses: Masses::new(isa, sources, source_norms, self.pass.sources.x),
+            target_norms: target_norms.unwrap_or_else(|| vec![1.0; targets.len()]),
+            poisoned,
+        }
+    }
+
+    /// A NaN shows wherever the dense sum would show it, even if its key was out of every query's reach.
+    fn show_nans(&self, survey: &Survey, mut out: ArrayViewMut2<f32>) {
+        let ([targets, sources], y) = (self.trees, self.pass.source_y());
+        for (&row, _) in targets.rows.iter().zip(&survey.target_norms).filter(|(_, norm)| norm.is_nan()) {
             out.row_mut(row as usize).fill(f32::NAN);
         }
-        if self.pass.sources.x.is_some() && masses.total().is_nan() {
+        if self.pass.sources.x.is_some() && survey.masses.total().is_nan() {
             out.fill(f32::NAN);
-        } else if poisoned {
+        } else if survey.poisoned {
             let is_poisoned = |&column: &usize| sources.rows.iter().any(|&row| !y.row(row)[column].is_finite());
             (0..y.width).filter(is_poisoned).for_each(|column| out.column_mut(column).fill(f32::NAN));
         }
-        record.expect("the last attempt stands")
     }
 
     fn sum<'b>(&self, out: ArrayViewMut2<'b, f32>) -> Sum<'_, 'b> {
         Sum { pass: self.pass, results: Results { y: Some(out), ..Results::default() }, transposed: false }
     }
 
-    fn diameter(&self) -> f64 {
-        self.trees[0].bounds().join(self.trees[1].bounds()).diagonal()
-    }
-
     /// Whether pairs miss nothing within `reach`.
     fn covers(&self, reach: f64) -> bool {
-        matches!(self.head.profile.form, Form::Table(_)) || reach > self.diameter()
+        matches!(self.head.profile.form, Form::Table(_)) || reach > self.head.diameter()
     }
 
     fn is_exact(&self, schedule: &Schedule) -> bool {
@@ -130,91 +175,56 @@ impl Guarded<'_> {
             let row = out.row(row as usize).to_slice().expect("results have contiguous rows");
             dispatch!(self.head.op.isa, simd => Norm::Absolute.of(simd, row))
         };
-        let mut sizes: Vec<_> = targets.rows.par_iter().with_min_len(1024).map(own).collect();
-        let (sure, floor) = (root_mean_square(&sums), root_mean_square(&sums).max(root_mean_square(&sizes)));
-        sizes.iter_mut().enumerate().for_each(|(at, size)| *size = size.max(sums[at / GROUP]) + floor);
+        // Those points can miss a sparse u, or the few queries that are near the keys. Only then are all rows read.
+        let sure = root_mean_square(&sums);
+        let mut floor = sure;
+        if sure <= root_mean_square(&some(&targets.rows).map(|row| own(&row)).collect::<Vec<_>>()) / 2.0 {
+            floor =
+                sure.max(root_mean_square(&targets.rows.par_iter().with_min_len(1024).map(own).collect::<Vec<_>>()));
+        }
+        let sizes = (0..targets.len()).map(|at| sums[at / GROUP] + floor).collect();
         (sizes, sure)
     }
 
-    fn rescue(&self, tol: f64, masses: &Masses, norms: &[f32], record: &mut Record, mut out: ArrayViewMut2<f32>) {
-        let (profile, [targets, sources], Schedule { reach, grid }) = (self.head.profile, self.trees, &record.schedule);
-        let (sizes, sure) = self.sizes(masses, out.view());
+    /// The rows whose error may be too large for their size, grouped by the reach that they need.
+    fn doubtful(&self, tol: f64, survey: &Survey, schedule: &Schedule, out: ArrayView2<f32>) -> Vec<Rescue> {
+        let Survey { masses, target_norms: norms, .. } = survey;
+        let (profile, targets, Schedule { reach, grid }) = (self.head.profile, self.trees[0], schedule);
+        let (sizes, sure) = self.sizes(masses, out);
         let share = tol as f32 * if self.pass.sources.x.is_some() { ROW_SHARE } else { NORM_SHARE };
         let allowed: Vec<_> = sizes.iter().map(|size| size * share).collect();
         let demands = Demands { tree: targets, x: self.pass.targets.x, norms, allowed: &allowed };
         let cut_off = |distance: f64| profile.at([distance.max(*reach), 0.0, 0.0]);
         let envelopes = [
-            (!self.covers(*reach)).then(|| Envelope::new(cut_off, *reach, self.diameter())),
-            grid.as_ref()
-                .map(|(design, _)| Envelope::new(|distance| design.error_at(profile, distance), 0.0, self.diameter())),
+            (!self.covers(*reach)).then(|| Envelope::new(cut_off, *reach, self.head.diameter())),
+            grid.as_ref().map(|(design, _)| {
+                Envelope::new(|distance| design.error_at(profile, distance), 0.0, self.head.diameter())
+            }),
         ];
         let in_group = |group: usize| {
             let envelope = &envelopes[usize::from(grid.as_ref().is_some_and(|(_, on_grid)| on_grid[group]))];
             envelope.as_ref().map_or_else(Vec::new, |envelope| masses.doubtful_rows(&demands, envelope, group))
         };
         let doubtful: Vec<_> = (0..targets.boxes(2)).into_par_iter().flat_map_iter(in_group).collect();
-        if doubtful.is_empty() {
-            return;
+        let mut by_octave = BTreeMap::new();
+        for (at, bound) in doubtful {
+            // Pairs go on to where all keys together could not move the smallest sum that the row may have.
+            let faintest = f64::from((sizes[at] - 2.0 * bound).max(sure)) / f64::from(norms[at]);
+            let own = profile.radius_below(faintest * tol / 4.0 / f64::from(masses.total())).max(*reach);
+            let octave = (own.min(self.head.diameter()) / reach).log2() as u32;
+            let rescue = by_octave.entry(octave).or_insert(Rescue { places: Vec::new(), reach: own });
+            rescue.places.push(at);
+            rescue.reach = rescue.reach.max(own);
         }
-        // Pairs go on to where all keys together could not move the smallest sum that these rows may have.
-        let faintest =
-            |&(at, bound): &(usize, f32)| f64::from((sizes[at] - 2.0 * bound).max(sure)) / f64::from(norms[at]);
-        let level = doubtful.iter().map(faintest).fold(f64::INFINITY, f64::min) * tol / 4.0 / f64::from(masses.total());
-        record.rescue_reach = profile.radius_below(level).max(*reach);
-        record.rescued = doubtful.iter().map(|&(at, _)| at).collect();
-        let rescued = targets.subset(record.rescued.iter().copied());
-        rescued.rows.iter().for_each(|&row| out.row_mut(row as usize).fill(0.0));
-        self.sum(out).by_pairs(self.head.pairs(record.rescue_reach), &rescued, sources);
+        by_octave.into_values().collect()
     }
 
-    /// Computes one tile of rows, from all over the cloud, against every source. The bounds cannot know when values
-    /// cancel to an output far smaller than themselves; this can.
-    fn sample_holds(&self, out: ArrayView2<f32>) -> bool {
-        let ([targets, sources], y) = (self.trees, self.pass.source_y());
-        let count = LANES.min(targets.len());
-        let sample = targets.subset((0..count).map(|at| (2 * at + 1) * targets.len() / (2 * count)));
-        let mut x = self.pass.targets.x.map(|x| Matrix::zeros(count, x.width, x.stride));
-        for (copy, x) in x.iter_mut().zip(self.pass.targets.x) {
-            copy.values
-                .chunks_mut(x.stride)
-                .zip(&sample.rows)
-                .for_each(|(to, &row)| to.copy_from_slice(x.padded_row(row)));
-        }
-        // FastMult's channels do not interact, so its first few stand for all.
-        let y = Rows { width: if x.is_some() { y.width } else { y.width.min(LANES) }, ..y };
-        let sides = [Side { x: x.as_ref().map(Matrix::rows), y: None }, Side { y: Some(y), ..self.pass.sources }];
-        let (pass, mut exact) =
-            (Pass { targets: sides[0], sources: sides[1], ..self.pass }, Matrix::zeros(count, y.width, y.width));
-        let renumbered = Tree::new(sample.points.clone(), (0..count as u32).collect());
-        let mut results = Results { y: Some(exact.view_mut()), ..Results::default() };
-        self.head.pairs(self.head.profile.radius_below(0.0)).run(&renumbered, sources, &pass, &mut results);
-
-        let values = y.width - usize::from(x.is_some());
-        let output = |sums: &[f32]| -> Vec<f64> {
-            let divisor = if x.is_some() { f64::from(sums[values]) + EPSILON } else { 1.0 };
-            sums[..values].iter().map(|&sum| f64::from(sum) / divisor).collect()
-        };
-        let own = |row: u32| output(out.slice(s![row as usize, ..]).to_slice().expect("results have contiguous rows"));
-        let exact: Vec<_> = exact.values.chunks(y.width).flat_map(output).collect();
-        let errors: Vec<_> =
-            sample.rows.iter().flat_map(|&row| own(row)).zip(&exact).map(|(own, exact)| own - exact).collect();
-        let all: Vec<_> = some(&targets.rows).flat_map(own).collect();
-        let inputs: Vec<_> = some(&sources.rows).flat_map(|row| &y.row(row)[..values]).map(|&v| f64::from(v)).collect();
-        let least = if x.is_some() { 1e-3 * root_mean_square(&inputs) } else { 0.0 };
-        let size = root_mean_square(&exact).max(root_mean_square(&all)).max(least);
-        // A NaN among the queries compares false, and is not worth another attempt.
-        let is_off = f64::from(root_mean_square(&errors)) > 0.75 * self.head.op.tol * f64::from(size);
-        !is_off
+    /// Roughly how many pairs `rows` have within `reach`.
+    fn count_pairs(&self, rows: &Tree, reach: f64) -> f64 {
+        let stride = rows.boxes(1).div_ceil(64);
+        let near = |tile: usize| self.trees[1].count_near(self.head.op.isa, &rows.bounds_of(1, tile), reach);
+        (0..rows.boxes(1)).step_by(stride).map(near).sum::<f64>() * (stride * LANES) as f64
     }
-}
-
-/// A few hundred rows from all over a cloud.
-fn some(rows: &[u32]) -> impl Iterator<Item = u32> {
-    rows.iter().copied().step_by(rows.len().div_ceil(256))
-}
-
-fn root_mean_square<T: Copy + Into<f64>>(values: &[T]) -> f32 {
-    (values.iter().map(|&value| value.into().powi(2)).sum::<f64>() / values.len() as f64).sqrt() as f32
 }
 
 #[derive(Clone, Copy)]

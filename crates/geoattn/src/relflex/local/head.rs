@@ -11,12 +11,15 @@ use super::profile::{Form, Profile};
 use super::tree::{GROUP, Point, Tree};
 use crate::error::{Error, Result};
 use crate::index::Order;
-use crate::relflex::gradients::HeadGradients;
 use crate::relflex::RelFlex;
+use crate::relflex::gradients::HeadGradients;
 use crate::{Places, Scale};
 
 /// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
 const FURTHEST: f64 = 1e15;
+
+/// Between fewer points than this, all pairs cost less than laying grids over the halves.
+const FEWEST_TO_HALVE: usize = 8192;
 
 pub(super) struct Head<'a> {
     pub op: &'a RelFlex<'a>,
@@ -49,19 +52,19 @@ impl<'a> Head<'a> {
         // The middle key is hardly ever a stray.
         let keys = places.keys.cloud(cloud, head);
         let origin = keys.row(orders[1].points[keys.nrows() / 2] as usize);
-        let tree = |positions: ArrayView2<f64>, order: &Order| {
+        let tree = |argument: &'static str, positions: ArrayView2<f64>, order: &Order| {
             let relative =
                 |row: usize, axis: usize| positions.get((row, axis)).map_or(0.0, |x| (x - origin[axis]) / scales[axis]);
             let point = |&row: &u32| Point::new([0, 1, 2].map(|axis| relative(row as usize, axis)));
             let points: Vec<_> = order.points.par_iter().with_min_len(8192).map(point).collect();
             if let Some(at) = points.iter().position(|point| point.high.iter().any(|x| f64::from(x.abs()) > FURTHEST)) {
                 let found = format!(
-                    "{} at point {} of cloud {cloud}",
-                    positions.row(order.points[at] as usize),
+                    "{:?} at point {} of cloud {cloud}",
+                    positions.row(order.points[at] as usize).to_vec(),
                     order.points[at]
                 );
                 return Err(Error::value(
-                    "positions",
+                    argument,
                     found,
                     format!("points within {FURTHEST:e} mask scales of each other"),
                 ));
@@ -70,13 +73,25 @@ impl<'a> Head<'a> {
                 if row_order == RowOrder::Given { order.points.clone() } else { (0..points.len() as u32).collect() };
             Ok(Tree::new(points, rows))
         };
-        let keys = (!std::ptr::eq(places.queries, places.keys)).then(|| tree(keys, orders[1])).transpose()?;
-        Ok(Self { op, profile, orders, scales, queries: tree(places.queries.cloud(cloud, head), orders[0])?, keys })
+        let keys =
+            (!std::ptr::eq(places.queries, places.keys)).then(|| tree("key_positions", keys, orders[1])).transpose()?;
+        Ok(Self {
+            op,
+            profile,
+            orders,
+            scales,
+            queries: tree("positions", places.queries.cloud(cloud, head), orders[0])?,
+            keys,
+        })
     }
 
     /// The queries and the keys.
     pub fn trees(&self) -> [&Tree; 2] {
         [&self.queries, self.keys.as_ref().unwrap_or(&self.queries)]
+    }
+
+    pub fn diameter(&self) -> f64 {
+        self.trees()[0].bounds().join(self.trees()[1].bounds()).diagonal()
     }
 
     pub fn pairs(&self, reach: f64) -> Pairs<'a> {
@@ -99,10 +114,11 @@ impl<'a> Head<'a> {
         self.by_grid(design, schedule.reach, sum.targets_first(&part(true), keys), sum);
     }
 
-    /// A grid that does not fit the budget is halved, and one that cannot be halved gives way to pairs.
+    /// A grid that does not fit the budget is halved, and one that has hardly any points left gives way to pairs.
     fn by_grid(&self, design: &Design, reach: f64, [targets, sources]: [&Tree; 2], sum: &mut Sum) {
-        let halves = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
-        let room = Room { bytes: self.op.memory, insists_on_speed: halves };
+        // Under a short reach each half of the targets meets about half of the sources, so halving costs little.
+        let is_short = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
+        let room = Room { bytes: self.op.memory, insists_on_speed: is_short };
         match Grid::lay(self.op.isa, (self.profile, design), [targets, sources], &sum.pass, room) {
             Laid::Nothing => {}
             Laid::Grid(grid) => {
@@ -116,11 +132,11 @@ impl<'a> Head<'a> {
                     );
                 }
             }
-            Laid::TooLarge if halves => {
-                let middle = targets.len().next_power_of_two() / 2;
-                for half in [0..middle, middle..targets.len()] {
-                    self.by_grid(design, reach, [&targets.subset(half), sources], sum);
-                }
+            Laid::TooLarge if is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE) => {
+                targets.halves().iter().for_each(|half| self.by_grid(design, reach, [half, sources], sum));
+            }
+            Laid::TooLarge if sources.len() >= FEWEST_TO_HALVE => {
+                sources.halves().iter().for_each(|half| self.by_grid(design, reach, [targets, half], sum));
             }
             Laid::TooLarge => self.pairs(reach.max(design.reach)).run(targets, sources, &sum.pass, &mut sum.results),
         }
@@ -130,12 +146,30 @@ impl<'a> Head<'a> {
     pub fn for_gradients(&self, schedule: &Schedule, results: &Results) -> Schedule {
         // Differentiating the splines costs an order and then some; differentiating the kernel costs less.
         let orders = if results.positions.is_some() { 2 } else { usize::from(results.mask.is_some()) };
+        if orders == 0 {
+            return schedule.clone();
+        }
+        // Over a cloud far smaller than the scale the mask is nearly flat, and its derivatives are as small as the
+        // square of the cloud's size. Each order gains about a digit.
+        let orders = orders + (-2.0 * self.diameter().log10()).ceil().clamp(0.0, 6.0) as usize;
         let grid = match self.profile.form {
             // A grid that resolves a table's function does not resolve each of its basis splines.
             Form::Table(_) if results.mask.is_some() => None,
             _ => schedule.grid.as_ref().map(|(design, groups)| (design.refined(orders), groups.clone())),
         };
-        Schedule { reach: schedule.reach, grid }
+        // A key at the query's own place fills the row's sum but has no slope, so the cut-off follows the next key.
+        let [cut_off, next] = [schedule.reach, self.usual_gap()].map(|distance| self.profile.at([distance, 0.0, 0.0]));
+        let is_seen = next > f64::from(f32::MIN_POSITIVE);
+        Schedule { reach: if is_seen { self.profile.radius_below(cut_off * next) } else { schedule.reach }, grid }
+    }
+
+    /// The median distance from a query to the nearest key that is not in the same place.
+    fn usual_gap(&self) -> f64 {
+        let [queries, keys] = self.trees();
+        let sample = (0..queries.len()).step_by(queries.len().div_ceil(31));
+        let mut gaps: Vec<_> = sample.map(|at| keys.nearest_apart(self.op.isa, &queries.bounds_of(0, at))).collect();
+        gaps.sort_by(f64::total_cmp);
+        gaps[gaps.len() / 2]
     }
 
     /// Brings the passes' gradients of the geometry back to the caller's order and units.

@@ -4,7 +4,7 @@
 //!
 //! 1. [`head`] scales the sorted positions and builds a [`tree`] of boxes over them.
 //! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
-//! 3. [`guarded`] runs it, has [`rescue`] find the rows that are too small to trust, and checks a sample.
+//! 3. [`guarded`] runs it, has [`rescue`] find the rows that are too small to trust, and checks a [`sample`].
 //! 4. [`backward`] repeats the same schedule from both sides.
 
 mod attention;
@@ -21,6 +21,7 @@ mod planner;
 mod polynomial;
 mod profile;
 mod rescue;
+mod sample;
 mod tree;
 
 use ndarray::{ArrayViewMut2, ArrayViewMut3, Axis};

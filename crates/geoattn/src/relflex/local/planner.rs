@@ -1,7 +1,8 @@
 //! Picks the engine for each region of a cloud, and the grid's order and spacing, from a cost model.
 //!
-//! Costs are in vector multiply-adds, which are cycles on the machines that the constants were fitted on. They depend
-//! on neither the thread count nor the instruction set, so a plan is the same everywhere.
+//! Costs are in vector multiply-adds at the micro-kernel's full rate. The constants are rounded from timings of forced
+//! plans on a driving scan. They depend on neither the thread count nor the instruction set, so a plan is the same
+//! everywhere.
 
 use super::census::Census;
 use super::grid::{Design, active_axes};
@@ -11,21 +12,26 @@ use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
 
 /// For each point, side and vector of channels: a node of its footprint, and forming or contracting the vector.
-const NODE_COST: f64 = 1.15;
-const VECTOR_COST: f64 = 14.0;
+const NODE_COST: f64 = 1.0;
+const VECTOR_COST: f64 = 18.0;
 /// For each point and side: sorting it into its cell.
-const POINT_COST: f64 = 200.0;
+const POINT_COST: f64 = 400.0;
 /// For each occupied cell, side and vector: loading and storing a node of its footprint.
-const CELL_COST: f64 = 2.0;
+const CELL_COST: f64 = 4.0;
 /// For each stored node and vector: a filter's tap, and moving the node through one stage.
-const TAP_COST: f64 = 1.2;
-const STAGE_COST: f64 = 10.0;
+const TAP_COST: f64 = 2.0;
+const STAGE_COST: f64 = 20.0;
 /// For each node of an FFT's tile and vector, times the logarithm of their number.
-const FFT_COST: f64 = 3.0;
+const FFT_COST: f64 = 5.0;
 /// For each node of an FFT's tile: sampling the kernel and transforming it.
-const KERNEL_COST: f64 = 150.0;
+const KERNEL_COST: f64 = 250.0;
 /// Laying any grid, or one more level of a pyramid.
-const LEVEL_COST: f64 = 3e5;
+const LEVEL_COST: f64 = 5e5;
+
+/// For each operation of the pairs engine, whose products are a single vector wide.
+const PAIR_COST: f64 = 1.9;
+/// For each point, side and vector: all of a pyramid with a near part, the dearest grid that is usually picked.
+const DEAR_GRID_COST: f64 = 2000.0;
 
 /// The groups whose neighbours are counted to price a near part.
 const PROBES: usize = 48;
@@ -46,6 +52,22 @@ pub(super) struct Widths {
     pub y: usize,
 }
 
+impl Widths {
+    fn vectors(self) -> f64 {
+        self.x.map_or(self.y.div_ceil(LANES), |x| self.y * x.div_ceil(LANES)) as f64
+    }
+
+    /// For one query and one key.
+    fn pair_cost(self, profile: &Profile) -> f64 {
+        PAIR_COST * ((self.x.unwrap_or(0) + self.y) as f64 + profile.cycles()) / LANES as f64
+    }
+
+    /// Whether so many pairs cost more than a grid over so many points is likely to.
+    pub fn outgrows_grids(self, profile: &Profile, pairs: f64, points: usize) -> bool {
+        pairs * self.pair_cost(profile) > points as f64 * (self.vectors() + 1.0) * DEAR_GRID_COST
+    }
+}
+
 struct Planner<'a> {
     op: &'a RelFlex<'a>,
     queries: &'a Tree,
@@ -61,8 +83,7 @@ struct Planner<'a> {
 pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
     let reach = profile.reach(tol);
     let pairs = Schedule { reach, grid: None };
-    let vectors = widths.x.map_or(widths.y.div_ceil(LANES), |x| widths.y * x.div_ceil(LANES)) as f64;
-    let pair_cost = 1.1 * ((widths.x.unwrap_or(0) + widths.y) as f64 + profile.cycles()) / LANES as f64;
+    let (vectors, pair_cost) = (widths.vectors(), widths.pair_cost(profile));
     let forced = op.engine == Engine::Grid;
     let cheapest_grid =
         (queries.len() + keys.len()) as f64 * (POINT_COST + vectors * 2.0 * VECTOR_COST) + 2.0 * LEVEL_COST;
@@ -134,22 +155,24 @@ impl Planner<'_> {
         let mean =
             if count > 0.0 { sum / count } else { self.probed.1.iter().map(|probe| probe.1).fold(0.0, f64::max) };
         // The polynomial adds about a dozen operations to each vector of pairs.
-        mean * (self.pair_cost + 0.75) + 2.0 * POINT_COST
+        mean * (self.pair_cost + 0.75 * PAIR_COST) + 2.0 * POINT_COST
     }
 
     /// Spreading or gathering one side's points, and half of a convolution over their nodes. `None` if it cannot fit.
     fn side_cost(&self, design: &Design, census: &mut Census) -> Option<f64> {
         let axes = self.axes() as i32;
         let footprint = (design.order as f64).powi(axes);
+        let cells = census.cubes(design.spacing, false);
         let transfer = census.points * (POINT_COST + self.vectors * (VECTOR_COST + NODE_COST * footprint))
-            + census.cubes(design.spacing, false) * footprint * CELL_COST * (self.vectors + 1.0);
+            + cells * footprint * CELL_COST * (self.vectors + 1.0);
         let nodes = |census: &mut Census, level: usize| {
             let widening = (design.order as f64 + 3.0) / 8.0;
             census.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
         };
         let finest = nodes(census, 0);
-        // Under a short reach a grid that is too large is halved until it fits, so only a long reach must fit whole.
-        if design.reach > census.bounds.diagonal() / 4.0 && finest * 4.0 * 64.0 > self.op.memory as f64 {
+        // A grid that is too large is halved until it fits. Only under a short reach do the halves not meet each other.
+        let bytes = 4.0 * (finest * 6.0 * LANES as f64 + cells * footprint);
+        if design.reach > census.bounds.diagonal() / 4.0 && bytes > self.op.memory as f64 {
             return None;
         }
         let convolution = if let Some((taps, levels)) = design.taps_and_levels() {

@@ -4,6 +4,8 @@
 //! its values' range. That sum is bounded through the tree: for a group of queries first, then for the tiles and the
 //! single rows that are still in doubt. It depends on the features, so it cannot be planned ahead.
 
+use fearless_simd::u32x16;
+
 use super::pass::Rows;
 use super::tree::{Bounds, Tree, bits, within};
 use crate::simd::*;
@@ -37,10 +39,10 @@ impl Envelope {
 
     #[inline(always)]
     fn at<S: Simd>(&self, squares: Vector<S>) -> Vector<S> {
-        let mut values = squares.to_array();
-        for value in &mut values {
-            let step = (value.to_bits() >> Self::SHIFT).saturating_sub(Self::FIRST) as usize;
-            *value = self.values[step.min(self.values.len() - 1)];
+        let steps = (squares.bitcast::<u32x16<S>>() >> Self::SHIFT).max(Self::FIRST) - Self::FIRST;
+        let (steps, mut values) = (steps.min(self.values.len() as u32 - 1).to_array(), [0.0; LANES]);
+        for (value, step) in values.iter_mut().zip(steps) {
+            *value = self.values[step as usize];
         }
         load(squares.simd, &values)
     }
@@ -114,19 +116,19 @@ impl<'a> Masses<'a> {
     /// Bounds Σ e · x over the keys, for any query in `from`, by `sum` plus a vector of the returned norm. Boxes
     /// that add less than `negligible` go to that remainder unopened, and so stay those over which e varies by
     /// less than a factor of `slack`.
-    fn bound(&self, from: &Bounds, (envelope, exact): (&Envelope, f32), [negligible, slack]: [f32; 2], sum: &mut [f32]) -> f32 {
+    fn bound(&self, from: &Bounds, envelope: &Envelope, [negligible, slack]: [f32; 2], sum: &mut [f32]) -> f32 {
         sum.fill(0.0);
         dispatch!(self.isa, simd => {
             let (zero, mut remainder) = (splat(simd, 0.0), splat(simd, 0.0));
             self.tree.walk(simd, from, #[inline(always)] |visit| {
                 let (nearest, furthest) = (visit.gaps.sqrt(), visit.gaps.sqrt() + visit.node.diagonals(simd));
-                let errors = furthest.simd_lt(exact).select(zero, envelope.at(visit.gaps));
+                let errors = furthest.simd_lt(envelope.exact).select(zero, envelope.at(visit.gaps));
                 let shares = errors * load(simd, &self.norms[visit.level][visit.first..]);
                 let matters = shares.simd_gt(negligible);
                 remainder += matters.select(zero, shares);
                 let (matters, mut open) = (matters.to_bitmask() as u32, 0);
                 if matters != 0 && visit.level > 0 {
-                    let varies = errors.simd_gt(envelope.at(furthest * furthest) * slack) | nearest.simd_lt(exact);
+                    let varies = errors.simd_gt(envelope.at(furthest * furthest) * slack) | nearest.simd_lt(envelope.exact);
                     open = matters & varies.to_bitmask() as u32;
                 }
                 for lane in bits(matters & !open) {
@@ -149,13 +151,16 @@ impl<'a> Masses<'a> {
         let mut doubtful: Vec<_> =
             demands.tree.span(2, group).filter(|&at| demands.norms[at] > 0.0).map(|at| (at, 0.0)).collect();
         for (level, fineness, slack) in ROUNDS {
+            // What pairs leave out is known only tile by tile.
+            if level == 2 && envelope.exact > 0.0 {
+                continue;
+            }
             let size = LANES.pow(level as u32);
             for rows in doubtful.chunk_by_mut(|a, b| a.0 / size == b.0 / size) {
                 let bearable = rows.iter().map(|&(at, _)| demands.allowed[at] / demands.norms[at]).sum::<f32>()
                     / rows.len() as f32;
-                let (from, exact) =
-                    (demands.tree.bounds_of(level, rows[0].0 / size), if level < 2 { envelope.exact } else { 0.0 });
-                let remainder = self.bound(&from, (envelope, exact), [bearable / fineness, slack], &mut sum);
+                let from = demands.tree.bounds_of(level, rows[0].0 / size);
+                let remainder = self.bound(&from, envelope, [bearable / fineness, slack], &mut sum);
                 dispatch!(self.isa, simd => for (at, bound) in rows.iter_mut() {
                     *bound = remainder * demands.norms[*at];
                     if let Some(x) = demands.x {

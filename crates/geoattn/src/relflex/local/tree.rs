@@ -135,6 +135,12 @@ impl Tree {
         Self::new(places.clone().map(|at| self.points[at]).collect(), places.map(|at| self.rows[at]).collect())
     }
 
+    /// Cut where the sort cut, so that both halves keep their boxes.
+    pub fn halves(&self) -> [Self; 2] {
+        let middle = self.len().next_power_of_two() / 2;
+        [0..middle, middle..self.len()].map(|half| self.subset(half))
+    }
+
     pub fn len(&self) -> usize {
         self.points.len()
     }
@@ -196,6 +202,23 @@ impl Tree {
             if found { 0 } else { near }
         }));
         found
+    }
+
+    /// The distance to the nearest point that is outside `from`, or infinity.
+    pub fn nearest_apart(&self, isa: InstructionSet, from: &Bounds) -> f64 {
+        // A search that starts from no bound at all would open a long run of far boxes first.
+        let within_reach = |reach: f64| {
+            let mut least = f32::INFINITY;
+            dispatch!(isa, simd => self.walk(simd, from, #[inline(always)] |visit| {
+                let (near, gaps) = (within(visit.gaps, reach.min(f64::from(least).sqrt())), visit.gaps.to_array());
+                if visit.level == 0 {
+                    least = bits(near).map(|lane| gaps[lane]).filter(|&gap| gap > 0.0).fold(least, f32::min);
+                }
+                near
+            }));
+            least.is_finite().then(|| f64::from(least).sqrt())
+        };
+        [1.0, 8.0, 64.0, f64::INFINITY].into_iter().find_map(within_reach).unwrap_or(f64::INFINITY)
     }
 
     /// Roughly how many points are within `reach` of `from`.

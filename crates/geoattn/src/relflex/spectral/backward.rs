@@ -119,15 +119,17 @@ impl<T: Element> Backward<'_, T> {
     fn queries(&self, (task, [q, _]): &mut Task<T>, states: &[f32], keys_read: bool) -> Partial {
         let (job, shape) = (&self.job, self.job.shape);
         let mut partial = self.partial(task.len(), if keys_read { job.empty_states() } else { Buffer::default() });
-        let (mut tile, mut out) = (Tile::new(job.op.isa, shape), Buffer::new(TILE * shape.y_stride));
-        for (head, tokens) in job.tiles(task.clone()) {
+        let mut out = Buffer::new(TILE * shape.y_stride);
+        let inputs = [job.all.q.get(job.cloud).copied(), Some(self.grad_out), job.map.and(Some(self.out))];
+        job.for_each_tile(task, &inputs, |tile, head, tokens| {
             let (state, first) = (states.get(job.state_of(head)).unwrap_or_default(), tokens.start - task.start);
             let grad_out = tensor::head(self.grad_out, head);
-            job.load_queries(&mut tile, head, &tokens);
+            q.iter().for_each(|q| tile.ahead.push_rows(q.slice(s![first..first + tokens.len(), head, ..])));
+            job.load_queries(tile, head, &tokens);
             if let Some(map) = job.map {
                 read_rows(grad_out, tokens.clone(), tile.y_mut(), shape.y_stride);
                 read_rows(tensor::head(self.out, head), tokens.clone(), &mut out, shape.y_stride);
-                let by_unmasked = self.undo_division(&mut tile, (head, &tokens), &out, state, &mut partial);
+                let by_unmasked = self.undo_division(tile, (head, &tokens), &out, state, &mut partial);
                 if keys_read {
                     tile.add_to_total(&by_unmasked, &mut partial.states[job.state_of(head)]);
                 }
@@ -145,8 +147,8 @@ impl<T: Element> Backward<'_, T> {
             if keys_read {
                 tile.add_to(&mut partial.states[job.state_of(head)]);
             }
-            self.pull_back_waves(&mut tile, (Side::Queries, head, &tokens), first, state, &mut partial);
-        }
+            self.pull_back_waves(tile, (Side::Queries, head, &tokens), first, state, &mut partial);
+        });
         partial
     }
 
@@ -164,10 +166,10 @@ impl<T: Element> Backward<'_, T> {
             *sum = self.saved.sums[token * self.job.all.heads + head];
         }
         let Some((spectral, guard)) = self.job.spectral.zip(self.job.guard(head)) else {
-            return tile.undo_division(out, &sums, None);
+            return tile.undo_division(state, out, &sums, None);
         };
         let unmasked = tile.unmasked_sums(state);
-        let by_floors = tile.undo_division(out, &sums, Some(&unmasked.map(|sum| guard * sum + EPSILON as f32)));
+        let by_floors = tile.undo_division(state, out, &sums, Some(&unmasked.map(|sum| guard * sum + EPSILON as f32)));
         if let Some((_, mask)) = partial.heads.get_mut(head) {
             spectral.pull_back_guard(head, by_floors.iter().zip(unmasked).map(|(a, b)| f64::from(a * b)).sum(), mask);
         }
@@ -176,12 +178,13 @@ impl<T: Element> Backward<'_, T> {
 
     fn keys(&self, (task, [k, v]): &mut Task<T>, states: &[f32]) -> Partial {
         let (job, shape) = (&self.job, self.job.shape);
-        let (mut partial, mut tile) = (self.partial(task.len(), Buffer::default()), Tile::new(job.op.isa, shape));
-        for (head, tokens) in job.tiles(task.clone()) {
+        let mut partial = self.partial(task.len(), Buffer::default());
+        job.for_each_tile(task, &job.key_inputs(), |tile, head, tokens| {
             let (state, first) = (&states[job.state_of(head)], tokens.start - task.start);
             let rows = s![first..first + tokens.len(), head, ..];
-            job.load_keys(&mut tile, head, &tokens);
-            self.pull_back_waves(&mut tile, (Side::Keys, head, &tokens), first, state, &mut partial);
+            [&*k, &*v].into_iter().flatten().for_each(|sink| tile.ahead.push_rows(sink.slice(rows)));
+            job.load_keys(tile, head, &tokens);
+            self.pull_back_waves(tile, (Side::Keys, head, &tokens), first, state, &mut partial);
             if let Some((k, map)) = k.as_mut().zip(job.map) {
                 tile.read_x(state);
                 tile.add_total(&[1.0; TILE], state);
@@ -195,7 +198,7 @@ impl<T: Element> Backward<'_, T> {
                 Some(v) => write_rows(tile.read_x(state).chunks(shape.x_stride), v.slice_mut(rows)),
                 None => {}
             }
-        }
+        });
         partial
     }
 }

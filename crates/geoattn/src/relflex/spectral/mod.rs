@@ -13,7 +13,7 @@ mod waves;
 
 use std::ops::Range;
 
-use ndarray::{ArrayViewMut3, Axis, s};
+use ndarray::{ArrayViewMut3, Axis, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::Clouds;
@@ -22,7 +22,7 @@ use super::{EPSILON, Engine, Plan, RelFlex};
 use crate::mask::{Kind, Spectral};
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::Buffer;
-use crate::tensor::{self, Element, read_rows, write_rows};
+use crate::tensor::{self, Element, View, read_rows, write_rows};
 pub(super) use backward::backward;
 use tile::{Shape, TILE, Tile};
 use waves::{Side, Waves};
@@ -97,6 +97,30 @@ impl<'a, T: Element> Job<'a, T> {
         runs(task, 256).flat_map(by_head).flat_map(|(head, run)| runs(run, TILE).map(move |tokens| (head, tokens)))
     }
 
+    /// Calls `work` with each of a task's tiles, while `tile` looks ahead to the next one's rows of `inputs`.
+    fn for_each_tile(
+        &self,
+        task: &Range<usize>,
+        inputs: &[Option<View<T, Ix3>>],
+        mut work: impl FnMut(&mut Tile, usize, Range<usize>),
+    ) {
+        let (mut tile, mut tiles) = (Tile::new(self.op.isa, self.shape), self.tiles(task.clone()).peekable());
+        while let Some((head, tokens)) = tiles.next() {
+            tile.ahead.clear();
+            for ((head, tokens), input) in
+                tiles.peek().into_iter().flat_map(|next| std::iter::repeat(next).zip(inputs.iter().flatten()))
+            {
+                tile.ahead.push_rows(input.slice(s![tokens.clone(), *head, ..]));
+            }
+            work(&mut tile, head, tokens);
+        }
+    }
+
+    /// k, if there is one, and v.
+    fn key_inputs(&self) -> [Option<View<'a, T, Ix3>>; 2] {
+        [&self.all.k, &self.all.v].map(|clouds| clouds.get(self.cloud).copied())
+    }
+
     fn waves(&self, side: Side, head: usize, tokens: &Range<usize>) -> Waves<'a> {
         let keys = self.all.places.keys.cloud(self.cloud, head);
         let own = if side == Side::Keys { keys } else { self.all.places.queries.cloud(self.cloud, head) };
@@ -134,15 +158,15 @@ impl<'a, T: Element> Job<'a, T> {
 
     fn sum_keys(&self) -> Buffer {
         let one_task = |task: &mut Range<usize>| {
-            let (mut tile, mut states) = (Tile::new(self.op.isa, self.shape), self.empty_states());
-            for (head, tokens) in self.tiles(task.clone()) {
-                self.load_keys(&mut tile, head, &tokens);
+            let mut states = self.empty_states();
+            self.for_each_tile(task, &self.key_inputs(), |tile, head, tokens| {
+                self.load_keys(tile, head, &tokens);
                 let state = &mut states[self.state_of(head)];
                 tile.add_to(state);
                 if self.map.is_some() {
                     tile.add_to_total(&[1.0; TILE], state);
                 }
-            }
+            });
             states
         };
         let combine = |mut left: Buffer, right: Buffer| {
@@ -158,19 +182,18 @@ impl<'a, T: Element> Job<'a, T> {
         let parts = out.axis_chunks_iter_mut(Axis(0), task_length(length));
         let parts: Vec<_> = tasks(length).zip(parts).zip(sums.chunks_mut(task_length(length) * heads)).collect();
         parts.into_par_iter().for_each(|((task, mut out), sums)| {
-            let mut tile = Tile::new(self.op.isa, self.shape);
-            for (head, tokens) in self.tiles(task.clone()) {
-                self.load_queries(&mut tile, head, &tokens);
+            self.for_each_tile(&task, &[self.all.q.get(self.cloud).copied()], |tile, head, tokens| {
+                self.load_queries(tile, head, &tokens);
                 let (state, first) = (&states[self.state_of(head)], tokens.start - task.start);
                 let out = out.slice_mut(s![first..first + tokens.len(), head, ..]);
                 if self.map.is_none() {
-                    write_rows(tile.read_x(state).chunks(self.shape.x_stride), out);
-                    continue;
+                    return write_rows(tile.read_x(state).chunks(self.shape.x_stride), out);
                 }
+                tile.ahead.push_rows(out.view());
                 let row_sums = tile.attend(state, self.guard(head));
                 sums[first * heads + head..].iter_mut().step_by(heads).zip(row_sums).for_each(|(to, sum)| *to = *sum);
                 write_rows(tile.y_mut().chunks(self.shape.y_stride), out);
-            }
+            });
         });
         Saved { sums, state: (states.len() <= self.all.v[self.cloud].len()).then_some(states) }
     }

@@ -58,6 +58,8 @@ pub(super) struct Tile {
     lanes: [Buffer; 2],
     /// `[TILE, 4 vectors]` of wave ⊗ x.
     products: Buffer,
+    /// The next tile's rows.
+    pub ahead: Lookahead,
 }
 
 impl Tile {
@@ -66,7 +68,19 @@ impl Tile {
         let widest = x_stride.max(y_stride);
         let [waves, x, y, by_x, input, output, products] =
             [waves, x_stride, y_stride, x_stride, widest, widest, TILE].map(|width| Buffer::new(TILE * width));
-        Self { isa, shape, tokens: 0, relative: Vec::new(), waves, x, y, by_x, lanes: [input, output], products }
+        Self {
+            isa,
+            shape,
+            tokens: 0,
+            relative: Vec::new(),
+            waves,
+            x,
+            y,
+            by_x,
+            lanes: [input, output],
+            products,
+            ahead: Lookahead::default(),
+        }
     }
 
     /// Starts on new tokens.
@@ -99,7 +113,14 @@ impl Tile {
         let (tokens, x_vectors) = (self.tokens, x_stride / LANES);
         if y_width == 0 {
             let (a, c) = ((&self.waves[..], Step(TILE), UNIT), (state, Step(x_stride)));
-            return self.isa.product([waves, tokens, x_vectors], a, (&self.x, Step(x_stride)), c, Add);
+            return self.isa.product_fetching(
+                [waves, tokens, x_vectors],
+                a,
+                (&self.x, Step(x_stride)),
+                c,
+                Add,
+                &mut self.ahead,
+            );
         }
         for first in (0..waves * x_vectors).step_by(4) {
             let vectors = 4.min(waves * x_vectors - first);
@@ -116,15 +137,15 @@ impl Tile {
             });
             let (a, b) = ((&self.y[..], UNIT, Step(y_stride)), (&self.products[..], Step(TILE)));
             let c = (&mut state[first * LANES..], Step(self.shape.state_stride()));
-            self.isa.product([y_width, tokens, vectors], a, b, c, Add);
+            self.isa.product_fetching([y_width, tokens, vectors], a, b, c, Add, &mut self.ahead);
         }
     }
 
     /// The state's total += Σ weight · x.
     pub fn add_to_total(&self, weights: &[f32], state: &mut [f32]) {
         let stride = self.shape.x_stride;
-        let c = (&mut state[self.shape.total()..], UNIT);
-        self.isa.product([1, self.tokens, stride / LANES], (weights, UNIT, UNIT), (&self.x, Step(stride)), c, Add);
+        let c = (&mut state[self.shape.total()..], Step(0));
+        self.isa.product([1, self.tokens, stride / LANES], (weights, Step(0), UNIT), (&self.x, Step(stride)), c, Add);
     }
 
     /// x · the state's total, for each token.
@@ -182,8 +203,8 @@ impl Tile {
         let values = self.shape.y_width - 1;
         self.contract_x(state, values + 1);
         let mut factors = [0.0; TILE];
-        let (shape, total) = ([1, self.shape.x_width, self.vectors()], (&state[self.shape.total()..], UNIT, UNIT));
-        self.isa.product(shape, total, (&self.lanes[0], Step(TILE)), (&mut factors, UNIT), Set);
+        let (shape, total) = ([1, self.shape.x_width, self.vectors()], (&state[self.shape.total()..], Step(0), UNIT));
+        self.isa.product(shape, total, (&self.lanes[0], Step(TILE)), (&mut factors, Step(0)), Set);
         let (numerators, sums) = self.lanes[1].split_at_mut(values * TILE);
         dispatch!(self.isa, simd => {
             for (unmasked, &sum) in factors.iter_mut().zip(&sums[..TILE]) {
@@ -200,8 +221,20 @@ impl Tile {
     }
 
     /// Turns y from the output's gradient into that of the numerator and the row sum. Returns that of the floors.
-    pub fn undo_division(&mut self, out: &[f32], sums: &[f32], floors: Option<&[f32]>) -> [f32; TILE] {
+    pub fn undo_division(&mut self, state: &[f32], out: &[f32], sums: &[f32], floors: Option<&[f32]>) -> [f32; TILE] {
         let (values, stride, mut by_floors) = (self.shape.y_width - 1, self.shape.y_stride, [0.0; TILE]);
+        // Where a sum all but vanishes, so does the output, and the numerator cannot be recovered from it.
+        let vanishes = |token: usize| floors.is_some_and(|floors| sums[token].abs() < 1e-4 * floors[token]);
+        let is_lost = |token: usize| {
+            vanishes(token) && self.x[token * self.shape.x_stride..][..self.shape.x_width].iter().any(|&x| x != 0.0)
+        };
+        let lost: Vec<_> = (0..self.tokens).filter(|&token| is_lost(token)).collect();
+        if !lost.is_empty() {
+            self.contract_x(state, values);
+        }
+        let pull =
+            |token: usize| (0..values).map(|at| self.y[token * stride + at] * self.lanes[1][at * TILE + token]).sum();
+        let pulls: Vec<f32> = lost.iter().map(|&token| pull(token)).collect();
         let rows = self.y.chunks_exact_mut(stride).zip(out.chunks_exact(stride)).take(self.tokens);
         dispatch!(self.isa, simd => {
             for (token, (y, out)) in rows.enumerate() {
@@ -217,6 +250,9 @@ impl Tile {
                 };
             }
         });
+        for (token, pull) in lost.into_iter().zip(pulls) {
+            self.y[token * stride + values] = floors.map_or(0.0, |floors| pull / floors[token] / floors[token]);
+        }
         by_floors
     }
 
@@ -227,7 +263,14 @@ impl Tile {
         output[..rows * TILE].fill(0.0);
         for (slice, wave) in (0..).step_by(self.shape.x_stride).zip(self.waves.chunks_exact(TILE)) {
             let a = (&state[slice..], row_axis, depth_axis);
-            self.isa.product(shape, a, (input, Step(TILE)), (output, Step(TILE)), AddScaled(wave));
+            self.isa.product_fetching(
+                shape,
+                a,
+                (input, Step(TILE)),
+                (output, Step(TILE)),
+                AddScaled(wave),
+                &mut self.ahead,
+            );
         }
     }
 

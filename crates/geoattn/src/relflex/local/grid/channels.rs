@@ -16,6 +16,8 @@ pub(super) struct Slice {
     isa: InstructionSet,
     /// For each, its entry of y and its first entry of x. In FastMult, its first entry of y.
     vectors: Vec<(usize, usize)>,
+    /// The entries of y that they cover.
+    pub y: Range<usize>,
 }
 
 impl Slice {
@@ -24,7 +26,9 @@ impl Slice {
             Some(x) => (vector * LANES / x.stride, vector * LANES % x.stride),
             None => (vector * LANES, 0),
         };
-        Self { isa, vectors: vectors.map(place).collect() }
+        let end = place(vectors.end - 1).0 + if pass.sources.x.is_some() { 1 } else { LANES };
+        let y = place(vectors.start).0..end.min(pass.source_y().width);
+        Self { isa, vectors: vectors.map(place).collect(), y }
     }
 
     pub fn len(&self) -> usize {
@@ -34,6 +38,20 @@ impl Slice {
     /// The floats at one node.
     pub fn width(&self) -> usize {
         self.len() * LANES
+    }
+
+    /// Asks for what [`Self::fill`] and [`Self::contract`] read of the given rows of a side.
+    pub fn look_ahead(&self, side: Side, rows: &[u32], ahead: &mut Lookahead) {
+        for &row in rows {
+            side.x.inspect(|x| ahead.push(x.row(row)));
+            side.y.inspect(|y| ahead.push(&y.row(row)[self.y.clone()]));
+        }
+    }
+
+    /// Where a side's channels are whole vectors of its own y: those of its first row, and the rows' stride.
+    pub fn in_place<'a>(&self, side: Side<'a>) -> Option<(&'a [f32], usize)> {
+        let y = side.y.filter(|_| side.x.is_none() && self.y.len() == self.width())?;
+        Some((&y.values[self.y.start..], y.stride))
     }
 
     /// Writes the channels of the given rows of a side, one after another.

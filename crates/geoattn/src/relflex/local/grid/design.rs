@@ -4,7 +4,8 @@ use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
 use std::sync::Arc;
 
 use super::pyramid::{Term, tap_radius};
-use super::{spline, trial};
+use super::spline::{self, HIGHEST_ORDER};
+use super::trial;
 use crate::mask::Curve;
 use crate::relflex::local::polynomial::{Near, Polynomial};
 use crate::relflex::local::profile::{Form, Profile};
@@ -42,7 +43,7 @@ impl Design {
             }
             return known.iter().find(|(own, _)| *own == tol).expect("just added").1.clone();
         };
-        let cut = (-2.0 * (tol / if curve == Curve::Gaussian { 16.0 } else { 64.0 }).ln()).sqrt();
+        let cut = (-2.0 * (tol / 100.0).ln()).sqrt();
         let sums = match curve {
             Curve::Gaussian => vec![(vec![Term { width: 1.0, weight: 1.0, level: 0 }], None, cut)],
             _ => Mixture { curve, tol }.splits(profile, diameter),
@@ -57,7 +58,7 @@ impl Design {
 
     /// The same grid with smoother splines and longer taps, for derivatives, which are rougher than the mask.
     pub fn refined(&self, orders: usize) -> Self {
-        let mut design = Self { order: self.order + orders, ..self.clone() };
+        let mut design = Self { order: HIGHEST_ORDER.min(self.order + orders), ..self.clone() };
         if let Kernel::Gaussians { cut, .. } = &mut design.kernel {
             *cut += 0.35 * orders as f64;
         }
@@ -126,7 +127,7 @@ impl Mixture {
             let kept = |&(step, term): &(i32, Term)| step == 0 || term.width < 1.0 || term.weight > faintest;
             let terms: Vec<_> =
                 (0..).map(|step| (step, self.term(narrowest, step))).take_while(kept).map(|x| x.1).collect();
-            let near = self.near(narrowest, &terms);
+            let near = self.near(narrowest, &terms, diameter);
             let whole = near.is_none();
             splits.push((terms, near, reach));
             if whole {
@@ -137,13 +138,14 @@ impl Mixture {
     }
 
     /// What the Gaussians below `narrowest` add, if it matters.
-    fn near(&self, narrowest: f64, terms: &[Term]) -> Option<Near> {
+    fn near(&self, narrowest: f64, terms: &[Term], diameter: f64) -> Option<Near> {
         let sum = |terms: &[Term], square: f64| -> f64 {
             terms.iter().map(|term| term.weight * (-square / (2.0 * term.width * term.width)).exp()).sum()
         };
         let omitted: Vec<_> = (1..=12 * self.per_octave() as i32).map(|step| self.term(narrowest, -step)).collect();
-        let matters =
-            |radius: f64| sum(&omitted, radius * radius) > self.tol / 12.0 * self.curve.value(radius * radius);
+        // The cusp's slope does not shrink with the cloud, as the mask's whole variation does.
+        let allowed = self.tol / 12.0 * if self.curve == Curve::Laplace { diameter.clamp(1e-4, 1.0) } else { 1.0 };
+        let matters = |radius: f64| sum(&omitted, radius * radius) > allowed * self.curve.value(radius * radius);
         let radius = (0..).map(|step| f64::from(step) * narrowest / 10.0).find(|&radius| !matters(radius))?;
         if radius == 0.0 {
             return None;

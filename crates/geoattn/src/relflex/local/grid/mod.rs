@@ -42,8 +42,9 @@ const MOST_CELLS: f64 = (1 << 29) as f64;
 /// Slices narrower than this leave the micro-kernel waiting for loads.
 const FULL_SLICE: usize = 4;
 
-/// Slices grow past [`FULL_SLICE`] while the grids stay within this many bytes. Wider slices visit each point fewer
+/// Slices grow past this many vectors while the grids stay within this many bytes. Wider slices visit each point fewer
 /// times, but fresh memory must be faulted in, and may not stay in the cache.
+const USUAL_SLICE: usize = 6;
 const COMFORTABLE_BYTES: usize = 48 << 20;
 
 /// A design, laid over two sets of points.
@@ -159,7 +160,7 @@ impl Grid {
             return Laid::TooLarge;
         }
         rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
-        let slice = fitting.min(FULL_SLICE.max(COMFORTABLE_BYTES / vector_bytes(nodes)));
+        let slice = fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes(nodes)));
         Laid::Grid(Box::new(Self { isa, sources, targets, convolution, slice }))
     }
 

@@ -4,6 +4,8 @@
 //! grids are filtered down from it, and their fields back up. Each level has a quarter to an eighth of the nodes of
 //! the one below, which is why a long tail costs little.
 
+use rayon::prelude::*;
+
 use super::blocks::{Blocks, Lattice};
 use super::separable::{Filter, Filters, Route, Variant};
 use super::spline;
@@ -20,7 +22,7 @@ pub(super) struct Term {
 /// The taps on each side that keep a Gaussian of `cells` whole out to `cut` widths. The splines supply part of its
 /// width, so the taps are narrower than it is.
 pub(super) fn tap_radius(order: usize, cells: f64, cut: f64) -> usize {
-    (cut * (cells * cells - order as f64 / 6.0).max(0.7).sqrt()).round() as usize
+    (cut * (cells * cells - order as f64 / 6.0).max(0.7).sqrt()) as usize
 }
 
 pub(super) struct Pyramid {
@@ -86,7 +88,6 @@ impl Pyramid {
                 links: below.map(|below| [Route::new(&down, &below[0], sources), Route::new(&up, targets, &below[1])]),
             }
         };
-        use rayon::prelude::*;
         Self { levels: blocks.par_iter().enumerate().map(one_level).collect(), block_nodes: lattice.block_nodes() }
     }
 

@@ -32,7 +32,7 @@ pub(super) fn spread(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
         let points = cells.layers(slab.cell_layers());
         // A crowded slab is cut into parts with copies of their own, where a copy costs little beside its points.
         // That keeps every core busy under a wide mask, and float32's chains of sums short.
-        let part = (4 * TASK).max(64 * values.len() / slice.width() / lattice.footprint());
+        let part = (4 * TASK).max(256 * values.len() / slice.width() / lattice.footprint());
         if points.len() < 2 * part {
             values.fill(0.0);
             return slab.add(points, values);
@@ -74,22 +74,37 @@ impl Slab<'_> {
         let (cells, lattice, width) = (self.cells, &self.cells.lattice, self.slice.width());
         let layer_nodes = lattice.orders[1] * lattice.orders[2];
         let (mut weights, mut channels) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
+        let mut ahead = Lookahead::default();
         for x in self.cell_layers() {
             let clip = |layer: i32| (layer - x).clamp(0, lattice.orders[0] as i32) as usize;
             let layers = clip(self.layer)..clip(self.layer + lattice.edges()[0] as i32);
             let own = cells.layers(x..=x);
             for run in runs(own.start.max(points.start)..own.end.min(points.end)) {
                 cells.weights(self.isa, run.clone(), layers.clone(), None, &mut weights);
-                self.slice.fill(self.side, &cells.rows[run.clone()], &mut channels);
-                for (cell, part) in cells.segments(run) {
+                let in_place = self.slice.in_place(self.side);
+                if in_place.is_none() {
+                    self.slice.fill(self.side, &cells.rows[run.clone()], &mut channels);
+                }
+                ahead.clear();
+                self.slice.look_ahead(self.side, next_run(cells, &run), &mut ahead);
+                for (cell, part) in cells.segments(run.clone()) {
                     let ids = &cells.nodes(cell)[layers.start * layer_nodes..layers.end * layer_nodes];
-                    self.isa.product(
-                        [ids.len(), part.len(), self.slice.len()],
-                        (&weights[part.start..], Step(RUN), UNIT),
-                        (&channels[part.start * width..], Step(width)),
-                        (values, Listed { ids, first: self.first, step: width }),
-                        Add,
-                    );
+                    let (shape, a) =
+                        ([ids.len(), part.len(), self.slice.len()], (&weights[part.start..], Step(RUN), UNIT));
+                    let c = (&mut *values, Listed { ids, first: self.first, step: width });
+                    if let Some((all, stride)) = in_place {
+                        let b = (all, Listed::new(&cells.rows[run.start + part.start..], stride));
+                        self.isa.product_fetching(shape, a, b, c, Add, &mut ahead);
+                    } else {
+                        self.isa.product_fetching(
+                            shape,
+                            a,
+                            (&channels[part.start * width..], Step(width)),
+                            c,
+                            Add,
+                            &mut ahead,
+                        );
+                    }
                 }
             }
         }
@@ -100,22 +115,33 @@ fn runs(points: Range<usize>) -> impl Iterator<Item = Range<usize>> {
     points.clone().step_by(RUN).map(move |start| start..points.end.min(start + RUN))
 }
 
+/// The rows of the points that follow a run.
+fn next_run<'a>(cells: &'a Cells, run: &Range<usize>) -> &'a [u32] {
+    &cells.rows[run.end..cells.rows.len().min(run.end + RUN)]
+}
+
 /// Interpolates `grid` at one share's points, and adds what it asks for to its results.
 pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Slice, grid: &[f32], share: &mut Share) {
     let (lattice, width) = (&cells.lattice, slice.width());
     let (mut weights, mut field) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
     let mut channels = Buffer::new(if share.positions.is_empty() { 0 } else { RUN * width });
+    let mut ahead = Lookahead::default();
     for run in runs(share.first..share.first + share.count) {
         let (rows, first) = (&cells.rows[run.clone()], run.start - share.first);
+        ahead.clear();
+        slice.look_ahead(side, rows, &mut ahead);
+        share.x.iter().skip(first).take(rows.len()).for_each(|x| ahead.push(x));
+        share.y.iter().skip(first).take(rows.len()).for_each(|y| ahead.push(&y[slice.y.clone()]));
         let mut interpolate = |derivative: Option<usize>, field: &mut [f32]| {
             cells.weights(isa, run.clone(), 0..lattice.orders[0], derivative, &mut weights);
             for (cell, part) in cells.segments(run.clone()) {
-                isa.product(
+                isa.product_fetching(
                     [part.len(), lattice.footprint(), slice.len()],
                     (&weights[part.start..], UNIT, Step(RUN)),
                     (grid, Listed::new(cells.nodes(cell), width)),
                     (&mut field[part.start * width..], Step(width)),
                     Set,
+                    &mut ahead,
                 );
             }
         };
