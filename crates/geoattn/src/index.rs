@@ -8,7 +8,7 @@ use crate::error::{Error, Result, check_entries};
 use crate::simd::LANES;
 
 /// The most points in one cloud, which lets the engines count rows and grid nodes in 32 bits.
-const MOST_POINTS: usize = 1 << 28;
+pub(crate) const MOST_POINTS: usize = 1 << 28;
 
 /// The positions of a batch of clouds. Make it once and pass it to every layer: its spatial sort does not depend on
 /// the mask, and is made on first use.

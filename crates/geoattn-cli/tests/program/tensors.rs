@@ -37,7 +37,7 @@ fn output(folder: &Folder) -> Array3<f64> {
 
 fn error(found: &Array3<f64>, qkv: &[Array3<f64>; 3], points: &[[f64; 3]], mask: &Mask) -> f64 {
     let index = PointIndex::new(Array2::from(points.to_vec()).view()).unwrap();
-    let exact = reference::attention(qkv.each_ref().map(|x| x.view()), &index, mask, Features::Relu).unwrap();
+    let exact = reference::relflex_attention(qkv.each_ref().map(|x| x.view()), &index, mask, Features::Relu).unwrap();
     assert_eq!(found.dim(), exact.dim());
     ((found - &exact).pow2().sum() / exact.pow2().sum()).sqrt()
 }

@@ -24,7 +24,7 @@ use crate::tensor::{self, Layout};
 use crate::{Mask, Places};
 
 /// outᵢ = Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + ε), with wᵢⱼ = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ).
-pub fn attention<'p, D: Layout>(
+pub fn relflex_attention<'p, D: Layout>(
     [q, k, v]: [ArrayView<f64, D>; 3],
     places: impl Into<Places<'p>>,
     mask: &Mask,
@@ -33,8 +33,8 @@ pub fn attention<'p, D: Layout>(
     Ok(forward(&Call::attention(mask, features, [q, k, v], places.into())?))
 }
 
-/// The gradients of [`attention`], given that of its output.
-pub fn attention_backward<'p, D: Layout>(
+/// The gradients of [`relflex_attention`], given that of its output.
+pub fn relflex_attention_backward<'p, D: Layout>(
     [q, k, v]: [ArrayView<f64, D>; 3],
     places: impl Into<Places<'p>>,
     mask: &Mask,

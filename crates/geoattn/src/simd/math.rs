@@ -8,6 +8,7 @@ use super::*;
 const ROUNDER: f32 = (3 << 22) as f32;
 
 /// A minimax fit of 2ˣ over ±1/2.
+#[allow(clippy::approx_constant)]
 const EXP2_COEFFICIENTS: [f32; 6] = [1.3264724e-3, 9.671513e-3, 5.5507336e-2, 2.4022242e-1, 6.93147e-1, 1.0e0];
 
 /// A minimax fit of sin(2πx) / x, in x², over ±1/4.

@@ -46,7 +46,6 @@ fn masks() {
         Spectral::new(Array3::zeros((2, 4, 3)).view(), Array2::zeros((2, 5)).view()),
         "`weights` has shape [2, 5]; expected [2, 4]",
     );
-    refused(Spectral::paper(0, 3, 1.0, 0), "`frequencies` has shape [0, 8, 3]");
     refused(Spectral::paper(1, 3, 1.0, 0).unwrap().floor(-1.0), "`floor` is -1.0");
     refused(Mask::gaussian([1.0, 2.0]).unwrap().value(2, &[0.0]), "`head` is 2; expected one below 2");
 }

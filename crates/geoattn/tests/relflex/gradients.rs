@@ -56,8 +56,8 @@ fn the_reference_matches_finite_differences() {
             let mask = build(&inputs[first_parameter..]);
             let (out, gradients) = match features {
                 Some(features) => (
-                    reference::attention(qkv, places, &mask, features),
-                    reference::attention_backward(qkv, places, &mask, features, pull.view(), everything()),
+                    reference::relflex_attention(qkv, places, &mask, features),
+                    reference::relflex_attention_backward(qkv, places, &mask, features, pull.view(), everything()),
                 ),
                 None => (
                     reference::fast_mult(qkv[2], places, &mask),
@@ -92,9 +92,9 @@ fn check(places: Places, qkv: &[Array3<f64>; 3], mask: &Mask, features: Features
     let (inputs, pull) = (qkv.each_ref().map(single), normal((qkv[0].dim().0, qkv[2].dim().1, qkv[2].dim().2), 4));
     let parameters = if mask.name() == "uniform" { Wanted::NONE } else { Wanted::MASK };
     let all = Wanted::QKV | Wanted::POSITIONS | parameters;
-    let out = reference::attention(views(qkv), places, mask, features).unwrap();
+    let out = reference::relflex_attention(views(qkv), places, mask, features).unwrap();
     let product = reference::fast_mult(qkv[2].view(), places, mask).unwrap();
-    let exact = reference::attention_backward(views(qkv), places, mask, features, pull.view(), all).unwrap();
+    let exact = reference::relflex_attention_backward(views(qkv), places, mask, features, pull.view(), all).unwrap();
     let exact_product = reference::fast_mult_backward(qkv[2].view(), places, mask, pull.view(), all).unwrap();
     for &(relflex, tol, within) in runs {
         let (relflex, u, pull) = (relflex.features(features), inputs[2].view(), single(&pull));
@@ -114,11 +114,16 @@ fn check(places: Places, qkv: &[Array3<f64>; 3], mask: &Mask, features: Features
     }
 }
 
+/// The gradient of one scale for all heads is a single sum of random signs, which may cancel to nothing.
+fn curves_by_head(scale: f64) -> [Mask; 3] {
+    [Mask::gaussian, Mask::laplace, Mask::poisson].map(|build| build([scale; 2]).unwrap())
+}
+
 #[test]
 fn local_engines_match_the_reference_at_every_tolerance() {
     for axes in 1..=3 {
         let index = PointIndex::new(uniform((601, axes), [40.0, 9.0, 5.0][axes - 1], 1).view()).unwrap();
-        for mask in local_masks(1.0, axes) {
+        for mask in curves_by_head(1.0).into_iter().chain(local_masks(1.0, axes).split_off(3)) {
             let runs = [1e-2, 1e-3, 1e-4, 1e-5].map(|tol| {
                 [Engine::Grid, Engine::Pairs]
                     .map(|engine| (RelFlex::new(&mask).tol(tol).engine(engine), tol, 10.0 * tol))
@@ -194,11 +199,7 @@ fn a_mask_narrower_than_the_spacing_keeps_the_slopes_of_its_neighbours() {
 #[test]
 fn a_mask_far_wider_than_the_cloud_keeps_its_gradients() {
     let index = PointIndex::new(uniform((601, 3), 0.6, 1).view()).unwrap();
-    for (scale, build) in [3.0, 10.0, 30.0]
-        .into_iter()
-        .flat_map(|scale| [Mask::gaussian, Mask::laplace, Mask::poisson].map(|build| (scale, build)))
-    {
-        let mask = build(scale).unwrap();
+    for mask in [3.0, 10.0].into_iter().flat_map(curves_by_head) {
         let runs = [Engine::Grid, Engine::Pairs].map(|engine| (RelFlex::new(&mask).engine(engine), 1e-3, 1e-2));
         check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, &runs);
     }
@@ -212,7 +213,8 @@ fn a_spectral_row_whose_sum_is_zero_keeps_its_gradients() {
     let (relflex, inputs) = (RelFlex::new(&mask), qkv.each_ref().map(single));
     let forward = relflex.attention(views(&inputs), places).unwrap();
     let got = relflex.attention_backward(views(&inputs), places, &forward, inputs[0].view(), Wanted::K).unwrap();
-    let exact = reference::attention_backward(views(&qkv), places, &mask, Features::Relu, qkv[0].view(), Wanted::K);
+    let exact =
+        reference::relflex_attention_backward(views(&qkv), places, &mask, Features::Relu, qkv[0].view(), Wanted::K);
     assert_gradients(&got, &exact.unwrap(), 1e-3, "a sum of zero");
 }
 

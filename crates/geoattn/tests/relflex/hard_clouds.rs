@@ -86,7 +86,8 @@ fn a_row_that_gives_itself_no_weight_is_rescued() {
     let (index, mask) = (PointIndex::new(points.view()).unwrap(), Mask::gaussian(1.0).unwrap());
     let (inputs, pull) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
     let exact =
-        reference::attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), everything()).unwrap();
+        reference::relflex_attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), everything())
+            .unwrap();
     for (forward, engine) in check_attention(&qkv, (&index).into(), &mask, 1e-3, "no self").iter().zip(ENGINES) {
         assert!((1..=16).contains(&forward.plans[0].rescued), "{}", forward.plans[0]);
         let got =
@@ -112,7 +113,7 @@ fn sparse_rows_under_a_heavy_tail_go_to_a_grid_rather_than_to_the_rescue() {
     let forward = RelFlex::new(&mask).attention(views(&qkv.each_ref().map(single)), (&queries, &keys)).unwrap();
     assert!(forward.plans[0].engine == Engine::Grid && forward.plans[0].rescued < 600, "{}", forward.plans[0]);
     let sampled = [qkv[0].slice(s![..200, .., ..]), qkv[1].view(), qkv[2].view()];
-    let exact = reference::attention(sampled, (&sample, &keys), &mask, Features::Relu).unwrap();
+    let exact = reference::relflex_attention(sampled, (&sample, &keys), &mask, Features::Relu).unwrap();
     assert_attention(&double(&forward.out.slice_move(s![..200, .., ..])), &exact, &qkv[2], 1e-3, "a heavy tail");
 }
 
@@ -172,9 +173,9 @@ fn a_small_memory_budget_changes_the_plan_and_not_the_result() {
     let (index, qkv) = (PointIndex::new(points.view()).unwrap(), qkv([3000; 2], 1, [7, 9]));
     let (inputs, pull) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
     for mask in local_masks(1.0, 3) {
-        let exact = reference::attention(views(&qkv), &index, &mask, Features::Relu).unwrap();
+        let exact = reference::relflex_attention(views(&qkv), &index, &mask, Features::Relu).unwrap();
         let gradients =
-            reference::attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), Wanted::QKV)
+            reference::relflex_attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), Wanted::QKV)
                 .unwrap();
         for bytes in [0, 2 << 20, 16 << 20] {
             let (relflex, case) =
@@ -201,7 +202,7 @@ fn a_nan_among_the_features_shows_where_the_reference_has_one() {
             qkv[tensor][(row, 1, 2)] = f64::NAN;
             let relflex = RelFlex::new(&mask).engine(engine).features(features);
             let got = relflex.attention(views(&qkv.each_ref().map(single)), (&queries, &keys)).unwrap().out;
-            let exact = reference::attention(views(&qkv), (&queries, &keys), &mask, features).unwrap();
+            let exact = reference::relflex_attention(views(&qkv), (&queries, &keys), &mask, features).unwrap();
             assert_eq!(got.is_nan(), exact.is_nan(), "{}, {engine}, tensor {tensor}", mask.name());
         }
     }

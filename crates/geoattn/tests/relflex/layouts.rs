@@ -131,7 +131,7 @@ fn a_row_of_the_matrix_reproduces_its_output() {
         let [q, k, _] = qkv.each_ref().map(single);
         let row =
             RelFlex::new(&mask).features(Features::Elu).attention_row([q.view(), k.view()], &index, 30, 1).unwrap();
-        let exact = reference::attention(views(&qkv), &index, &mask, Features::Elu).unwrap();
+        let exact = reference::relflex_attention(views(&qkv), &index, &mask, Features::Elu).unwrap();
         assert!(relative(&row.dot(&qkv[2].slice(s![30.., 1, ..])), &exact.slice(s![30, 1, ..]).to_owned()) < 1e-12);
     }
 }

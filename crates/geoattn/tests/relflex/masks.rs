@@ -78,7 +78,8 @@ fn the_papers_setting_has_eight_normal_frequencies_that_never_change() {
 fn the_reference_follows_the_formula() {
     let index = PointIndex::new(array![[0.0], [1.0]].view()).unwrap();
     let qkv = [array![[[1.0, -1.0]], [[0.0, 2.0]]], array![[[2.0, 1.0]], [[4.0, -3.0]]], array![[[10.0]], [[-20.0]]]];
-    let first_row = |mask: Mask| reference::attention(views(&qkv), &index, &mask, Features::Relu).unwrap()[(0, 0, 0)];
+    let first_row =
+        |mask: Mask| reference::relflex_attention(views(&qkv), &index, &mask, Features::Relu).unwrap()[(0, 0, 0)];
     // The first query's scores are 2 and 4, and the second key's offset is −1.
     assert_near(first_row(Mask::uniform()), -60.0 / 6.000001, 1e-12);
     assert_near(first_row(Mask::poisson(1.0).unwrap()), 0.0, 1e-12);

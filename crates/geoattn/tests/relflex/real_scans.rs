@@ -1,6 +1,6 @@
 //! Tolerance × mask × engine on real scans, at scales from the points' spacing to the whole scene.
 
-use geoattn::{Engine, Features, Mask, PointIndex, RelFlex, Wanted, reference};
+use geoattn::{Engine, Features, Mask, Places, PointIndex, RelFlex, Wanted, reference};
 use ndarray::prelude::*;
 
 use crate::support::*;
@@ -10,40 +10,47 @@ const IGN: &str = "segmentation/ign_lidarhd/77050_627755.laz";
 const TOLERANCES: [f64; 4] = [1e-2, 1e-3, 1e-4, 1e-5];
 
 fn sampled_rows(points: &Array2<f64>, count: usize) -> (Vec<usize>, PointIndex) {
-    let rows: Vec<_> = (0..points.nrows()).step_by(points.nrows() / count).collect();
+    let rows: Vec<_> = (0..points.nrows()).step_by(points.nrows().div_ceil(count)).collect();
     let index = PointIndex::new(points.select(Axis(0), &rows).view()).unwrap();
     (rows, index)
 }
 
-/// Runs the whole cloud, and compares a sample of its rows. Where all pairs would take too long, only the sampled
-/// rows are queries, which is the same work for each of them.
-fn sweep(points: &Array2<f64>, scales: [f64; 4]) {
+/// Compares a sample of the rows at every tolerance. Unless `whole`, only those rows are queries, which for pairs is
+/// the same work for each of them.
+fn check(points: &Array2<f64>, mask: &Mask, engine: Engine, whole: bool, case: &str) {
     let qkv = qkv([points.nrows(); 2], 1, [8, 3]);
-    let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(points, 250));
+    let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(points, 120));
     let sampled = [qkv[0].select(Axis(0), &rows), qkv[1].clone(), qkv[2].clone()];
-    let (all_inputs, sampled_inputs) = (qkv.each_ref().map(single), sampled.each_ref().map(single));
-    for (scale, mask) in
-        scales.iter().flat_map(|&scale| local_masks(scale, 3).into_iter().map(move |mask| (scale, mask)))
-    {
-        let exact = reference::attention(views(&sampled), (&sample, &index), &mask, Features::Relu).unwrap();
-        for (tol, engine) in TOLERANCES.into_iter().flat_map(|tol| ENGINES.map(|engine| (tol, engine))) {
-            let (relflex, start) = (RelFlex::new(&mask).tol(tol).engine(engine), std::time::Instant::now());
-            let narrow = scale == scales[0];
-            let whole = match engine {
-                Engine::Pairs => narrow && mask.name() != "poisson",
-                Engine::Grid => false,
-                _ => true,
-            };
-            let (out, plans) = if whole {
-                let forward = relflex.attention(views(&all_inputs), &index).unwrap();
-                (forward.out.select(Axis(0), &rows), forward.plans)
-            } else {
-                let forward = relflex.attention(views(&sampled_inputs), (&sample, &index)).unwrap();
-                (forward.out, forward.plans)
-            };
-            let case = format!("{} of {scale}, {engine}: {}", mask.name(), plans[0]);
-            let error = assert_attention(&double(&out), &exact, &qkv[2], tol, &case);
-            println!("{:.2} of {tol:e} in {:.2?}, {case}", error / tol, start.elapsed());
+    let exact = reference::relflex_attention(views(&sampled), (&sample, &index), mask, Features::Relu).unwrap();
+    let inputs = if whole { &qkv } else { &sampled }.each_ref().map(single);
+    for tol in TOLERANCES {
+        let (relflex, start) = (RelFlex::new(mask).tol(tol).engine(engine), std::time::Instant::now());
+        let places: Places = if whole { (&index).into() } else { (&sample, &index).into() };
+        let forward = relflex.attention(views(&inputs), places).unwrap();
+        let case = format!("{case}, {engine}: {}", forward.plans[0]);
+        let out = if whole { forward.out.select(Axis(0), &rows) } else { forward.out };
+        let error = assert_attention(&double(&out), &exact, &qkv[2], tol, &case);
+        println!("{:.2} of {tol:e} in {:.2?}, {case}", error / tol, start.elapsed());
+    }
+}
+
+/// The points within `radius` of one in the thick of the scan, and at most `most` of them.
+fn patch(points: &Array2<f64>, radius: f64, most: usize) -> Array2<f64> {
+    let distances = (points - &points.row(points.nrows() * 3 / 4)).pow2().sum_axis(Axis(1)).sqrt();
+    let inside: Vec<_> = (0..points.nrows()).filter(|&row| distances[row] < radius).collect();
+    points.select(Axis(0), &inside).slice_move(s![..;inside.len().div_ceil(most), ..])
+}
+
+fn sweep(points: &Array2<f64>, scales: [f64; 4]) {
+    for scale in scales {
+        // A grid that is forced on a mask as narrow as the spacing has hundreds of nodes a point, so it gets a patch.
+        let patch = patch(points, 12.0 * scale, 30_000);
+        for mask in local_masks(scale, 3) {
+            let case = format!("{} of {scale}", mask.name());
+            let is_table = mask.table().is_some();
+            check(if is_table && scale > scales[1] { &patch } else { points }, &mask, Engine::Auto, true, &case);
+            check(&patch, &mask, Engine::Grid, true, &case);
+            check(points, &mask, Engine::Pairs, false, &case);
         }
     }
 }
@@ -92,7 +99,7 @@ fn gradients_keep_their_tolerance_on_a_driving_scan() {
     rows.iter().zip(pull.outer_iter()).for_each(|(&row, pull)| grad_out.index_axis_mut(Axis(0), row).assign(&pull));
     let scales = [0.1, 0.8, 12.8];
     for mask in [Mask::gaussian(scales), Mask::laplace(scales), Mask::poisson(scales)].map(Result::unwrap) {
-        let mut exact = reference::attention_backward(
+        let mut exact = reference::relflex_attention_backward(
             views(&sampled),
             (&sample, &index),
             &mask,

@@ -106,7 +106,7 @@ pub fn check_attention(
     tol: f64,
     case: &str,
 ) -> Vec<Forward<f32, Ix3>> {
-    let exact = reference::attention(views(qkv), places, mask, Features::Relu).unwrap();
+    let exact = reference::relflex_attention(views(qkv), places, mask, Features::Relu).unwrap();
     let check = |engine: Engine| {
         let forward =
             RelFlex::new(mask).tol(tol).engine(engine).attention(views(&qkv.each_ref().map(single)), places).unwrap();

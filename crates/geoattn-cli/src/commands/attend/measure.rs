@@ -34,8 +34,12 @@ impl Run<'_> {
         for head in 0..self.scales.len() {
             let (mask, [q, k, v]) = self.head(head)?;
             let (q, k, v) = (q.select(Axis(0), rows).mapv(f64::from), k.mapv(f64::from), v.mapv(f64::from));
-            let exact =
-                reference::attention([q.view(), k.view(), v.view()], (&queries, self.index), &mask, self.features)?;
+            let exact = reference::relflex_attention(
+                [q.view(), k.view(), v.view()],
+                (&queries, self.index),
+                &mask,
+                self.features,
+            )?;
             let found = out.slice(s![.., head..=head, ..]).select(Axis(0), rows).mapv(f64::from);
             let squares = |values: &Array3<f64>| values.fold(0.0, |sum, value| sum + value * value);
             error += squares(&(found - &exact));

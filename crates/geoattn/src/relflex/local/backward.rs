@@ -41,6 +41,6 @@ pub(super) fn backward(
         // Taking these rows out of the tree instead would shift every tile after them off its box.
         rescued.rows.iter().for_each(|&row| by_sums.view_mut().row_mut(row as usize).fill(0.0));
     }
-    both_ways(by_sums, &|sum| head.apply(&head.for_gradients(&record.schedule, &sum.results), head.trees(), sum));
+    both_ways(by_sums, &|sum| head.apply(&head.for_gradients(&record.schedule, sum), head.trees(), sum));
     head.geometry_gradients(positions.each_ref().map(|side| side.as_ref().map(Matrix::view)), mask.as_deref())
 }

@@ -74,7 +74,7 @@ impl Guarded<'_> {
     /// Fills `out`, which is zero.
     pub fn run(&self, mut out: ArrayViewMut2<f32>) -> Record {
         let (op, [targets, sources]) = (self.head.op, self.trees);
-        let widths = Widths { x: self.pass.sources.x.map(|x| x.width), y: self.pass.source_y().width };
+        let widths = Widths::of(&self.pass);
         let (mut engine, mut retries, mut survey, mut sample) = (op.engine, 0, None, None);
         loop {
             let tol = op.tol / TIGHTENING.powi(retries);
@@ -161,10 +161,11 @@ impl Guarded<'_> {
         let (targets, profile) = (self.trees[0], self.head.profile);
         if self.pass.sources.x.is_some() {
             let sums = out.column(out.ncols() - 1);
-            return (
-                targets.rows.iter().map(|&row| sums[row as usize].max(0.0) + EPSILON as f32).collect(),
-                EPSILON as f32,
-            );
+            // Where most rows have faded, the outputs are small, and so are the errors that they can bear.
+            let shares: Vec<_> =
+                some(&targets.rows).map(|row| sums[row as usize] / (sums[row as usize] + EPSILON as f32)).collect();
+            let sure = EPSILON as f32 * 1f32.min(root_mean_square(&shares)).max(1e-3);
+            return (targets.rows.iter().map(|&row| sums[row as usize].max(0.0) + sure).collect(), sure);
         }
         // FastMult has no row sums. M |u| is estimated at one point of each group, and is at least |M u|.
         let width = if matches!(profile.form, Form::Curve(_)) { 1.0 } else { 0.25 };

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::grid::{Design, Grid, Laid, Room};
 use super::pairs::Pairs;
 use super::pass::{Pass, Results};
-use super::planner::Schedule;
+use super::planner::{Schedule, Widths, plan};
 use super::profile::{Form, Profile};
 use super::tree::{GROUP, Point, Tree};
 use crate::error::{Error, Result};
@@ -143,7 +143,7 @@ impl<'a> Head<'a> {
     }
 
     /// The schedule for a backward pass: the forward one, made fine enough for the gradients that it computes.
-    pub fn for_gradients(&self, schedule: &Schedule, results: &Results) -> Schedule {
+    pub fn for_gradients(&self, schedule: &Schedule, Sum { pass, results, .. }: &Sum) -> Schedule {
         // Differentiating the splines costs an order and then some; differentiating the kernel costs less.
         let orders = if results.positions.is_some() { 2 } else { usize::from(results.mask.is_some()) };
         if orders == 0 {
@@ -155,8 +155,15 @@ impl<'a> Head<'a> {
         let grid = match self.profile.form {
             // A grid that resolves a table's function does not resolve each of its basis splines.
             Form::Table(_) if results.mask.is_some() => None,
-            _ => schedule.grid.as_ref().map(|(design, groups)| (design.refined(orders), groups.clone())),
+            // On a grid as fine as this would need, float32's rounding has too steep a slope.
+            Form::Table(_) if self.op.tol < 8e-5 => None,
+            // What a grid misses of a table is fine detail, and so has a steep slope.
+            Form::Table(_) if schedule.grid.is_some() => {
+                plan(self.op, self.profile, self.op.tol / 8.0, self.trees(), Widths::of(pass)).grid
+            }
+            _ => schedule.grid.clone(),
         };
+        let grid = grid.map(|(design, groups)| (design.refined(orders), groups));
         // A key at the query's own place fills the row's sum but has no slope, so the cut-off follows the next key.
         let [cut_off, next] = [schedule.reach, self.usual_gap()].map(|distance| self.profile.at([distance, 0.0, 0.0]));
         let is_seen = next > f64::from(f32::MIN_POSITIVE);

@@ -6,6 +6,7 @@
 
 use super::census::Census;
 use super::grid::{Design, active_axes};
+use super::pass::Pass;
 use super::profile::Profile;
 use super::tree::Tree;
 use crate::relflex::{Engine, RelFlex};
@@ -48,11 +49,15 @@ pub(super) struct Schedule {
 /// The widths of a pass's x and y, which are all that its cost depends on.
 #[derive(Clone, Copy)]
 pub(super) struct Widths {
-    pub x: Option<usize>,
-    pub y: usize,
+    x: Option<usize>,
+    y: usize,
 }
 
 impl Widths {
+    pub fn of(pass: &Pass) -> Self {
+        Self { x: pass.sources.x.map(|x| x.width), y: pass.source_y().width }
+    }
+
     fn vectors(self) -> f64 {
         self.x.map_or(self.y.div_ceil(LANES), |x| self.y * x.div_ceil(LANES)) as f64
     }

@@ -227,7 +227,7 @@ impl Tree {
         dispatch!(isa, simd => self.walk(simd, from, #[inline(always)] |visit| {
             let (gaps, diagonals) = (visit.gaps.sqrt(), visit.node.diagonals(simd));
             let large = diagonals.simd_gt(reach as f32 / 2.0) & (gaps + diagonals).simd_gt(reach as f32);
-            let open = within(visit.gaps, reach) & large.to_bitmask() as u32 * u32::from(visit.level > 0);
+            let open = if visit.level > 0 { within(visit.gaps, reach) & large.to_bitmask() as u32 } else { 0 };
             // A box that stays shut counts if its middle is in reach.
             let counted = diagonals.mul_add(0.35, gaps).simd_lt(reach as f32).to_bitmask() as u32 & !open;
             count += f64::from(counted.count_ones()) * LANES.pow(visit.level as u32) as f64;

@@ -1,6 +1,6 @@
 //! The grids that can apply a mask to a tolerance. The planner picks the cheapest.
 
-use std::f64::consts::{FRAC_2_PI, LN_2, SQRT_2};
+use std::f64::consts::{FRAC_2_PI, LN_2, PI, SQRT_2};
 use std::sync::Arc;
 
 use super::pyramid::{Term, tap_radius};
@@ -59,8 +59,10 @@ impl Design {
     /// The same grid with smoother splines and longer taps, for derivatives, which are rougher than the mask.
     pub fn refined(&self, orders: usize) -> Self {
         let mut design = Self { order: HIGHEST_ORDER.min(self.order + orders), ..self.clone() };
-        if let Kernel::Gaussians { cut, .. } = &mut design.kernel {
+        if let Kernel::Gaussians { cut, terms, tol } = &mut design.kernel {
             *cut += 0.35 * orders as f64;
+            // No order helps a grid that is too coarse to sample the derivative itself.
+            design.spacing = design.spacing.min(terms[0].width * PI / (14.0 - 2.0 * tol.ln()).sqrt());
         }
         design
     }
@@ -151,10 +153,13 @@ impl Mixture {
             return None;
         }
         let fits = |smooth: &Polynomial| {
-            // The fit need be no better than float32 can evaluate it.
-            let allowed = |square: f64| self.tol / 16.0 * self.curve.value(square / 2.0) + 1e-7 * sum(terms, 0.0);
-            let mut squares = (0..=24).map(|step| (radius * f64::from(step) / 24.0).powi(2));
-            squares.all(|square| (smooth.at(square) - sum(terms, square)).abs() < allowed(square))
+            let error = |square: f64| smooth.at(square) - sum(terms, square);
+            (0..=24).map(|step| (radius * f64::from(step) / 24.0).powi(2)).all(|square| {
+                // The fit need be no better than float32 can evaluate it.
+                let allowed = 0.75 * allowed * self.curve.value(square / 2.0) + 1e-7 * sum(terms, 0.0);
+                let by_log_scale = (error(square) - error(square * 0.999)) / 0.0005;
+                error(square).abs() < allowed && by_log_scale.abs() < 30.0 * allowed
+            })
         };
         let of_degree = |degree: usize| Polynomial::fit(|square| sum(terms, square), [0.0, radius * radius], degree);
         Some(Near { radius, smooth: (6..16).map(of_degree).find(fits).unwrap_or_else(|| of_degree(16)) })
