@@ -5,6 +5,7 @@ use std::{ops::Range, sync::OnceLock};
 use ndarray::{Array3, ArrayD, ArrayView, ArrayView2, ArrayViewD, Axis, Dimension, s};
 
 use crate::error::{Error, Result, check_entries};
+use crate::shapes::span;
 use crate::simd::LANES;
 
 /// The most points in one cloud, which lets the engines count rows and grid nodes in 32 bits.
@@ -40,6 +41,14 @@ pub(crate) struct Order {
     pub points: Vec<u32>,
     /// The place of each point.
     pub places: Vec<u32>,
+}
+
+/// Equal indices have the same positions in the same clouds, sorted yet or not.
+impl PartialEq for PointIndex {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.shape, &self.ends, self.stacked, &self.positions)
+            == (&other.shape, &other.ends, other.stacked, &other.positions)
+    }
 }
 
 impl PointIndex {
@@ -124,7 +133,7 @@ impl PointIndex {
     }
 
     pub(crate) fn range(&self, cloud: usize) -> Range<usize> {
-        cloud.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[cloud]
+        span(&self.ends, cloud)
     }
 
     /// `[L, n]`.
@@ -216,27 +225,5 @@ fn split(points: &mut [([f64; 3], u32)]) {
     } else {
         split(left);
         split(right);
-    }
-}
-
-/// The positions of an operator's queries and keys. Pass `&index` for self attention, and `(&queries, &keys)` for
-/// cross attention.
-#[derive(Clone, Copy, Debug)]
-pub struct Places<'a> {
-    pub(crate) queries: &'a PointIndex,
-    pub(crate) keys: &'a PointIndex,
-    /// Whether the keys' positions were given apart, and so get a gradient of their own.
-    pub(crate) cross: bool,
-}
-
-impl<'a> From<&'a PointIndex> for Places<'a> {
-    fn from(index: &'a PointIndex) -> Self {
-        Self { queries: index, keys: index, cross: false }
-    }
-}
-
-impl<'a> From<(&'a PointIndex, &'a PointIndex)> for Places<'a> {
-    fn from((queries, keys): (&'a PointIndex, &'a PointIndex)) -> Self {
-        Self { queries, keys, cross: true }
     }
 }

@@ -1,7 +1,11 @@
 //! Attention for tokens that have a place in space.
 //!
-//! [`RelFlex`] is linear attention over point clouds under a relative-position [`Mask`], in near-linear time and to a
-//! stated tolerance. A [`PointIndex`] holds the positions, and [`mod@reference`] the same operators in dense float64.
+//! - [`RelFlex`] is linear attention over point clouds under a relative-position [`Mask`], in near-linear time and to a
+//!   stated tolerance. A [`PointIndex`] holds the positions.
+//! - [`URope`] is softmax attention across calibrated [`Cameras`], whose tokens are lifted to depth [`Anchors`].
+//! - [`Rope`] and [`RopeAttention`] are rotary embeddings along any number of axes, and [`lift`] gives image tokens
+//!   positions in 3D.
+//! - [`mod@reference`] has the same operators in dense float64.
 //!
 //! ```
 //! use geoattn::{Mask, PointIndex, RelFlex, ndarray::{Array2, Array3}};
@@ -16,20 +20,36 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
+mod camera;
 mod error;
+mod gradients;
 mod index;
 mod mask;
 mod parallel;
+mod places;
 mod random;
+pub mod reference;
 mod relflex;
+mod rope;
+mod rotation;
+mod shapes;
 mod simd;
+mod softmax;
 mod tensor;
+mod tile;
+mod urope;
 
+pub use camera::{Axes, Camera, CameraGradient, Cameras, Pose, Rigs, View};
 pub use error::{Error, Result};
+pub use gradients::{Gradients, Wanted};
 pub use half;
-pub use index::{Places, PointIndex};
+pub use index::PointIndex;
 pub use mask::{Mask, MaskGradient, Scale, Spectral};
 pub use ndarray;
-pub use relflex::{Engine, Features, Forward, Gradients, GridPlan, Plan, RelFlex, Wanted, reference};
+pub use places::Places;
+pub use relflex::{Engine, Features, Forward, GridPlan, Plan, RelFlex};
+pub use rope::{Rope, RopeAttention};
 pub use simd::InstructionSet;
+pub use softmax::SoftmaxForward;
 pub use tensor::{Element, Layout};
+pub use urope::{Anchors, URope, lift, lift_backward};

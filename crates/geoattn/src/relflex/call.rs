@@ -4,13 +4,12 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use ndarray::{ArrayView, Ix3};
 
-use super::{Features, Gradients, Wanted};
+use super::Features;
 use crate::error::{Error, Result};
 use crate::mask::Kind;
-use crate::tensor::{Layout, View, with_width};
-use crate::{Mask, Places, PointIndex};
-
-const LARGEST_HEAD: usize = 256;
+use crate::shapes::{check_qkv, check_rows, width};
+use crate::tensor::{Layout, View};
+use crate::{Gradients, Mask, Places, Wanted};
 
 /// One call of attention, or of FastMult, which has no `qk`.
 pub(super) struct Call<'a, T, D: Layout> {
@@ -45,50 +44,23 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         [q, k, v]: [ArrayView<'a, T, D>; 3],
         places: Places<'a>,
     ) -> Result<Self> {
-        let size = width(q.shape());
-        if !(1..=LARGEST_HEAD).contains(&size) {
-            return Err(Error::dimensions("q", q.shape(), format!("1 to {LARGEST_HEAD} channels a head")));
-        }
-        check_rows("q", q.shape(), places.queries)?;
-        check_rows("k", k.shape(), places.keys)?;
-        if k.shape()[1] != q.shape()[1] || width(k.shape()) != size {
-            return Err(Error::dimensions("k", k.shape(), format!("{} heads of {size} channels, as q", q.shape()[1])));
-        }
-        if with_width(v.raw_dim(), size) != k.raw_dim() {
-            return Err(Error::dimensions(
-                "v",
-                v.shape(),
-                format!("that of k, {:?}, but for the last axis", k.shape()),
-            ));
-        }
+        check_qkv(&[q, k, v], places.ends())?;
         features.check()?;
         Ok(Self { qk: Some((features, [q, k])), ..Self::fast_mult(mask, v, places)? })
     }
 
     pub fn fast_mult(mask: &'a Mask, u: ArrayView<'a, T, D>, places: Places<'a>) -> Result<Self> {
         let Places { queries, keys, .. } = places;
-        let (heads, clouds) = (u.shape()[1], queries.offsets().len());
-        if keys.offsets().len() != clouds {
-            let found = format!("{} clouds", keys.offsets().len());
-            return Err(Error::shape("key_offsets", found, format!("{clouds}, as the queries have")));
-        }
-        if keys.axes() != queries.axes() {
-            let expected = format!("{}, as the queries have", queries.axes());
-            return Err(Error::shape("key_positions", format!("{} axes", keys.axes()), expected));
-        }
-        for (argument, index) in [("positions", queries), ("key_positions", keys)] {
-            if index.heads() != 1 && index.heads() != heads {
-                return Err(Error::shape(argument, format!("{} heads", index.heads()), format!("1 or {heads}")));
-            }
-        }
-        check_rows("u", u.shape(), keys)?;
+        let heads = u.shape()[1];
+        places.check(heads)?;
+        check_rows("u", u.shape(), keys.offsets())?;
         mask.check(heads, queries.axes())?;
         let mut out_shape = u.raw_dim();
         match u.ndim() {
             3 => out_shape[0] = queries.len(),
             _ => out_shape[2] = queries.offsets().first().copied().unwrap_or(u.shape()[2]),
         }
-        if check_rows("out", out_shape.slice(), queries).is_err() {
+        if check_rows("out", out_shape.slice(), queries.offsets()).is_err() {
             let found = format!("{:?}", queries.offsets());
             return Err(Error::value("offsets", found, "clouds of one length, as the tensors are stacked"));
         }
@@ -118,45 +90,12 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
 
 impl<T: Clone + Default, D: Layout> Call<'_, T, D> {
     /// Checks a backward pass's own arguments, and makes room for the features' gradients.
-    pub fn zero_gradients(&self, grad_out: &[usize], wanted: Wanted) -> Result<Gradients<T, D>> {
-        if grad_out != self.out_shape.slice() {
-            let expected = format!("that of the output, {:?}", self.out_shape.slice());
-            return Err(Error::dimensions("grad_out", grad_out, expected));
-        }
+    pub fn zero_gradients(&self, grad_out: &ArrayView<T, D>, wanted: Wanted) -> Result<Gradients<T, D>> {
         if wanted.has(Wanted::MASK) && self.mask.0 == Kind::Uniform {
             return Err(Error::unsupported("wanted", "the gradient of the uniform mask", "it has no parameters"));
         }
-        let zeros = |which, like: &ArrayView<T, D>| wanted.has(which).then(|| crate::simd::zeros(like.raw_dim()));
-        Ok(Gradients {
-            q: self.qk.as_ref().and_then(|(_, [q, _])| zeros(Wanted::Q, q)),
-            k: self.qk.as_ref().and_then(|(_, [_, k])| zeros(Wanted::K, k)),
-            v: zeros(Wanted::V, &self.v),
-            positions: None,
-            key_positions: None,
-            mask: None,
-        })
-    }
-}
-
-fn width(shape: &[usize]) -> usize {
-    shape[shape.len() - 1]
-}
-
-/// Checks that a tensor has one row for each point of `index`.
-fn check_rows(argument: &'static str, shape: &[usize], index: &PointIndex) -> Result<()> {
-    let clouds = index.offsets().len();
-    let &[batch, _, length, _] = shape else {
-        let expected = || format!("[{}, H, D], a row for each position", index.len());
-        return if shape[0] == index.len() { Ok(()) } else { Err(Error::dimensions(argument, shape, expected())) };
-    };
-    if batch != clouds {
-        return Err(Error::dimensions(argument, shape, format!("[{clouds}, H, L, D], as there are {clouds} clouds")));
-    }
-    match (0..clouds).find(|&cloud| index.range(cloud).len() != length) {
-        Some(cloud) => {
-            let expected = format!("a row for each of the {} positions of cloud {cloud}", index.range(cloud).len());
-            Err(Error::dimensions(argument, shape, expected))
-        }
-        None => Ok(()),
+        wanted.check(Wanted::POSITIONS | Wanted::MASK)?;
+        let [q, k] = [0, 1].map(|at| self.qk.as_ref().map(|(_, qk)| qk[at].raw_dim()));
+        Gradients::zeros([q, k, Some(self.v.raw_dim())], self.out_shape, grad_out, wanted)
     }
 }

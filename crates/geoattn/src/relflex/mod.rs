@@ -16,7 +16,7 @@ mod features;
 mod gradients;
 mod local;
 mod plan;
-pub mod reference;
+pub(crate) mod reference;
 mod spectral;
 
 use ndarray::{Array, Array1, ArrayView, Ix3};
@@ -24,12 +24,11 @@ use ndarray::{Array, Array1, ArrayView, Ix3};
 use crate::error::{Error, Result};
 use crate::mask::Kind;
 use crate::tensor::{Element, Layout, View};
-use crate::{InstructionSet, Mask, Places};
+use crate::{Gradients, InstructionSet, Mask, Places, Wanted};
 use call::Call;
 use features::FeatureMap;
 pub use features::Features;
 use gradients::GeometryGradients;
-pub use gradients::{Gradients, Wanted};
 pub use plan::{Engine, GridPlan, Plan};
 
 const EPSILON: f64 = 1e-6;
@@ -61,6 +60,17 @@ pub struct RelFlex<'a> {
     engine: Engine,
     memory: usize,
     isa: InstructionSet,
+    shard: Option<AllReduce<'a>>,
+}
+
+/// Replaces each number by its sum over all shards.
+#[derive(Clone, Copy)]
+struct AllReduce<'a>(&'a (dyn Fn(&mut [f32]) + Sync));
+
+impl std::fmt::Debug for AllReduce<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str("AllReduce")
+    }
 }
 
 /// An operator's result, with what its backward pass needs.
@@ -85,7 +95,7 @@ impl<'a> RelFlex<'a> {
     /// The operators under `mask`, with ReLU features and a tolerance of 1e-3.
     pub fn new(mask: &'a Mask) -> Self {
         let isa = InstructionSet::best();
-        Self { mask, features: Features::Relu, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa }
+        Self { mask, features: Features::Relu, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None }
     }
 
     /// Sets the feature map φ.
@@ -114,6 +124,14 @@ impl<'a> RelFlex<'a> {
     /// Uses narrower vector instructions than the machine's best.
     pub fn instruction_set(self, isa: InstructionSet) -> Self {
         Self { isa, ..self }
+    }
+
+    /// Takes each cloud as one shard of a larger one, under a Spectral or uniform mask. `all_reduce` must replace each
+    /// number by its sum over all shards; each pass calls it once for each cloud, in order, even for an empty one.
+    ///
+    /// The shards must share a frame whose origin is near the cloud. Each gets its own share of the mask's gradient.
+    pub fn shard(self, all_reduce: &'a (dyn Fn(&mut [f32]) + Sync)) -> Self {
+        Self { shard: Some(AllReduce(all_reduce)), ..self }
     }
 
     /// Attention. `q` and `k` have up to 256 channels a head, and `v` any number.
@@ -175,6 +193,9 @@ impl<'a> RelFlex<'a> {
         if !(1e-5..=1e-2).contains(&self.tol) {
             return Err(Error::value("tol", format!("{:?}", self.tol), "a number from 1e-5 to 1e-2"));
         }
+        if self.shard.is_some() && matches!(self.mask.0, Kind::Local(..)) {
+            return Err(Error::unsupported("shard", "states under a local mask", "gather the keys, and attend across"));
+        }
         let request = format_args!("the {} engine under this mask", self.engine);
         match (&self.mask.0, self.engine) {
             (Kind::Local(..), Engine::Spectral) => {
@@ -216,11 +237,11 @@ impl<'a> RelFlex<'a> {
         if forward.signature != call.signature() || forward.out.raw_dim() != call.out_shape {
             return Err(Error::value("forward", "the result of another call", "that of the same operator and inputs"));
         }
-        let mut gradients = call.zero_gradients(grad_out.shape(), wanted)?;
+        let mut gradients = call.zero_gradients(&grad_out, wanted)?;
         let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
         let ends = call.places.queries.offsets();
         let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
-        let sinks = gradients.sinks(call.places);
+        let sinks = gradients.sinks(call.places.ends());
         let map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
         let (clouds, map) = (call.clouds(), map.as_ref());
         match &forward.saved {

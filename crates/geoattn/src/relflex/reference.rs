@@ -1,27 +1,16 @@
-//! The operators as dense float64 sums, with analytic gradients.
-//!
-//! They take time in proportion to queries × keys, and memory in proportion to their sum. To check a few rows of a
-//! large cloud, pass those rows as the queries of a cross attention.
-//!
-//! ```
-//! use geoattn::{Mask, PointIndex, ndarray::array, reference};
-//!
-//! let index = PointIndex::new(array![[0.0], [1.0]].view())?;
-//! let out = reference::fast_mult(array![[[1.0]], [[0.0]]].view(), &index, &Mask::poisson(1.0)?)?;
-//! assert_eq!(out, array![[[1.0]], [[0.25]]]);
-//! # Ok::<(), geoattn::Error>(())
-//! ```
+//! RelFlexformer attention and FastMult as dense float64 sums, with analytic gradients.
 
 use ndarray::{Array, Array1, Array2, ArrayView, ArrayView2, Axis, s};
 use rayon::prelude::*;
 
 use super::call::{Call, Clouds};
 use super::gradients::{GeometryGradients, HeadGradients};
-use super::{EPSILON, Features, Gradients, Wanted};
-use crate::error::{Error, Result};
+use super::{EPSILON, Features};
+use crate::error::Result;
 use crate::mask::{Kind, Spectral};
+use crate::shapes::find_row;
 use crate::tensor::{self, Layout};
-use crate::{Mask, Places};
+use crate::{Gradients, Mask, Places, Wanted};
 
 /// outᵢ = Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + ε), with wᵢⱼ = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ).
 pub fn relflex_attention<'p, D: Layout>(
@@ -181,10 +170,10 @@ fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
 }
 
 fn backward<D: Layout>(call: &Call<f64, D>, grad_out: ArrayView<f64, D>, wanted: Wanted) -> Result<Gradients<f64, D>> {
-    let mut gradients = call.zero_gradients(grad_out.shape(), wanted)?;
+    let mut gradients = call.zero_gradients(&grad_out, wanted)?;
     let mut geometry = GeometryGradients::new(call.mask, call.places, call.heads, wanted);
     let (all, grad_out) = (call.clouds(), D::clouds(grad_out, call.places.queries.offsets()));
-    for (cloud, mut sinks) in gradients.sinks(call.places).into_iter().enumerate() {
+    for (cloud, mut sinks) in gradients.sinks(call.places.ends()).into_iter().enumerate() {
         let one_head = |head| {
             let of = |x| tensor::head(x, head);
             let ([mut q, mut k, v], share) =
@@ -208,12 +197,6 @@ fn backward<D: Layout>(call: &Call<f64, D>, grad_out: ArrayView<f64, D>, wanted:
 }
 
 pub(super) fn row<T: Copy + Into<f64>, D: Layout>(call: &Call<T, D>, query: usize, head: usize) -> Result<Array1<f64>> {
-    let queries = call.places.queries;
-    for (argument, value, count) in [("query", query, queries.len()), ("head", head, call.heads)] {
-        if value >= count {
-            return Err(Error::value(argument, value, format!("one below {count}")));
-        }
-    }
-    let cloud = queries.offsets().partition_point(|&end| end <= query);
-    Ok(Head::new(call, &call.clouds(), cloud, head).row(query - queries.range(cloud).start).weights())
+    let (cloud, query) = find_row(call.places.queries.offsets(), call.heads, query, head)?;
+    Ok(Head::new(call, &call.clouds(), cloud, head).row(query).weights())
 }

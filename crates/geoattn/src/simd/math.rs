@@ -89,7 +89,10 @@ mod tests {
         for isa in InstructionSet::available() {
             for step in 0..=4000 {
                 let (power, turns) = (step as f32 * 0.06 - 119.99, step as f32 / 4000.0 - 0.5);
-                let (value, (sin, cos)) = dispatch!(isa, s => (exp2(splat(s, power))[0], { let (a, b) = sin_cos_turns(splat(s, turns)); (a[0], b[0]) }));
+                let [value, sin, cos] = dispatch!(isa, s => {
+                    let (sin, cos) = sin_cos_turns(splat(s, turns));
+                    [exp2(splat(s, power))[0], sin[0], cos[0]]
+                });
                 assert!((f64::from(value) / f64::from(power).exp2() - 1.0).abs() < 3e-7, "{isa} 2^{power}");
                 let exact = (TAU * f64::from(turns)).sin_cos();
                 assert!((f64::from(sin) - exact.0).abs().max((f64::from(cos) - exact.1).abs()) < 3e-7, "{isa} {turns}");

@@ -16,7 +16,7 @@ pub(crate) use fearless_simd::prelude::*;
 pub(crate) use lookahead::Lookahead;
 pub(crate) use math::{exp2, sin_cos_turns, transpose};
 pub(crate) use memory::{Buffer, zeros};
-pub(crate) use product::{Add, AddScaled, Axis, Listed, PACKED, Set, Step, Times, UNIT, Update};
+pub(crate) use product::{Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update};
 
 pub(crate) const LANES: usize = 16;
 
@@ -100,6 +100,12 @@ macro_rules! dispatch {
     };
 }
 pub(crate) use dispatch;
+
+/// Whether a vector is one register.
+#[inline(always)]
+pub(crate) fn is_wide<S: Simd>(_: S) -> bool {
+    S::f32s::LEN == LANES
+}
 
 #[inline(always)]
 pub(crate) fn splat<S: Simd>(simd: S, value: f32) -> Vector<S> {

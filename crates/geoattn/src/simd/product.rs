@@ -126,6 +126,17 @@ impl Update for AddScaled<'_> {
     }
 }
 
+/// C = C · a factor for each column + A B.
+#[derive(Clone, Copy)]
+pub(crate) struct Rescale<'a>(pub &'a [f32]);
+
+impl Update for Rescale<'_> {
+    #[inline(always)]
+    fn apply<S: Simd>(self, old: Vector<S>, sum: Vector<S>, column: usize) -> Vector<S> {
+        old.mul_add(load(sum.simd, &self.0[column * LANES..]), sum)
+    }
+}
+
 impl InstructionSet {
     /// The product of `rows` × `depth` numbers and `depth` × `vectors` vectors. It panics if an operand is too short.
     #[inline]
@@ -172,7 +183,7 @@ fn product<S: Simd>(
     assert!(c.1.last(rows).saturating_add(vectors.saturating_mul(LANES)) <= c.0.len());
 
     // The tile's sums must stay in registers: 32 hold 32 vectors in AVX-512, and 16 hold 8 in AVX2.
-    let wide = S::f32s::LEN == LANES;
+    let wide = is_wide(simd);
     let roomy = S::f32s::LEN == LANES / 2 || cfg!(target_arch = "aarch64");
     let mut column = 0;
     while column < vectors {

@@ -1,15 +1,9 @@
 //! Every refusal names the argument, what it was, and what was expected.
 
-use geoattn::{Engine, Features, Mask, PointIndex, RelFlex, Result, Spectral, Wanted};
+use geoattn::{Engine, Features, Mask, PointIndex, RelFlex, Spectral, Wanted};
 use ndarray::prelude::*;
 
 use crate::support::*;
-
-#[track_caller]
-fn refused<T: std::fmt::Debug>(result: Result<T>, start: &str) {
-    let message = result.unwrap_err().to_string();
-    assert!(message.starts_with(start), "{message}");
-}
 
 #[test]
 fn positions_and_offsets() {

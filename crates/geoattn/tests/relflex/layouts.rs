@@ -59,7 +59,7 @@ fn nothing_at_all_gives_nothing() {
                 qkv([queries.len(), keys.len()], 2, [4, values]).each_ref().map(single),
             );
             let forward = relflex.attention(views(&qkv), (queries, keys)).unwrap();
-            assert_eq!(forward.out, Array3::zeros((queries.len(), 2, values)));
+            assert_eq!(forward.out, Array3::<f32>::zeros((queries.len(), 2, values)));
             let pull = Array3::ones(forward.out.dim());
             let gradients =
                 relflex.attention_backward(views(&qkv), (queries, keys), &forward, pull.view(), everything()).unwrap();

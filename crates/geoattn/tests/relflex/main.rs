@@ -1,6 +1,8 @@
 //! RelFlexformer against its float64 reference, through the public interface.
 
 mod bad_input;
+#[path = "../common/mod.rs"]
+mod common;
 mod gradients;
 mod hard_clouds;
 mod layouts;

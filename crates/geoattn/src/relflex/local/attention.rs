@@ -8,10 +8,11 @@ use super::guarded::Guarded;
 use super::head::Head;
 use super::pass::{Matrix, Pass, Side};
 use super::{Saved, copy_in, copy_out};
+use crate::Wanted;
 use crate::index::Order;
+use crate::relflex::EPSILON;
 use crate::relflex::features::FeatureMap;
 use crate::relflex::gradients::HeadGradients;
-use crate::relflex::{EPSILON, Wanted};
 use crate::simd::*;
 use crate::tensor::{Element, read_rows, write_rows};
 

@@ -3,7 +3,7 @@
 use super::guarded::Record;
 use super::head::{Head, Sum};
 use super::pass::{Matrix, Pass, Results, Side};
-use crate::relflex::Wanted;
+use crate::Wanted;
 use crate::relflex::gradients::HeadGradients;
 
 /// The gradients of φ(q), φ(k) and [v, 1], where they are wanted.

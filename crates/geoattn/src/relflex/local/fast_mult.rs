@@ -8,7 +8,7 @@ use super::guarded::{Guarded, Record};
 use super::head::Head;
 use super::pass::{Matrix, Pass, Rows, Side};
 use super::{Saved, copy_in, copy_out};
-use crate::relflex::Wanted;
+use crate::Wanted;
 use crate::relflex::gradients::HeadGradients;
 use crate::tensor::{Element, read_rows};
 

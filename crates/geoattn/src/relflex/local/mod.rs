@@ -29,9 +29,10 @@ use rayon::prelude::*;
 
 use super::call::Clouds;
 use super::features::FeatureMap;
-use super::gradients::{GeometryGradients, Sinks};
+use super::gradients::GeometryGradients;
 use super::{Outputs, Plan, RelFlex};
 use crate::error::Result;
+use crate::gradients::Sinks;
 use crate::mask::Kind;
 use crate::tensor::{self, Element, write_rows};
 use attention::COPY;

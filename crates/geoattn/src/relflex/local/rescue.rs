@@ -128,13 +128,15 @@ impl<'a> Masses<'a> {
                 remainder += matters.select(zero, shares);
                 let (matters, mut open) = (matters.to_bitmask() as u32, 0);
                 if matters != 0 && visit.level > 0 {
-                    let varies = errors.simd_gt(envelope.at(furthest * furthest) * slack) | nearest.simd_lt(envelope.exact);
+                    let least = envelope.at(furthest * furthest);
+                    let varies = errors.simd_gt(least * slack) | nearest.simd_lt(envelope.exact);
                     open = matters & varies.to_bitmask() as u32;
                 }
                 for lane in bits(matters & !open) {
                     match &self.features {
                         Some((x, sums)) => {
-                            add_scaled(simd, errors[lane], Self::row(self.tree, *x, sums, visit.level, visit.first + lane), sum);
+                            let row = Self::row(self.tree, *x, sums, visit.level, visit.first + lane);
+                            add_scaled(simd, errors[lane], row, sum);
                         }
                         None => remainder += shares[lane] / LANES as f32,
                     }

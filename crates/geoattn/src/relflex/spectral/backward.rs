@@ -3,14 +3,15 @@
 use std::ops::Range;
 
 use ndarray::{ArrayView3, ArrayViewMut3, Axis, s};
-use rayon::prelude::*;
 
-use super::{Job, Saved, Side, TILE, Tile, task_length, tasks};
+use super::{Job, Saved, Side, TILE, Tile, for_each_cloud, task_length, tasks};
+use crate::Wanted;
+use crate::gradients::Sinks;
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::relflex::call::Clouds;
 use crate::relflex::features::FeatureMap;
-use crate::relflex::gradients::{GeometryGradients, HeadGradients, Sinks};
-use crate::relflex::{EPSILON, Outputs, RelFlex, Wanted};
+use crate::relflex::gradients::{GeometryGradients, HeadGradients};
+use crate::relflex::{EPSILON, Outputs, RelFlex};
 use crate::simd::Buffer;
 use crate::tensor::{self, Element, read_rows, write_rows};
 
@@ -29,7 +30,7 @@ pub(in crate::relflex) fn backward<T: Element>(
         let (out, grad_out) = (outputs.out[cloud].view(), outputs.grad_out[cloud].view());
         Some(Backward { job, saved: &saved[cloud], out, grad_out, wanted }.run(sinks))
     };
-    let shares: Vec<_> = sinks.into_par_iter().enumerate().map(one_cloud).collect();
+    let shares = for_each_cloud(op, sinks, one_cloud);
     for (cloud, heads) in shares.iter().enumerate() {
         for (head, share) in heads.iter().flatten().enumerate() {
             geometry.add(all.places, cloud, head, share);
@@ -70,7 +71,7 @@ impl Partial {
 impl<T: Element> Backward<'_, T> {
     fn run(&self, [mut q, mut k, mut v]: Sinks<T>) -> Vec<HeadGradients> {
         let geometry = self.wanted != Wanted::NONE;
-        let keys_read = geometry || k.is_some() || v.is_some();
+        let keys_read = geometry || k.is_some() || v.is_some() || self.job.op.shard.is_some();
         let summed;
         let states = match &self.saved.state {
             Some(states) => states,
@@ -79,10 +80,11 @@ impl<T: Element> Backward<'_, T> {
                 &summed
             }
         };
-        let queries = sweep(self.out.dim().0, [q.as_mut(), None], |task| self.queries(task, states, keys_read));
+        let mut queries = sweep(self.out.dim().0, [q.as_mut(), None], |task| self.queries(task, states, keys_read));
         if !keys_read {
             return Vec::new();
         }
+        self.job.share(&mut queries.states);
         let length = self.job.all.v[self.job.cloud].dim().0;
         let keys = sweep(length, [k.as_mut(), v.as_mut()], |task| self.keys(task, &queries.states));
         let both = queries.heads.into_iter().zip(keys.heads);

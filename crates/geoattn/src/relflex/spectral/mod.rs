@@ -13,7 +13,7 @@ mod waves;
 
 use std::ops::Range;
 
-use ndarray::{ArrayViewMut3, Axis, Ix3, s};
+use ndarray::{Array2, ArrayViewMut3, Axis, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::Clouds;
@@ -23,6 +23,7 @@ use crate::mask::{Kind, Spectral};
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::Buffer;
 use crate::tensor::{self, Element, View, read_rows, write_rows};
+use crate::tile::pieces;
 pub(super) use backward::backward;
 use tile::{Shape, TILE, Tile};
 use waves::{Side, Waves};
@@ -32,7 +33,7 @@ use waves::{Side, Waves};
 pub(super) struct Saved {
     /// The row sums, `[L, H]`.
     sums: Vec<f32>,
-    /// The keys' state, unless it is larger than the keys themselves.
+    /// The keys' state, unless it is larger than the keys themselves and can be summed again from them.
     state: Option<Buffer>,
 }
 
@@ -44,6 +45,8 @@ struct Job<'a, T> {
     map: Option<&'a FeatureMap>,
     spectral: Option<&'a Spectral>,
     shape: Shape,
+    /// `[H, n]`: where angles are taken from.
+    origin: Array2<f64>,
 }
 
 pub(super) fn forward<T: Element>(
@@ -57,7 +60,19 @@ pub(super) fn forward<T: Element>(
         let rows = all.places.queries.range(cloud).len();
         (0..all.heads).map(move |head| Plan { cloud, head, engine: Engine::Spectral, rows, grid: None, rescued: 0 })
     });
-    (out.into_par_iter().enumerate().map(one_cloud).collect(), plans.collect())
+    (for_each_cloud(op, out, one_cloud), plans.collect())
+}
+
+/// Shards must meet their clouds in the same order.
+fn for_each_cloud<I: Send, R: Send>(
+    op: &RelFlex,
+    items: Vec<I>,
+    work: impl Fn((usize, I)) -> R + Send + Sync,
+) -> Vec<R> {
+    match op.shard {
+        Some(_) => items.into_iter().enumerate().map(work).collect(),
+        None => items.into_par_iter().enumerate().map(work).collect(),
+    }
 }
 
 /// The tokens that one task takes. It grows with the cloud to spread the cost of a task's own state.
@@ -65,12 +80,9 @@ fn task_length(tokens: usize) -> usize {
     (tokens / 32).next_multiple_of(256).clamp(256, 4096)
 }
 
+/// At least one, so that an empty shard has a state too.
 fn tasks(tokens: usize) -> impl Iterator<Item = Range<usize>> {
-    runs(0..tokens, task_length(tokens))
-}
-
-fn runs(all: Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> {
-    all.clone().step_by(length).map(move |start| start..all.end.min(start + length))
+    pieces(0..tokens, task_length(tokens)).chain((tokens == 0).then_some(0..0))
 }
 
 /// The output's factor on a row's numerator, given the row's sum and, under a signed mask, its floor τ.
@@ -87,14 +99,21 @@ impl<'a, T: Element> Job<'a, T> {
         let spectral = if let Kind::Spectral(spectral) = &op.mask.0 { Some(spectral) } else { None };
         let waves = spectral.map_or(1, |spectral| 2 * spectral.count());
         let shape = Shape::new(waves, map.map(|map| map.count), all.v[cloud].dim().2);
-        all.has_work(cloud).then_some(Self { op, all, cloud, map, spectral, shape })
+        let origin = match op.shard {
+            Some(_) => Array2::zeros((all.heads, all.places.keys.axes())),
+            None if !all.has_work(cloud) => return None,
+            None => Array2::from_shape_fn((all.heads, all.places.keys.axes()), |(head, axis)| {
+                all.places.keys.cloud(cloud, head)[(0, axis)]
+            }),
+        };
+        Some(Self { op, all, cloud, map, spectral, shape, origin })
     }
 
     /// A task's tiles. Heads take turns every 256 tokens, which keeps both those tokens and one state in the cache.
     fn tiles(&self, task: Range<usize>) -> impl Iterator<Item = (usize, Range<usize>)> {
         let heads = self.all.heads;
         let by_head = move |run: Range<usize>| (0..heads).map(move |head| (head, run.clone()));
-        runs(task, 256).flat_map(by_head).flat_map(|(head, run)| runs(run, TILE).map(move |tokens| (head, tokens)))
+        pieces(task, 256).flat_map(by_head).flat_map(|(head, run)| pieces(run, TILE).map(move |tokens| (head, tokens)))
     }
 
     /// Calls `work` with each of a task's tiles, while `tile` looks ahead to the next one's rows of `inputs`.
@@ -121,10 +140,10 @@ impl<'a, T: Element> Job<'a, T> {
         [&self.all.k, &self.all.v].map(|clouds| clouds.get(self.cloud).copied())
     }
 
-    fn waves(&self, side: Side, head: usize, tokens: &Range<usize>) -> Waves<'a> {
-        let keys = self.all.places.keys.cloud(self.cloud, head);
-        let own = if side == Side::Keys { keys } else { self.all.places.queries.cloud(self.cloud, head) };
-        let (positions, origin) = (own.slice_move(s![tokens.clone(), ..]), keys.slice_move(s![0, ..]));
+    fn waves(&self, side: Side, head: usize, tokens: &Range<usize>) -> Waves<'_> {
+        let index = if side == Side::Keys { self.all.places.keys } else { self.all.places.queries };
+        let (positions, origin) =
+            (index.cloud(self.cloud, head).slice_move(s![tokens.clone(), ..]), self.origin.row(head));
         Waves { mask: self.spectral, head, side, positions, origin }
     }
 
@@ -173,14 +192,21 @@ impl<'a, T: Element> Job<'a, T> {
             accumulate(&mut left, &right);
             left
         };
-        reduce_in_order(&mut tasks(self.all.v[self.cloud].dim().0).collect::<Vec<_>>(), &one_task, &combine)
+        let mut states =
+            reduce_in_order(&mut tasks(self.all.v[self.cloud].dim().0).collect::<Vec<_>>(), &one_task, &combine);
+        self.share(&mut states);
+        states
+    }
+
+    fn share(&self, states: &mut [f32]) {
+        self.op.shard.iter().for_each(|all_reduce| all_reduce.0(states));
     }
 
     fn forward(&self, mut out: ArrayViewMut3<T>) -> Saved {
         let (states, (length, heads, _)) = (self.sum_keys(), out.dim());
         let mut sums = vec![0.0; length * heads];
         let parts = out.axis_chunks_iter_mut(Axis(0), task_length(length));
-        let parts: Vec<_> = tasks(length).zip(parts).zip(sums.chunks_mut(task_length(length) * heads)).collect();
+        let parts: Vec<_> = tasks(length).zip(parts).zip(sums.chunks_mut(task_length(length) * heads.max(1))).collect();
         parts.into_par_iter().for_each(|((task, mut out), sums)| {
             self.for_each_tile(&task, &[self.all.q.get(self.cloud).copied()], |tile, head, tokens| {
                 self.load_queries(tile, head, &tokens);
@@ -195,6 +221,7 @@ impl<'a, T: Element> Job<'a, T> {
                 write_rows(tile.y_mut().chunks(self.shape.y_stride), out);
             });
         });
-        Saved { sums, state: (states.len() <= self.all.v[self.cloud].len()).then_some(states) }
+        let is_kept = self.op.shard.is_some() || states.len() <= self.all.v[self.cloud].len();
+        Saved { sums, state: is_kept.then_some(states) }
     }
 }

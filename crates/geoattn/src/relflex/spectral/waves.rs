@@ -21,7 +21,7 @@ pub(super) struct Waves<'a> {
     pub side: Side,
     /// `[tokens, n]`.
     pub positions: ArrayView2<'a, f64>,
-    /// A point of the cloud. Angles are taken from it, in float64, so a far origin costs no precision.
+    /// A point in or near the cloud. Angles are taken from it, in float64, so a far origin costs no precision.
     pub origin: ArrayView1<'a, f64>,
 }
 

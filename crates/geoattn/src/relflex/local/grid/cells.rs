@@ -133,7 +133,8 @@ impl Cells {
             let mut along = [[splat(simd, 0.0); HIGHEST_ORDER]; 3];
             for first in points.clone().step_by(LANES) {
                 for (axis, along) in along.iter_mut().enumerate() {
-                    vector_weights(orders[axis], load(simd, &self.fractions[axis][first..]), derivative == Some(axis), along);
+                    let fractions = load(simd, &self.fractions[axis][first..]);
+                    vector_weights(orders[axis], fractions, derivative == Some(axis), along);
                 }
                 let mut rows = to[first - points.start..].chunks_mut(RUN);
                 for &x in &along[0][layers.clone()] {

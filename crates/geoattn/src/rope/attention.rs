@@ -1,0 +1,137 @@
+//! Softmax attention under a rotary embedding.
+
+use ndarray::{ArcArray2, Array1, ArrayView, Axis};
+
+use super::Rope;
+use crate::error::Result;
+use crate::places::PositionGradients;
+use crate::softmax::{self, Backward, Call, Options, Placement, QueryView, Scene};
+use crate::tensor::{Element, Layout};
+use crate::{Gradients, InstructionSet, Places, SoftmaxForward, Wanted};
+
+/// Softmax attention between tokens that a [`Rope`] has turned, which depends on their relative positions alone. Over
+/// a [`PointIndex::unplaced`](crate::PointIndex::unplaced) it is plain softmax attention.
+///
+/// It takes time in proportion to queries × keys in each cloud, and memory in proportion to their sum. Tensors are
+/// packed, `[L, H, D]`, or stacked, `[B, H, L, D]`, with any strides.
+///
+/// ```
+/// use geoattn::{PointIndex, Rope, RopeAttention, ndarray::{Array2, Array3}};
+///
+/// let positions = Array2::from_shape_fn((50, 3), |(i, axis)| (i * axis) as f64 * 0.1);
+/// let index = PointIndex::packed(positions.view(), &[20, 50])?;
+/// let x = Array3::from_shape_fn((50, 2, 24), |(i, h, d)| ((i * d + h) as f32).cos());
+///
+/// let rope = Rope::wavelengths(0.5, 40.0)?;
+/// let forward = RopeAttention::new(&rope).attention([x.view(); 3], &index)?;
+/// assert_eq!(forward.out.dim(), (50, 2, 24));
+/// # Ok::<(), geoattn::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct RopeAttention<'a> {
+    rope: &'a Rope,
+    options: Options<'a>,
+}
+
+impl<'a> RopeAttention<'a> {
+    /// Attention that turns q and k, and scales its logits by 1/√D.
+    pub fn new(rope: &'a Rope) -> Self {
+        Self { rope, options: Options::new(false) }
+    }
+
+    softmax::builders!();
+
+    /// Attention. `q` and `k` have up to 256 channels a head, and `v` any number unless it is turned.
+    pub fn attention<'p, T: Element, D: Layout>(
+        &self,
+        [q, k, v]: [ArrayView<T, D>; 3],
+        places: impl Into<Places<'p>>,
+    ) -> Result<SoftmaxForward<T, D>> {
+        Ok(self.call([q.view(), k.view(), v.view()], places.into())?.forward())
+    }
+
+    /// The gradients of [`Self::attention`], given the same arguments, its result, and the gradient of its output.
+    pub fn attention_backward<'p, T: Element, D: Layout>(
+        &self,
+        [q, k, v]: [ArrayView<T, D>; 3],
+        places: impl Into<Places<'p>>,
+        forward: &SoftmaxForward<T, D>,
+        grad_out: ArrayView<T, D>,
+        wanted: Wanted,
+    ) -> Result<Gradients<T, D>> {
+        let (qkv, places) = ([q.view(), k.view(), v.view()], places.into());
+        self.backward(places, wanted, || self.call(qkv, places)?.backward(forward, grad_out, wanted))
+    }
+
+    /// One row of a head's attention matrix, exactly: the weight of each key in the cloud of `query`, which counts
+    /// through all clouds.
+    pub fn attention_row<'p, T: Element, D: Layout>(
+        &self,
+        [q, k]: [ArrayView<T, D>; 2],
+        places: impl Into<Places<'p>>,
+        query: usize,
+        head: usize,
+    ) -> Result<Array1<f64>> {
+        softmax::reference::row(&self.call([q.view(), k.view(), k.view()], places.into())?, query, head)
+    }
+
+    pub(super) fn call<'c, T, D: Layout>(
+        &'c self,
+        qkv: [ArrayView<'c, T, D>; 3],
+        places: Places<'c>,
+    ) -> Result<Call<'c, T, D>> {
+        Call::new(self.options, qkv, places.ends(), |heads, size| {
+            places.check(heads)?;
+            let rotations = self.rope.rotations("q", heads, size, places.queries.axes())?;
+            let scene = |cloud: usize| {
+                let distinct = places.queries.heads().max(places.keys.heads());
+                let positions: Vec<_> = (0..distinct).map(|head| centred(places, cloud, head)).collect();
+                let placement = |head: usize| Placement {
+                    rotation: rotations[head % rotations.len()].clone(),
+                    positions: positions[head % distinct].clone(),
+                };
+                let [queries, keys] = [places.queries, places.keys].map(|index| 0..index.range(cloud).len());
+                Scene {
+                    views: vec![QueryView { tokens: queries, projection: None }],
+                    key_views: vec![keys],
+                    view_mask: None,
+                    heads: (0..heads).map(placement).collect(),
+                }
+            };
+            Ok((0..places.queries.offsets().len()).map(scene).collect())
+        })
+    }
+
+    /// Runs a backward pass, and sums its heads' gradients into those of the positions and the frequencies.
+    pub(super) fn backward<T, D: Layout>(
+        &self,
+        places: Places,
+        wanted: Wanted,
+        pass: impl FnOnce() -> Result<Backward<T, D>>,
+    ) -> Result<Gradients<T, D>> {
+        let mut frequencies = self.rope.zero_gradient(wanted)?;
+        let (mut gradients, shares) = pass()?;
+        let mut positions = wanted.has(Wanted::POSITIONS).then(|| PositionGradients::new(places));
+        for (cloud, heads) in shares.iter().enumerate() {
+            for (head, share) in heads.iter().enumerate() {
+                let own = share.positions.each_ref().map(|side| side.as_slice().expect("a new array"));
+                positions.iter_mut().for_each(|sum| sum.add(places, cloud, head, own));
+                if let Some(sum) = &mut frequencies {
+                    let which = head % sum.dim().0;
+                    sum.index_axis_mut(Axis(0), which).scaled_add(1.0, &share.frequencies);
+                }
+            }
+        }
+        positions.into_iter().for_each(|sum| sum.finish(places, &mut gradients));
+        Ok(Gradients { frequencies, ..gradients })
+    }
+}
+
+/// Positions relative to the keys' mean. The result is the same, but a frequency's gradient would otherwise be a small
+/// difference of sums that grow with the distance from the origin.
+fn centred(places: Places, cloud: usize, head: usize) -> [ArcArray2<f64>; 2] {
+    let [queries, keys] = [places.queries, places.keys].map(|index| index.cloud(cloud, head));
+    let centre = keys.mean_axis(Axis(0)).unwrap_or_else(|| Array1::zeros(keys.ncols()));
+    let keys = (&keys - &centre).into_shared();
+    [if places.cross { (&queries - &centre).into_shared() } else { keys.clone() }, keys]
+}

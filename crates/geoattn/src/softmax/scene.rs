@@ -1,0 +1,96 @@
+//! Where one cloud's tokens are, and which of them attend to which.
+
+use std::{ops::Range, sync::Arc};
+
+use ndarray::{ArcArray2, Ix2};
+
+use super::Setting;
+use crate::camera::Projection;
+use crate::rotation::Rotation;
+use crate::tensor::View;
+use crate::tile::{TILE, pieces};
+
+/// One item of a batch. Without cameras, all queries are one view and all keys another.
+pub(crate) struct Scene<'a> {
+    pub views: Vec<QueryView>,
+    pub key_views: Vec<Range<usize>>,
+    /// `[views, key views]`; true attends.
+    pub view_mask: Option<View<'a, bool, Ix2>>,
+    pub heads: Vec<Placement>,
+}
+
+/// A run of queries that all see the keys in the same places.
+pub(crate) struct QueryView {
+    pub tokens: Range<usize>,
+    /// Without one, keys are where their [`Placement`] says.
+    pub projection: Option<Projection>,
+}
+
+/// One head's geometry. The default has no encoding.
+#[derive(Clone, Default)]
+pub(crate) struct Placement {
+    pub rotation: Arc<Rotation>,
+    /// `[L, n]` for the queries and for the keys. Keys that will be projected are `[L, 3]`.
+    pub positions: [ArcArray2<f64>; 2],
+}
+
+/// Up to [`TILE`] keys that the same views attend to.
+pub(super) struct KeyTile {
+    keys: Vec<u32>,
+    /// A view that they belong to, and that stands for all.
+    view: usize,
+}
+
+/// Queries of one view.
+#[derive(Clone)]
+pub(super) struct Block {
+    pub view: usize,
+    pub tokens: Range<usize>,
+}
+
+impl KeyTile {
+    pub fn tokens(&self) -> impl crate::tile::Tokens {
+        self.keys.iter().map(|&key| key as usize)
+    }
+}
+
+impl Scene<'_> {
+    pub(super) fn attends(&self, view: usize, key_view: usize) -> bool {
+        self.view_mask.is_none_or(|mask| mask[(view, key_view)])
+    }
+
+    pub(super) fn visits(&self, block: &Block, tile: &KeyTile) -> bool {
+        self.attends(block.view, tile.view)
+    }
+
+    pub(super) fn blocks(&self, most: usize) -> Vec<Block> {
+        let of_view =
+            |view: usize| pieces(self.views[view].tokens.clone(), most).map(move |tokens| Block { view, tokens });
+        (0..self.views.len()).flat_map(of_view).collect()
+    }
+}
+
+impl Setting<'_> {
+    /// The keys that are not masked, packed densely. A tile runs on into the next view if the mask treats both alike.
+    pub fn key_tiles(&self) -> Vec<KeyTile> {
+        let (scene, mut tiles) = (self.scene, Vec::<KeyTile>::new());
+        for (view, tokens) in scene.key_views.iter().enumerate() {
+            let is_alike =
+                |tile: &KeyTile| scene.view_mask.is_none_or(|mask| mask.column(tile.view) == mask.column(view));
+            let mut is_open = tiles.last().is_some_and(is_alike);
+            for key in tokens.clone().filter(|&key| self.key_mask.is_none_or(|mask| mask[key])) {
+                match tiles.last_mut() {
+                    Some(tile) if is_open && tile.keys.len() < TILE => tile.keys.push(key as u32),
+                    _ => tiles.push(KeyTile { keys: vec![key as u32], view }),
+                }
+                is_open = true;
+            }
+        }
+        tiles
+    }
+
+    /// How a view sees this head's keys, if they have positions at all.
+    pub fn projection(&self, view: usize) -> Option<&Projection> {
+        self.scene.views[view].projection.as_ref().filter(|_| !self.placement.rotation.pairs.is_empty())
+    }
+}

@@ -1,0 +1,114 @@
+//! From cameras and anchors to the softmax kernel's scenes, and from their gradients back to the cameras.
+
+use std::sync::Arc;
+
+use glam::{DVec2, DVec3};
+use ndarray::{Array2, ArrayView, ArrayView2, Axis};
+
+use super::{URope, lift};
+use crate::camera::{Projection, Rig};
+use crate::error::{Error, Result};
+use crate::rotation::Rotation;
+use crate::softmax::{Backward, Call, Placement, QueryView, Scene};
+use crate::tensor::Layout;
+use crate::{Cameras, Gradients, Rigs, Rope, Wanted};
+
+/// How far a key may land outside the query's grid, in patches. Further off, its position would be mere noise.
+const MARGIN: f64 = 64.0;
+
+/// The least depth that a landing is divided by, as a share of the nearest anchor, so that it scales with the scene.
+const LEAST_DEPTH: f64 = 5e-6;
+
+impl URope<'_> {
+    pub(super) fn call<'c, T, D: Layout>(
+        &'c self,
+        qkv: [ArrayView<'c, T, D>; 3],
+        rigs: Rigs<'c>,
+    ) -> Result<Call<'c, T, D>> {
+        let Rigs { queries, keys, .. } = rigs;
+        if keys.rigs.len() != queries.rigs.len() {
+            let expected = format!("{}, as the queries have", queries.rigs.len());
+            return Err(Error::shape("key_cameras", format!("{} rigs", keys.rigs.len()), expected));
+        }
+        Call::new(self.options, qkv, [queries.offsets(), keys.offsets()], |heads, size| {
+            let depths = self.anchors.by_head(heads)?;
+            let rope = &Rope::base(self.base)?.rotations("q", heads, size, 2)?[0];
+            let rotation = Arc::new(Rotation { pairs: rope.pairs.clone(), frequencies: -&rope.frequencies });
+            let scene = |at: usize| {
+                let scene = self.scene([&queries.rigs[at], &keys.rigs[at]], &depths, &rotation);
+                Ok(Scene { view_mask: self.mask_of(rigs, at)?, ..scene })
+            };
+            (0..keys.rigs.len()).map(scene).collect()
+        })
+    }
+
+    fn scene<'c>(&self, [queries, keys]: [&Rig; 2], depths: &[Option<f64>], rotation: &Arc<Rotation>) -> Scene<'c> {
+        let centre = keys.views.first().map_or(DVec3::ZERO, |view| view.origin);
+        let nearest = self.anchors.depths().iter().copied().fold(f64::MAX, f64::min);
+        let views = queries.views.iter().map(|view| {
+            let (least, added, high) = match queries.as_authors {
+                true => (0.0, 1e-5, DVec2::splat(96.0)),
+                false => (LEAST_DEPTH * nearest, 0.0, view.patches + MARGIN),
+            };
+            let (origin, low) = (view.origin - centre, DVec2::splat(-MARGIN));
+            let projection = Projection { origin, to_patches: view.to_patches, least, added, low, high };
+            QueryView { tokens: view.tokens.clone(), projection: Some(projection) }
+        });
+        let own = Array2::from_shape_fn((queries.own.len(), 2), |(token, axis)| queries.own[token][axis]).into_shared();
+        let placement = |depth: f64| {
+            let mut points = Array2::zeros((keys.rays.len(), 3));
+            lift::fill(keys, depth, centre, points.view_mut());
+            Placement { rotation: rotation.clone(), positions: [own.clone(), points.into_shared()] }
+        };
+        let heads =
+            depths.chunk_by(|a, b| a == b).flat_map(|run| vec![run[0].map(placement).unwrap_or_default(); run.len()]);
+        let key_views = keys.views.iter().map(|view| view.tokens.clone()).collect();
+        Scene { views: views.collect(), key_views, view_mask: None, heads: heads.collect() }
+    }
+
+    fn mask_of(&self, rigs: Rigs, at: usize) -> Result<Option<ArrayView2<'_, bool>>> {
+        let Some(mask) = &self.view_mask else { return Ok(None) };
+        let most = |cameras: &Cameras| cameras.rigs.iter().map(|rig| rig.views.len()).max().unwrap_or(0);
+        let shape = [rigs.keys.rigs.len(), most(rigs.queries), most(rigs.keys)];
+        let own = match mask.shape() {
+            given if given == shape => mask.index_axis(Axis(0), at),
+            given if *given == shape[1..] => mask.view(),
+            given => {
+                let expected = format!("{:?}, the queries' views by the keys', or {shape:?}", &shape[1..]);
+                return Err(Error::dimensions("view_mask", given, expected));
+            }
+        };
+        Ok(Some(own.into_dimensionality().expect("two axes")))
+    }
+
+    /// Runs a backward pass, and takes its heads' gradients on to the cameras.
+    pub(super) fn backward<T, D: Layout>(
+        &self,
+        rigs: Rigs,
+        wanted: Wanted,
+        pass: impl FnOnce() -> Result<Backward<T, D>>,
+    ) -> Result<Gradients<T, D>> {
+        wanted.check(Wanted::CAMERAS)?;
+        let (gradients, shares) = pass()?;
+        let (mut cameras, mut key_cameras) = (Vec::new(), Vec::new());
+        for (heads, (queries, keys)) in shares.iter().zip(rigs.queries.rigs.iter().zip(&rigs.keys.rigs)) {
+            let (mut by_queries, mut by_keys) = (queries.zero_gradient(), rigs.cross.then(|| keys.zero_gradient()));
+            for (share, depth) in heads.iter().zip(self.anchors.by_head(heads.len())?) {
+                let Some(depth) = depth else { continue };
+                for (sum, own) in by_queries.own.iter_mut().zip(share.positions[0].outer_iter()) {
+                    *sum += DVec2::new(own[0], own[1]);
+                }
+                for (view, projection) in share.projections.iter().enumerate() {
+                    by_queries.origins[view] += projection.origin;
+                    by_queries.to_patches[view] += projection.to_patches;
+                }
+                lift::pull_back(keys, depth, share.positions[1].view(), by_keys.as_mut().unwrap_or(&mut by_queries));
+            }
+            cameras.extend(queries.pull_back(&by_queries));
+            key_cameras.extend(by_keys.iter().flat_map(|by_keys| keys.pull_back(by_keys)));
+        }
+        let is_wanted = wanted.has(Wanted::CAMERAS);
+        let (cameras, key_cameras) = (is_wanted.then_some(cameras), (is_wanted && rigs.cross).then_some(key_cameras));
+        Ok(Gradients { cameras, key_cameras, ..gradients })
+    }
+}
