@@ -23,7 +23,27 @@ pub enum Error {
         /// The file.
         path: PathBuf,
     },
-    /// The file is cut short, is corrupt, contradicts its header or does not hold one cloud.
+    /// The file or folder holds no cameras in a known format.
+    #[error(
+        "{}: no cameras: expected a COLMAP model, a transforms.json, a RealEstate10K clip (the video's address, then \
+         its frames), or a KITTI or Middlebury calibration file",
+        path.display()
+    )]
+    #[non_exhaustive]
+    NoRig {
+        /// The file or folder.
+        path: PathBuf,
+    },
+    /// A camera has a lens that is neither a pinhole nor radial-tangential.
+    #[error("{}: unsupported lens model {model:?}: undistort the images to a pinhole camera first", path.display())]
+    #[non_exhaustive]
+    UnsupportedLens {
+        /// The file.
+        path: PathBuf,
+        /// The file's name for the lens.
+        model: String,
+    },
+    /// The file is cut short, is corrupt, contradicts its header or does not hold one cloud or rig.
     #[error("{}: {place}: {cause}", path.display())]
     #[non_exhaustive]
     Malformed {
@@ -54,6 +74,12 @@ pub enum Error {
         /// The number of rows in the file.
         rows: usize,
     },
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
+        move |cause| Self::Io { path: path.to_owned(), cause }
+    }
 }
 
 fn emptiness(rows: usize) -> String {
@@ -95,6 +121,7 @@ pub(crate) enum Fault {
     Malformed(Place, String),
     Ambiguous(Place, String),
     Empty(usize),
+    Lens(String),
 }
 
 impl Fault {
@@ -103,6 +130,7 @@ impl Fault {
         match self {
             Self::Malformed(place, cause) => Error::Malformed { path, place, cause },
             Self::Ambiguous(place, cause) => Error::Ambiguous { path, place, cause },
+            Self::Lens(model) => Error::UnsupportedLens { path, model },
             Self::Empty(rows) => Error::Empty { path, rows },
         }
     }

@@ -11,7 +11,7 @@ mod ply;
 mod scalar;
 mod sweep;
 mod table;
-mod text;
+pub(crate) mod text;
 mod unnamed;
 
 use std::path::Path;
@@ -47,7 +47,7 @@ type Reader = fn(&[u8]) -> Result<(Format, Vec<Column>)>;
 /// the [`Error`] of that name. A cloud that is returned has at least one point.
 pub fn read_cloud(path: impl AsRef<Path>) -> Result<Cloud, Error> {
     let path = path.as_ref();
-    let io = |cause| Error::Io { path: path.to_owned(), cause };
+    let io = Error::io(path);
     // A mistyped path or a folder should not be reported as an unknown format.
     if path.metadata().map_err(io)?.is_dir() {
         return Err(io(std::io::ErrorKind::IsADirectory.into()));

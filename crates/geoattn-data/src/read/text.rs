@@ -7,7 +7,7 @@ use crate::Place;
 use crate::error::{Result, excerpt, malformed};
 
 /// The text, with `\n` ending each line and without the end-of-file mark of DOS.
-pub(super) fn decode(bytes: &[u8]) -> Cow<'_, str> {
+pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
     let text = encoding_rs::UTF_8.decode(bytes).0;
     if text.contains('\r') || text.ends_with('\x1a') {
         text.trim_end_matches('\x1a').replace("\r\n", "\n").replace('\r', "\n").into()

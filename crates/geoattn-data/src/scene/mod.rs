@@ -1,6 +1,7 @@
-//! Procedural scenes: surfaces, sampled evenly by area.
+//! Procedural scenes: surfaces, sampled evenly by area or photographed.
 
+mod photograph;
 mod room;
 mod surface;
 
-pub use room::room;
+pub use room::{room, room_rig};

@@ -1,7 +1,7 @@
 //! A furnished room. All lengths are in metres.
 
 use super::surface::{Color, Scene, Span};
-use crate::Cloud;
+use crate::{Cloud, Rig, RigFormat};
 
 const WIDTH: f64 = 6.0;
 const DEPTH: f64 = 5.0;
@@ -30,6 +30,32 @@ const CREAM: Color = 0xe9dcbd;
 /// assert_eq!(room.attributes["color"].dim(), (10_000, 3));
 /// ```
 pub fn room(points: usize, seed: u64) -> Cloud {
+    furnish().sample(points, seed)
+}
+
+/// Six rendered views of the [`room`], at different focal lengths, with 5,000 of its points.
+///
+/// ```
+/// let rig = geoattn_data::room_rig();
+/// assert!(rig.frames[0].camera([480, 360])?.sees([2.2, 3.05, 0.42]), "the coffee table");
+/// # Ok::<(), geoattn::Error>(())
+/// ```
+pub fn room_rig() -> Rig {
+    // Where each camera stands, what it looks at, and its focal length in widths of the image.
+    const SHOTS: [([f64; 3], [f64; 3], f64); 6] = [
+        ([4.3, 0.2, 2.0], [1.9, 3.6, 0.6], 1.05),
+        ([3.2, 0.3, 1.6], [1.9, 3.8, 0.7], 0.95),
+        ([2.0, 0.4, 1.8], [2.3, 3.8, 0.6], 1.0),
+        ([5.4, 1.0, 2.2], [1.8, 3.4, 0.6], 1.1),
+        ([5.6, 2.4, 1.6], [1.4, 3.5, 0.7], 1.2),
+        ([6.3, -0.9, 2.9], [2.6, 3.0, 0.5], 1.0),
+    ];
+    let scene = furnish();
+    let frames = SHOTS.iter().enumerate().map(|(at, &(eye, target, focal))| scene.photograph(at, eye, target, focal));
+    Rig { frames: frames.collect(), points: scene.sample(5000, 0).positions, format: RigFormat::Procedural }
+}
+
+fn furnish() -> Scene {
     let mut scene = Scene::default();
     floor(&mut scene);
     walls(&mut scene);
@@ -39,7 +65,7 @@ pub fn room(points: usize, seed: u64) -> Cloud {
     bookcase(&mut scene);
     lamp(&mut scene, [0.6, 4.45]);
     plant(&mut scene, [5.55, 4.5]);
-    scene.sample(points, seed)
+    scene
 }
 
 fn around(centre: f64, reach: f64) -> Span {

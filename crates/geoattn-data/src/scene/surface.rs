@@ -25,7 +25,7 @@ const MOTTLE: f64 = 0.02;
 /// Steps of the golden ratio cover a surface of any proportions without the clumps and holes of independent draws.
 const GOLDEN: f64 = 0.618_033_988_749_895;
 
-enum Shape {
+pub(super) enum Shape {
     /// A rectangle: one of the spans is empty.
     Panel {
         spans: [Span; 3],
@@ -84,7 +84,7 @@ impl Shape {
 
 #[derive(Default)]
 pub(super) struct Scene {
-    surfaces: Vec<(Shape, Color)>,
+    pub surfaces: Vec<(Shape, Color)>,
 }
 
 impl Scene {

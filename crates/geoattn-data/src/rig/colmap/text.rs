@@ -1,0 +1,54 @@
+//! `cameras.txt`, `images.txt` and `points3D.txt`.
+
+use std::collections::HashMap;
+
+use super::{Image, Lens};
+use crate::Place;
+use crate::error::{Result, ambiguous, excerpt, malformed};
+use crate::rig::parse::{lines, number, numbers};
+
+fn identifier(field: Option<&str>, place: Place) -> Result<u32> {
+    let field = field.unwrap_or_default();
+    field.parse().map_err(|_| malformed!(place, "{} is not an identifier, a whole number", excerpt(field)))
+}
+
+pub(super) fn lenses(text: &str) -> Result<HashMap<u32, Lens>> {
+    let mut lenses = HashMap::new();
+    for (place, line) in lines(text) {
+        let mut fields = line.split_whitespace();
+        let (id, model) = (identifier(fields.next(), place)?, fields.next().unwrap_or_default());
+        let size = numbers(fields.by_ref().take(2), place, "the size")?;
+        let lens = Lens::new(model, size, place, |_| fields.map(|field| number(field, place)).collect())?;
+        if lenses.insert(id, lens).is_some() {
+            return Err(ambiguous!(place, "camera {id} is listed twice; keep one"));
+        }
+    }
+    Ok(lenses)
+}
+
+/// Each image's line is followed by one of keypoints, in threes. That one is often empty, and then often lost, so the
+/// two are told apart by what they hold.
+pub(super) fn images(text: &str) -> Result<Vec<Image>> {
+    let is_keypoints = |line: &str| {
+        let count = line.split_whitespace().try_fold(0, |count, field| field.parse::<f32>().map(|_| count + 1));
+        count.is_ok_and(|count| count % 3 == 0)
+    };
+    let (mut images, mut may_be_keypoints) = (Vec::new(), false);
+    for (place, line) in lines(text) {
+        if std::mem::take(&mut may_be_keypoints) && is_keypoints(line) {
+            continue;
+        }
+        let mut fields = line.split_whitespace();
+        identifier(fields.next(), place)?;
+        let (pose, lens) = (numbers(fields.by_ref().take(7), place, "the pose")?, identifier(fields.next(), place)?);
+        let first = fields.next().ok_or_else(|| malformed!(place, "the image has no name"))?;
+        // A name may have spaces, so it runs to the end of the line.
+        images.push(Image { place, name: line[first.as_ptr().addr() - line.as_ptr().addr()..].to_owned(), lens, pose });
+        may_be_keypoints = true;
+    }
+    Ok(images)
+}
+
+pub(super) fn points(text: &str) -> Result<Vec<[f64; 3]>> {
+    lines(text).map(|(place, line)| numbers(line.split_whitespace().skip(1).take(3), place, "the point")).collect()
+}

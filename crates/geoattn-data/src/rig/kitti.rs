@@ -1,0 +1,61 @@
+//! KITTI's object, tracking, odometry and raw calibration files: four rectified cameras.
+//!
+//! A pixel is Pᵢ · R_rect · Tr · X, with pixel centres at whole numbers. The world is the LiDAR's frame where the file
+//! has Tr, and camera 0's where it has not.
+
+use std::path::Path;
+
+use ndarray::{Array2, aview1, s};
+
+use super::frame::from_whole_centres;
+use super::parse::{Entries, folder_of, parse_text, sides};
+use super::{Contents, Frame, Photo};
+use crate::error::{Result, malformed};
+use crate::{Error, Place};
+
+pub(super) fn read(file: &Path) -> Result<Contents, Error> {
+    let (frames, has_lidar) = parse_text(file, |text| frames(&Entries::new(text), file))?;
+    let (folder, stem) = (folder_of(file), file.file_stem().unwrap_or_default());
+    let scans = [folder.join("../velodyne").join(stem), folder.join("../velodyne").join(stem).join("000000")];
+    let mut scans =
+        scans.into_iter().chain([folder.join("velodyne/000000")]).map(|path| path.with_added_extension("bin"));
+    let scan = scans.find(|path| has_lidar && path.is_file()).map(crate::read_cloud).transpose()?;
+    Ok((frames, scan.map(|cloud| cloud.positions)))
+}
+
+/// Three rows of numbers, in the corner of a 4 × 4 identity.
+fn widened(rows: &[f64]) -> Array2<f64> {
+    let (mut matrix, columns) = (Array2::eye(4), rows.len() / 3);
+    matrix.slice_mut(s![..3, ..columns]).assign(&aview1(rows).into_shape_with_order((3, columns)).expect("three rows"));
+    matrix
+}
+
+fn frames(entries: &Entries, file: &Path) -> Result<(Vec<Frame>, bool)> {
+    let rectify = entries.get::<9>(&["R0_rect", "R_rect", "R_rect_00"])?;
+    let lidar = entries.get::<12>(&["Tr_velo_to_cam", "Tr_velo_cam", "Tr"])?;
+    let matrix = |rows: Option<&[f64]>| rows.map_or(Array2::eye(4), widened);
+    let to_rectified = matrix(rectify.as_ref().map(|x| &x[..])).dot(&matrix(lidar.as_ref().map(|x| &x[..])));
+    let (folder, stem, mut frames) = (folder_of(file), file.file_stem().unwrap_or_default(), Vec::new());
+    for camera in 0..4 {
+        let name = format!("P{camera}");
+        let Some(p) = entries.get::<12>(&[&name, &format!("P_rect_0{camera}")])? else { continue };
+        if [p[4], p[8], p[9]] != [0.0; 3] {
+            return Err(malformed!(Place::Data, "{name} is not that of a rectified camera, K · [I | t]"));
+        }
+        // P's last column is K t.
+        let mut shift = Array2::eye(4);
+        for row in (0..3).rev() {
+            let known: f64 = (row + 1..3).map(|column| p[4 * row + column] * shift[(column, 3)]).sum();
+            shift[(row, 3)] = (p[4 * row + 3] - known) / p[5 * row];
+        }
+        let photo = Photo::find([
+            folder.join(format!("../image_{camera}")).join(stem),
+            folder.join(format!("../image_0{camera}")).join(stem).join("000000"),
+            folder.join(format!("image_{camera}/000000")),
+        ]);
+        let k = from_whole_centres(&widened(&p).slice_move(s![..3, ..3]));
+        let size = entries.get(&[&format!("S_rect_0{camera}")])?.map(|size| sides(size, Place::Data)).transpose()?;
+        frames.push(Frame { size, ..Frame::new(name, k, shift.dot(&to_rectified), photo) });
+    }
+    Ok((frames, lidar.is_some()))
+}

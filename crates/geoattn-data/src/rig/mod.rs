@@ -1,0 +1,139 @@
+//! Posed cameras and their photographs. Each reader states its format's own conventions, and nothing is guessed.
+
+mod colmap;
+mod frame;
+mod kitti;
+mod middlebury;
+mod parse;
+mod realestate;
+mod transforms;
+
+use std::fmt;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use ndarray::Array2;
+
+use crate::error::{Result, malformed};
+use crate::read::text::decode;
+use crate::{Error, Place};
+pub use frame::{Direction, Frame};
+pub(crate) use frame::{Photo, pinhole};
+use parse::{key_and_value, lines, parse_text};
+
+/// Cameras in one world frame.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rig {
+    /// At least one, in the file's order. COLMAP's are in the order of their names.
+    pub frames: Vec<Frame>,
+    /// `[N, 3]`: points of the scene that came with the cameras, if any.
+    pub points: Array2<f64>,
+    /// Where the cameras came from.
+    pub format: RigFormat,
+}
+
+/// The source of a [`Rig`]. It displays as a short lower-case name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum RigFormat {
+    /// A COLMAP sparse model, as text or binary.
+    Colmap,
+    /// The `transforms.json` of NeRF, Instant NGP and Nerfstudio.
+    Transforms,
+    /// A RealEstate10K clip.
+    RealEstate10k,
+    /// A KITTI calibration file.
+    Kitti,
+    /// A Middlebury `calib.txt`.
+    Middlebury,
+    /// A generated scene.
+    Procedural,
+}
+
+impl fmt::Display for RigFormat {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Reads cameras from a file, or from the folder that holds it, and looks for their images where the format keeps them.
+///
+/// ```
+/// let folder = tempfile::tempdir()?;
+/// let k = "[900 0 319.5; 0 900 239.5; 0 0 1]";
+/// std::fs::write(folder.path().join("calib.txt"), format!("cam0={k}\ncam1={k}\nbaseline=80\nwidth=640\nheight=480"))?;
+///
+/// let right = &geoattn_data::read_rig(&folder)?.frames[1];
+/// assert_eq!(right.camera([640, 480])?.project([80.0, 0.0, 1000.0]), Some([320.0, 240.0]));
+/// assert!(!right.has_image());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// # Errors
+///
+/// A file that is missing, malformed or of no known format, or that has a lens model other than radial-tangential,
+/// gives the [`Error`] of that name. A missing image is no error.
+pub fn read_rig(path: impl AsRef<Path>) -> Result<Rig, Error> {
+    let path = path.as_ref();
+    let file = if path.metadata().map_err(Error::io(path))?.is_dir() { main_file(path) } else { Some(path.to_owned()) };
+    let no_rig = || Error::NoRig { path: path.to_owned() };
+    let file = file.ok_or_else(no_rig)?;
+    let format = format_of(&file).ok_or_else(no_rig)?;
+    let (mut frames, points) = match format {
+        RigFormat::Colmap => colmap::read(&file)?,
+        RigFormat::Transforms => transforms::read(&file)?,
+        RigFormat::RealEstate10k => (parse_text(&file, |text| realestate::frames(text, &file))?, None),
+        RigFormat::Kitti => kitti::read(&file)?,
+        _ => middlebury::read(&file)?,
+    };
+    if frames.is_empty() {
+        return Err(malformed!(Place::Data, "there are no views").in_file(&file));
+    }
+    for frame in frames.iter_mut().filter(|frame| frame.size.is_none()) {
+        frame.size = frame.image_size()?;
+    }
+    // The formats that give no size are those whose images are all of one.
+    let common = frames.iter().find_map(|frame| frame.size);
+    for frame in &mut frames {
+        frame.size = frame.size.or(common);
+        let built = frame.camera(frame.size.unwrap_or([1000; 2]));
+        built.map_err(|cause| malformed!(Place::Data, "view {:?}: {cause}", frame.name).in_file(&file))?;
+    }
+    Ok(Rig { frames, points: points.unwrap_or_else(|| Array2::zeros((0, 3))), format })
+}
+
+/// Whether `path` is one for [`read_rig`] rather than for [`read_cloud`](crate::read_cloud).
+pub fn is_rig(path: impl AsRef<Path>) -> bool {
+    path.as_ref().is_dir() || format_of(path.as_ref()).is_some()
+}
+
+/// What a reader gives: the frames, and any points.
+type Contents = (Vec<Frame>, Option<Array2<f64>>);
+
+fn main_file(folder: &Path) -> Option<PathBuf> {
+    let models = ["", "sparse/0", "sparse", "0", "colmap/sparse/0", "sparse_binary", "sparse_text"]
+        .map(|inner| folder.join(inner));
+    let colmap = models.into_iter().flat_map(|model| ["cameras.bin", "cameras.txt"].map(|name| model.join(name)));
+    let others = ["transforms.json", "transforms_train.json", "calib.txt", "calib_cam_to_cam.txt"];
+    others.map(|name| folder.join(name)).into_iter().chain(colmap).find(|file| file.is_file())
+}
+
+/// By the name or, since three formats and many clouds end in `.txt`, by the first lines.
+fn format_of(file: &Path) -> Option<RigFormat> {
+    let name = file.file_name()?.to_string_lossy().to_lowercase();
+    match name.rsplit_once('.')? {
+        (_, "json") => return Some(RigFormat::Transforms),
+        ("cameras" | "images" | "points3d", "txt" | "bin") => return Some(RigFormat::Colmap),
+        (_, "txt") => {}
+        _ => return None,
+    }
+    let mut start = Vec::new();
+    std::fs::File::open(file).ok()?.take(8192).read_to_end(&mut start).ok()?;
+    lines(&decode(&start)).enumerate().find_map(|(at, (_, line))| match key_and_value(line).0.as_str() {
+        "cam0" | "cam1" => Some(RigFormat::Middlebury),
+        "p0" | "p2" | "p_rect_00" | "p_rect_02" if line.contains(':') => Some(RigFormat::Kitti),
+        "http" | "https" if at == 0 => Some(RigFormat::RealEstate10k),
+        _ => None,
+    })
+}

@@ -1,0 +1,25 @@
+//! RealEstate10K: the video's address, then a line for each frame.
+//!
+//! A line has a timestamp, fx fy cx cy as fractions of the image's width and height, two zeros, and a world-to-camera
+//! 3 × 4 matrix in OpenCV's axes.
+
+use std::path::Path;
+
+use ndarray::{Array2, array};
+
+use super::parse::{lines, numbers};
+use super::{Frame, Photo, pinhole};
+use crate::error::Result;
+
+pub(super) fn frames(text: &str, file: &Path) -> Result<Vec<Frame>> {
+    let frame = |(place, line): (_, &str)| {
+        let [_, fx, fy, cx, cy, _, _, pose @ ..]: [f64; 19] = numbers(line.split_whitespace(), place, "the frame")?;
+        let name = line.split_whitespace().next().unwrap_or_default();
+        let pose = Array2::from_shape_fn((3, 4), |(row, column)| pose[4 * row + column]);
+        let mut frame = Frame::new(name, pinhole([0.0; 4]), pose, Photo::find([file.with_extension("").join(name)]));
+        frame.intrinsics[1].row_mut(0).assign(&array![fx, 0.0, cx]);
+        frame.intrinsics[2].row_mut(1).assign(&array![0.0, fy, cy]);
+        Ok(frame)
+    };
+    lines(text).skip(1).map(frame).collect()
+}

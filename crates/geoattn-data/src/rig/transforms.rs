@@ -1,0 +1,110 @@
+//! `transforms.json`: camera-to-world matrices in OpenGL's axes. A frame's own intrinsics overrule the file's.
+
+use std::path::Path;
+
+use geoattn::Axes;
+use ndarray::Array2;
+use serde_json::Value;
+
+use super::parse::{folder_of, parse_text, sides};
+use super::{Contents, Direction, Frame, Photo, pinhole};
+use crate::error::{Fault, Result, excerpt, malformed};
+use crate::{Error, Place};
+
+const LENSES: [&str; 7] =
+    ["OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "PERSPECTIVE"];
+
+pub(super) fn read(file: &Path) -> Result<Contents, Error> {
+    let (frames, cloud) = parse_text(file, |text| {
+        let all: Value = serde_json::from_str(text).map_err(|cause| malformed!(Place::Data, "not JSON: {cause}"))?;
+        let listed =
+            all["frames"].as_array().ok_or_else(|| malformed!(Place::Data, "there is no list of \"frames\""))?;
+        let frames = listed.iter().enumerate().map(|(at, own)| Keys { own, all: &all, at }.frame(folder_of(file)));
+        Ok((frames.collect::<Result<_>>()?, all["ply_file_path"].as_str().map(portable)))
+    })?;
+    let cloud = cloud.map(|name| folder_of(file).join(name)).filter(|path| path.is_file());
+    Ok((frames, cloud.map(crate::read_cloud).transpose()?.map(|cloud| cloud.positions)))
+}
+
+/// Files that were written on Windows have its separators.
+fn portable(path: &str) -> String {
+    path.replace('\\', "/")
+}
+
+/// What applies to one frame.
+struct Keys<'a> {
+    own: &'a Value,
+    all: &'a Value,
+    at: usize,
+}
+
+impl Keys<'_> {
+    fn get(&self, key: &str) -> Option<&Value> {
+        [&self.own[key], &self.all[key]].into_iter().find(|value| !value.is_null())
+    }
+
+    fn fault(&self, key: &str, expected: &str) -> Fault {
+        let found = self.get(key).map_or("missing".to_owned(), |value| excerpt(&value.to_string()));
+        malformed!(Place::Data, "frame {}: {key:?} is {found}; expected {expected}", self.at)
+    }
+
+    fn number(&self, key: &str) -> Result<Option<f64>> {
+        self.get(key).map(|value| value.as_f64().ok_or_else(|| self.fault(key, "a number"))).transpose()
+    }
+
+    fn frame(&self, folder: &Path) -> Result<Frame> {
+        let rows = serde_json::from_value::<Vec<[f64; 4]>>(self.own["transform_matrix"].clone());
+        let pose = Array2::from(rows.map_err(|_| self.fault("transform_matrix", "rows of four numbers"))?);
+        let name = self.own["file_path"].as_str().map_or_else(|| self.at.to_string(), portable);
+        // A path from another machine still ends in the image's name.
+        let beside = folder.join("images").join(name.rsplit('/').next().unwrap_or_default());
+        let is_absolute = name.starts_with('/') || name.contains(":/");
+        let photo = Photo::find([folder.join(&name)].into_iter().chain(is_absolute.then_some(beside)));
+        let size = self.number("w")?.zip(self.number("h")?).map(|(w, h)| sides([w, h], Place::Data)).transpose()?;
+        let (axes, direction, distortion) = (Axes::OpenGl, Direction::CameraToWorld, self.distortion()?);
+        Ok(Frame { name, pose, axes, direction, size, distortion, intrinsics: self.intrinsics()?, photo })
+    }
+
+    fn intrinsics(&self) -> Result<[Array2<f64>; 3]> {
+        let mut terms = [pinhole([0.0; 4]), Array2::zeros((3, 3)), Array2::zeros((3, 3))];
+        // A focal length in pixels, or one in sides of the image from a field of view: the term, and the value.
+        let focal = |axis: usize| {
+            let [pixels, angle] = [["fl_x", "camera_angle_x"], ["fl_y", "camera_angle_y"]][axis];
+            let stated = |owner: &Value| {
+                let from_angle = owner[angle].as_f64().map(|angle| (1 + axis, 0.5 / (angle / 2.0).tan()));
+                owner[pixels].as_f64().map(|pixels| (0, pixels)).or(from_angle)
+            };
+            if self.number(angle)?.is_some_and(|angle| angle <= 0.0 || angle >= std::f64::consts::PI) {
+                return Err(self.fault(angle, "a field of view in radians"));
+            }
+            self.number(pixels).map(|_| stated(self.own).or(stated(self.all)))
+        };
+        let focals = [focal(0)?, focal(1)?];
+        for (axis, centre) in ["cx", "cy"].into_iter().enumerate() {
+            let (term, value) =
+                focals[axis].or(focals[1 - axis]).ok_or_else(|| self.fault("fl_x", "it, or \"camera_angle_x\""))?;
+            terms[term][(axis, axis)] = value;
+            let (term, value) = self.number(centre)?.map_or((1 + axis, 0.5), |pixels| (0, pixels));
+            terms[term][(axis, 2)] = value;
+        }
+        Ok(terms)
+    }
+
+    fn distortion(&self) -> Result<[f64; 8]> {
+        let named = self.get("camera_model").map(|model| model.as_str().map_or(model.to_string(), str::to_uppercase));
+        let flagged = ["is_fisheye", "equirectangular", "latlong", "ftheta_p0"].into_iter();
+        let mut flagged = flagged.filter(|flag| self.get(flag).is_some_and(|value| value != false)).map(str::to_owned);
+        if let Some(model) = named.filter(|model| !LENSES.contains(&model.as_str())).or_else(|| flagged.next()) {
+            return Err(Fault::Lens(model));
+        }
+        // Here k4 multiplies r⁸, where OpenCV's divides by r².
+        if self.number("k4")?.is_some_and(|k4| k4 != 0.0) {
+            return Err(Fault::Lens("a radial term k4".to_owned()));
+        }
+        let mut coefficients = [0.0; 8];
+        for (coefficient, key) in coefficients.iter_mut().zip(["k1", "k2", "p1", "p2", "k3"]) {
+            *coefficient = self.number(key)?.unwrap_or(0.0);
+        }
+        Ok(coefficients)
+    }
+}

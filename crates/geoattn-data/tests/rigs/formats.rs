@@ -1,0 +1,182 @@
+//! Each format's conventions, on files small enough to work out by hand.
+
+use geoattn_data::{Error, Rig, is_rig, read_rig};
+use serde_json::{Value, json};
+
+use crate::{camera, distance};
+
+/// Writes the files, with a black image of 40 × 30 for any that ends in `.png`, and reads `path` among them.
+fn read(files: &[(&str, &[u8])], path: &str) -> Result<Rig, Error> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, content) in files {
+        let file = folder.path().join(name);
+        std::fs::create_dir_all(file.parent().unwrap()).unwrap();
+        match name.to_lowercase().ends_with(".png") {
+            true => image::RgbImage::new(40, 30).save(file).unwrap(),
+            false => std::fs::write(file, content).unwrap(),
+        }
+    }
+    let rig = read_rig(folder.path().join(path));
+    assert!(rig.is_err() || is_rig(folder.path().join(path)));
+    rig
+}
+
+#[track_caller]
+fn assert_lands(rig: &Rig, view: usize, point: [f64; 3], pixel: [f64; 2]) {
+    let got = camera(&rig.frames[view]).project(point).unwrap();
+    assert!(distance(got, pixel) < 1e-9, "{got:?}, not {pixel:?}");
+}
+
+#[track_caller]
+fn assert_refused(rig: Result<Rig, Error>, message: &str) {
+    let error = rig.expect_err(message).to_string();
+    assert!(error.contains(message), "expected {message:?} in {error:?}");
+}
+
+fn colmap(lens: &str, images: &str) -> Result<Rig, Error> {
+    let lens = format!("# cameras\n7 {lens}\n");
+    read(
+        &[
+            ("sparse/0/cameras.txt", lens.as_bytes()),
+            ("sparse/0/images.txt", images.as_bytes()),
+            ("images/a #1.png", b""),
+        ],
+        "",
+    )
+}
+
+/// A half turn about z, then 2 along it.
+const IMAGE: &str = "1 0 0 0 1 0 0 2 7 a #1.png";
+
+#[test]
+fn colmap_lenses() {
+    // The point is at (0.3, −0.4) in the camera, where r² = 0.25.
+    for (lens, pixel) in [
+        ("SIMPLE_PINHOLE 40 30 10 20 15", [23.0, 11.0]),
+        ("PINHOLE 40 30 10 20 20 15", [23.0, 7.0]),
+        ("SIMPLE_RADIAL 40 30 10 20 15 0.4", [23.3, 10.6]),
+        ("RADIAL 40 30 10 20 15 0.4 1.6", [23.6, 10.2]),
+        ("OPENCV 40 30 10 10 20 15 0 0 0.1 0", [22.76, 11.57]),
+        ("FULL_OPENCV 40 30 10 10 20 15 0 0 0 0 0 1 0 0", [22.4, 11.8]),
+    ] {
+        let rig = colmap(lens, IMAGE).unwrap();
+        assert_lands(&rig, 0, [-0.6, 0.8, 0.0], pixel);
+        assert!(rig.frames[0].has_image());
+    }
+    assert_refused(colmap("OPENCV_FISHEYE 40 30 1 1 1 1 0 0 0 0", IMAGE), "unsupported lens model \"OPENCV_FISHEYE\"");
+    assert_refused(colmap("PINHOLE 40 30 10 20 15", IMAGE), "line 2: the PINHOLE camera has 3 parameters; expected 4");
+    assert_refused(colmap("PINHOLE 40 30 10,5 10 20 15", IMAGE), "\"10,5\" is not a finite number");
+    assert_refused(colmap("PINHOLE 40 30 0 10 20 15", IMAGE), "`intrinsics` is singular");
+}
+
+#[test]
+fn colmap_images_with_and_without_keypoints() {
+    let lens = "SIMPLE_PINHOLE 40 30 10 20 15";
+    for gap in ["\n", "\n\n", "\r\n1.5 2.5 -1 3 4 17\r\n"] {
+        let rig = colmap(lens, &format!("\u{feff}2 1 0 0 0 0 0 0 7 b.png{gap}{IMAGE}{gap}")).unwrap();
+        assert_eq!(
+            rig.frames.iter().map(|frame| (&frame.name[..], frame.has_image())).collect::<Vec<_>>(),
+            [("a #1.png", true), ("b.png", false)]
+        );
+    }
+    assert_refused(colmap(lens, "1 1 0 0 0 0 0 0 8 a.png"), "has camera 8, which is not listed");
+    assert_refused(colmap(lens, "1 2 0 0 0 0 0 0 7 a.png"), "has length 2");
+    assert_refused(colmap(lens, "1 1 0 0 0 0 0 0 7"), "has no name");
+    assert_refused(colmap(lens, "# none"), "there are no views");
+}
+
+#[test]
+fn a_colmap_binary_model_that_is_cut_or_lies() {
+    let floats = |values: &[f64]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<_>>();
+    let [none, one, width, height] = [0u64, 1, 40, 30].map(u64::to_le_bytes);
+    let lenses =
+        |model: u8| [&one[..], &[7, 0, 0, 0, model, 0, 0, 0], &width, &height, &floats(&[10.0, 20.0, 15.0])].concat();
+    let images =
+        [&one[..], &[1, 0, 0, 0], &floats(&[0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 2.0]), &[7, 0, 0, 0], b"a\0", &none].concat();
+    let model = |lenses: &[u8], images: &[u8]| read(&[("cameras.bin", lenses), ("images.bin", images)], "images.bin");
+    assert_lands(&model(&lenses(0), &images).unwrap(), 0, [-0.6, 0.8, 0.0], [23.0, 11.0]);
+    (0..images.len()).for_each(|end| assert_refused(model(&lenses(0), &images[..end]), "the file ends before"));
+    assert_refused(model(&[&[255; 8], &lenses(0)[8..]].concat(), &images), "the file ends before");
+    assert_refused(model(&lenses(0), &[&images[..], &[0]].concat()), "data follows the last record");
+    assert_refused(model(&lenses(7), &images), "unsupported lens model \"FOV\"");
+}
+
+/// The camera is at x = 1, and looks along −z with y up.
+fn transforms(mut all: Value, mut own: Value) -> Result<Rig, Error> {
+    own["transform_matrix"] = json!([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]);
+    all["frames"] = json!([own]);
+    read(&[("transforms.json", all.to_string().as_bytes()), ("images/a.1.PNG", b"")], "")
+}
+
+#[test]
+fn transforms_take_what_they_lack_from_the_image() {
+    let (point, right_angle) = ([2.0, 1.0, -4.0], std::f64::consts::FRAC_PI_2);
+    for path in ["./images/a.1", "images\\a.1.PNG", "C:\\scans\\a.1.PNG"] {
+        let rig = transforms(json!({ "camera_angle_x": right_angle }), json!({ "file_path": path })).unwrap();
+        assert_lands(&rig, 0, point, [25.0, 10.0]);
+    }
+    let stated = json!({ "fl_x": 100, "fl_y": 80, "cx": 50, "cy": 60, "w": 100.0, "h": 120, "camera_angle_x": 1.0 });
+    assert_lands(&transforms(stated.clone(), json!({})).unwrap(), 0, point, [75.0, 40.0]);
+    assert_lands(
+        &transforms(stated.clone(), json!({ "camera_angle_x": right_angle, "cy": 70 })).unwrap(),
+        0,
+        point,
+        [62.5, 50.0],
+    );
+    let halved = transforms(stated.clone(), json!({})).unwrap().frames[0].camera([50, 60]).unwrap();
+    assert_eq!(halved.project(point), Some([37.5, 20.0]));
+
+    assert_refused(
+        transforms(stated.clone(), json!({ "camera_model": "EQUIRECTANGULAR" })),
+        "model \"EQUIRECTANGULAR\"",
+    );
+    assert_refused(transforms(stated.clone(), json!({ "is_fisheye": true })), "model \"is_fisheye\"");
+    assert_refused(transforms(stated, json!({ "cx": "50" })), "frame 0: \"cx\" is");
+    assert_refused(transforms(json!({ "camera_angle_x": 60 }), json!({})), "a field of view in radians");
+    assert_refused(transforms(json!({}), json!({})), "\"fl_x\" is missing");
+    assert_refused(read(&[("a.json", b"{\"frames\": [")], "a.json"), "not JSON");
+}
+
+#[test]
+fn realestate_intrinsics_are_fractions_of_the_image() {
+    let clip = b"https://example.org/clip\n33 0.5 1 0.5 0.25 0 0 1 0 0 1 0 1 0 0 0 0 1 0\n66 0.5 1 0.5 0.25 0 0 1 0 0 0 0 1 0 0 0 0 1 0\n";
+    let bare = read(&[("clip.txt", clip)], "clip.txt").unwrap();
+    assert_eq!(
+        (bare.frames[0].size, bare.frames[0].camera([200, 100]).unwrap().project([0.0, 1.0, 4.0])),
+        (None, Some([125.0, 50.0]))
+    );
+    assert_lands(
+        &read(&[("clip.txt", clip), ("clip/66.png", b"")], "clip.txt").unwrap(),
+        0,
+        [0.0, 1.0, 4.0],
+        [25.0, 15.0],
+    );
+    assert_refused(read(&[("clip.txt", &clip[..60])], "clip.txt"), "line 2: the frame has 14 numbers; expected 19");
+}
+
+#[test]
+fn kitti_goes_from_the_lidar_to_pixels() {
+    let (p, lidar) = ("100 0 20 50 0 100 15 0 0 0 1 1", "0 -1 0 0 0 0 -1 0 1 0 0 -1");
+    let odometry = format!("P0: {p}\nTr: {lidar}");
+    let tracking = format!("P0: {p}\nR_rect 1 0 0 0 1 0 0 0 1\nTr_velo_cam {lidar}");
+    for (files, path) in [
+        ([("calib.txt", odometry.as_bytes()), ("image_0/000000.png", b"")], ""),
+        ([("calib/0003.txt", tracking.as_bytes()), ("image_00/0003/000000.png", b"")], "calib/0003.txt"),
+    ] {
+        assert_lands(&read(&files, path).unwrap(), 0, [10.0, -1.0, 0.5], [33.5, 9.0]);
+    }
+    let raw = format!("calib_time: 09-Jan-2012 13:57:47\nS_rect_02: 1.242e+03 3.75e+02\nP_rect_02: {p}");
+    assert_eq!(read(&[("calib_cam_to_cam.txt", raw.as_bytes())], "").unwrap().frames[0].size, Some([1242, 375]));
+    assert_refused(
+        read(&[("calib.txt", format!("{odometry}\nP0: 1{p}").as_bytes())], ""),
+        "line 3: P0 differs from that on line 1",
+    );
+}
+
+#[test]
+fn what_is_no_rig() {
+    assert_refused(read(&[("scan.txt", b"x y z\n1 2 3")], "scan.txt"), "no cameras");
+    assert_refused(read(&[("scan.txt", b"")], ""), "no cameras");
+    assert_refused(read(&[("calib.txt", b"cam0=[1 0 0; 0 1 0; 0 0 1]")], ""), "there is no baseline");
+    assert!(matches!(read_rig("absent.json"), Err(Error::Io { .. })));
+}

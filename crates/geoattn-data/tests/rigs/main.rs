@@ -1,0 +1,15 @@
+//! Reading rigs: small files written here, and the real ones in `../shared` where that folder exists.
+
+mod formats;
+mod real;
+
+use geoattn::Camera;
+use geoattn_data::Frame;
+
+fn camera(frame: &Frame) -> Camera {
+    frame.camera(frame.size.unwrap()).unwrap()
+}
+
+fn distance(a: [f64; 2], b: [f64; 2]) -> f64 {
+    (a[0] - b[0]).hypot(a[1] - b[1])
+}
