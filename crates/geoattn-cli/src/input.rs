@@ -20,10 +20,14 @@ impl CloudSource {
     }
 
     pub fn load(&self) -> Result<Cloud, geoattn_data::Error> {
-        let Some(path) = &self.path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
-        silence_laz_panics();
-        geoattn_data::read_cloud(path)
+        load_cloud(self.path())
     }
+}
+
+pub fn load_cloud(path: Option<&Path>) -> Result<Cloud, geoattn_data::Error> {
+    let Some(path) = path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
+    silence_laz_panics();
+    geoattn_data::read_cloud(path)
 }
 
 /// The LAZ decoder panics on some damaged files. The reader turns that into an error, which is all that a user needs.

@@ -7,6 +7,7 @@ mod masks;
 mod numbers;
 mod output;
 mod report;
+mod rig;
 
 use std::io::Write;
 use std::process::ExitCode;

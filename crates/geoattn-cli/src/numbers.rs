@@ -38,3 +38,15 @@ pub fn grouped(count: usize) -> String {
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
+
+/// The first few, and how many more there are.
+pub fn listed(items: &[String]) -> String {
+    const SHOWN: usize = 4;
+    let first = items[..items.len().min(SHOWN)].join(", ");
+    if items.len() > SHOWN { format!("{first} and {} more", grouped(items.len() - SHOWN)) } else { first }
+}
+
+/// A share from 0 to 1, in whole percent.
+pub fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}

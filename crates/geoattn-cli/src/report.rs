@@ -1,6 +1,6 @@
 //! The one place that writes to standard output.
 
-use std::fmt::Display;
+use std::fmt::{self, Display};
 use std::io::{ErrorKind, Write};
 
 use anyhow::Context;
@@ -20,4 +20,10 @@ pub fn print(report: &(impl Serialize + Display), json: bool) -> anyhow::Result<
 /// Says on standard error what is being done. If that is closed, the work goes on.
 pub fn progress(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{message}");
+}
+
+/// Names and values, in two columns.
+pub fn table(f: &mut fmt::Formatter, lines: &[(&str, String)]) -> fmt::Result {
+    let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();
+    lines.iter().try_for_each(|(name, value)| writeln!(f, "{name:width$}  {value}"))
 }

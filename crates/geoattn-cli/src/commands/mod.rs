@@ -2,16 +2,19 @@
 
 mod attend;
 mod bench;
+mod cameras;
 mod info;
 
 use crate::report;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Describe a point cloud: its size, bounds and attributes
+    /// Describe a point cloud or a camera rig
     Info(info::Arguments),
     /// Run RelFlexformer attention over a point cloud, measure its error and draw it
     Attend(attend::Arguments),
+    /// Run URoPE over a rig's images, check its poses and depth anchors, and draw them
+    Cameras(cameras::Arguments),
     /// Measure time and memory against the number of points, and plot them
     Bench(bench::Arguments),
 }
@@ -19,8 +22,9 @@ pub enum Command {
 impl Command {
     pub fn run(self, json: bool) -> anyhow::Result<()> {
         match self {
-            Self::Info(arguments) => report::print(&info::run(&arguments)?, json),
+            Self::Info(arguments) => info::run(&arguments, json),
             Self::Attend(arguments) => report::print(&attend::run(&arguments)?, json),
+            Self::Cameras(arguments) => report::print(&cameras::run(&arguments)?, json),
             Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }
     }

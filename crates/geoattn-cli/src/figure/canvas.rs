@@ -84,7 +84,7 @@ impl Text {
     }
 
     /// `text`, cut short with an ellipsis if it is wider than `width`.
-    fn fit(&self, text: &str, width: f64) -> String {
+    pub fn fit(&self, text: &str, width: f64) -> String {
         let shortened = text.char_indices().rev().map(|(end, _)| format!("{}…", &text[..end]));
         std::iter::once(text.to_owned()).chain(shortened).find(|text| self.width(text) <= width).unwrap_or_default()
     }

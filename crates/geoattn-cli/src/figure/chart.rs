@@ -2,7 +2,7 @@
 
 use plotters::prelude::{ChartBuilder, Color as _, IntoDrawingArea, IntoFont, RGBColor};
 
-use super::{Axis, Canvas, Color, Frame, INK, Text};
+use super::{Align, Axis, Canvas, Color, Frame, GREY, INK, Text};
 
 /// The room for tick labels and the axis's name, to the left and below.
 const LABELS: [i32; 2] = [122, 84];
@@ -92,4 +92,18 @@ pub fn legend(canvas: &mut Canvas, [mut x, y]: [f64; 2], entries: &[(Key, &str)]
         }
         x += 74.0 + canvas.text(name, [x + 44.0, y], Text::BODY);
     }
+}
+
+/// A scale of colours, with its name to the left.
+pub fn color_bar(canvas: &mut Canvas, bar: Frame, axis: Axis, name: &str, heat: fn(f64) -> Color) {
+    for step in 0..bar.width as u16 {
+        let slice = Frame { left: bar.left + f64::from(step), width: 1.0, ..bar };
+        canvas.polygon(slice.outline(), heat(f64::from(step) / bar.width), 1.0);
+    }
+    for tick in axis.ticks() {
+        let x = (bar.left + axis.fraction(tick) * bar.width).round();
+        canvas.line([[x, bar.bottom() + 1.0], [x, bar.bottom() + 7.0]], 2.0, GREY);
+        canvas.text(&axis.label(tick), [x, bar.bottom() + 25.0], Text::BODY.aligned(Align::Centre));
+    }
+    canvas.text(name, [bar.left - 24.0, bar.top + bar.height / 2.0], Text::BODY.aligned(Align::End));
 }

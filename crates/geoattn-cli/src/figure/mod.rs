@@ -9,7 +9,7 @@ mod view;
 
 pub use axis::{Axis, round_down};
 pub use canvas::{Align, Canvas, Color, Frame, GREY, INK, Text, WHITE};
-pub use chart::{Chart, Key, legend};
+pub use chart::{Chart, Key, color_bar, legend};
 pub use points::Splats;
 pub use view::{View, Window};
 

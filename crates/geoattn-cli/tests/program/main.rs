@@ -1,7 +1,9 @@
-//! `geoattn attend` and `geoattn bench`, run as a user runs them.
+//! The program, run as a user runs them.
 
 mod attend;
 mod bench;
+mod cameras;
+mod info;
 mod tensors;
 
 use std::path::{Path, PathBuf};
@@ -19,9 +21,13 @@ impl Folder {
 
     /// With `points` in `cloud.csv`.
     fn with_cloud(points: impl IntoIterator<Item = [f64; 3]>) -> Self {
-        let folder = Self::new();
         let rows: String = points.into_iter().map(|[x, y, z]| format!("{x:?},{y:?},{z:?}\n")).collect();
-        std::fs::write(folder.path("cloud.csv"), format!("x,y,z\n{rows}")).unwrap();
+        Self::with("cloud.csv", &format!("x,y,z\n{rows}"))
+    }
+
+    fn with(name: &str, content: &str) -> Self {
+        let folder = Self::new();
+        std::fs::write(folder.path(name), content).unwrap();
         folder
     }
 

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 
 use super::{MARGIN, METHODS, Picture, WIDTH};
 use crate::commands::attend::geometry::{length, spacing};
-use crate::figure::{Align, Axis, Canvas, Color, Frame, GREY, INK, Splats, Text, WHITE, Window, round_down};
+use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Splats, Text, WHITE, Window, color_bar, round_down};
 use crate::numbers::quantiles;
 
 const GAP: f64 = 24.0;
@@ -96,7 +96,7 @@ impl<'a> Maps<'a> {
             self.column(canvas, frame, (0..row.len()).into_par_iter().map(color).collect(), 11.0);
         }
         let bar = Frame { left: last.left - 60.0, top: last.bottom() + 24.0, width: 900.0, height: 20.0 };
-        color_bar(canvas, bar, axis, &format!("attention {}", picture.weight_label()));
+        color_bar(canvas, bar, axis, &format!("attention {}", picture.weight_label()), heat);
     }
 
     /// The cloud in one colouring, in every shot.
@@ -167,17 +167,4 @@ fn heat(fraction: f64) -> Color {
     let color = colorous::MAGMA.eval_continuous(0.97 - 0.85 * fraction).into_array();
     let share = (fraction / 0.12).min(1.0);
     [0, 1, 2].map(|channel| (f64::from(FAINT[channel]) * (1.0 - share) + f64::from(color[channel]) * share) as u8)
-}
-
-fn color_bar(canvas: &mut Canvas, bar: Frame, axis: Axis, name: &str) {
-    for step in 0..bar.width as u16 {
-        let slice = Frame { left: bar.left + f64::from(step), width: 1.0, ..bar };
-        canvas.polygon(slice.outline(), heat(f64::from(step) / bar.width), 1.0);
-    }
-    for tick in axis.ticks() {
-        let x = (bar.left + axis.fraction(tick) * bar.width).round();
-        canvas.line([[x, bar.bottom() + 1.0], [x, bar.bottom() + 7.0]], 2.0, GREY);
-        canvas.text(&axis.label(tick), [x, bar.bottom() + 25.0], Text::BODY.aligned(Align::Centre));
-    }
-    canvas.text(name, [bar.left - 24.0, bar.top + bar.height / 2.0], Text::BODY.aligned(Align::End));
 }

@@ -1,18 +1,13 @@
-//! `geoattn info`: what a cloud holds.
+//! What a cloud holds.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
+use geoattn_data::Cloud;
 use ndarray::Array2;
 use serde::Serialize;
 
-use crate::input::CloudSource;
-
-#[derive(clap::Args)]
-pub struct Arguments {
-    #[command(flatten)]
-    cloud: CloudSource,
-}
+use crate::report::table;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -27,24 +22,23 @@ pub struct Report {
 
 /// The extremes of each column's finite values. A column with none has NaN, which JSON shows as null.
 #[derive(Serialize)]
-struct Ranges {
+pub struct Ranges {
     min: Vec<f64>,
     max: Vec<f64>,
 }
 
-pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
-    let cloud = arguments.cloud.load()?;
-    Ok(Report {
+pub fn describe(cloud: &Cloud) -> Report {
+    Report {
         format: cloud.format.to_string(),
         points: cloud.positions.nrows(),
         dropped: cloud.dropped_rows.len(),
         bounds: Ranges::of(&cloud.positions),
         attributes: cloud.attributes.iter().map(|(name, values)| (name.clone(), Ranges::of(values))).collect(),
-    })
+    }
 }
 
 impl Ranges {
-    fn of(values: &Array2<f64>) -> Self {
+    pub fn of(values: &Array2<f64>) -> Self {
         let extreme = |pick: fn(f64, f64) -> f64| {
             let columns = values.columns().into_iter();
             columns
@@ -54,7 +48,7 @@ impl Ranges {
         Self { min: extreme(f64::min), max: extreme(f64::max) }
     }
 
-    fn column(&self, index: usize) -> String {
+    pub fn column(&self, index: usize) -> String {
         let (min, max) = (self.min[index], self.max[index]);
         if min.is_nan() { "no finite value".to_owned() } else { format!("{} to {}", rounded(min), rounded(max)) }
     }
@@ -78,7 +72,6 @@ impl fmt::Display for Report {
         for (name, ranges) in &self.attributes {
             lines.push((name, (0..ranges.min.len()).map(|index| ranges.column(index)).collect::<Vec<_>>().join(", ")));
         }
-        let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();
-        lines.iter().try_for_each(|(name, value)| writeln!(f, "{name:width$}  {value}"))
+        table(f, &lines)
     }
 }

@@ -1,0 +1,22 @@
+//! `geoattn info`: what a file holds.
+
+mod cloud;
+mod rig;
+
+use std::path::PathBuf;
+
+use crate::input::load_cloud;
+use crate::report::print;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A cloud, as for `attend`, or a rig, as for `cameras` [default: a procedural room]
+    path: Option<PathBuf>,
+}
+
+pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
+    match arguments.path.as_deref() {
+        Some(path) if geoattn_data::is_rig(path) => print(&rig::describe(&geoattn_data::read_rig(path)?)?, json),
+        path => print(&cloud::describe(&load_cloud(path)?), json),
+    }
+}
