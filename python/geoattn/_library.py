@@ -1,0 +1,124 @@
+"""Registering a pair of passes as a PyTorch operator with a fake implementation and autograd."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+from weakref import WeakValueDictionary
+
+import torch
+from torch import Tensor
+
+from . import _core
+from ._tensors import Array, from_core, to_core
+
+Arguments: TypeAlias = dict[str, Any]
+"""One call's arguments, by the names in its schema."""
+
+Backward: TypeAlias = Callable[[Arguments, Tensor | None, Tensor, list[str]], Mapping[str, Array]]
+"""From the arguments, the output, its gradient and the names of the wanted gradients, to those by name."""
+
+
+def define(
+    name: str,
+    schema: str,
+    fake: Callable[[Arguments], Tensor],
+    forward: Callable[[Arguments], Tensor],
+    backward: Backward,
+    needs_out: bool = False,
+) -> Callable[..., Tensor]:
+    """Defines `geoattn::name` and `geoattn::name_backward`."""
+    names = [argument.split()[-1] for argument in schema.split(",")]
+    tensors = [at for at, argument in enumerate(schema.split(",")) if "Tensor" in argument]
+
+    def named(values: Sequence[Any]) -> Arguments:
+        return dict(zip(names, values, strict=True))
+
+    # The wanted gradients travel as the bits of one number, a bit for each argument.
+    def chosen(bits: int) -> list[int]:
+        return [at for at in tensors if bits >> at & 1]
+
+    def run_backward(grad_out: Tensor, out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
+        wanted = chosen(bits)
+        gradients = backward(named(values), out, grad_out, [names[at] for at in wanted])
+        return [from_core(gradients[names[at]], values[at].dtype).to(values[at].device) for at in wanted]
+
+    def fake_backward(_grad_out: Tensor, _out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
+        return [values[at].new_empty(values[at].shape) for at in chosen(bits)]
+
+    def setup(ctx: Any, inputs: Sequence[Any], output: Tensor) -> None:
+        # Autograd refuses to save what was made under `inference_mode`, as Pointcept's pooled offsets are.
+        saved = [x.clone() if x is not None and x.is_inference() else x for x in (inputs[at] for at in tensors)]
+        ctx.save_for_backward(output if needs_out else None, *saved)
+        ctx.constants = [None if at in tensors else value for at, value in enumerate(inputs)]
+
+    def differentiate(ctx: Any, grad_out: Tensor) -> tuple[Any, ...]:
+        (out, *saved), values = ctx.saved_tensors, list(ctx.constants)
+        for at, tensor in zip(tensors, saved, strict=True):
+            values[at] = tensor
+        bits = sum(1 << at for at in tensors if ctx.needs_input_grad[at])
+        gradients = dict(zip(chosen(bits), backward_operator(grad_out, out, bits, *values), strict=True))
+        # PyTorch takes an empty list for one of tensors, and wants the same shape back.
+        return tuple(gradients.get(at, [] if needs == [] else None) for at, needs in enumerate(ctx.needs_input_grad))
+
+    operator = torch.library.custom_op(
+        f"geoattn::{name}", lambda *values: forward(named(values)), mutates_args=(), schema=f"({schema}) -> Tensor"
+    )
+    backward_schema = f"(Tensor grad_out, Tensor? out, int wanted, {schema}) -> Tensor[]"
+    backward_operator = torch.library.custom_op(
+        f"geoattn::{name}_backward", run_backward, mutates_args=(), schema=backward_schema
+    )
+    operator.register_fake(lambda *values: fake(named(values)))
+    backward_operator.register_fake(fake_backward)
+    operator.register_autograd(differentiate, setup_context=setup)
+    overload: Callable[..., Tensor] = getattr(torch.ops.geoattn, name).default
+    return overload
+
+
+# Plans and lists of rescued rows are not tensors, and their sizes depend on the data. So they stay with the object
+# that owns the output's memory, where the backward pass finds them by the output's address. If a hook has moved the
+# output meanwhile, it runs the forward pass again.
+_saved: WeakValueDictionary[int, _core.Saved] = WeakValueDictionary()
+
+Build: TypeAlias = Callable[[Arguments], tuple[_core.Operator, object]]
+"""From the arguments to the core's operator, and anything that should live as long as the output."""
+
+
+def define_kernel(
+    name: str,
+    schema: str,
+    shape: Callable[[Arguments], Sequence[int]],
+    build: Build,
+    needs_out: bool = True,
+    agree: Callable[[Arguments, bool], bool] = lambda _, is_lost: is_lost,
+) -> Callable[..., Tensor]:
+    """`define`, for an operator of the core on `q`, `k` and `v`, or on `v` alone.
+
+    Ranks that work together must all repeat a forward pass if one must, which `agree` settles.
+    """
+
+    def features(arguments: Arguments) -> list[Array]:
+        if not arguments["v"].is_cpu:
+            raise ValueError(f"`v` is on {arguments['v'].device}; expected the CPU")
+        return [to_core(arguments[x]) for x in "qkv"] if "q" in arguments else [to_core(arguments["v"])] * 3
+
+    def forward(arguments: Arguments) -> Tensor:
+        operator, companion = build(arguments)
+        array: Any = _core.forward(operator, features(arguments), companion, torch.get_num_threads())
+        out = from_core(array, arguments["v"].dtype)
+        if needs_out and array.size > 0:
+            _saved[out.data_ptr()] = array.base
+        return out
+
+    def backward(arguments: Arguments, out: Tensor | None, grad_out: Tensor, wanted: list[str]) -> Mapping[str, Array]:
+        operator, qkv, threads = build(arguments)[0], features(arguments), torch.get_num_threads()
+        saved: Any = None if out is None else _saved.get(out.data_ptr())
+        if needs_out and agree(arguments, saved is None):
+            saved = _core.forward(operator, qkv, None, threads).base
+        # The gradient of a sum is one number with strides of zero, which the kernels would read one by one.
+        grad_out = grad_out if grad_out.stride(-1) == 1 else grad_out.contiguous()
+        return _core.backward(operator, qkv, saved, to_core(grad_out), wanted, threads)
+
+    return define(name, schema, lambda given: given["v"].new_empty(shape(given)), forward, backward, needs_out)
+
+
+def like_queries(arguments: Arguments) -> Sequence[int]:
+    return (*arguments["q"].shape[:-1], arguments["v"].shape[-1])

@@ -1,0 +1,114 @@
+"""One cloud, or one set of views, split across the ranks of a process group."""
+
+import copy
+from typing import Any, TypeAlias
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from ._cameras import Cameras
+from ._points import Points
+from ._tensors import Array, token_axis
+
+ProcessGroup: TypeAlias = dist.ProcessGroup
+
+
+def _named(name: Any) -> Any:
+    """An operator's schema has no room for a group, so it travels by name, as in PyTorch's own collectives."""
+    return torch._C._distributed_c10d._resolve_process_group(name)
+
+
+def add_up(group: str, values: Array) -> None:
+    dist.all_reduce(torch.from_numpy(values), group=_named(group))
+
+
+def on_any(group: str, holds: bool) -> bool:
+    votes = torch.tensor(int(holds))
+    dist.all_reduce(votes, group=_named(group))
+    return bool(votes)
+
+
+class _Gather(torch.autograd.Function):
+    """Joins each tensor with its fellows along an axis. Being one node, it keeps all ranks' collectives in step."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, group: Any, axes: list[int], lengths: list[list[int]], *tensors: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.group, ctx.axes, ctx.lengths = group, axes, lengths
+        joined = []
+        for tensor, axis, own in zip(tensors, axes, lengths, strict=True):
+            rows = tensor.movedim(axis, 0)
+            padded = rows.new_zeros(max(own), *rows.shape[1:])
+            padded[: len(rows)] = rows
+            parts = [torch.empty_like(padded) for _ in own]
+            if padded.numel() > 0:
+                dist.all_gather(parts, padded, group=group)
+            joined.append(torch.cat([part[:n].movedim(0, axis) for part, n in zip(parts, own, strict=True)], axis))
+        ctx.mark_non_differentiable(
+            *(x for x, needs in zip(joined, ctx.needs_input_grad[3:], strict=True) if not needs)
+        )
+        return tuple(joined)
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        def own(at: int) -> Tensor:
+            summed = gradients[at].clone(memory_format=torch.contiguous_format)
+            dist.all_reduce(summed, group=ctx.group)
+            return torch.split(summed, ctx.lengths[at], ctx.axes[at])[dist.get_rank(ctx.group)].clone()
+
+        return None, None, None, *(own(at) if needs else None for at, needs in enumerate(ctx.needs_input_grad[3:]))
+
+
+def gather(group: ProcessGroup, *pairs: tuple[Tensor, int]) -> list[Tensor]:
+    """Each tensor, joined in the order of the ranks along its axis, in which their lengths may differ."""
+    tensors, axes = [tensor for tensor, _ in pairs], [axis for _, axis in pairs]
+    own = torch.tensor([tensor.shape[axis] for tensor, axis in pairs], device=tensors[0].device)
+    lengths = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(lengths, own, group=group)
+    moved = [tensor.to(own.device) for tensor in tensors]
+    return list(_Gather.apply(group, axes, torch.stack(lengths, 1).tolist(), *moved))
+
+
+def total(tensor: Tensor, group: ProcessGroup) -> Tensor:
+    """The sum over the ranks, with its gradient."""
+    return gather(group, (tensor.unsqueeze(0), 0))[0].sum(0)
+
+
+def gather_points(k: Tensor, v: Tensor, keys: Points, group: ProcessGroup) -> tuple[Tensor, Tensor, Points]:
+    """All ranks' keys, with the parts of each cloud side by side."""
+    axis, positions = token_axis(k), keys.positions.double()
+    if keys.offsets is None:
+        k, v, positions = gather(group, (k, axis), (v, axis), (positions, positions.dim() - 2 if keys.stacked else 0))
+        return k, v, Points(positions, None, keys.stacked)
+    pairs = [(x, 0) for x in (k, v, positions, keys.clouds(), keys.offsets.long().unsqueeze(0))]
+    k, v, positions, clouds, offsets = gather(group, *pairs)
+    order = clouds.argsort(stable=True)
+    return k[order], v[order], Points(positions[order], offsets.sum(0), False)
+
+
+def gather_views(
+    k: Tensor, v: Tensor, key_mask: Tensor | None, cameras: Cameras, group: ProcessGroup
+) -> tuple[Tensor, Tensor, Tensor, Cameras]:
+    """All ranks' keys, key mask and cameras. `k` is `[B, H, L, D]`, and the mask `[B, L]`."""
+    poses, joined = cameras.poses.double(), copy.copy(cameras)
+    # Ranks may differ in which of these they have.
+    key_mask = k.new_ones(k.shape[0], k.shape[2], dtype=torch.bool) if key_mask is None else key_mask
+    pixels = poses.new_zeros(len(poses), 0, 2) if cameras.pixels is None else cameras.pixels.double()
+    lenses = poses.new_zeros(*poses.shape[:2], 8)
+    if cameras.distortion is not None:
+        lenses[..., : cameras.distortion.shape[-1]] = cameras.distortion
+    pairs = [(k, 2), (v, 2), (key_mask, 1), (poses, 1), (lenses, 1), (pixels, 1)]
+    pairs.append((torch.tensor(cameras._layout, dtype=torch.int64), 0))
+    pairs.extend([] if cameras.intrinsics is None else [(cameras.intrinsics.double(), 1)])
+    k, v, key_mask, joined.poses, joined.distortion, joined.pixels, layout, *intrinsics = gather(group, *pairs)
+    joined._layout, joined.intrinsics = layout.tolist(), next(iter(intrinsics), None)
+    return k, v, key_mask, joined
+
+
+def own_rows(view_mask: Tensor, views: int, group: ProcessGroup) -> Tensor:
+    """This rank's rows of a mask over all views. One that has only those rows already is returned as it is."""
+    counts = gather(group, (torch.tensor([views], device=view_mask.device), 0))[0].tolist()
+    is_whole = view_mask.dim() >= 2 and view_mask.shape[-2] == sum(counts)
+    return view_mask.split(counts, -2)[dist.get_rank(group)] if is_whole else view_mask

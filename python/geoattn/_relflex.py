@@ -1,0 +1,128 @@
+"""RelFlexformer attention and FastMult."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _core, _points, _ranks, masks
+from ._library import Arguments, define_kernel, like_queries
+from ._points import Offsets, Positions, as_key_points, as_points
+from ._ranks import ProcessGroup
+from ._tensors import as_features, count
+
+
+@dataclass(frozen=True)
+class Favor:
+    """Positive orthogonal random features for the softmax kernel: so many, from a seed, and never redrawn."""
+
+    count: int
+    seed: int = 0
+
+
+def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
+    places, companion = _points.indices(arguments)
+    mask = masks._build(
+        *[arguments[x] for x in ("mask", "scale", "table", "frequencies", "weights", "phases", "floor")]
+    )
+    features = (arguments["features"], arguments["count"], arguments["seed"]) if "q" in arguments else None
+    all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
+    return _core.Operator.linear(places, mask, features, arguments["tol"], arguments["engine"], all_reduce), companion
+
+
+def _product_shape(arguments: Arguments) -> Sequence[int]:
+    u, positions = arguments["v"], arguments["positions"]
+    return (positions.shape[0], *u.shape[1:]) if u.dim() == 3 else (*u.shape[:2], positions.shape[-2], u.shape[-1])
+
+
+_SHARED = f"{_points.SCHEMA}, {masks._SCHEMA}, float tol, str engine"
+_attention = define_kernel(
+    "relflex_attention",
+    f"Tensor q, Tensor k, Tensor v, {_SHARED}, str features, int count, int seed, str group",
+    like_queries,
+    _build,
+    agree=lambda arguments, is_lost: _ranks.on_any(arguments["group"], is_lost) if arguments["group"] else is_lost,
+)
+_fast_mult = define_kernel("fast_mult", f"Tensor v, {_SHARED}", _product_shape, _build)
+
+
+def _flatten(mask: masks.Mask, axes: int) -> tuple[Any, ...]:
+    if not isinstance(mask, masks.Mask):
+        raise TypeError(f"`mask` is {type(mask).__name__}; expected one of geoattn.masks")
+    return mask._flatten(axes)
+
+
+def relflex_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    positions: Positions,
+    mask: masks.Mask,
+    *,
+    key_positions: Positions | None = None,
+    offsets: Offsets = None,
+    key_offsets: Offsets = None,
+    features: str | Favor = "relu",
+    tol: float = 1e-3,
+    engine: str = "auto",
+    process_group: ProcessGroup | None = None,
+) -> Tensor:
+    """Linear attention under a mask: Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + 1e-6), with wᵢⱼ = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ).
+
+    Args:
+        q: `[L, H, D]` or `[B, H, L, D]`, with D up to 256.
+        k: Like `q`, with a row for each key.
+        v: Like `k`, of any width.
+        positions: Those of the queries, or a `PointIndex`. Local masks take 1 to 3 axes.
+        mask: One of `geoattn.masks`.
+        key_positions: Those of the keys, in cross attention.
+        offsets: Each packed cloud's cumulative end.
+        key_offsets: The same among the keys, in cross attention.
+        features: φ: `"relu"`, `"elu"` (elu + 1), `"identity"` or a `Favor`.
+        tol: The output's largest relative L2 error, from 1e-5 to 1e-2. Gradients are within ten times that.
+        engine: `"auto"`, or `"spectral"`, `"grid"` or `"pairs"` to overrule the planner.
+        process_group: The ranks that each hold a part of every cloud. Each gets the rows of its own queries.
+
+    Returns:
+        A row for each query, as wide as `v`.
+    """
+    q, k, v = as_features(("q", q), ("k", k), ("v", v))
+    queries, keys = as_points(q, positions, offsets), as_key_points(k, key_positions, key_offsets)
+    flat_mask, group = _flatten(mask, queries.positions.shape[-1]), ""
+    # The float64 reference has no states to sum.
+    if process_group is not None and isinstance(mask, masks.Spectral | masks.Uniform) and q.dtype != torch.float64:
+        sums = _ranks.total((queries if keys is None else keys).sums().detach(), process_group)
+        queries, keys = queries.centred(sums), None if keys is None else keys.centred(sums)
+        group = process_group.group_name
+    elif process_group is not None:
+        k, v, keys = _ranks.gather_points(k, v, queries if keys is None else keys, process_group)
+    if isinstance(features, Favor):
+        feature_map = "Favor", count("count", features.count), count("seed", features.seed)
+    elif isinstance(features, str):
+        feature_map = features, 0, 0
+    else:
+        raise TypeError(f"`features` is {type(features).__name__}; expected a name or a geoattn.Favor")
+    return _attention(q, k, v, *_points.flatten(queries, keys), *flat_mask, tol, engine, *feature_map, group)
+
+
+def fast_mult(
+    u: Tensor,
+    positions: Positions,
+    mask: masks.Mask,
+    *,
+    key_positions: Positions | None = None,
+    offsets: Offsets = None,
+    key_offsets: Offsets = None,
+    tol: float = 1e-3,
+    engine: str = "auto",
+) -> Tensor:
+    """The product M u, with Mᵢⱼ = f(rᵢ − rⱼ). `u` is shaped like the `v` of `relflex_attention`, as are the options.
+
+    The error is at most `tol` times the norm of M u for random u, and of M |u| for any u.
+    """
+    (u,) = as_features(("u", u))
+    queries, keys = as_points(u, positions, offsets), as_key_points(u, key_positions, key_offsets)
+    return _fast_mult(u, *_points.flatten(queries, keys), *_flatten(mask, queries.positions.shape[-1]), tol, engine)

@@ -1,0 +1,166 @@
+"""Rotary embeddings along any number of axes, alone and in softmax attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+
+from . import _core, _points
+from ._library import Arguments, define_kernel, like_queries
+from ._points import Offsets, Points, Positions, as_key_points, as_points
+from ._tensors import Array, Numbers, as_features, as_geometry, as_mask, doubles, shape_error, token_axis
+
+_FREQUENCIES = "float base, float[]? wavelengths, Tensor? frequencies"
+SOFTMAX = "bool rotate_values, float? scale, Tensor? key_mask"
+
+
+def _frequencies(arguments: Arguments) -> tuple[float, list[float] | None, Array | None]:
+    return arguments["base"], arguments["wavelengths"], doubles(arguments["frequencies"])
+
+
+def softmax_settings(arguments: Arguments) -> tuple[bool, float | None, Array | None]:
+    mask = arguments["key_mask"]
+    return arguments["rotate_values"], arguments["scale"], None if mask is None else mask.reshape(-1).cpu().numpy()
+
+
+def _build_turn(arguments: Arguments) -> tuple[_core.Operator, object]:
+    return _core.Operator.turn(_points.indices(arguments)[0][0], _frequencies(arguments)), None
+
+
+def _build_attention(arguments: Arguments) -> tuple[_core.Operator, object]:
+    return _core.Operator.rope(
+        _points.indices(arguments)[0], _frequencies(arguments), softmax_settings(arguments)
+    ), None
+
+
+_turn = define_kernel(
+    "rope",
+    f"Tensor v, Tensor positions, Tensor? offsets, {_FREQUENCIES}",
+    lambda arguments: arguments["v"].shape,
+    _build_turn,
+    needs_out=False,
+)
+_attention = define_kernel(
+    "rope_attention",
+    f"Tensor q, Tensor k, Tensor v, {_points.SCHEMA}, {_FREQUENCIES}, {SOFTMAX}",
+    like_queries,
+    _build_attention,
+)
+
+
+def _flatten(base: float, wavelengths: tuple[float, float] | None, frequencies: Numbers | None) -> tuple[Any, ...]:
+    if wavelengths is None:
+        return base, None, None if frequencies is None else as_geometry("frequencies", frequencies)
+    if frequencies is not None or len(wavelengths) != 2:
+        raise ValueError(
+            f"`wavelengths` is {wavelengths}; expected (shortest, longest), and no `frequencies` beside it"
+        )
+    return base, [float(wavelengths[0]), float(wavelengths[1])], None
+
+
+def as_key_mask(mask: Tensor | None, k: Tensor) -> Tensor | None:
+    """`[L]` for packed keys, and `[B, L]` for stacked ones."""
+    if mask is None:
+        return None
+    mask, shape = as_mask("key_mask", mask), [k.shape[0]] if k.dim() == 3 else [k.shape[0], k.shape[2]]
+    if list(mask.shape) not in (shape, shape[-1:], [1, shape[-1]][-len(shape) :]):
+        raise shape_error("key_mask", mask, f"{shape}, an entry for each key")
+    return mask.expand(shape)
+
+
+def check_dropout(dropout_p: float) -> None:
+    if not 0 <= dropout_p <= 1:
+        raise ValueError(f"`dropout_p` is {dropout_p}; expected a probability")
+
+
+def rope(
+    x: Tensor,
+    positions: Positions,
+    *,
+    base: float = 100.0,
+    wavelengths: tuple[float, float] | None = None,
+    frequencies: Numbers | None = None,
+) -> Tensor:
+    """Turns each token of `x`, `[L, H, D]` or `[B, H, L, D]`, by its position.
+
+    With n axes, each takes a block of 2Q channels, Q = ⌊D / 2n⌋, in which channel j pairs with channel j + Q. Channels
+    left over pass unchanged.
+
+    Args:
+        base: ωⱼ = `base`^(−j/Q) radians a unit. Three axes with 100 over voxels are PointRoPE.
+        wavelengths: Instead, Q wavelengths in even ratios from the shortest to the longest, in the positions' units.
+        frequencies: Instead, learned ones, `[H, D/2, n]`, in radians a unit. Channel j then pairs with j + D/2.
+    """
+    (x,) = as_features(("x", x), autocast=False)
+    points = as_points(x, positions, None)
+    return _turn(x, points.positions, points.offsets, *_flatten(base, wavelengths, frequencies))
+
+
+def rope_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    positions: Positions | None,
+    *,
+    key_positions: Positions | None = None,
+    offsets: Offsets = None,
+    key_offsets: Offsets = None,
+    key_mask: Tensor | None = None,
+    base: float = 100.0,
+    wavelengths: tuple[float, float] | None = None,
+    frequencies: Numbers | None = None,
+    rotate_values: bool = False,
+    scale: float | None = None,
+    dropout_p: float = 0.0,
+) -> Tensor:
+    """Softmax attention between tokens that `rope` has turned. A query with no key to attend to gets zeros.
+
+    Tensors, positions and offsets are as in `relflex_attention`, and frequencies as in `rope`. With `positions=None`
+    it is plain softmax attention.
+
+    Args:
+        key_mask: `[L]` or `[B, L]`; True attends.
+        rotate_values: Turns values with their keys, and the output back with its query.
+        scale: The logits' factor, 1/√D by default.
+        dropout_p: Above zero, the tokens are turned first and PyTorch's own attention does the rest.
+    """
+    q, k, v = as_features(("q", q), ("k", k), ("v", v))
+    if positions is None:
+        positions = _nowhere(q)
+        if key_positions is None and (key_offsets is not None or offsets is None):
+            key_positions = _nowhere(k)
+    queries, keys = as_points(q, positions, offsets), as_key_points(k, key_positions, key_offsets)
+    key_mask, turning = as_key_mask(key_mask, k), _flatten(base, wavelengths, frequencies)
+    if dropout_p == 0:
+        return _attention(q, k, v, *_points.flatten(queries, keys), *turning, rotate_values, scale, key_mask)
+
+    check_dropout(dropout_p)
+    keys = queries if keys is None else keys
+    q, k = _turn(q, queries.positions, queries.offsets, *turning), _turn(k, keys.positions, keys.offsets, *turning)
+    v = _turn(v, keys.positions, keys.offsets, *turning) if rotate_values else v
+    out = _with_dropout(q, k, v, queries, keys, key_mask, scale, dropout_p)
+    return _turn(out, -queries.positions.double(), queries.offsets, *turning) if rotate_values else out
+
+
+def _nowhere(features: Tensor) -> Tensor:
+    return torch.zeros(features.shape[token_axis(features)], 0)
+
+
+def _with_dropout(
+    q: Tensor, k: Tensor, v: Tensor, queries: Points, keys: Points, mask: Tensor | None, scale: float | None, p: float
+) -> Tensor:
+    if queries.stacked:
+        return scaled_dot_product_attention(q, k, v, None if mask is None else mask[:, None, None], p, scale=scale)
+
+    def spans(points: Points) -> list[slice]:
+        ends = [points.positions.shape[0]] if points.offsets is None else points.offsets.tolist()
+        return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+    rows, columns, outs = spans(queries), spans(keys), []
+    if len(rows) != len(columns):
+        raise ValueError(f"`key_offsets` has {len(columns)} clouds; expected {len(rows)}, as the queries have")
+    for own, other in zip(rows, columns, strict=True):
+        a, b, c = (x.transpose(0, 1) for x in (q[own], k[other], v[other]))
+        outs.append(scaled_dot_product_attention(a, b, c, None if mask is None else mask[None, other], p, scale=scale))
+    return torch.cat(outs, 1).transpose(0, 1)

@@ -1,0 +1,95 @@
+"""Checking tensors, and passing them to the core and back without copies."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias, overload
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+Array: TypeAlias = NDArray[Any]
+Numbers: TypeAlias = Tensor | Array | float | Sequence[Any]
+
+FEATURE_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def to_core(features: Tensor) -> Array:
+    """A view of the same memory. NumPy has no bfloat16, so that travels as int16."""
+    features = features.detach()
+    return (features.view(torch.int16) if features.dtype == torch.bfloat16 else features).numpy()
+
+
+def from_core(array: Array, dtype: torch.dtype) -> Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.view(dtype) if tensor.dtype == torch.int16 else tensor.to(dtype)
+
+
+@overload
+def doubles(geometry: Tensor) -> Array: ...
+@overload
+def doubles(geometry: Tensor | None) -> Array | None: ...
+def doubles(geometry: Tensor | None) -> Array | None:
+    return None if geometry is None else geometry.detach().to("cpu", torch.float64).numpy()
+
+
+def as_geometry(name: str, value: Numbers) -> Tensor:
+    """A tensor as it is, and anything else in float64."""
+    if not isinstance(value, Tensor):
+        return torch.tensor(value, dtype=torch.float64)
+    if value.dtype == torch.bool or value.is_complex():
+        raise TypeError(f"`{name}` is {value.dtype}; expected real numbers")
+    return value
+
+
+def as_constant(name: str, value: Numbers) -> Tensor:
+    """Geometry that has no gradient. Asking for one is an error rather than a silent zero."""
+    tensor = as_geometry(name, value)
+    if tensor.requires_grad:
+        raise ValueError(f"`{name}` asks for a gradient, which it does not have; detach it")
+    return tensor
+
+
+def as_mask(name: str, value: Tensor | Sequence[Any]) -> Tensor:
+    mask = value if isinstance(value, Tensor) else torch.tensor(value)
+    if mask.dtype != torch.bool:
+        raise TypeError(f"`{name}` is {mask.dtype}; expected torch.bool, where True attends")
+    return mask
+
+
+def as_features(*named: tuple[str, Tensor], autocast: bool = True) -> list[Tensor]:
+    """Checks that they share a layout and a type. Under autocast they take its type, as in PyTorch's attention."""
+    tensors: list[Tensor] = []
+    for name, tensor in named:
+        if not isinstance(tensor, Tensor) or tensor.dtype not in FEATURE_TYPES:
+            found = tensor.dtype if isinstance(tensor, Tensor) else type(tensor).__name__
+            raise TypeError(f"`{name}` is {found}; expected a tensor of float32, bfloat16, float16 or float64")
+        device = tensor.device.type
+        if autocast and device != "meta" and torch.is_autocast_enabled(device) and tensor.dtype != torch.float64:
+            tensor = tensor.to(torch.get_autocast_dtype(device))
+        if tensor.dim() not in (3, 4) or (tensors and tensor.dim() != tensors[0].dim()):
+            raise shape_error(name, tensor, "[L, H, D] or [B, H, L, D], the same for all features")
+        if tensors and tensor.dtype != tensors[0].dtype:
+            raise TypeError(f"`{name}` is {tensor.dtype}; expected {tensors[0].dtype}, as `{named[0][0]}`")
+        tensors.append(tensor)
+    return tensors
+
+
+def shape_error(name: str, tensor: Tensor, expected: str) -> ValueError:
+    return ValueError(f"`{name}` has shape {list(tensor.shape)}; expected {expected}")
+
+
+def count(name: str, value: int, least: int = 0) -> int:
+    if value < least or value % 1 != 0:
+        raise ValueError(f"`{name}` is {value}; expected a whole number, at least {least}")
+    return int(value) if not isinstance(value, int | torch.SymInt) else value
+
+
+def is_at_hand(*tensors: Tensor | None) -> bool:
+    """Whether their values can be checked now: not while tracing, and not at the cost of waiting for a device."""
+    if torch.compiler.is_compiling():
+        return False
+    return all(x is None or (type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu) for x in tensors)
+
+
+def token_axis(features: Tensor) -> int:
+    return 0 if features.dim() == 3 else 2

@@ -1,0 +1,166 @@
+"""URoPE attention across calibrated cameras."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+from . import _anchors, _cameras, _core, _ranks
+from ._anchors import Anchors, Depths, as_anchors
+from ._cameras import Cameras, as_cameras
+from ._library import Arguments, define_kernel, like_queries
+from ._lift import anchors_of, lift, projections
+from ._ranks import ProcessGroup
+from ._rope import SOFTMAX, as_key_mask, check_dropout, rope, softmax_settings
+from ._tensors import as_features, as_mask, shape_error
+
+
+def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
+    rigs = _cameras.build(arguments), None if arguments["key_poses"] is None else _cameras.build(arguments, "key_")
+    mask = None if arguments["view_mask"] is None else arguments["view_mask"].cpu().numpy()
+    return _core.Operator.urope(rigs, anchors_of(arguments), arguments["base"], mask, softmax_settings(arguments)), None
+
+
+_attention = define_kernel(
+    "urope_attention",
+    f"Tensor q, Tensor k, Tensor v, {_cameras.schema()}, {_cameras.schema('key_')}, {_anchors.SCHEMA}, float base, "
+    f"Tensor? view_mask, {SOFTMAX}",
+    like_queries,
+    _build,
+)
+
+
+class Settings(NamedTuple):
+    base: float = 100.0
+    rotate_values: bool = True
+    scale: float | None = None
+    dropout_p: float = 0.0
+
+
+def urope_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cameras: Cameras,
+    anchors: Depths,
+    *,
+    key_cameras: Cameras | None = None,
+    view_mask: Tensor | None = None,
+    key_mask: Tensor | None = None,
+    base: float = 100.0,
+    rotate_values: bool = True,
+    scale: float | None = None,
+    dropout_p: float = 0.0,
+    process_group: ProcessGroup | None = None,
+) -> Tensor:
+    """Softmax attention in which a key, lifted to its head's depth, has the position where it lands in a query's view.
+
+    It is unchanged by any rigid motion of the world, and is 2D RoPE within one view. Keys and values are passed
+    unturned, so they can be cached. A query with no key to attend to gets zeros.
+
+    Args:
+        q: `[B, H, L, D]`, or the rigs end to end as `[B · L, H, D]`, with D from 4 to 256.
+        k: Like `q`, with a row for each key.
+        v: Like `k`, and of any width if it is not turned.
+        cameras: Those of the queries.
+        anchors: `Anchors`, or a list of depths.
+        key_cameras: Those of the keys, in cross attention.
+        view_mask: `[V, V']` or `[B, V, V']`, the queries' views by the keys'. True attends, and the rest costs nothing.
+        key_mask: `[B, L]`; True attends.
+        base: ωⱼ = `base`^(−j/n) radians a patch, with n = ⌊D/4⌋.
+        rotate_values: Turns values with their keys, and the output back with its query.
+        scale: The logits' factor, 1/√D by default.
+        dropout_p: Above zero, the tokens are turned a view at a time and PyTorch's own attention does the rest.
+        process_group: The ranks that each hold some of the views, with their cameras. `view_mask` then has a column
+            for every rank's views, in the order of the ranks, and a row for all of those or for this rank's alone.
+    """
+    q, k, v = as_features(("q", q), ("k", k), ("v", v))
+    cameras, anchors, key_mask = as_cameras("cameras", cameras), as_anchors(anchors), as_key_mask(key_mask, k)
+    key_cameras = None if key_cameras is None else as_cameras("key_cameras", key_cameras)
+    view_mask = None if view_mask is None else as_mask("view_mask", view_mask)
+    is_packed, rigs = q.dim() == 3, cameras.poses.shape[0] if q.dim() == 3 else q.shape[0]
+    if is_packed:
+        q, k, v = (_stacked(name, x, rigs) for name, x in (("q", q), ("k", k), ("v", v)))
+        key_mask = None if key_mask is None else key_mask.reshape(rigs, k.shape[2])
+    if process_group is not None:
+        own = (cameras if key_cameras is None else key_cameras)._expanded(rigs)
+        k, v, key_mask, key_cameras = _ranks.gather_views(k, v, key_mask, own, process_group)
+        view_mask = None if view_mask is None else _ranks.own_rows(view_mask, cameras.poses.shape[1], process_group)
+    if view_mask is not None and view_mask.dim() == 3 and view_mask.shape[0] == 1:
+        view_mask = view_mask[0]
+    if dropout_p == 0 or q.shape[2] == 0:
+        flat = *cameras._flatten(rigs), *(_cameras.ABSENT if key_cameras is None else key_cameras._flatten(rigs))
+        out = _attention(q, k, v, *flat, *anchors._flatten(), base, view_mask, rotate_values, scale, key_mask)
+    else:
+        key_cameras = cameras if key_cameras is None else key_cameras
+        masks = _masks_by_view(cameras, key_cameras, view_mask, key_mask)
+        out = unfused(q, k, v, cameras, key_cameras, anchors, masks, Settings(base, rotate_values, scale, dropout_p))
+    return out.transpose(1, 2).flatten(0, 1) if is_packed else out
+
+
+def _stacked(name: str, packed: Tensor, rigs: int) -> Tensor:
+    if rigs == 0 or packed.shape[0] % rigs != 0:
+        raise shape_error(name, packed, f"as many rows for each of the {rigs} rigs")
+    stacked: Tensor = packed.unflatten(0, (rigs, packed.shape[0] // rigs))
+    return stacked.transpose(1, 2)
+
+
+def _masks_by_view(queries: Cameras, keys: Cameras, views: Tensor | None, tokens: Tensor | None) -> list[Tensor | None]:
+    count, lengths = queries.poses.shape[1], keys.view_tokens
+    if views is None:
+        return [None if tokens is None else tokens[:, None, None]] * count
+    if views.dim() not in (2, 3) or list(views.shape[-2:]) != [count, len(lengths)]:
+        raise shape_error("view_mask", views, f"[{count}, {len(lengths)}], the queries' views by the keys'")
+    rows = torch.cat([views[..., at, None].expand(*views.shape[:-1], n) for at, n in enumerate(lengths)], -1)
+    rows = rows if tokens is None else rows & tokens[:, None]
+    return [row.reshape(-1, 1, 1, row.shape[-1]) for row in rows.unbind(-2)]
+
+
+def unfused(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cameras: Cameras,
+    key_cameras: Cameras,
+    anchors: Anchors,
+    masks: list[Tensor | None],
+    settings: Settings,
+) -> Tensor:
+    """URoPE on PyTorch's attention, with one of its masks for each view of the queries.
+
+    The keys are turned for one view at a time, and again in the backward pass, so no copies are kept.
+    """
+    check_dropout(settings.dropout_p)
+    for name, x, own in (("q", q, cameras), ("k", k, key_cameras)):
+        if x.shape[2] != sum(own.view_tokens):
+            raise shape_error(name, x, f"a row for each of the {sum(own.view_tokens)} tokens")
+    heads, views = q.shape[1], projections(cameras)
+    points = lift(key_cameras, anchors, heads).to(q.device)
+    # URoPE turns by −ωp, and plain heads not at all.
+    signs = -(torch.arange(heads, device=q.device) < heads - anchors.plain_heads).double()[:, None, None]
+    as_authors = "authors" in cameras._convention
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, own: Tensor, landed: Tensor, mask: Tensor | None) -> Tensor:
+        q, k = rope(q, own, base=settings.base), rope(k, landed, base=settings.base)
+        v = rope(v, landed, base=settings.base) if settings.rotate_values else v
+        out = scaled_dot_product_attention(q, k, v, mask, settings.dropout_p, scale=settings.scale)
+        return rope(out, -own, base=settings.base) if settings.rotate_values else out
+
+    def one_view(
+        q: Tensor, own: Tensor, centre: Tensor, matrix: Tensor, grid: list[int], mask: Tensor | None
+    ) -> Tensor:
+        g = (points - centre[:, None, None]) @ matrix[:, None].mT
+        depths = g[..., 2:].abs() + 1e-5 if as_authors else g[..., 2:].abs().clamp(min=5e-6 * min(anchors.depths))
+        x, y = (g[..., :2] / depths).unbind(-1)
+        high = [96, 96] if as_authors else [grid[0] + 64, grid[1] + 64]
+        landed = torch.stack([x.clamp(-64, high[0]), y.clamp(-64, high[1])], -1)
+        return attend(q, k, v, signs * own[:, None], signs * landed, mask)
+
+    outs, lengths = [], cameras.view_tokens
+    centres, matrices, positions = (x.to(q.device) for x in views)
+    for at, (rows, own) in enumerate(zip(q.split(lengths, 2), positions.split(lengths, 1), strict=True)):
+        arguments = rows, own, centres[:, at], matrices[:, at], _cameras.grids(cameras)[at], masks[at]
+        outs.append(checkpoint(one_view, *arguments, use_reentrant=False))
+    return torch.cat(outs, 2)

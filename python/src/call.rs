@@ -1,0 +1,261 @@
+//! Running an [`Operator`] on features of any type and layout. Float64 goes to the references.
+
+use std::any::Any;
+
+use geoattn::{Element, Forward, Gradients, Layout, MaskGradient, SoftmaxForward, Wanted, reference};
+use half::{bf16, f16};
+use ndarray::{Array, ArrayView, Ix3, Ix4};
+use numpy::{PyArray, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
+use pyo3::exceptions::PyTypeError;
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::arrays::{Carried, give, lend, view};
+use crate::operator::{Kind, Operator, places, rigs};
+use crate::{pool, refusal};
+
+/// A forward pass's result. It owns the memory of the output, and lives as long as that does.
+#[pyclass(frozen, weakref)]
+pub struct Saved {
+    kept: Box<dyn Any + Send + Sync>,
+    /// Whatever else should live as long.
+    _companion: Py<PyAny>,
+}
+
+enum Kept<T, D: Layout> {
+    Linear(Forward<T, D>),
+    Softmax(SoftmaxForward<T, D>),
+    Out(Array<T, D>),
+}
+
+/// q, k and v. An operator with one tensor has it three times.
+type Qkv<'a, T, D> = [ArrayView<'a, T, D>; 3];
+
+trait Feature: Carried {
+    fn forward<D: Layout>(kind: &Kind, qkv: Qkv<Self, D>) -> geoattn::Result<Kept<Self, D>>;
+
+    /// `None` if it needs a `kept` of its own, and has not got one.
+    fn backward<D: Layout>(
+        kind: &Kind,
+        qkv: Qkv<Self, D>,
+        kept: Option<&Kept<Self, D>>,
+        grad_out: ArrayView<Self, D>,
+        wanted: Wanted,
+    ) -> Option<geoattn::Result<Gradients<Self, D>>>;
+}
+
+/// The types that the kernels take.
+trait Fast: Element + Carried {}
+impl Fast for f32 {}
+impl Fast for f16 {}
+impl Fast for bf16 {}
+
+impl<T: Fast> Feature for T {
+    fn forward<D: Layout>(kind: &Kind, qkv: Qkv<T, D>) -> geoattn::Result<Kept<T, D>> {
+        Ok(match kind {
+            Kind::Linear(sides, linear) => Kept::Linear(linear.with(|relflex| match linear.features {
+                Some(_) => relflex.attention(qkv, places(sides)),
+                None => relflex.fast_mult(qkv[2], places(sides)),
+            })?),
+            Kind::Turn(index, rope) => Kept::Out(rope.turn(qkv[2], &index.get().0)?),
+            Kind::Rope(sides, rope, softmax) => Kept::Softmax(softmax.rope(rope).attention(qkv, places(sides))?),
+            Kind::URope(sides, lifting, softmax) => Kept::Softmax(softmax.urope(lifting).attention(qkv, rigs(sides))?),
+        })
+    }
+
+    fn backward<D: Layout>(
+        kind: &Kind,
+        qkv: Qkv<T, D>,
+        kept: Option<&Kept<T, D>>,
+        pull: ArrayView<T, D>,
+        wanted: Wanted,
+    ) -> Option<geoattn::Result<Gradients<T, D>>> {
+        Some(match (kind, kept) {
+            (Kind::Linear(sides, linear), Some(Kept::Linear(forward))) => {
+                linear.with(|relflex| match linear.features {
+                    Some(_) => relflex.attention_backward(qkv, places(sides), forward, pull, wanted),
+                    None => relflex.fast_mult_backward(qkv[2], places(sides), forward, pull, wanted),
+                })
+            }
+            (Kind::Turn(index, rope), _) => rope.turn_backward(qkv[2], &index.get().0, pull, wanted),
+            (Kind::Rope(sides, rope, softmax), Some(Kept::Softmax(forward))) => {
+                softmax.rope(rope).attention_backward(qkv, places(sides), forward, pull, wanted)
+            }
+            (Kind::URope(sides, lifting, softmax), Some(Kept::Softmax(forward))) => {
+                softmax.urope(lifting).attention_backward(qkv, rigs(sides), forward, pull, wanted)
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Feature for f64 {
+    fn forward<D: Layout>(kind: &Kind, qkv: Qkv<f64, D>) -> geoattn::Result<Kept<f64, D>> {
+        Ok(Kept::Out(match kind {
+            Kind::Linear(sides, linear) => match linear.features {
+                Some(features) => reference::relflex_attention(qkv, places(sides), &linear.mask.get().0, features),
+                None => reference::fast_mult(qkv[2], places(sides), &linear.mask.get().0),
+            },
+            Kind::Turn(index, rope) => reference::rope(qkv[2], &index.get().0, rope),
+            Kind::Rope(sides, rope, softmax) => reference::rope_attention(qkv, places(sides), &softmax.rope(rope)),
+            Kind::URope(sides, lifting, softmax) => {
+                reference::urope_attention(qkv, rigs(sides), &softmax.urope(lifting))
+            }
+        }?))
+    }
+
+    fn backward<D: Layout>(
+        kind: &Kind,
+        qkv: Qkv<f64, D>,
+        _: Option<&Kept<f64, D>>,
+        pull: ArrayView<f64, D>,
+        wanted: Wanted,
+    ) -> Option<geoattn::Result<Gradients<f64, D>>> {
+        Some(match kind {
+            Kind::Linear(sides, linear) => match (linear.features, &linear.mask.get().0) {
+                (Some(features), mask) => {
+                    reference::relflex_attention_backward(qkv, places(sides), mask, features, pull, wanted)
+                }
+                (None, mask) => reference::fast_mult_backward(qkv[2], places(sides), mask, pull, wanted),
+            },
+            Kind::Turn(index, rope) => reference::rope_backward(qkv[2], &index.get().0, rope, pull, wanted),
+            Kind::Rope(sides, rope, softmax) => {
+                reference::rope_attention_backward(qkv, places(sides), &softmax.rope(rope), pull, wanted)
+            }
+            Kind::URope(sides, lifting, softmax) => {
+                reference::urope_attention_backward(qkv, rigs(sides), &softmax.urope(lifting), pull, wanted)
+            }
+        })
+    }
+}
+
+type Arrays<'py> = [Bound<'py, PyUntypedArray>; 3];
+
+/// Calls a generic function with the type and the layout of an array.
+macro_rules! dispatch {
+    ($array:expr, $function:ident $arguments:tt) => {
+        dispatch!($array, $function $arguments, f32 Ix3, f32 Ix4, bf16 Ix3, bf16 Ix4, f16 Ix3, f16 Ix4, f64 Ix3, f64 Ix4)
+    };
+    ($array:expr, $function:ident $arguments:tt, $($own:ident $layout:ident),*) => {
+        $(if $array.is_instance_of::<PyArray<<$own as Carried>::Carrier, $layout>>() {
+            $function::<$own, $layout> $arguments
+        } else)* {
+            Err(PyTypeError::new_err(format!("features of {} with {} axes are not supported", $array.dtype(), $array.ndim())))
+        }
+    };
+}
+
+fn borrow<'py, T: Carried, D: Layout>(
+    array: &Bound<'py, PyUntypedArray>,
+) -> PyResult<numpy::PyReadonlyArray<'py, T::Carrier, D>> {
+    Ok(array.cast::<PyArray<T::Carrier, D>>()?.try_readonly()?)
+}
+
+/// Raises what went wrong between ranks, which the core cannot know of.
+fn check_ranks(py: Python, kind: &Kind) -> PyResult<()> {
+    let failure = if let Kind::Linear(_, linear) = kind { linear.failure.get() } else { None };
+    failure.map_or(Ok(()), |error| Err(error.clone_ref(py)))
+}
+
+/// The output, whose `base` is the [`Saved`].
+#[pyfunction]
+pub fn forward<'py>(
+    operator: &Operator,
+    qkv: Arrays<'py>,
+    companion: Py<PyAny>,
+    threads: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    dispatch!(qkv[2], forward_as(&operator.0, &qkv, companion, threads))
+}
+
+#[allow(unsafe_code)]
+fn forward_as<'py, T: Feature, D: Layout + 'static>(
+    kind: &Kind,
+    [q, k, v]: &Arrays<'py>,
+    companion: Py<PyAny>,
+    threads: usize,
+) -> PyResult<Bound<'py, PyAny>> {
+    let (py, borrowed) = (q.py(), [borrow::<T, D>(q)?, borrow::<T, D>(k)?, borrow::<T, D>(v)?]);
+    let qkv = borrowed.each_ref().map(view);
+    let kept = pool::run(py, threads, || T::forward(kind, qkv))?.map_err(refusal)?;
+    check_ranks(py, kind)?;
+    let saved = Bound::new(py, Saved { kept: Box::new(kept), _companion: companion })?;
+    let out = match saved.get().kept.downcast_ref::<Kept<T, D>>().expect("just boxed") {
+        Kept::Linear(Forward { out, .. }) | Kept::Softmax(SoftmaxForward { out, .. }) | Kept::Out(out) => out,
+    };
+    // SAFETY: `Saved` is frozen, so nothing can move or free what it holds.
+    Ok(unsafe { lend(out, saved.clone().into_any()) })
+}
+
+/// The gradients of the arguments that are named in `wanted`, and perhaps of others, by name.
+#[pyfunction]
+pub fn backward<'py>(
+    operator: &Operator,
+    qkv: Arrays<'py>,
+    saved: Option<&Saved>,
+    grad_out: Bound<'py, PyUntypedArray>,
+    wanted: Vec<String>,
+    threads: usize,
+) -> PyResult<Bound<'py, PyDict>> {
+    let one = |name: &String| match name.trim_start_matches("key_") {
+        "q" => Wanted::Q,
+        "k" => Wanted::K,
+        "v" => Wanted::V,
+        "positions" => Wanted::POSITIONS,
+        "poses" | "intrinsics" => Wanted::CAMERAS,
+        _ if matches!(operator.0, Kind::Linear(..)) => Wanted::MASK,
+        _ => Wanted::FREQUENCIES,
+    };
+    let wanted = wanted.iter().map(one).fold(Wanted::NONE, |all, one| all | one);
+    dispatch!(qkv[2], backward_as(&operator.0, &qkv, saved, &grad_out, wanted, threads))
+}
+
+fn backward_as<'py, T: Feature, D: Layout + 'static>(
+    kind: &Kind,
+    [q, k, v]: &Arrays<'py>,
+    saved: Option<&Saved>,
+    grad_out: &Bound<'py, PyUntypedArray>,
+    wanted: Wanted,
+    threads: usize,
+) -> PyResult<Bound<'py, PyDict>> {
+    let (py, borrowed) =
+        (q.py(), [borrow::<T, D>(q)?, borrow::<T, D>(k)?, borrow::<T, D>(v)?, borrow::<T, D>(grad_out)?]);
+    let ([q, k, v, grad_out], kept) =
+        (borrowed.each_ref().map(view), saved.and_then(|saved| saved.kept.downcast_ref::<Kept<T, D>>()));
+    let gradients = pool::run(py, threads, || T::backward(kind, [q, k, v], kept, grad_out, wanted))?;
+    check_ranks(py, kind)?;
+    named(py, kind, gradients.ok_or_else(|| refusal("`out` is the result of another call"))?.map_err(refusal)?)
+}
+
+fn named<'py, T: Carried, D: Layout>(
+    py: Python<'py>,
+    kind: &Kind,
+    all: Gradients<T, D>,
+) -> PyResult<Bound<'py, PyDict>> {
+    let mut geometry = vec![("positions", all.positions), ("key_positions", all.key_positions)];
+    geometry.push(("frequencies", all.frequencies.map(Array::into_dyn)));
+    match all.mask {
+        Some(MaskGradient::Scale(scale)) => geometry.push(("scale", Some(scale))),
+        Some(MaskGradient::Table(table)) => geometry.push(("table", Some(table))),
+        Some(MaskGradient::Spectral { frequencies, weights, phases, .. }) => {
+            let arrays = [frequencies.into_dyn(), weights.into_dyn(), phases.into_dyn()];
+            geometry.extend(["frequencies", "weights", "phases"].into_iter().zip(arrays.map(Some)));
+        }
+        _ => {}
+    }
+    let named = PyDict::new(py);
+    for (name, gradient) in [("q", all.q), ("k", all.k), ("v", all.v)] {
+        named.set_item(name, gradient.map(|gradient| give(py, gradient)))?;
+    }
+    for (name, gradient) in geometry {
+        named.set_item(name, gradient.map(|gradient| give(py, gradient.as_standard_layout().into_owned())))?;
+    }
+    if let Kind::URope((queries, keys), ..) = kind {
+        for (prefix, cameras, views) in [("", Some(queries), all.cameras), ("key_", keys.as_ref(), all.key_cameras)] {
+            if let Some((cameras, views)) = cameras.zip(views) {
+                named.update(cameras.get().named(py, prefix, &views)?.as_mapping())?;
+            }
+        }
+    }
+    Ok(named)
+}

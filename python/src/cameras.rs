@@ -1,0 +1,126 @@
+//! Cameras and anchors, and the operators that take nothing else.
+
+use geoattn::{Axes, Camera, CameraGradient, Pose, View};
+use ndarray::{Array4, s};
+use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3, PyReadonlyArray4};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::mask::{Doubles, shaped};
+use crate::refusal;
+
+#[pyclass(frozen)]
+pub struct Anchors(pub geoattn::Anchors);
+
+#[pymethods]
+impl Anchors {
+    #[new]
+    fn new(depths: Vec<f64>, plain_heads: usize) -> PyResult<Self> {
+        Ok(Self(geoattn::Anchors::new(depths).map_err(refusal)?.plain_heads(plain_heads)))
+    }
+
+    #[staticmethod]
+    fn spaced(spacing: &str, near: f64, far: f64, count: usize) -> PyResult<Vec<f64>> {
+        let spaced = match spacing {
+            "log" => geoattn::Anchors::log,
+            "inverse" => geoattn::Anchors::inverse,
+            _ => geoattn::Anchors::uniform,
+        };
+        Ok(spaced(near, far, count).map_err(refusal)?.depths().to_vec())
+    }
+
+    #[staticmethod]
+    fn propose(cameras: &Cameras, points: Option<Doubles>, count: usize) -> PyResult<Vec<f64>> {
+        let points = points.as_ref().map(|points| shaped("points", points.as_array(), "[N, 3]")).transpose()?;
+        Ok(geoattn::Anchors::propose(&cameras.all, points, count).map_err(refusal)?.depths().to_vec())
+    }
+}
+
+#[pyclass(frozen)]
+pub struct Cameras {
+    pub all: geoattn::Cameras,
+    /// That of the poses: rigs, views, rows and columns.
+    shape: (usize, usize, usize, usize),
+}
+
+#[pymethods]
+impl Cameras {
+    /// `layout` has, for each view: width, height, columns, rows, extra tokens, and its number of `pixels`, or −1 for
+    /// the grid. `convention` is "projection", or the pose's direction, its axes and perhaps "authors".
+    #[new]
+    fn new(
+        intrinsics: Option<PyReadonlyArray4<f64>>,
+        poses: PyReadonlyArray4<f64>,
+        distortion: Option<PyReadonlyArray3<f64>>,
+        pixels: Option<PyReadonlyArray3<f64>>,
+        layout: Vec<isize>,
+        convention: &str,
+    ) -> PyResult<Self> {
+        let (poses, layout) = (poses.as_array(), layout.as_chunks::<6>().0);
+        let axes = if convention.contains("opengl") { Axes::OpenGl } else { Axes::OpenCv };
+        let posed = if convention.contains("camera_to_world") { Pose::camera_to_world } else { Pose::world_to_camera };
+        let view = |rig: usize, at: usize, first_pixel: &mut usize| -> geoattn::Result<View> {
+            let [width, height, columns, rows, extra, count] = layout[at].map(|number| number.max(0) as usize);
+            let (matrix, size) = (poses.slice(s![rig, at, .., ..]), [width, height]);
+            let mut camera = match &intrinsics {
+                Some(all) => Camera::new(all.as_array().slice(s![rig, at, .., ..]), posed(matrix, axes)?, size)?,
+                None => Camera::from_projection(matrix, size)?,
+            };
+            if let Some(all) = &distortion {
+                camera = camera.distortion(&all.as_array().slice(s![rig, at, ..]).to_vec())?;
+            }
+            let view = camera.patches([columns, rows]).extra_tokens(extra);
+            let Some(all) = pixels.as_ref().filter(|_| layout[at][5] >= 0) else { return Ok(view) };
+            *first_pixel += count;
+            view.pixels(all.as_array().slice(s![rig, *first_pixel - count..*first_pixel, ..]))
+        };
+        let rig = |rig: usize| {
+            let mut first_pixel = 0;
+            let located =
+                |at| view(rig, at, &mut first_pixel).map_err(|error| refusal(format!("{error} (view [{rig}, {at}])")));
+            (0..layout.len()).map(located).collect::<PyResult<Vec<_>>>()
+        };
+        let all = geoattn::Cameras::batch((0..poses.dim().0).map(rig).collect::<PyResult<Vec<_>>>()?);
+        let all = if convention.contains("authors") { all.and_then(geoattn::Cameras::like_the_authors) } else { all };
+        Ok(Self { all: all.map_err(refusal)?, shape: poses.dim() })
+    }
+
+    /// `[B · L, H, 3]`.
+    fn lift<'py>(&self, py: Python<'py>, anchors: &Anchors, heads: usize) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        Ok(py.detach(|| geoattn::lift(&self.all, &anchors.0, heads)).map_err(refusal)?.into_pyarray(py))
+    }
+
+    fn lift_backward<'py>(
+        &self,
+        anchors: &Anchors,
+        grad_out: PyReadonlyArray3<'py, f64>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, grad_out) = (grad_out.py(), grad_out.as_array());
+        self.named(py, "", &py.detach(|| geoattn::lift_backward(&self.all, &anchors.0, grad_out)).map_err(refusal)?)
+    }
+
+    fn projections<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
+        self.all.projections().into_pyarray(py)
+    }
+
+    fn projections_backward<'py>(&self, grad_out: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyDict>> {
+        self.named(grad_out.py(), "", &self.all.projections_backward(grad_out.as_slice()?).map_err(refusal)?)
+    }
+}
+
+impl Cameras {
+    /// The gradients of the poses and the intrinsics, under their arguments' names.
+    pub fn named<'py>(&self, py: Python<'py>, prefix: &str, views: &[CameraGradient]) -> PyResult<Bound<'py, PyDict>> {
+        let (rigs, count, rows, columns) = self.shape;
+        let [mut poses, mut intrinsics] = [(rows, columns), (3, 3)].map(|(a, b)| Array4::zeros((rigs, count, a, b)));
+        for (at, view) in views.iter().enumerate() {
+            let place = s![at / count, at % count, .., ..];
+            poses.slice_mut(place).assign(&view.pose);
+            view.intrinsics.iter().for_each(|own| intrinsics.slice_mut(place).assign(own));
+        }
+        let named = PyDict::new(py);
+        named.set_item(format!("{prefix}poses"), poses.into_pyarray(py))?;
+        named.set_item(format!("{prefix}intrinsics"), intrinsics.into_pyarray(py))?;
+        Ok(named)
+    }
+}

@@ -1,0 +1,186 @@
+//! An operator with its geometry and its settings: all of a call but the features.
+
+use std::sync::OnceLock;
+
+use geoattn::{Engine, Features, Places, PointIndex, RelFlex, Rigs, Rope, RopeAttention, URope};
+use ndarray::ArrayD;
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArrayDyn};
+use pyo3::prelude::*;
+
+use crate::cameras::{Anchors, Cameras};
+use crate::mask::{Doubles, Mask, shaped};
+use crate::refusal;
+
+#[pyclass(frozen, eq)]
+#[derive(PartialEq)]
+pub struct Index(pub PointIndex);
+
+#[pymethods]
+impl Index {
+    #[new]
+    fn new(positions: Doubles, offsets: Option<Vec<i64>>, stacked: bool) -> PyResult<Self> {
+        let end = |&end: &i64| {
+            usize::try_from(end).map_err(|_| refusal(format!("`offsets` is {end}; expected cumulative ends")))
+        };
+        let index = match offsets {
+            _ if stacked => PointIndex::stacked(positions.as_array()),
+            Some(ends) => {
+                PointIndex::packed(positions.as_array(), &ends.iter().map(end).collect::<PyResult<Vec<_>>>()?)
+            }
+            None => PointIndex::new(positions.as_array()),
+        };
+        index.map(Self).map_err(refusal)
+    }
+}
+
+/// The queries' side, and the keys' if that is another.
+pub type Sides<T> = (Py<T>, Option<Py<T>>);
+
+pub fn places((queries, keys): &Sides<Index>) -> Places<'_> {
+    keys.as_ref().map_or((&queries.get().0).into(), |keys| (&queries.get().0, &keys.get().0).into())
+}
+
+pub fn rigs((queries, keys): &Sides<Cameras>) -> Rigs<'_> {
+    keys.as_ref().map_or((&queries.get().all).into(), |keys| (&queries.get().all, &keys.get().all).into())
+}
+
+#[pyclass(frozen)]
+pub struct Operator(pub Kind);
+
+pub enum Kind {
+    /// Attention with features, and FastMult without.
+    Linear(Sides<Index>, Linear),
+    Turn(Py<Index>, Rope),
+    Rope(Sides<Index>, Rope, Softmax),
+    URope(Sides<Cameras>, Lifting, Softmax),
+}
+
+pub struct Linear {
+    pub mask: Py<Mask>,
+    pub features: Option<Features>,
+    tol: f64,
+    engine: Engine,
+    /// Sums a NumPy array over all ranks, in place.
+    all_reduce: Option<Py<PyAny>>,
+    /// The first that `all_reduce` raised.
+    pub failure: OnceLock<PyErr>,
+}
+
+pub struct Lifting {
+    anchors: Py<Anchors>,
+    base: f64,
+    view_mask: Option<ArrayD<bool>>,
+}
+
+pub struct Softmax {
+    rotate_values: bool,
+    scale: Option<f64>,
+    key_mask: Option<Vec<bool>>,
+}
+
+/// A base, two wavelengths, or learned frequencies.
+type RopeArguments<'py> = (f64, Option<[f64; 2]>, Option<Doubles<'py>>);
+type SoftmaxArguments<'py> = (bool, Option<f64>, Option<PyReadonlyArray1<'py, bool>>);
+
+fn rope((base, wavelengths, frequencies): RopeArguments) -> PyResult<Rope> {
+    match (wavelengths, frequencies) {
+        (_, Some(frequencies)) => Rope::learned(shaped("frequencies", frequencies.as_array(), "[H, D/2, n]")?),
+        (Some([shortest, longest]), _) => Rope::wavelengths(shortest, longest),
+        _ => Rope::base(base),
+    }
+    .map_err(refusal)
+}
+
+fn softmax((rotate_values, scale, key_mask): SoftmaxArguments) -> Softmax {
+    Softmax { rotate_values, scale, key_mask: key_mask.map(|mask| mask.as_array().to_vec()) }
+}
+
+#[pymethods]
+impl Operator {
+    /// `features` is a name, and FAVOR's count and seed.
+    #[staticmethod]
+    fn linear(
+        places: Sides<Index>,
+        mask: Py<Mask>,
+        features: Option<(String, usize, u64)>,
+        tol: f64,
+        engine: &str,
+        all_reduce: Option<Py<PyAny>>,
+    ) -> PyResult<Self> {
+        let known = [Engine::Auto, Engine::Spectral, Engine::Grid, Engine::Pairs]
+            .into_iter()
+            .find(|own| own.to_string() == engine);
+        let engine =
+            known.ok_or_else(|| refusal(format!("`engine` is {engine:?}; expected auto, spectral, grid or pairs")))?;
+        let features = features.map(|(name, count, seed)| match name.as_str() {
+            "relu" => Ok(Features::Relu),
+            "elu" => Ok(Features::Elu),
+            "identity" => Ok(Features::Identity),
+            "Favor" => Ok(Features::Favor { count, seed }),
+            _ => Err(refusal(format!("`features` is {name:?}; expected relu, elu, identity or a geoattn.Favor"))),
+        });
+        let linear =
+            Linear { mask, features: features.transpose()?, tol, engine, all_reduce, failure: OnceLock::new() };
+        Ok(Self(Kind::Linear(places, linear)))
+    }
+
+    #[staticmethod]
+    fn turn(index: Py<Index>, frequencies: RopeArguments) -> PyResult<Self> {
+        Ok(Self(Kind::Turn(index, rope(frequencies)?)))
+    }
+
+    #[staticmethod]
+    fn rope(places: Sides<Index>, frequencies: RopeArguments, settings: SoftmaxArguments) -> PyResult<Self> {
+        Ok(Self(Kind::Rope(places, rope(frequencies)?, softmax(settings))))
+    }
+
+    #[staticmethod]
+    fn urope(
+        rigs: Sides<Cameras>,
+        anchors: Py<Anchors>,
+        base: f64,
+        view_mask: Option<PyReadonlyArrayDyn<bool>>,
+        settings: SoftmaxArguments,
+    ) -> Self {
+        let view_mask = view_mask.map(|mask| mask.as_array().to_owned());
+        Self(Kind::URope(rigs, Lifting { anchors, base, view_mask }, softmax(settings)))
+    }
+}
+
+impl Linear {
+    pub fn with<R>(&self, work: impl FnOnce(RelFlex) -> R) -> R {
+        let relflex = RelFlex::new(&self.mask.get().0).features(self.features.unwrap_or_default());
+        let relflex = relflex.tol(self.tol).engine(self.engine);
+        let Some(all_reduce) = &self.all_reduce else { return work(relflex) };
+        let sum = |values: &mut [f32]| {
+            let summed = Python::attach(|py| {
+                let array = PyArray1::from_slice(py, values);
+                all_reduce.call1(py, (&array,))?;
+                values.copy_from_slice(array.readonly().as_slice()?);
+                Ok(())
+            });
+            summed.unwrap_or_else(|error| drop(self.failure.set(error)));
+        };
+        work(relflex.shard(&sum))
+    }
+}
+
+/// Both builders have these setters.
+macro_rules! set {
+    ($softmax:expr, $builder:expr) => {{
+        let builder = $builder.rotate_values($softmax.rotate_values);
+        let builder = $softmax.scale.into_iter().fold(builder, |builder, scale| builder.scale(scale));
+        $softmax.key_mask.iter().fold(builder, |builder, mask| builder.key_mask(mask))
+    }};
+}
+
+impl Softmax {
+    pub fn rope<'a>(&'a self, rope: &'a Rope) -> RopeAttention<'a> {
+        set!(self, RopeAttention::new(rope))
+    }
+
+    pub fn urope<'a>(&'a self, lifting: &'a Lifting) -> URope<'a> {
+        let urope = URope::new(&lifting.anchors.get().0).base(lifting.base);
+        set!(self, lifting.view_mask.iter().fold(urope, |urope, mask| urope.view_mask(mask.view())))
+    }
+}

@@ -1,0 +1,120 @@
+"""Run by each of three ranks, of which the second holds nothing. Each compares its shard with the whole."""
+
+import copy
+
+import geoattn
+import torch
+import torch.distributed as dist
+from geoattn import masks
+from support import cameras, normal, qkv, relative, rig
+
+
+def compare(name, function, split, whole, rows, within):
+    """`split` pairs each input with this rank's index into it; every rank has all of those in `whole`."""
+    inputs = [x.detach().requires_grad_() for x in [*(x for x, _ in split), *whole]]
+    exact = function(None, *inputs)
+    pull = normal(*exact.shape, seed=7, dtype=exact.dtype)
+    gradients = torch.autograd.grad(exact, inputs, pull)
+
+    own = [x.detach().requires_grad_() for x in [*(x[index] for x, index in split), *whole]]
+    out = function(dist.group.WORLD, *own)
+    out.backward(pull[rows])
+    for x in own[len(split) :]:
+        dist.all_reduce(x.grad)
+    indices = [*(index for _, index in split), *[...] * len(whole)]
+    errors = [relative(out, exact[rows])] + [
+        relative(x.grad, by[at]) for x, by, at in zip(own, gradients, indices, strict=True)
+    ]
+    assert all(error < within for error in errors), (name, errors)
+
+
+def points(rank):
+    # Two clouds, of 300 and 400 points.
+    rows = [[*range(250), *range(300, 310)], [], [*range(250, 300), *range(310, 700)]][rank]
+    offsets, rows = [[250, 260], [0, 0], [50, 440]][rank], torch.tensor(rows, dtype=torch.long)
+    waves = [normal(2, 4, 3) * 0.02, normal(2, 4).abs()]
+    for kind, parameters, dtype, within in [
+        (masks.Spectral, waves, torch.float32, 1e-4),
+        (masks.Spectral, waves, torch.float64, 1e-6),
+        (masks.Gaussian, [torch.tensor([0.7, 2.0])], torch.float32, 1e-4),
+    ]:
+
+        def attend(group, q, k, v, positions, *parameters, kind=kind):
+            options = {"offsets": offsets if group else [300, 700], "process_group": group, "tol": 1e-5}
+            return geoattn.relflex_attention(q, k, v, positions, kind(*parameters), **options)
+
+        inputs = [*(x.to(dtype) for x in qkv((700, 2, 6), values=5)), normal(700, 3) + 6e6]
+        compare(kind.__name__, attend, [(x, rows) for x in inputs], parameters, rows, within)
+
+    # Here every rank has queries, so none has to repeat its forward pass.
+    queries, keys = [slice(0, 10), slice(10, 15), slice(15, 40)][rank], [slice(0, 9), slice(0, 0), slice(9, 50)][rank]
+    for mask in (masks.Spectral(*waves), masks.Laplace(1.0)):
+
+        def across(group, q, k, v, positions, key_positions, mask=mask):
+            return geoattn.relflex_attention(q, k, v, positions, mask, key_positions=key_positions, process_group=group)
+
+        inputs = [
+            *(x.float() for x in qkv((2, 2, 40, 6), (2, 2, 50, 6))),
+            normal(2, 40, 3),
+            normal(2, 2, 50, 3, seed=4),
+        ]
+        indices = [(..., side, slice(None)) for side in (queries, keys, keys, queries, keys)]
+        compare("across", across, list(zip(inputs, indices, strict=True)), [], indices[0], 1e-4)
+
+    torch.manual_seed(0)
+    layer = geoattn.nn.RelFlexAttention(24, 2, masks.Gaussian(2.0), rotary="string", features="elu", tol=1e-5)
+    split = [(normal(700, 24).float(), rows), (normal(700, 3), rows)]
+    compare(
+        "layer",
+        lambda group, x, at: layer(x, at, offsets if group else [300, 700], process_group=group),
+        split,
+        [],
+        rows,
+        1e-4,
+    )
+
+
+def views(rank):
+    own, tokens = [slice(0, 1), slice(1, 1), slice(1, 3)][rank], [slice(0, 7), slice(7, 7), slice(7, 19)][rank]
+    view_mask, key_mask = torch.ones(3, 3).tril().bool(), normal(2, 19) > -1
+
+    def attend(group, q, k, v, intrinsics, poses):
+        shard = cameras(
+            intrinsics,
+            poses,
+            patches=[(3, 2), (2, 2), (4, 2)][own if group else slice(3)],
+            extra_tokens=[1, 0, 0][own if group else slice(3)],
+        )
+        options = {
+            "view_mask": view_mask,
+            "key_mask": key_mask[:, tokens] if group else key_mask,
+            "process_group": group,
+        }
+        return geoattn.urope_attention(q, k, v, shard, [2, 6], **options)
+
+    rows = ..., tokens, slice(None)
+    split = [*((x.float(), rows) for x in qkv((2, 2, 19, 8))), *((x, (slice(None), own)) for x in rig(2, 3))]
+    compare("views", attend, split, [], rows, 2e-5)
+
+
+def data_parallel(rank):
+    """DDP's gradients are the mean of those of the ranks' own batches."""
+    torch.manual_seed(0)
+    for layer, geometry in [
+        (geoattn.nn.RelFlexAttention(24, 2, masks.Gaussian(1.0), rotary="string"), normal(1, 12, 3)),
+        (geoattn.nn.URoPEAttention(24, 2, [2, 6]), cameras(*rig(1, 2))),
+    ]:
+        alone, together = copy.deepcopy(layer), torch.nn.parallel.DistributedDataParallel(layer)
+        together(normal(1, 12, 24, seed=rank).float(), geometry).square().sum().backward()
+        (
+            sum(alone(normal(1, 12, 24, seed=other).float(), geometry).square().sum() for other in range(3)) / 3
+        ).backward()
+        assert all(relative(a.grad, b.grad) < 1e-5 for a, b in zip(layer.parameters(), alone.parameters(), strict=True))
+
+
+if __name__ == "__main__":
+    dist.init_process_group("gloo")
+    for part in (points, views, data_parallel):
+        part(dist.get_rank())
+    print("rank matches")
+    dist.destroy_process_group()
