@@ -1,12 +1,14 @@
 """The peers that geoattn is timed against, each in the fastest form that we found."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from itertools import product
 
 import finufft
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torch.nn.functional import pad, scaled_dot_product_attention
 
 Doubles = NDArray[np.float64]
@@ -16,24 +18,12 @@ Work = Callable[[], object]
 THREADS = 2
 
 
-def step(function: Callable[..., torch.Tensor], inputs: list[torch.Tensor], backward: bool) -> Work:
-    """One call of `function`, and with `backward` the gradients of all its inputs."""
-    leaves = [x.detach().requires_grad_(backward) for x in inputs]
-
-    def run() -> object:
-        with torch.set_grad_enabled(backward):
-            out = function(*leaves)
-            return torch.autograd.grad(out, leaves, inputs[-1]) if backward else out
-
-    return run
-
-
-def spectral(positions: Doubles, frequencies: Doubles, weights: Doubles, chunk: int) -> Callable[..., torch.Tensor]:
+def spectral(positions: Tensor, frequencies: Tensor, weights: Tensor, chunk: int) -> Callable[..., Tensor]:
     """Spectral attention on `[H, L, D]` as two matrix products, over chunks that stay in the cache."""
-    points, waves, factors = (torch.from_numpy(x).float() for x in (positions, frequencies, weights))
+    points, waves, factors = (x.float() for x in (positions, frequencies, weights))
     guard = 0.01 * factors.abs().sum(1)[:, None, None]
 
-    def attend(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         angles = 2 * torch.pi * points @ waves.mT
         bases = torch.cat([angles.cos(), angles.sin()], -1).split(chunk, 1)
         state, total, outs = torch.zeros(()), torch.zeros(()), []
@@ -52,11 +42,44 @@ def spectral(positions: Doubles, frequencies: Doubles, weights: Doubles, chunk: 
     return attend
 
 
-def softmax(qkv: list[Floats], window: int, backward: bool) -> Work:
-    """Softmax attention in windows. Cutting `[L, H, D]` into windows, and the sort before that, are not timed."""
-    rows = np.arange(-(-len(qkv[0]) // window) * window) % len(qkv[0])
-    windows = [torch.from_numpy(x[rows]).unflatten(0, (-1, window)).transpose(1, 2).contiguous() for x in qkv]
-    return step(scaled_dot_product_attention, windows, backward)
+def softmax(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    return scaled_dot_product_attention(q, k, v)
+
+
+def windows(qkv: list[Tensor], window: int) -> list[Tensor]:
+    """`[L, H, D]` as a batch of windows. Neither this nor the sort before it is timed."""
+    rows = torch.arange(-(-len(qkv[0]) // window) * window) % len(qkv[0])
+    return [x[rows].unflatten(0, (-1, window)).transpose(1, 2).contiguous() for x in qkv]
+
+
+def copying(intrinsics: Tensor, poses: Tensor, size: int, side: int, depths: list[float]) -> Callable[..., Tensor]:
+    """URoPE with a turned copy of K and V for every view of the queries, which then form a batch.
+
+    The angles' sines and cosines are made beforehand, and are not timed.
+    """
+    own = torch.cartesian_prod(*[torch.arange(side).double() + 0.5] * 2).flip(-1)
+    rays = pad(own * size / side, (0, 1), value=1) @ intrinsics.inverse().mT
+    points = pad(torch.tensor(depths)[:, None, None, None] * rays, (0, 1), value=1) @ poses.inverse().mT
+    g = points.flatten(1, 2) @ (intrinsics @ poses[:, :3]).mT[:, None]
+    landed = (g[..., :2] / g[..., 2:].abs().clamp(min=1e-5) * side / size).clamp(-64, side + 64)
+
+    @cache
+    def waves(channels: int) -> list[tuple[Tensor, Tensor]]:
+        frequencies = 100 ** -(torch.arange(channels // 4) / (channels // 4))
+        angles = [-positions[..., None] * frequencies for positions in (own, landed[:, :, None])]
+        return [(x.cos().float(), x.sin().float()) for x in angles]
+
+    def turn(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+        a, b = x.unflatten(-1, (2, 2, -1)).unbind(-2)
+        return torch.stack([a * cos - b * sin, a * sin + b * cos], -2).flatten(-3)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        (cos, sin), keys = waves(q.shape[-1])
+        k, v = (turn(x.unflatten(1, (len(depths), -1)), *keys).flatten(1, 2) for x in (k, v))
+        out = softmax(turn(q[0].unflatten(1, (len(poses), -1)).transpose(0, 1), cos, sin), k, v)
+        return turn(out, cos, -sin).transpose(0, 1).flatten(1, 2)[None]
+
+    return attend
 
 
 def products(size: int) -> list[Work]:

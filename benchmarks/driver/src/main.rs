@@ -1,115 +1,103 @@
 //! Runs one operator for each line of JSON on standard input, and answers with its time.
 //!
-//! Staying alive lets the script alternate between this and a peer, so that both meet the same machine.
+//! This is the Rust kernel alone, which the Python package's cost is measured against. Staying alive lets the script
+//! alternate between the two, so that both meet the same machine.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::{Context, Result, bail};
-use geoattn::{Mask, PointIndex, RelFlex, Spectral, Wanted};
-use ndarray::{Array2, Array3};
-use ndarray_npy::{read_npy, write_npy};
+use anyhow::Result;
+use geoattn::{Anchors, Axes, Camera, Cameras, Mask, PointIndex, Pose, RelFlex, Spectral, URope, Wanted};
+use ndarray::{Array, Array2, Array3, ArrayD, ArrayView, Dimension, Ix3, Ix4};
+use ndarray_npy::{ReadableElement, read_npy};
+use peakmem_alloc::{PeakMemAlloc, PeakMemAllocTrait};
 use serde::Deserialize;
-use serde_json::{Value, json};
+
+#[global_allocator]
+static HEAP: PeakMemAlloc<std::alloc::System> = PeakMemAlloc::system();
 
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct Request {
-    /// Holds `positions.npy`, `v.npy` and, for attention, `q.npy` and `k.npy`.
+    /// Holds `q.npy`, `k.npy` and `v.npy`, `[L, H, D]` or for URoPE `[1, H, L, D]`, and the operator's own arrays.
     folder: PathBuf,
-    /// `spectral` reads `frequencies.npy` and `weights.npy`; the others take `scales`.
-    mask: String,
-    #[serde(default)]
-    scales: Vec<f64>,
-    #[serde(default)]
     backward: bool,
-    /// Also take the gradient of the mask's parameters.
-    #[serde(default)]
-    learned: bool,
-    /// Write the output to `out.npy`.
-    #[serde(default)]
-    save: bool,
+    #[serde(flatten)]
+    operator: Operator,
 }
 
-struct Inputs {
-    folder: PathBuf,
-    positions: Array2<f64>,
-    qk: Option<[Array3<f32>; 2]>,
-    v: Array3<f32>,
+#[derive(Deserialize)]
+#[serde(tag = "operator", rename_all = "lowercase")]
+enum Operator {
+    /// Reads `positions.npy`.
+    Gaussian { scales: Vec<f64> },
+    /// Reads `positions.npy`, `frequencies.npy` and `weights.npy`.
+    Spectral,
+    /// Reads `intrinsics.npy` and `poses.npy`, world to camera in OpenCV's axes, for square images.
+    URope { size: usize, patches: usize, depths: Vec<f64> },
 }
 
-impl Inputs {
-    fn read(folder: &Path) -> Result<Self> {
-        let tensor = |name: &str| read_npy(folder.join(name)).with_context(|| name.to_owned());
-        let qk = if folder.join("q.npy").exists() { Some([tensor("q.npy")?, tensor("k.npy")?]) } else { None };
-        Ok(Self {
-            folder: folder.to_owned(),
-            positions: read_npy(folder.join("positions.npy"))?,
-            qk,
-            v: tensor("v.npy")?,
-        })
-    }
+fn read<T: ReadableElement, D: Dimension>(folder: &Path, name: &str) -> Result<Array<T, D>> {
+    Ok(read_npy(folder.join(name).with_extension("npy"))?)
 }
 
-fn mask(request: &Request) -> Result<Mask> {
-    let scales = request.scales.clone();
-    Ok(match request.mask.as_str() {
-        "gaussian" => Mask::gaussian(scales)?,
-        "laplace" => Mask::laplace(scales)?,
-        "poisson" => Mask::poisson(scales)?,
-        "radial" => {
-            let bump = Mask::radial_from_function(|r| (1.0 - r * r).powi(4), 1.0)?;
-            Mask::radial(bump.table().context("a table")?.view(), scales)?
+fn shaped<D: Dimension>([q, k, v]: &[ArrayD<f32>; 3]) -> Result<[ArrayView<'_, f32, D>; 3]> {
+    Ok([q.view().into_dimensionality()?, k.view().into_dimensionality()?, v.view().into_dimensionality()?])
+}
+
+/// The seconds that `work` takes, and the most bytes that it holds at once.
+fn measure(work: impl FnOnce() -> Result<()>) -> Result<(f64, usize)> {
+    HEAP.reset_peak_memory();
+    let start = Instant::now();
+    work()?;
+    Ok((start.elapsed().as_secs_f64(), HEAP.get_peak_memory()))
+}
+
+/// Measures everything from the raw geometry on: the index or the rays, the plan and the operator.
+fn run(Request { folder, backward, operator }: &Request, qkv: &[ArrayD<f32>; 3]) -> Result<(f64, usize)> {
+    let mask = match operator {
+        Operator::Gaussian { scales } => Mask::gaussian(scales.clone())?,
+        Operator::Spectral => {
+            Spectral::new(read(folder, "frequencies")?.view(), read(folder, "weights")?.view())?.into()
         }
-        "spectral" => {
-            let frequencies: Array3<f64> = read_npy(request.folder.join("frequencies.npy"))?;
-            let weights: Array2<f64> = read_npy(request.folder.join("weights.npy"))?;
-            Spectral::new(frequencies.view(), weights.view())?.into()
+        Operator::URope { size, patches, depths } => {
+            let (intrinsics, poses): (Array3<f64>, Array3<f64>) = (read(folder, "intrinsics")?, read(folder, "poses")?);
+            let qkv = shaped::<Ix4>(qkv)?;
+            return measure(|| {
+                let view = |(k, pose)| {
+                    Ok(Camera::new(k, Pose::world_to_camera(pose, Axes::OpenCv)?, [*size; 2])?.patches([*patches; 2]))
+                };
+                let views = intrinsics.outer_iter().zip(poses.outer_iter()).map(view).collect::<Result<Vec<_>>>()?;
+                let (cameras, anchors) = (Cameras::new(views)?, Anchors::new(&depths[..])?);
+                let forward = URope::new(&anchors).attention(qkv, &cameras)?;
+                if *backward {
+                    URope::new(&anchors).attention_backward(qkv, &cameras, &forward, qkv[2], Wanted::QKV)?;
+                }
+                Ok(())
+            });
         }
-        other => bail!("unknown mask {other}"),
+    };
+    let (positions, qkv): (Array2<f64>, _) = (read(folder, "positions")?, shaped::<Ix3>(qkv)?);
+    measure(|| {
+        let index = PointIndex::new(positions.view())?;
+        let forward = RelFlex::new(&mask).attention(qkv, &index)?;
+        if *backward {
+            RelFlex::new(&mask).attention_backward(qkv, &index, &forward, qkv[2], Wanted::QKV)?;
+        }
+        Ok(())
     })
 }
 
-/// A line of the kernel's account of this process, in bytes. Linux only.
-fn memory(field: &str) -> Option<usize> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix(field))?.trim().strip_suffix(" kB")?;
-    Some(kibibytes.parse::<usize>().ok()? * 1024)
-}
-
-/// Times everything from the raw positions on: the index, the plan and the operator.
-fn run(request: &Request, inputs: &Inputs) -> Result<Value> {
-    let (mask, v) = (mask(request)?, inputs.v.view());
-    let (relflex, wanted) =
-        (RelFlex::new(&mask), Wanted::QKV | if request.learned { Wanted::MASK } else { Wanted::NONE });
-    let (before, start) = (memory("VmRSS:"), Instant::now());
-    let index = PointIndex::new(inputs.positions.view())?;
-    let qkv = inputs.qk.as_ref().map(|[q, k]| [q.view(), k.view(), v]);
-    let forward = qkv.map_or_else(|| relflex.fast_mult(v, &index), |qkv| relflex.attention(qkv, &index))?;
-    let _gradients = match qkv {
-        _ if !request.backward => None,
-        Some(qkv) => Some(relflex.attention_backward(qkv, &index, &forward, v, wanted)?),
-        None => Some(relflex.fast_mult_backward(v, &index, &forward, v, wanted)?),
-    };
-    let seconds = start.elapsed().as_secs_f64();
-    // The peak is the process's own, so it describes a process's first forward pass.
-    let extra = memory("VmHWM:").zip(before).map(|(peak, before)| peak.saturating_sub(before + forward.out.len() * 4));
-    if request.save {
-        write_npy(request.folder.join("out.npy"), &forward.out)?;
-    }
-    let plans: Vec<_> = forward.plans.iter().map(ToString::to_string).collect();
-    Ok(json!({ "seconds": seconds, "extra_bytes": extra, "plans": plans }))
-}
-
 fn main() -> Result<()> {
-    let mut loaded: Vec<Inputs> = Vec::new();
+    let mut loaded = HashMap::new();
     for line in std::io::stdin().lines() {
         let request: Request = serde_json::from_str(&line?)?;
-        if !loaded.iter().any(|inputs| inputs.folder == request.folder) {
-            loaded.push(Inputs::read(&request.folder)?);
+        let folder = &request.folder;
+        if !loaded.contains_key(folder) {
+            loaded.insert(folder.clone(), [read(folder, "q")?, read(folder, "k")?, read(folder, "v")?]);
         }
-        let inputs = loaded.iter().find(|inputs| inputs.folder == request.folder).context("just loaded")?;
-        println!("{}", run(&request, inputs)?);
+        let (seconds, bytes) = run(&request, &loaded[folder])?;
+        println!("{}", serde_json::json!({ "seconds": seconds, "bytes": bytes }));
     }
     Ok(())
 }

@@ -1,0 +1,45 @@
+"""What the Python package adds to the Rust kernels alone."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import geoattn
+import points
+import torch
+import views
+from timing import PASSES, best, ms, normal_qkv, row, rust, step, table
+from torch import Tensor
+
+
+def compare(name: str, function: Callable[..., Tensor], tensors: dict[str, Tensor], **request: Any) -> None:
+    qkv = [tensors[x] for x in "qkv"]
+    with rust(**tensors) as ask:
+        for title, backward in PASSES.items():
+            alone = partial(lambda backward: float(ask(backward=backward, **request)["seconds"]), backward)
+            kernel, python = best([alone, step(function, qkv, backward)], 5, max(1, int(0.1 / alone())))
+            added = f"{(python - kernel) * 1e6:,.0f} µs, {python / kernel - 1:.0%}"
+            row(name, title, ms(kernel), ms(python), added)
+
+
+def overhead() -> None:
+    table("Call", "Pass", "Rust alone", "From Python", "Added")
+    for length in (64, 1024, 16_384):
+        tensors = dict(
+            zip("qkv", normal_qkv(length, 8, 16), strict=True), positions=torch.rand(length, 3).double() * 30
+        )
+        function = points.attention(tensors["positions"], geoattn.masks.Gaussian(points.SCALES))
+        compare(f"Gaussian, {length:,} points", function, tensors, operator="gaussian", scales=points.SCALES)
+        mask = geoattn.masks.Spectral.paper(8)
+        tensors |= {"frequencies": mask.frequencies, "weights": mask.weights}
+        compare(
+            f"Spectral, {length:,} points", points.attention(tensors["positions"], mask), tensors, operator="spectral"
+        )
+    for side in (4, 16):
+        intrinsics, poses = views.rig(3)
+        tensors = dict(zip("qkv", normal_qkv(1, 8, 3 * side**2, 32), strict=True), intrinsics=intrinsics, poses=poses)
+        function = partial(
+            geoattn.urope_attention, cameras=views.cameras(intrinsics, poses, side), anchors=views.DEPTHS
+        )
+        request = {"operator": "urope", "size": views.SIZE, "patches": side, "depths": views.DEPTHS}
+        compare(f"URoPE, 3 × {side**2} tokens", function, tensors, **request)

@@ -1,0 +1,109 @@
+"""RelFlexformer beside its peers. Every time includes the index and the planning."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import geoattn
+import laspy
+import numpy as np
+import peers
+import torch
+from geoattn import masks
+from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table, timer
+from torch import Tensor
+
+SCALES = [0.1 * 2**head for head in range(8)]
+
+
+def attention(positions: Tensor, mask: masks.Mask) -> Callable[..., Tensor]:
+    return partial(geoattn.relflex_attention, positions=positions, mask=mask)
+
+
+def driving_scan(data: Path) -> Tensor:
+    path = data / "segmentation/semantickitti/sequences/00/velodyne/000000.bin"
+    return torch.from_numpy(np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]).double()
+
+
+def spectral() -> None:
+    table("H, D", "Pass", "geoattn", "PyTorch", "Speed-up", "GFLOP/s", "Share of sgemm")
+    for heads, size in [(8, 16), (8, 32), (4, 64)]:
+        qkv, positions, mask = (
+            normal_qkv(65_536, heads, size),
+            torch.rand(65_536, 3).double(),
+            masks.Spectral.paper(heads),
+        )
+        by_head = [x.transpose(0, 1).contiguous() for x in qkv]
+        forms = [peers.spectral(positions, mask.frequencies, mask.weights, chunk) for chunk in (256, 512, 1024)]
+        assert relative(attention(positions, mask)(*qkv), forms[0](*by_head).transpose(0, 1)) < 1e-3
+        for name, backward in PASSES.items():
+            others = [*map(timer, peers.products(3072)), *(step(form, by_head, backward) for form in forms)]
+            ours, *times = best([step(attention(positions, mask), qkv, backward), *others], 3 if backward else 5)
+            sgemm, peer = 2 * 3072**3 / min(times[:2]), min(times[2:])
+            rate = 8 * 8 * size**2 * 65_536 * heads * (3 if backward else 1) / ours
+            share = f"{rate / sgemm:.0%} of {sgemm / 1e9:.0f}"
+            row(f"{heads}, {size}", name, ms(ours), ms(peer), f"{peer / ours:.1f}×", f"{rate / 1e9:.0f}", share)
+
+
+def fast_mult(data: Path) -> None:
+    points = np.ascontiguousarray(laspy.read(data / "segmentation/ign_lidarhd/77050_627755.laz").xyz)
+    positions, u, rows = torch.from_numpy(points), torch.randn(len(points), 272), slice(None, None, 100)
+    exact = (-torch.cdist(positions[rows] - positions[0], positions - positions[0]).square() / 18).exp() @ u.double()
+    product = partial(geoattn.fast_mult, u[:, None], positions, masks.Gaussian(3.0))
+    error = relative(product()[rows, 0], exact)
+
+    def nufft_error(nufft: peers.Nufft, channels: int) -> float:
+        out = nufft.unpack(nufft(nufft.pack(u[:, :channels].numpy())))
+        return relative(torch.from_numpy(out[rows]), exact[:, :channels])
+
+    # The peer gets the fastest of its settings that are within a quarter of our error, or better.
+    close = [nufft for nufft in peers.Nufft.settings(points, 3.0) if nufft_error(nufft, 16) <= 1.25 * error]
+    packed = peers.Nufft.pack(u.numpy())
+    nufft = min(close, key=lambda nufft: best([timer(partial(nufft, packed[:16]))], 2))
+    ours, peer = best([timer(product), timer(partial(nufft, packed))])
+    table("geoattn", "Its error", "FINUFFT", "Its error", "Its settings", "Speed-up")
+    row(ms(ours), f"{error:.1e}", ms(peer), f"{nufft_error(nufft, 272):.1e}", nufft.name, f"{peer / ours:.1f}×")
+
+
+def scan(data: Path) -> None:
+    positions = driving_scan(data)
+    qkv = normal_qkv(len(positions), 8, 16)
+
+    def learned(q: Tensor, k: Tensor, v: Tensor, scales: Tensor) -> Tensor:
+        return attention(positions, masks.Gaussian(scales))(q, k, v)
+
+    table("Mask", "Pass", "geoattn", "Softmax in windows", "Ratio")
+    for kind in [masks.Gaussian, masks.Laplace, masks.Poisson]:
+        for name, backward in PASSES.items():
+            timers = [step(peers.softmax, peers.windows(qkv, 1024), backward)]
+            timers.append(step(attention(positions, kind(SCALES)), qkv, backward))
+            if backward and kind is masks.Gaussian:
+                timers.append(step(learned, [*qkv, torch.tensor(SCALES)], backward))
+            peer, *times = best(timers, 4 if kind is masks.Gaussian else 2)
+            for ours, suffix in zip(times, ["", ", scales learned"], strict=False):
+                row(kind.__name__, name + suffix, ms(ours), ms(peer), f"{ours / peer:.2f}×")
+
+
+def copies(data: Path) -> None:
+    one = driving_scan(data)
+    length = float(one[:, 0].max() - one[:, 0].min())
+    ten = torch.cat([one + torch.tensor([copy * length, 0, 0]) for copy in range(10)])
+    small, (q, k, v) = normal_qkv(len(one), 8, 16), normal_qkv(len(ten), 8, 16)
+    with rust(positions=ten, q=q, k=k, v=v) as ask:
+        extra = f"{(ask(operator='gaussian', scales=SCALES, backward=False)['bytes'] - v.nbytes) / 1e9:.2f} GB"
+    table("Pass", "One scan", "Ten scans", "Ratio", "Peak heap beyond inputs and output")
+    for name, backward in PASSES.items():
+        cases = [(one, small), (ten, [q, k, v])]
+        a, b = best([step(attention(positions, masks.Gaussian(SCALES)), qkv, backward) for positions, qkv in cases], 2)
+        row(name, ms(a), ms(b), f"{b / a:.1f}×", "" if backward else extra)
+
+
+def crossover(data: Path) -> None:
+    points = driving_scan(data)
+    points = points[torch.randperm(len(points))]
+    table("Points", "Full softmax", "Gaussian", "Spectral")
+    for length in [2**power for power in range(7, 15)]:
+        qkv = normal_qkv(length, 8, 16)
+        ours = [attention(points[:length], mask) for mask in (masks.Gaussian(SCALES), masks.Spectral.paper(8))]
+        timers = [step(peers.softmax, peers.windows(qkv, length), False), *(step(one, qkv, False) for one in ours)]
+        row(f"{length:,}", *map(ms, best(timers, 3, max(1, 8192 // length))))

@@ -1,0 +1,66 @@
+"""URoPE beside plain attention and beside copying the keys for every view, on synthetic rigs."""
+
+from functools import partial
+
+import geoattn
+import peers
+import torch
+from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table
+from torch import Tensor
+
+SIZE, DEPTHS = 256, [2.0, 6.5, 11.0, 15.5]
+
+
+def rig(views: int, length: float = 0.0) -> tuple[Tensor, Tensor]:
+    """Intrinsics and world-to-camera poses of views that look roughly one way, from along a street."""
+    turns, poses = torch.randn(views, 3, 3).double() * 0.15, torch.eye(4).double().repeat(views, 1, 1)
+    centres = torch.randn(views, 3).double() + torch.linspace(0, length, views)[:, None] * torch.tensor([1, 0, 0])
+    poses[:, :3, :3] = torch.matrix_exp(turns - turns.mT)
+    poses[:, :3, 3:] = -poses[:, :3, :3] @ centres[..., None]
+    return torch.tensor([[SIZE, 0, SIZE / 2], [0, SIZE, SIZE / 2], [0, 0, 1]]).double().repeat(views, 1, 1), poses
+
+
+def cameras(intrinsics: Tensor, poses: Tensor, side: int) -> geoattn.Cameras:
+    return geoattn.Cameras(intrinsics, poses, (SIZE, SIZE), (side, side), axes="opencv", pose="world_to_camera")
+
+
+def urope() -> None:
+    table(
+        "Views × tokens, H × D",
+        "Pass",
+        "geoattn",
+        "Plain attention",
+        "Ratio",
+        "A copy for every view",
+        "Heap ÷ K and V",
+    )
+    for views, side, heads, size in [(3, 32, 16, 48), (16, 16, 8, 64), (64, 8, 8, 32)]:
+        (intrinsics, poses), (q, k, v) = rig(views), normal_qkv(1, heads, views * side**2, size)
+        ours = partial(geoattn.urope_attention, cameras=cameras(intrinsics, poses, side), anchors=DEPTHS)
+        copying = peers.copying(intrinsics, poses, SIZE, side, DEPTHS)
+        assert relative(ours(q, k, v), copying(q, k, v)) < 1e-2
+        with rust(q=q, k=k, v=v, intrinsics=intrinsics, poses=poses) as ask:
+            for name, backward in PASSES.items():
+                own, plain = best([step(one, [q, k, v], backward) for one in (ours, peers.softmax)])
+                (copied,) = best([step(copying, [q, k, v], backward)], 2)
+                heap = ask(operator="urope", size=SIZE, patches=side, depths=DEPTHS, backward=backward)["bytes"]
+                extra = (heap / v.nbytes - (4 if backward else 1)) / 2
+                shape = f"{views} × {side**2:,}, {heads} × {size}"
+                row(shape, name, ms(own), ms(plain), f"{own / plain:.2f}×", ms(copied), f"{extra:.2f}")
+
+
+def lifted() -> None:
+    """Views of 1,024 tokens, 8 heads of 16, under Gaussians of a tenth of each head's depth."""
+    mask = geoattn.masks.Gaussian([depth / 10 for depth in DEPTHS for _ in range(2)])
+
+    def attend(own: geoattn.Cameras, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return geoattn.relflex_attention(q, k, v, geoattn.lift(own, DEPTHS, 8), mask)
+
+    table("Rig", "Pass", "25 views", "250 views", "Ratio", "256 views")
+    for scene, spacing in [("In one place", 0.0), ("A metre apart", 1.0)]:
+        cases = [
+            (cameras(*rig(views, spacing * views), 32), normal_qkv(1, 8, views * 1024, 16)) for views in (25, 250, 256)
+        ]
+        for name, backward in PASSES.items():
+            few, many, most = best([step(partial(attend, own), qkv, backward) for own, qkv in cases], 2)
+            row(scene, name, ms(few), ms(many), f"{many / few:.1f}×", ms(most))
