@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::{Array, Dimension};
 
-use super::LANES;
+use super::{LANES, spare};
 
 /// Zeroed floats that start on a cache line, so that no vector straddles two.
 #[derive(Debug, Default)]
@@ -16,10 +16,16 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub fn new(length: usize) -> Self {
-        let mut values = vec![0.0f32; length + LANES];
+        let mut values = spare::take(length + LANES).unwrap_or_else(|| vec![0.0f32; length + LANES]);
         prefer_huge_pages(&mut values);
         let start = values.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LANES;
         Self { values, start, length }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        spare::give(std::mem::take(&mut self.values));
     }
 }
 

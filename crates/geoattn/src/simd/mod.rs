@@ -8,6 +8,7 @@ mod lookahead;
 mod math;
 mod memory;
 mod product;
+mod spare;
 
 use std::fmt;
 
@@ -17,6 +18,7 @@ pub(crate) use lookahead::Lookahead;
 pub(crate) use math::{exp2, sin_cos_turns, transpose};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use product::{Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update};
+pub(crate) use spare::recycling;
 
 pub(crate) const LANES: usize = 16;
 

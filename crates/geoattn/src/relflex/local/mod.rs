@@ -139,7 +139,7 @@ fn for_each_head<T: Element, I: Send, R: Send>(
         Ok(job(&Head::new(op, (&profiles[at.1 % profiles.len()], scale), all.places, at, row_order)?, at, item))
     };
     let one_wave = |wave: Vec<_>| wave.into_par_iter().with_max_len(1).map(&one_job).collect::<Vec<_>>();
-    waves.into_iter().flat_map(one_wave).collect()
+    crate::simd::recycling(|| waves.into_iter().flat_map(one_wave).collect())
 }
 
 /// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time.
