@@ -1,15 +1,37 @@
 """What the Python package adds to the Rust kernels alone."""
 
+import statistics
+import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import geoattn
 import points
 import torch
 import views
-from timing import PASSES, best, ms, normal_qkv, row, rust, step, table
+from geoattn import _core
+from timing import PASSES, Timer, best, ms, normal_qkv, row, rust, step, table
 from torch import Tensor
+
+
+def outside_the_core(call: Timer, repeats: int) -> float:
+    """The median time of a call less that of its kernels. Two processes differ by more than that from noise alone."""
+    inside: list[float] = []
+
+    def timed(kernel: Callable[..., object], *arguments: object) -> object:
+        start = time.perf_counter()
+        result = kernel(*arguments)
+        inside.append(time.perf_counter() - start)
+        return result
+
+    def outside() -> float:
+        inside.clear()
+        return call() - sum(inside)
+
+    with patch.multiple(_core, forward=partial(timed, _core.forward), backward=partial(timed, _core.backward)):
+        return statistics.median(outside() for _ in range(repeats))
 
 
 def compare(name: str, function: Callable[..., Tensor], tensors: dict[str, Tensor], **request: Any) -> None:
@@ -18,12 +40,12 @@ def compare(name: str, function: Callable[..., Tensor], tensors: dict[str, Tenso
         for title, backward in PASSES.items():
             alone = partial(lambda backward: float(ask(backward=backward, **request)["seconds"]), backward)
             kernel, python = best([alone, step(function, qkv, backward)], 5, max(1, int(0.1 / alone())))
-            added = f"{(python - kernel) * 1e6:,.0f} µs, {python / kernel - 1:.0%}"
-            row(name, title, ms(kernel), ms(python), added)
+            added = outside_the_core(step(function, qkv, backward), max(5, int(0.3 / kernel)))
+            row(name, title, ms(kernel), ms(python), f"{added * 1e6:,.0f} µs, {added / kernel:.1%}")
 
 
 def overhead() -> None:
-    table("Call", "Pass", "Rust alone", "From Python", "Added")
+    table("Call", "Pass", "Rust alone", "From Python", "Outside the kernel")
     for length in (64, 1024, 16_384):
         tensors = dict(
             zip("qkv", normal_qkv(length, 8, 16), strict=True), positions=torch.rand(length, 3).double() * 30

@@ -56,11 +56,9 @@ def lifted() -> None:
     def attend(own: geoattn.Cameras, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         return geoattn.relflex_attention(q, k, v, geoattn.lift(own, DEPTHS, 8), mask)
 
-    table("Rig", "Pass", "25 views", "250 views", "Ratio", "256 views")
+    table("Rig", "Pass", "26 views", "260 views", "Ratio")
     for scene, spacing in [("In one place", 0.0), ("A metre apart", 1.0)]:
-        cases = [
-            (cameras(*rig(views, spacing * views), 32), normal_qkv(1, 8, views * 1024, 16)) for views in (25, 250, 256)
-        ]
+        cases = [(cameras(*rig(views, spacing * views), 32), normal_qkv(1, 8, views * 1024, 16)) for views in (26, 260)]
         for name, backward in PASSES.items():
-            few, many, most = best([step(partial(attend, own), qkv, backward) for own, qkv in cases], 2)
-            row(scene, name, ms(few), ms(many), f"{many / few:.1f}×", ms(most))
+            few, many = best([step(partial(attend, own), qkv, backward) for own, qkv in cases], 2)
+            row(scene, name, ms(few), ms(many), f"{many / few:.1f}×")

@@ -10,7 +10,8 @@ _Softmax: TypeAlias = tuple[bool, float | None, Array | None]
 
 version: str
 
-class Saved: ...
+class Saved:
+    companion: Any
 
 class Index:
     def __init__(self, positions: Array, offsets: list[int] | None, stacked: bool) -> None: ...

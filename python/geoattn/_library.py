@@ -39,7 +39,7 @@ def define(
     def run_backward(grad_out: Tensor, out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
         wanted = chosen(bits)
         gradients = backward(named(values), out, grad_out, [names[at] for at in wanted])
-        return [from_core(gradients[names[at]], values[at].dtype).to(values[at].device) for at in wanted]
+        return [from_core(gradients[names[at]], values[at]) for at in wanted]
 
     def fake_backward(_grad_out: Tensor, _out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
         return [values[at].new_empty(values[at].shape) for at in chosen(bits)]
@@ -56,8 +56,7 @@ def define(
             values[at] = tensor
         bits = sum(1 << at for at in tensors if ctx.needs_input_grad[at])
         gradients = dict(zip(chosen(bits), backward_operator(grad_out, out, bits, *values), strict=True))
-        # PyTorch takes an empty list for one of tensors, and wants the same shape back.
-        return tuple(gradients.get(at, [] if needs == [] else None) for at, needs in enumerate(ctx.needs_input_grad))
+        return tuple(map(gradients.get, range(len(values))))
 
     operator = torch.library.custom_op(
         f"geoattn::{name}", lambda *values: forward(named(values)), mutates_args=(), schema=f"({schema}) -> Tensor"
@@ -69,8 +68,26 @@ def define(
     operator.register_fake(lambda *values: fake(named(values)))
     backward_operator.register_fake(fake_backward)
     operator.register_autograd(differentiate, setup_context=setup)
-    overload: Callable[..., Tensor] = getattr(torch.ops.geoattn, name).default
-    return overload
+    overload = getattr(torch.ops.geoattn, name).default
+
+    class Recorded(torch.autograd.Function):
+        """The same formula without the registered one's search for default arguments, which takes 100 µs."""
+
+        @staticmethod
+        def forward(ctx: Any, *values: Any) -> Tensor:
+            out: Tensor = overload(*values)
+            setup(ctx, values, out)
+            return out
+
+        backward = staticmethod(differentiate)
+
+    def call(*values: Any) -> Tensor:
+        is_recorded = not torch.compiler.is_compiling() and torch.is_grad_enabled()
+        is_recorded = is_recorded and any(values[at] is not None and values[at].requires_grad for at in tensors)
+        out: Tensor = Recorded.apply(*values) if is_recorded else overload(*values)
+        return out
+
+    return call
 
 
 # Plans and lists of rescued rows are not tensors, and their sizes depend on the data. So they stay with the object
@@ -101,16 +118,17 @@ def define_kernel(
         return [to_core(arguments[x]) for x in "qkv"] if "q" in arguments else [to_core(arguments["v"])] * 3
 
     def forward(arguments: Arguments) -> Tensor:
-        operator, companion = build(arguments)
-        array: Any = _core.forward(operator, features(arguments), companion, torch.get_num_threads())
-        out = from_core(array, arguments["v"].dtype)
+        built = build(arguments)
+        array: Any = _core.forward(built[0], features(arguments), built, torch.get_num_threads())
+        out = from_core(array, arguments["v"])
         if needs_out and array.size > 0:
             _saved[out.data_ptr()] = array.base
         return out
 
     def backward(arguments: Arguments, out: Tensor | None, grad_out: Tensor, wanted: list[str]) -> Mapping[str, Array]:
-        operator, qkv, threads = build(arguments)[0], features(arguments), torch.get_num_threads()
         saved: Any = None if out is None else _saved.get(out.data_ptr())
+        operator, _ = build(arguments) if saved is None else saved.companion
+        qkv, threads = features(arguments), torch.get_num_threads()
         if needs_out and agree(arguments, saved is None):
             saved = _core.forward(operator, qkv, None, threads).base
         # The gradient of a sum is one number with strides of zero, which the kernels would read one by one.

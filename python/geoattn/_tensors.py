@@ -15,13 +15,13 @@ FEATURE_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 def to_core(features: Tensor) -> Array:
     """A view of the same memory. NumPy has no bfloat16, so that travels as int16."""
-    features = features.detach()
-    return (features.view(torch.int16) if features.dtype == torch.bfloat16 else features).numpy()
+    return (features.view(torch.int16) if features.dtype == torch.bfloat16 else features).numpy(force=True)
 
 
-def from_core(array: Array, dtype: torch.dtype) -> Tensor:
+def from_core(array: Array, like: Tensor) -> Tensor:
     tensor = torch.from_numpy(array)
-    return tensor.view(dtype) if tensor.dtype == torch.int16 else tensor.to(dtype)
+    tensor = tensor.view(like.dtype) if tensor.dtype == torch.int16 else tensor
+    return tensor if tensor.dtype == like.dtype and like.is_cpu else tensor.to(like)
 
 
 @overload
@@ -29,7 +29,9 @@ def doubles(geometry: Tensor) -> Array: ...
 @overload
 def doubles(geometry: Tensor | None) -> Array | None: ...
 def doubles(geometry: Tensor | None) -> Array | None:
-    return None if geometry is None else geometry.detach().to("cpu", torch.float64).numpy()
+    if geometry is None:
+        return None
+    return (geometry if geometry.dtype == torch.float64 else geometry.double()).numpy(force=True)
 
 
 def as_geometry(name: str, value: Numbers) -> Tensor:

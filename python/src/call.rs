@@ -19,7 +19,8 @@ use crate::{pool, refusal};
 pub struct Saved {
     kept: Box<dyn Any + Send + Sync>,
     /// Whatever else should live as long.
-    _companion: Py<PyAny>,
+    #[pyo3(get)]
+    companion: Py<PyAny>,
 }
 
 enum Kept<T, D: Layout> {
@@ -179,7 +180,7 @@ fn forward_as<'py, T: Feature, D: Layout + 'static>(
     let qkv = borrowed.each_ref().map(view);
     let kept = pool::run(py, threads, || T::forward(kind, qkv))?.map_err(refusal)?;
     check_ranks(py, kind)?;
-    let saved = Bound::new(py, Saved { kept: Box::new(kept), _companion: companion })?;
+    let saved = Bound::new(py, Saved { kept: Box::new(kept), companion })?;
     let out = match saved.get().kept.downcast_ref::<Kept<T, D>>().expect("just boxed") {
         Kept::Linear(Forward { out, .. }) | Kept::Softmax(SoftmaxForward { out, .. }) | Kept::Out(out) => out,
     };

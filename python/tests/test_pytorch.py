@@ -116,6 +116,13 @@ def test_fused_features_reach_the_core_in_place(dtype, monkeypatch):
     assert [[x.ctypes.data for x in call] for call in seen] == [[x.data_ptr() for x in fused.unbind(1)]]
 
 
+def test_a_second_derivative_is_an_error():
+    function, inputs = case("rope")
+    (gradient,) = torch.autograd.grad(function(*inputs).square().sum(), inputs[0], create_graph=True)
+    with pytest.raises(RuntimeError, match="no autograd formula"):
+        gradient.sum().backward()
+
+
 def test_what_is_kept_goes_with_the_output():
     function, inputs = case("gaussian")
     gc.collect()

@@ -21,6 +21,10 @@ const FURTHEST: f64 = 1e15;
 /// Between fewer points than this, all pairs cost less than laying grids over the halves.
 const FEWEST_TO_HALVE: usize = 8192;
 
+/// Under a very short reach, more targets than this are halved even if their grid would fit. The parts hardly overlap,
+/// and take turns in the same memory.
+const MOST_AT_ONCE: usize = 1 << 17;
+
 pub(super) struct Head<'a> {
     pub op: &'a RelFlex<'a>,
     pub profile: &'a Profile<'a>,
@@ -119,7 +123,9 @@ impl<'a> Head<'a> {
         // Under a short reach each half of the targets meets about half of the sources, so halving costs little.
         let is_short = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
         let room = Room { bytes: self.op.memory, insists_on_speed: is_short };
-        match Grid::lay(self.op.isa, (self.profile, design), [targets, sources], &sum.pass, room) {
+        let is_sprawling = targets.len() > MOST_AT_ONCE && design.reach < targets.bounds().diagonal() / 16.0;
+        let lay = || Grid::lay(self.op.isa, (self.profile, design), [targets, sources], &sum.pass, room);
+        match if is_sprawling { Laid::TooLarge } else { lay() } {
             Laid::Nothing => {}
             Laid::Grid(grid) => {
                 grid.run(&sum.pass, &mut sum.results);

@@ -41,8 +41,9 @@ use head::{Head, RowOrder};
 use pass::Matrix;
 use profile::Profile;
 
-/// Jobs run side by side until their working copies take this much. That hides each one's serial steps; a job that is
-/// larger runs alone.
+/// Jobs run side by side until their working copies take this much. That hides each one's serial steps. A larger
+/// job runs alone in the forward pass, where it sets the peak, and with one other in the backward pass, where the
+/// gradients do.
 const SIDE_BY_SIDE_BYTES: usize = 192 << 20;
 
 /// What the backward pass needs of one job.
@@ -60,7 +61,7 @@ pub(super) fn forward<T: Element>(
     out: Vec<ArrayViewMut3<T>>,
 ) -> Result<(Vec<Saved>, Vec<Plan>)> {
     let outs = out.into_iter().map(|out| out.into_axis_iter_mut(Axis(1)).collect()).collect();
-    let done = for_each_head(op, all, map, outs, |head, (cloud, index), out| {
+    let done = for_each_head(op, all, map, (outs, 1), |head, (cloud, index), out| {
         let (of, rows) = (|x| tensor::head(x, index), out.nrows());
         let saved = match map {
             Some(map) => attention::forward(head, map, [&all.q, &all.k, &all.v].map(|x| of(x[cloud])), out),
@@ -88,7 +89,7 @@ pub(super) fn backward<T: Element>(
         saved.map(|saved| (saved, heads.each_mut().map(|heads| heads.as_mut()?.next()))).collect()
     };
     let jobs = sinks.into_iter().enumerate().map(by_head).collect();
-    let shares = for_each_head(op, all, map, jobs, |head, (cloud, index), (saved, sinks)| {
+    let shares = for_each_head(op, all, map, (jobs, 2), |head, (cloud, index), (saved, sinks)| {
         let (out, grad_out) =
             (tensor::head(outputs.out[cloud].view(), index), tensor::head(outputs.grad_out[cloud].view(), index));
         let of = |x| tensor::head(x, index);
@@ -105,12 +106,13 @@ pub(super) fn backward<T: Element>(
     Ok(())
 }
 
-/// Runs `job` on each head of each cloud that has work, with that head's item, and returns the results in order.
+/// Runs `job` on each head of each cloud that has work, with that head's item, and returns the results in order. At
+/// least `fewest` run side by side.
 fn for_each_head<T: Element, I: Send, R: Send>(
     op: &RelFlex,
     all: &Clouds<T>,
     map: Option<&FeatureMap>,
-    items: Vec<Vec<I>>,
+    (items, fewest): (Vec<Vec<I>>, usize),
     job: impl Fn(&Head, (usize, usize), I) -> R + Sync,
 ) -> Result<Vec<R>> {
     let Kind::Local(shape, scale) = &op.mask.0 else { unreachable!("the caller matched the mask") };
@@ -122,7 +124,7 @@ fn for_each_head<T: Element, I: Send, R: Send>(
             (all.places.queries.range(cloud).len() + keys) * (map.map_or(0, FeatureMap::stride) + values + 16) * 4;
         for (head, item) in items.into_iter().enumerate() {
             bytes += own;
-            if bytes > SIDE_BY_SIDE_BYTES {
+            if bytes > SIDE_BY_SIDE_BYTES && waves.last().is_some_and(|wave| wave.len() >= fewest) {
                 bytes = own;
                 waves.push(Vec::new());
             }

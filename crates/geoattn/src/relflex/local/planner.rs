@@ -34,6 +34,10 @@ const PAIR_COST: f64 = 1.9;
 /// For each point, side and vector: all of a pyramid with a near part, the dearest grid that is usually picked.
 const DEAR_GRID_COST: f64 = 2000.0;
 
+/// With this many points to a cell, longer taps cost next to nothing, whereas each row at the crowd's fringe that is
+/// rescued from the cut-off costs a pair for most of the crowd.
+const CROWD: f64 = 4.0;
+
 /// The groups whose neighbours are counted to price a near part.
 const PROBES: usize = 48;
 
@@ -129,7 +133,9 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
             if cost < best.0 {
                 let cost = cost + census.points * planner.near_cost(design, split);
                 if cost < best.0 {
-                    best = (cost, Schedule { reach, grid: Some((design.clone(), split.clone())) });
+                    let is_crowded = census.points > CROWD * census.cubes(design.spacing, false);
+                    let design = if is_crowded { design.clone().lengthened() } else { design.clone() };
+                    best = (cost, Schedule { reach, grid: Some((design, split.clone())) });
                 }
             }
         }

@@ -67,6 +67,17 @@ impl Design {
         design
     }
 
+    /// The same grid with a Gaussian's tail followed until it is a thirtieth as high.
+    pub fn lengthened(mut self) -> Self {
+        if let Kernel::Gaussians { cut, terms, .. } = &mut self.kernel
+            && terms.len() == 1
+        {
+            *cut = (*cut * *cut + 2.0 * 30f64.ln()).sqrt();
+            self.reach = self.reach.max(*cut * terms[0].width);
+        }
+        self
+    }
+
     /// The taps that a node of the finest grid meets along one axis, summed over each level's Gaussians, and the
     /// number of levels. `None` for an FFT.
     pub fn taps_and_levels(&self) -> Option<(usize, usize)> {
