@@ -85,7 +85,8 @@ impl Fits {
         // Along any line, some patches match by chance; and a right rig may look outwards, or past most of its points.
         let is_clear = match self.evidence {
             Evidence::Images => best.share > 1.4 * stated.share + 0.05,
-            Evidence::Points => best.share > 3.0 * stated.share + 0.1,
+            // But it is no chance if nearly every view has nearly every point.
+            Evidence::Points => best.share > (3.0 * stated.share + 0.1).min(0.9f64.max(stated.share + 0.4)),
             Evidence::Directions => best.share > stated.share + 0.8,
         };
         let (counts, [pose, axes]) = (self.evidence.counts(), best.convention.names());
