@@ -4,11 +4,10 @@ import argparse
 from pathlib import Path
 
 import overhead
-import peers
 import points
 import torch
 import views
-from timing import ROOT
+from timing import DATA, THREADS
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
 ON_SCANS = {part.__name__: part for part in [points.fast_mult, points.scan, points.copies, points.crossover]}
@@ -17,9 +16,9 @@ ON_SCANS = {part.__name__: part for part in [points.fast_mult, points.scan, poin
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*SYNTHETIC, *ON_SCANS], default=[*SYNTHETIC, *ON_SCANS])
-    parser.add_argument("--data", type=Path, default=ROOT.parent / "shared/data", help="the folder of the two scans")
+    parser.add_argument("--data", type=Path, default=DATA, help="the folder of the two scans")
     arguments = parser.parse_args()
-    torch.set_num_threads(peers.THREADS)
+    torch.set_num_threads(THREADS)
     for name in arguments.only:
         torch.manual_seed(0)
         if name in SYNTHETIC:

@@ -1,6 +1,5 @@
 """RelFlexformer beside its peers. Every time includes the index and the planning."""
 
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -10,19 +9,10 @@ import numpy as np
 import peers
 import torch
 from geoattn import masks
+from nufft import Nufft
+from scenes import SCALES, attention, driving_scan
 from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table, timer
 from torch import Tensor
-
-SCALES = [0.1 * 2**head for head in range(8)]
-
-
-def attention(positions: Tensor, mask: masks.Mask) -> Callable[..., Tensor]:
-    return partial(geoattn.relflex_attention, positions=positions, mask=mask)
-
-
-def driving_scan(data: Path) -> Tensor:
-    path = data / "segmentation/semantickitti/sequences/00/velodyne/000000.bin"
-    return torch.from_numpy(np.fromfile(path, np.float32).reshape(-1, 4)[:, :3]).double()
 
 
 def spectral() -> None:
@@ -52,13 +42,13 @@ def fast_mult(data: Path) -> None:
     product = partial(geoattn.fast_mult, u[:, None], positions, masks.Gaussian(3.0))
     error = relative(product()[rows, 0], exact)
 
-    def nufft_error(nufft: peers.Nufft, channels: int) -> float:
+    def nufft_error(nufft: Nufft, channels: int) -> float:
         out = nufft.unpack(nufft(nufft.pack(u[:, :channels].numpy())))
         return relative(torch.from_numpy(out[rows]), exact[:, :channels])
 
     # The peer gets the fastest of its settings that are within a quarter of our error, or better.
-    close = [nufft for nufft in peers.Nufft.settings(points, 3.0) if nufft_error(nufft, 16) <= 1.25 * error]
-    packed = peers.Nufft.pack(u.numpy())
+    close = [nufft for nufft in Nufft.settings(points, 3.0) if nufft_error(nufft, 16) <= 1.25 * error]
+    packed = Nufft.pack(u.numpy())
     nufft = min(close, key=lambda nufft: best([timer(partial(nufft, packed[:16]))], 2))
     ours, peer = best([timer(product), timer(partial(nufft, packed))])
     table("geoattn", "Its error", "FINUFFT", "Its error", "Its settings", "Speed-up")

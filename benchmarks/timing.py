@@ -14,6 +14,8 @@ import torch
 from torch import Tensor
 
 ROOT = Path(__file__).resolve().parent.parent
+DATA = ROOT.parent / "shared/data"
+THREADS = 2
 PASSES = {"forward": False, "forward + backward": True}
 
 Timer = Callable[[], float]
@@ -23,6 +25,8 @@ def timer(work: Callable[[], object]) -> Timer:
     def run() -> float:
         start = time.perf_counter()
         work()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
         return time.perf_counter() - start
 
     return run

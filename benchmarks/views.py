@@ -4,24 +4,9 @@ from functools import partial
 
 import geoattn
 import peers
-import torch
+from scenes import DEPTHS, SIZE, cameras, rig
 from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table
 from torch import Tensor
-
-SIZE, DEPTHS = 256, [2.0, 6.5, 11.0, 15.5]
-
-
-def rig(views: int, length: float = 0.0) -> tuple[Tensor, Tensor]:
-    """Intrinsics and world-to-camera poses of views that look roughly one way, from along a street."""
-    turns, poses = torch.randn(views, 3, 3).double() * 0.15, torch.eye(4).double().repeat(views, 1, 1)
-    centres = torch.randn(views, 3).double() + torch.linspace(0, length, views)[:, None] * torch.tensor([1, 0, 0])
-    poses[:, :3, :3] = torch.matrix_exp(turns - turns.mT)
-    poses[:, :3, 3:] = -poses[:, :3, :3] @ centres[..., None]
-    return torch.tensor([[SIZE, 0, SIZE / 2], [0, SIZE, SIZE / 2], [0, 0, 1]]).double().repeat(views, 1, 1), poses
-
-
-def cameras(intrinsics: Tensor, poses: Tensor, side: int) -> geoattn.Cameras:
-    return geoattn.Cameras(intrinsics, poses, (SIZE, SIZE), (side, side), axes="opencv", pose="world_to_camera")
 
 
 def urope() -> None:

@@ -7,6 +7,7 @@ A 4-D tensor is `[B, H, L, D]`, as in `scaled_dot_product_attention`. A 3-D tens
 
 from . import compat, masks, nn
 from ._anchors import Anchors
+from ._backend import backend
 from ._cameras import Cameras
 from ._core import version as __version__
 from ._lift import lift
@@ -21,6 +22,7 @@ __all__ = [
     "Favor",
     "PointIndex",
     "__version__",
+    "backend",
     "compat",
     "fast_mult",
     "lift",

@@ -2,14 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import _core
-from ._library import Arguments
-from ._tensors import Numbers, as_constant, as_geometry, count, doubles, is_at_hand, shape_error
+from ._tensors import Arguments, Numbers, as_constant, as_geometry, count, doubles, is_at_hand, shape_error
 
 Pairs: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | Tensor
 
@@ -129,6 +130,26 @@ class Cameras:
         return build(dict(zip(_NAMES, self._flatten(), strict=True)))
 
 
+class Projections(NamedTuple):
+    centres: Tensor
+    """`[B, V, 3]`."""
+    to_patches: Tensor
+    """`[B, V, 3, 3]`, from a direction in the world to homogeneous patches."""
+    own: Tensor
+    """`[B, L, 2]`, each token's position in its own view."""
+    starts: Tensor
+    """`[B, L, 3]`, where each token's ray starts."""
+    rays: Tensor
+    """`[B, L, 3]`, each ray's step for a unit of depth."""
+
+    @classmethod
+    def of(cls, flat: Tensor, views: int) -> "Projections":
+        """From the core's `[B, 12 V + 8 L]`."""
+        by_view = flat[:, : 12 * views].unflatten(1, (views, 4, 3))
+        by_token = flat[:, 12 * views :].unflatten(1, ((flat.shape[1] - 12 * views) // 8, 8))
+        return cls(by_view[:, :, 0], by_view[:, :, 1:], *by_token.split([2, 3, 3], -1))
+
+
 _PROJECTION = "projection"
 ABSENT = None, None, None, None, None, ""
 
@@ -139,8 +160,16 @@ def schema(prefix: str = "") -> str:
 
 
 def build(arguments: Arguments, prefix: str = "") -> _core.Cameras:
-    intrinsics, poses, distortion, pixels, layout, convention = (arguments[prefix + name] for name in _NAMES)
-    return _core.Cameras(doubles(intrinsics), doubles(poses), doubles(distortion), doubles(pixels), layout, convention)
+    *tensors, layout, convention = (arguments[prefix + name] for name in _NAMES)
+    contents = tuple(None if x is None else (tuple(x.shape), doubles(x).tobytes()) for x in tensors)
+    return _built(contents, tuple(layout), convention)
+
+
+@lru_cache(maxsize=4)
+def _built(contents: tuple[Any, ...], layout: tuple[int, ...], convention: str) -> _core.Cameras:
+    """All layers of a model share one set of rays."""
+    intrinsics, poses, distortion, pixels = (x and np.frombuffer(x[1]).reshape(x[0]) for x in contents)
+    return _core.Cameras(intrinsics, poses, distortion, pixels, layout, convention)
 
 
 def view_tokens(layout: Sequence[int]) -> list[int]:
@@ -148,8 +177,8 @@ def view_tokens(layout: Sequence[int]) -> list[int]:
     return [extra + (columns * rows if pixels < 0 else pixels) for _, _, columns, rows, extra, pixels in views]
 
 
-def grids(cameras: Cameras) -> list[list[int]]:
-    return [cameras._layout[at + 2 : at + 4] for at in range(0, len(cameras._layout), _FIELDS)]
+def grids(layout: Sequence[int]) -> list[list[int]]:
+    return [list(layout[at + 2 : at + 4]) for at in range(0, len(layout), _FIELDS)]
 
 
 def as_cameras(name: str, cameras: Cameras) -> Cameras:

@@ -7,14 +7,25 @@ from weakref import WeakValueDictionary
 import torch
 from torch import Tensor
 
-from . import _core
-from ._tensors import Array, from_core, to_core
+from . import _backend, _core
+from ._device import call as on_device
+from ._tensors import Arguments, Array, from_core, qkv_of, to_core
 
-Arguments: TypeAlias = dict[str, Any]
-"""One call's arguments, by the names in its schema."""
-
-Backward: TypeAlias = Callable[[Arguments, Tensor | None, Tensor, list[str]], Mapping[str, Array]]
+Gradients: TypeAlias = Mapping[str, Array | Tensor]
+Backward: TypeAlias = Callable[[Arguments, Tensor | None, Tensor, list[str]], Gradients]
 """From the arguments, the output, its gradient and the names of the wanted gradients, to those by name."""
+
+
+# The operators read their geometry on the host, which a CUDA graph could not replay.
+_OPTIONS: dict[str, Any] = {"mutates_args": ()}
+if hasattr(torch.Tag, "cudagraph_unsafe"):
+    _OPTIONS["tags"] = (torch.Tag.cudagraph_unsafe,)
+
+
+def _like(gradient: Array | Tensor, argument: Tensor) -> Tensor:
+    return (
+        gradient.to(argument).contiguous().detach() if isinstance(gradient, Tensor) else from_core(gradient, argument)
+    )
 
 
 def define(
@@ -39,7 +50,7 @@ def define(
     def run_backward(grad_out: Tensor, out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
         wanted = chosen(bits)
         gradients = backward(named(values), out, grad_out, [names[at] for at in wanted])
-        return [from_core(gradients[names[at]], values[at]) for at in wanted]
+        return [_like(gradients[names[at]], values[at]) for at in wanted]
 
     def fake_backward(_grad_out: Tensor, _out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
         return [values[at].new_empty(values[at].shape) for at in chosen(bits)]
@@ -59,11 +70,11 @@ def define(
         return tuple(map(gradients.get, range(len(values))))
 
     operator = torch.library.custom_op(
-        f"geoattn::{name}", lambda *values: forward(named(values)), mutates_args=(), schema=f"({schema}) -> Tensor"
+        f"geoattn::{name}", lambda *values: forward(named(values)), schema=f"({schema}) -> Tensor", **_OPTIONS
     )
     backward_schema = f"(Tensor grad_out, Tensor? out, int wanted, {schema}) -> Tensor[]"
     backward_operator = torch.library.custom_op(
-        f"geoattn::{name}_backward", run_backward, mutates_args=(), schema=backward_schema
+        f"geoattn::{name}_backward", run_backward, schema=backward_schema, **_OPTIONS
     )
     operator.register_fake(lambda *values: fake(named(values)))
     backward_operator.register_fake(fake_backward)
@@ -95,29 +106,30 @@ def define(
 # output meanwhile, it runs the forward pass again.
 _saved: WeakValueDictionary[int, _core.Saved] = WeakValueDictionary()
 
-Build: TypeAlias = Callable[[Arguments], tuple[_core.Operator, object]]
-"""From the arguments to the core's operator, and anything that should live as long as the output."""
-
 
 def define_kernel(
     name: str,
     schema: str,
     shape: Callable[[Arguments], Sequence[int]],
-    build: Build,
+    build: on_device.Build,
+    passes: Callable[[Arguments], on_device.Passes],
     needs_out: bool = True,
     agree: Callable[[Arguments, bool], bool] = lambda _, is_lost: is_lost,
 ) -> Callable[..., Tensor]:
-    """`define`, for an operator of the core on `q`, `k` and `v`, or on `v` alone.
+    """`define`, for an operator on `q`, `k` and `v`, or on `v` alone, that runs in the core or by `passes` on a device.
 
     Ranks that work together must all repeat a forward pass if one must, which `agree` settles.
     """
 
     def features(arguments: Arguments) -> list[Array]:
-        if not arguments["v"].is_cpu:
-            raise ValueError(f"`v` is on {arguments['v'].device}; expected the CPU")
+        for name, x in zip("vkq", reversed(qkv_of(arguments)), strict=True):
+            if not x.is_cpu:
+                raise ValueError(f"`{name}` is on {x.device}; expected the CPU, as the backend is 'rust'")
         return [to_core(arguments[x]) for x in "qkv"] if "q" in arguments else [to_core(arguments["v"])] * 3
 
     def forward(arguments: Arguments) -> Tensor:
+        if not _backend.is_rust(arguments):
+            return on_device.forward(passes(arguments), arguments, build)
         built = build(arguments)
         array: Any = _core.forward(built[0], features(arguments), built, torch.get_num_threads())
         out = from_core(array, arguments["v"])
@@ -125,7 +137,9 @@ def define_kernel(
             _saved[out.data_ptr()] = array.base
         return out
 
-    def backward(arguments: Arguments, out: Tensor | None, grad_out: Tensor, wanted: list[str]) -> Mapping[str, Array]:
+    def backward(arguments: Arguments, out: Tensor | None, grad_out: Tensor, wanted: list[str]) -> Gradients:
+        if not _backend.is_rust(arguments):
+            return on_device.backward(passes(arguments), arguments, build, (out, grad_out), wanted, agree)
         saved: Any = None if out is None else _saved.get(out.data_ptr())
         operator, _ = build(arguments) if saved is None else saved.companion
         qkv, threads = features(arguments), torch.get_num_threads()
@@ -135,7 +149,12 @@ def define_kernel(
         grad_out = grad_out if grad_out.stride(-1) == 1 else grad_out.contiguous()
         return _core.backward(operator, qkv, saved, to_core(grad_out), wanted, threads)
 
-    return define(name, schema, lambda given: given["v"].new_empty(shape(given)), forward, backward, needs_out)
+    def fake(arguments: Arguments) -> Tensor:
+        empty: Tensor = arguments["v"].new_empty(shape(arguments))
+        return empty
+
+    operator = define(name, f"{schema}, str backend", fake, forward, backward, needs_out)
+    return lambda *values: operator(*values, _backend.chosen)
 
 
 def like_queries(arguments: Arguments) -> Sequence[int]:

@@ -1,16 +1,15 @@
 """The geometry of cameras as tensors: tokens lifted into the world, and the views that they land in."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from . import _anchors, _cameras, _core
 from ._anchors import Depths, as_anchors
-from ._cameras import Cameras, as_cameras, view_tokens
-from ._library import Arguments, define
-from ._tensors import Array, count, doubles
+from ._cameras import Cameras, Projections, as_cameras, view_tokens
+from ._library import define
+from ._tensors import Arguments, Array, count, doubles
 
 
 def anchors_of(arguments: Arguments) -> _core.Anchors:
@@ -27,7 +26,7 @@ def _empty_lifted(arguments: Arguments) -> Tensor:
 
 
 def _empty_projections(arguments: Arguments) -> Tensor:
-    return _empty(arguments, 12 * arguments["poses"].shape[1] + 2 * sum(view_tokens(arguments["layout"])))
+    return _empty(arguments, 12 * arguments["poses"].shape[1] + 8 * sum(view_tokens(arguments["layout"])))
 
 
 def _filled(empty: Tensor, values: Array) -> Tensor:
@@ -66,16 +65,5 @@ def lift(cameras: Cameras, anchors: Depths, heads: int) -> Tensor:
     return _lift(*flat, count("heads", heads)).transpose(1, 2)
 
 
-class Projections(NamedTuple):
-    centres: Tensor
-    """`[B, V, 3]`."""
-    to_patches: Tensor
-    """`[B, V, 3, 3]`, from a direction in the world to homogeneous patches."""
-    own: Tensor
-    """`[B, L, 2]`, each token's position in its own view."""
-
-
 def projections(cameras: Cameras) -> Projections:
-    flat, views = _projections(*cameras._flatten()), cameras.poses.shape[1]
-    by_view, tokens = flat[:, : 12 * views].unflatten(1, (views, 4, 3)), sum(cameras.view_tokens)
-    return Projections(by_view[:, :, 0], by_view[:, :, 1:], flat[:, 12 * views :].unflatten(1, (tokens, 2)))
+    return Projections.of(_projections(*cameras._flatten()), cameras.poses.shape[1])

@@ -1,15 +1,16 @@
 """Positions, the clouds that they belong to, and the reuse of their spatial sort."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from . import _core
-from ._library import Arguments
-from ._tensors import Numbers, as_geometry, doubles, is_at_hand, shape_error
+from . import _backend, _core
+from ._tensors import Arguments, Numbers, as_geometry, doubles, is_at_hand, is_real, shape_error
 
 Offsets: TypeAlias = Tensor | Sequence[int] | None
 
@@ -19,13 +20,28 @@ SCHEMA = "Tensor positions, Tensor? offsets, Tensor? key_positions, Tensor? key_
 class _Slot:
     """Holds the last index of the positions at one address, for as long as a `PointIndex` or an output holds it."""
 
-    index: _core.Index | None = None
+    def __init__(self) -> None:
+        self._index: _core.Index | None = None
+        self._copy: tuple[Tensor, list[int] | None, bool] | None = None
+        self.plans: dict[tuple[Any, ...], Any] = {}
+        """A device's, for that index."""
 
-    def fill(self, positions: Tensor, offsets: Tensor | None, stacked: bool) -> _core.Index:
+    def fill(self, positions: Tensor, offsets: Tensor | None, stacked: bool, on_device: bool = False) -> _core.Index:
         # Comparing is far cheaper than sorting, and stays right if the tensor has been written to.
-        fresh, old = _core.Index(doubles(positions), None if offsets is None else offsets.tolist(), stacked), self.index
-        self.index = index = old if old is not None and old == fresh else fresh
-        return index
+        ends, old, copy = None if offsets is None else offsets.tolist(), self._index, self._copy
+        is_alike = copy is not None and (copy[0].device, *copy[1:]) == (positions.device, ends, stacked)
+        if old is not None and copy is not None and is_alike and _is_equal(copy[0], positions):
+            return old
+        fresh = _core.Index(doubles(positions), ends, stacked)
+        if old is None or old != fresh:
+            self._index = old = fresh
+            self.plans = {}
+        self._copy = (positions.detach().clone(), ends, stacked) if on_device else None
+        return old
+
+
+def _is_equal(a: Tensor, b: Tensor) -> bool:
+    return a.dtype == b.dtype and torch.equal(a, b)
 
 
 _slots: WeakValueDictionary[int, _Slot] = WeakValueDictionary()
@@ -38,6 +54,8 @@ def _slot(positions: Tensor) -> _Slot:
 class PointIndex:
     """Positions with their offsets. It may stand in for both, and keeps their spatial sort for all layers.
 
+    On a GPU it keeps the plans for its last four masks too.
+
     Args:
         positions: `[L, n]` or `[L, H, n]` for packed features, and `[B, L, n]` or `[B, H, L, n]` for stacked ones.
         offsets: Each packed cloud's cumulative end. A leading zero, as in `cu_seqlens`, is an empty cloud.
@@ -46,8 +64,8 @@ class PointIndex:
     def __init__(self, positions: Numbers, offsets: Offsets = None) -> None:
         self.positions = as_geometry("positions", positions)
         self.offsets = _as_offsets("offsets", offsets)
-        if is_at_hand(self.positions, self.offsets):
-            self._slot = _slot(self.positions)
+        self._slot = _slot(self.positions) if is_real(self.positions) else None
+        if self._slot is not None and is_at_hand(self.positions, self.offsets):
             self._slot.fill(self.positions, self.offsets, self.offsets is None and self.positions.dim() == 4)
 
     def to(self, device: torch.device | str) -> "PointIndex":
@@ -143,14 +161,37 @@ def flatten(queries: Points, keys: Points | None) -> tuple[Tensor | None, ...]:
     return queries.positions, queries.offsets, keys.positions, keys.offsets
 
 
-def indices(arguments: Arguments) -> tuple[tuple[_core.Index, _core.Index | None], object]:
-    """The core's indices for the arguments of `SCHEMA`, and what keeps them for the next call."""
-    stacked, keys, slots = arguments["v"].dim() == 4, None, [_slot(arguments["positions"])]
-    queries = slots[0].fill(arguments["positions"], arguments["offsets"], stacked)
-    if (positions := arguments.get("key_positions")) is not None:
+class Places(NamedTuple):
+    queries: _core.Index
+    keys: _core.Index | None
+    slots: list[_Slot]
+    """What keeps them for the next call."""
+
+    @property
+    def indices(self) -> tuple[_core.Index, _core.Index]:
+        return self.queries, self.keys or self.queries
+
+
+@lru_cache(maxsize=4)
+def _outline(shape: tuple[int, ...], ends: tuple[int, ...] | None, stacked: bool) -> _core.Index:
+    """An index with every point at the origin. It serves for checks, and spares the positions a trip to the host."""
+    return _core.Index(np.broadcast_to(0.0, shape), None if ends is None else list(ends), stacked)
+
+
+def places(arguments: Arguments, sorts: bool) -> Places:
+    """The core's indices for the arguments of `SCHEMA`. On a device, only an operator that `sorts` gets true ones."""
+    stacked, on_device, slots = arguments["v"].dim() == 4, not _backend.is_rust(arguments), []
+
+    def index(positions: Tensor, offsets: Tensor | None) -> _core.Index:
+        if on_device and not sorts and positions.isfinite().all():
+            return _outline(tuple(positions.shape), None if offsets is None else tuple(offsets.tolist()), stacked)
         slots.append(_slot(positions))
+        return slots[-1].fill(positions, offsets, stacked, on_device)
+
+    queries, keys = index(arguments["positions"], arguments["offsets"]), None
+    if (positions := arguments.get("key_positions")) is not None:
         try:
-            keys = slots[1].fill(positions, arguments["key_offsets"], stacked)
+            keys = index(positions, arguments["key_offsets"])
         except ValueError as error:
             raise ValueError(str(error).replace("`", "`key_", 1)) from None
-    return (queries, keys), slots
+    return Places(queries, keys, slots)

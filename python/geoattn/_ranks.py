@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ._cameras import Cameras
 from ._points import Points
-from ._tensors import Array, token_axis
+from ._tensors import Arguments, Array, token_axis
 
 ProcessGroup: TypeAlias = dist.ProcessGroup
 
@@ -19,13 +19,16 @@ def _named(name: Any) -> Any:
     return torch._C._distributed_c10d._resolve_process_group(name)
 
 
-def add_up(group: str, values: Array) -> None:
-    dist.all_reduce(torch.from_numpy(values), group=_named(group))
+def add_up(group: str, values: Array | Tensor) -> None:
+    dist.all_reduce(torch.as_tensor(values), group=_named(group))
 
 
-def on_any(group: str, holds: bool) -> bool:
-    votes = torch.tensor(int(holds))
-    dist.all_reduce(votes, group=_named(group))
+def on_any(arguments: Arguments, holds: bool) -> bool:
+    """Whether it holds on any rank of a call's group."""
+    if not arguments["group"]:
+        return holds
+    votes = torch.tensor(int(holds), device=arguments["v"].device)
+    dist.all_reduce(votes, group=_named(arguments["group"]))
     return bool(votes)
 
 
@@ -71,9 +74,9 @@ def gather(group: ProcessGroup, *pairs: tuple[Tensor, int]) -> list[Tensor]:
     return list(_Gather.apply(group, axes, torch.stack(lengths, 1).tolist(), *moved))
 
 
-def total(tensor: Tensor, group: ProcessGroup) -> Tensor:
-    """The sum over the ranks, with its gradient."""
-    return gather(group, (tensor.unsqueeze(0), 0))[0].sum(0)
+def total(tensor: Tensor, group: ProcessGroup, device: torch.device) -> Tensor:
+    """The sum over the ranks, with its gradient. It travels by the features' `device`, which the group serves."""
+    return gather(group, (tensor.unsqueeze(0).to(device), 0))[0].sum(0).to(tensor.device)
 
 
 def gather_points(k: Tensor, v: Tensor, keys: Points, group: ProcessGroup) -> tuple[Tensor, Tensor, Points]:
@@ -107,8 +110,8 @@ def gather_views(
     return k, v, key_mask, joined
 
 
-def own_rows(view_mask: Tensor, views: int, group: ProcessGroup) -> Tensor:
+def own_rows(view_mask: Tensor, views: int, group: ProcessGroup, device: torch.device) -> Tensor:
     """This rank's rows of a mask over all views. One that has only those rows already is returned as it is."""
-    counts = gather(group, (torch.tensor([views], device=view_mask.device), 0))[0].tolist()
+    counts = gather(group, (torch.tensor([views], device=device), 0))[0].tolist()
     is_whole = view_mask.dim() >= 2 and view_mask.shape[-2] == sum(counts)
     return view_mask.split(counts, -2)[dist.get_rank(group)] if is_whole else view_mask

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from . import _core, _points, _ranks, masks
-from ._library import Arguments, define_kernel, like_queries
+from ._device import local, spectral
+from ._device.call import Passes
+from ._library import define_kernel, like_queries
 from ._points import Offsets, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
-from ._tensors import as_features, count
+from ._tensors import Arguments, as_features, count
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,17 @@ class Favor:
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
-    places, companion = _points.indices(arguments)
+    places = _points.places(arguments, sorts=arguments["scale"] is not None)
     mask = masks._build(
         *[arguments[x] for x in ("mask", "scale", "table", "frequencies", "weights", "phases", "floor")]
     )
     features = (arguments["features"], arguments["count"], arguments["seed"]) if "q" in arguments else None
     all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
-    return _core.Operator.linear(places, mask, features, arguments["tol"], arguments["engine"], all_reduce), companion
+    return _core.Operator.linear(places[:2], mask, features, arguments["tol"], arguments["engine"], all_reduce), places
+
+
+def _passes(arguments: Arguments) -> Passes:
+    return spectral.PASSES if arguments["scale"] is None else local.PASSES
 
 
 def _product_shape(arguments: Arguments) -> Sequence[int]:
@@ -44,9 +50,10 @@ _attention = define_kernel(
     f"Tensor q, Tensor k, Tensor v, {_SHARED}, str features, int count, int seed, str group",
     like_queries,
     _build,
-    agree=lambda arguments, is_lost: _ranks.on_any(arguments["group"], is_lost) if arguments["group"] else is_lost,
+    _passes,
+    agree=_ranks.on_any,
 )
-_fast_mult = define_kernel("fast_mult", f"Tensor v, {_SHARED}", _product_shape, _build)
+_fast_mult = define_kernel("fast_mult", f"Tensor v, {_SHARED}", _product_shape, _build, _passes)
 
 
 def _flatten(mask: masks.Mask, axes: int) -> tuple[Any, ...]:
@@ -94,7 +101,7 @@ def relflex_attention(
     flat_mask, group = _flatten(mask, queries.positions.shape[-1]), ""
     # The float64 reference has no states to sum.
     if process_group is not None and isinstance(mask, masks.Spectral | masks.Uniform) and q.dtype != torch.float64:
-        sums = _ranks.total((queries if keys is None else keys).sums().detach(), process_group)
+        sums = _ranks.total((queries if keys is None else keys).sums().detach(), process_group, q.device)
         queries, keys = queries.centred(sums), None if keys is None else keys.centred(sums)
         group = process_group.group_name
     elif process_group is not None:

@@ -7,9 +7,10 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 from . import _core, _points
-from ._library import Arguments, define_kernel, like_queries
+from ._device import rotary
+from ._library import define_kernel, like_queries
 from ._points import Offsets, Points, Positions, as_key_points, as_points
-from ._tensors import Array, Numbers, as_features, as_geometry, as_mask, doubles, shape_error, token_axis
+from ._tensors import Arguments, Array, Numbers, as_features, as_geometry, as_mask, doubles, shape_error, token_axis
 
 _FREQUENCIES = "float base, float[]? wavelengths, Tensor? frequencies"
 SOFTMAX = "bool rotate_values, float? scale, Tensor? key_mask"
@@ -25,13 +26,12 @@ def softmax_settings(arguments: Arguments) -> tuple[bool, float | None, Array | 
 
 
 def _build_turn(arguments: Arguments) -> tuple[_core.Operator, object]:
-    return _core.Operator.turn(_points.indices(arguments)[0][0], _frequencies(arguments)), None
+    return _core.Operator.turn(_points.places(arguments, sorts=False).queries, _frequencies(arguments)), None
 
 
 def _build_attention(arguments: Arguments) -> tuple[_core.Operator, object]:
-    return _core.Operator.rope(
-        _points.indices(arguments)[0], _frequencies(arguments), softmax_settings(arguments)
-    ), None
+    places = _points.places(arguments, sorts=False)
+    return _core.Operator.rope(places[:2], _frequencies(arguments), softmax_settings(arguments)), places
 
 
 _turn = define_kernel(
@@ -39,6 +39,7 @@ _turn = define_kernel(
     f"Tensor v, Tensor positions, Tensor? offsets, {_FREQUENCIES}",
     lambda arguments: arguments["v"].shape,
     _build_turn,
+    lambda _: rotary.ROPE,
     needs_out=False,
 )
 _attention = define_kernel(
@@ -46,6 +47,7 @@ _attention = define_kernel(
     f"Tensor q, Tensor k, Tensor v, {_points.SCHEMA}, {_FREQUENCIES}, {SOFTMAX}",
     like_queries,
     _build_attention,
+    lambda _: rotary.ROPE_ATTENTION,
 )
 
 
@@ -144,12 +146,13 @@ def rope_attention(
 
 
 def _nowhere(features: Tensor) -> Tensor:
-    return torch.zeros(features.shape[token_axis(features)], 0)
+    return torch.zeros(features.shape[token_axis(features)], 0, device=features.device)
 
 
 def _with_dropout(
     q: Tensor, k: Tensor, v: Tensor, queries: Points, keys: Points, mask: Tensor | None, scale: float | None, p: float
 ) -> Tensor:
+    mask = None if mask is None else mask.to(q.device)
     if queries.stacked:
         return scaled_dot_product_attention(q, k, v, None if mask is None else mask[:, None, None], p, scale=scale)
 

@@ -10,6 +10,9 @@ from torch import Tensor
 Array: TypeAlias = NDArray[Any]
 Numbers: TypeAlias = Tensor | Array | float | Sequence[Any]
 
+Arguments: TypeAlias = dict[str, Any]
+"""One call's arguments, by the names in its schema."""
+
 FEATURE_TYPES = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
 
@@ -24,6 +27,11 @@ def from_core(array: Array, like: Tensor) -> Tensor:
     return tensor if tensor.dtype == like.dtype and like.is_cpu else tensor.to(like)
 
 
+def qkv_of(arguments: Arguments) -> list[Tensor]:
+    """An operator with one tensor has it three times."""
+    return [arguments[name] for name in ("qkv" if "q" in arguments else "vvv")]
+
+
 @overload
 def doubles(geometry: Tensor) -> Array: ...
 @overload
@@ -31,7 +39,7 @@ def doubles(geometry: Tensor | None) -> Array | None: ...
 def doubles(geometry: Tensor | None) -> Array | None:
     if geometry is None:
         return None
-    return (geometry if geometry.dtype == torch.float64 else geometry.double()).numpy(force=True)
+    return (geometry if geometry.dtype == torch.float64 else geometry.cpu().double()).numpy(force=True)
 
 
 def as_geometry(name: str, value: Numbers) -> Tensor:
@@ -86,11 +94,14 @@ def count(name: str, value: int, least: int = 0) -> int:
     return int(value) if not isinstance(value, int | torch.SymInt) else value
 
 
+def is_real(tensor: Tensor) -> bool:
+    """Whether it has values, which it has not while tracing."""
+    return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
+
+
 def is_at_hand(*tensors: Tensor | None) -> bool:
-    """Whether their values can be checked now: not while tracing, and not at the cost of waiting for a device."""
-    if torch.compiler.is_compiling():
-        return False
-    return all(x is None or (type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu) for x in tensors)
+    """Whether their values can be checked now, and not at the cost of waiting for a device."""
+    return not torch.compiler.is_compiling() and all(x is None or (is_real(x) and x.is_cpu) for x in tensors)
 
 
 def token_axis(features: Tensor) -> int:

@@ -10,17 +10,18 @@ from torch.utils.checkpoint import checkpoint
 from . import _anchors, _cameras, _core, _ranks
 from ._anchors import Anchors, Depths, as_anchors
 from ._cameras import Cameras, as_cameras
-from ._library import Arguments, define_kernel, like_queries
+from ._device import rotary
+from ._library import define_kernel, like_queries
 from ._lift import anchors_of, lift, projections
 from ._ranks import ProcessGroup
 from ._rope import SOFTMAX, as_key_mask, check_dropout, rope, softmax_settings
-from ._tensors import as_features, as_mask, shape_error
+from ._tensors import Arguments, as_features, as_mask, shape_error
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     rigs = _cameras.build(arguments), None if arguments["key_poses"] is None else _cameras.build(arguments, "key_")
     mask = None if arguments["view_mask"] is None else arguments["view_mask"].cpu().numpy()
-    return _core.Operator.urope(rigs, anchors_of(arguments), arguments["base"], mask, softmax_settings(arguments)), None
+    return _core.Operator.urope(rigs, anchors_of(arguments), arguments["base"], mask, softmax_settings(arguments)), rigs
 
 
 _attention = define_kernel(
@@ -29,6 +30,7 @@ _attention = define_kernel(
     f"Tensor? view_mask, {SOFTMAX}",
     like_queries,
     _build,
+    lambda _: rotary.UROPE,
 )
 
 
@@ -87,7 +89,9 @@ def urope_attention(
     if process_group is not None:
         own = (cameras if key_cameras is None else key_cameras)._expanded(rigs)
         k, v, key_mask, key_cameras = _ranks.gather_views(k, v, key_mask, own, process_group)
-        view_mask = None if view_mask is None else _ranks.own_rows(view_mask, cameras.poses.shape[1], process_group)
+        view_mask = (
+            None if view_mask is None else _ranks.own_rows(view_mask, cameras.poses.shape[1], process_group, q.device)
+        )
     if view_mask is not None and view_mask.dim() == 3 and view_mask.shape[0] == 1:
         view_mask = view_mask[0]
     if dropout_p == 0 or q.shape[2] == 0:
@@ -95,6 +99,7 @@ def urope_attention(
         out = _attention(q, k, v, *flat, *anchors._flatten(), base, view_mask, rotate_values, scale, key_mask)
     else:
         key_cameras = cameras if key_cameras is None else key_cameras
+        view_mask, key_mask = (None if x is None else x.to(q.device) for x in (view_mask, key_mask))
         masks = _masks_by_view(cameras, key_cameras, view_mask, key_mask)
         out = unfused(q, k, v, cameras, key_cameras, anchors, masks, Settings(base, rotate_values, scale, dropout_p))
     return out.transpose(1, 2).flatten(0, 1) if is_packed else out
@@ -159,8 +164,8 @@ def unfused(
         return attend(q, k, v, signs * own[:, None], signs * landed, mask)
 
     outs, lengths = [], cameras.view_tokens
-    centres, matrices, positions = (x.to(q.device) for x in views)
+    centres, matrices, positions = (x.to(q.device) for x in views[:3])
     for at, (rows, own) in enumerate(zip(q.split(lengths, 2), positions.split(lengths, 1), strict=True)):
-        arguments = rows, own, centres[:, at], matrices[:, at], _cameras.grids(cameras)[at], masks[at]
+        arguments = rows, own, centres[:, at], matrices[:, at], _cameras.grids(cameras._layout)[at], masks[at]
         outs.append(checkpoint(one_view, *arguments, use_reentrant=False))
     return torch.cat(outs, 2)

@@ -193,7 +193,7 @@ class RelFlexAttention(_Projected):
         q, k, v = self._split("x", x)
         points: Points = as_points(q, positions, offsets)
         if self.rotary is not None:
-            sums = points.sums() if process_group is None else _ranks.total(points.sums(), process_group)
+            sums = points.sums() if process_group is None else _ranks.total(points.sums(), process_group, x.device)
             q, k = self.rotary(q, k, points.centred(sums).positions)
         out = relflex_attention(
             q,

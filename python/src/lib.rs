@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod cameras;
+mod device;
 mod mask;
 mod operator;
 mod pool;
@@ -21,6 +22,8 @@ mod _core {
     use super::call::{Saved, backward, forward};
     #[pymodule_export]
     use super::cameras::{Anchors, Cameras};
+    #[pymodule_export]
+    use super::device::{Plan, check, favor_directions, frequencies};
     #[pymodule_export]
     use super::mask::Mask;
     #[pymodule_export]

@@ -31,6 +31,12 @@ impl Index {
         };
         index.map(Self).map_err(refusal)
     }
+
+    /// Each cloud's cumulative end.
+    #[getter]
+    fn offsets(&self) -> &[usize] {
+        self.0.offsets()
+    }
 }
 
 /// The queries' side, and the keys' if that is another.
@@ -79,10 +85,10 @@ pub struct Softmax {
 }
 
 /// A base, two wavelengths, or learned frequencies.
-type RopeArguments<'py> = (f64, Option<[f64; 2]>, Option<Doubles<'py>>);
+pub type RopeArguments<'py> = (f64, Option<[f64; 2]>, Option<Doubles<'py>>);
 type SoftmaxArguments<'py> = (bool, Option<f64>, Option<PyReadonlyArray1<'py, bool>>);
 
-fn rope((base, wavelengths, frequencies): RopeArguments) -> PyResult<Rope> {
+pub fn rope((base, wavelengths, frequencies): RopeArguments) -> PyResult<Rope> {
     match (wavelengths, frequencies) {
         (_, Some(frequencies)) => Rope::learned(shaped("frequencies", frequencies.as_array(), "[H, D/2, n]")?),
         (Some([shortest, longest]), _) => Rope::wavelengths(shortest, longest),

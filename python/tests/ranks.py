@@ -116,5 +116,8 @@ if __name__ == "__main__":
     dist.init_process_group("gloo")
     for part in (points, views, data_parallel):
         part(dist.get_rank())
+    with geoattn.backend("torch"):
+        points(dist.get_rank())
+        views(dist.get_rank())
     print("rank matches")
     dist.destroy_process_group()

@@ -114,7 +114,7 @@ def case(name, dtype=torch.float32):
 def results(function, inputs):
     """The output and all gradients."""
     out = function(*inputs)
-    return [out, *torch.autograd.grad(out, inputs, normal(*out.shape, seed=9).bfloat16().to(out.dtype))]
+    return [out, *torch.autograd.grad(out, inputs, normal(*out.shape, seed=9).bfloat16().to(out))]
 
 
 def assert_same(got, exact, within=0.0):

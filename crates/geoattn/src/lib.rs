@@ -21,6 +21,8 @@
 //! ```
 
 mod camera;
+#[doc(hidden)]
+pub mod device;
 mod error;
 mod gradients;
 mod index;

@@ -1,22 +1,28 @@
-//! The queries' side of a batch of rigs as plain numbers.
+//! A batch of rigs as plain numbers.
 
 use glam::{DMat3, DVec2, DVec3};
 
 use super::{CameraGradient, Cameras, RigGradient};
 use crate::error::{Error, Result};
 
+const BY_VIEW: usize = 12;
+const BY_TOKEN: usize = 8;
+
 /// For the Python package to project with, where it does not run this crate's kernel.
 #[doc(hidden)]
 impl Cameras {
-    /// For each rig: 12 numbers a view (its centre, and the rows of its matrix from directions to patches), then 2 a
-    /// token (its position in its own view).
+    /// For each rig: 12 numbers a view (its centre, and the rows of its matrix from directions to patches), then 8 a
+    /// token (its position in its own view, the start of its ray, and the ray's step for a unit of depth).
     pub fn projections(&self) -> Vec<f64> {
         let mut all = Vec::new();
         for rig in &self.rigs {
             for view in &rig.views {
                 all.extend(view.origin.to_array().into_iter().chain(view.to_patches.transpose().to_cols_array()));
             }
-            all.extend(rig.own.iter().flat_map(DVec2::to_array));
+            for (view, token) in rig.views.iter().flat_map(|view| view.tokens.clone().map(move |token| (view, token))) {
+                all.extend(rig.own[token].to_array());
+                all.extend([view.start, rig.rays[token]].map(|vector| vector.to_array()).as_flattened());
+            }
         }
         all
     }
@@ -25,15 +31,20 @@ impl Cameras {
     pub fn projections_backward(&self, mut grad_out: &[f64]) -> Result<Vec<CameraGradient>> {
         let mut all = Vec::new();
         for rig in &self.rigs {
-            let own = grad_out.split_off(..12 * rig.views.len() + 2 * rig.own.len());
+            let own = grad_out.split_off(..BY_VIEW * rig.views.len() + BY_TOKEN * rig.own.len());
             let own =
                 own.ok_or_else(|| Error::shape("grad_out", "too few numbers", "as many as the projections have"))?;
-            let (views, tokens) = own.split_at(12 * rig.views.len());
+            let (views, tokens) = own.split_at(BY_VIEW * rig.views.len());
+            let (views, tokens) = (views.as_chunks::<BY_VIEW>().0, tokens.as_chunks::<BY_TOKEN>().0);
+            let origins = rig.views.iter().zip(views).map(|(view, by)| {
+                let starts = tokens[view.tokens.clone()].iter().map(|by| DVec3::from_slice(&by[2..]));
+                DVec3::from_slice(by) + starts.sum::<DVec3>()
+            });
             all.extend(rig.pull_back(&RigGradient {
-                origins: views.chunks(12).map(DVec3::from_slice).collect(),
-                to_patches: views.chunks(12).map(|by| DMat3::from_cols_slice(&by[3..]).transpose()).collect(),
-                own: tokens.chunks(2).map(DVec2::from_slice).collect(),
-                ..rig.zero_gradient()
+                origins: origins.collect(),
+                to_patches: views.iter().map(|by| DMat3::from_cols_slice(&by[3..]).transpose()).collect(),
+                own: tokens.iter().map(|by| DVec2::from_slice(by)).collect(),
+                rays: tokens.iter().map(|by| DVec3::from_slice(&by[5..])).collect(),
             }));
         }
         Ok(all)

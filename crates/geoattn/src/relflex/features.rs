@@ -42,6 +42,12 @@ impl Features {
         }
     }
 
+    /// FAVOR's `[count, size]` directions, for a device to project on.
+    #[doc(hidden)]
+    pub fn favor_directions(count: usize, size: usize, seed: u64) -> Result<Array2<f64>> {
+        Self::Favor { count, seed }.check().map(|()| directions(count, size, seed))
+    }
+
     /// φ of each row.
     pub(super) fn reference(self, x: ArrayView2<f64>) -> Array2<f64> {
         match self {

@@ -29,6 +29,8 @@ use call::Call;
 use features::FeatureMap;
 pub use features::Features;
 use gradients::GeometryGradients;
+use local::Costs;
+pub use local::DevicePlan;
 pub use plan::{Engine, GridPlan, Plan};
 
 const EPSILON: f64 = 1e-6;
@@ -61,6 +63,7 @@ pub struct RelFlex<'a> {
     memory: usize,
     isa: InstructionSet,
     shard: Option<AllReduce<'a>>,
+    costs: &'static Costs,
 }
 
 /// Replaces each number by its sum over all shards.
@@ -94,8 +97,8 @@ enum Saved {
 impl<'a> RelFlex<'a> {
     /// The operators under `mask`, with ReLU features and a tolerance of 1e-3.
     pub fn new(mask: &'a Mask) -> Self {
-        let isa = InstructionSet::best();
-        Self { mask, features: Features::Relu, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None }
+        let (isa, features, costs) = (InstructionSet::best(), Features::Relu, &Costs::CPU);
+        Self { mask, features, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None, costs }
     }
 
     /// Sets the feature map φ.
@@ -187,6 +190,21 @@ impl<'a> RelFlex<'a> {
         head: usize,
     ) -> Result<Array1<f64>> {
         reference::row(&Call::attention(self.mask, self.features, [q, k, k], places.into())?, query, head)
+    }
+
+    /// Makes the checks of [`Self::attention`] or, without `qk`, of [`Self::fast_mult`], which only read the shapes.
+    #[doc(hidden)]
+    pub fn check_shapes<T, D: Layout>(
+        &self,
+        qk: Option<[ArrayView<T, D>; 2]>,
+        v: ArrayView<T, D>,
+        places: Places,
+    ) -> Result<()> {
+        match qk {
+            Some([q, k]) => _ = Call::attention(self.mask, self.features, [q.view(), k.view(), v.view()], places)?,
+            None => _ = Call::fast_mult(self.mask, v.view(), places)?,
+        }
+        self.check()
     }
 
     fn check(&self) -> Result<()> {

@@ -1,8 +1,9 @@
 //! The two passes of a backward step: one with the queries as targets, and one with the keys.
 
 use super::guarded::Record;
-use super::head::{Head, Sum};
+use super::head::{Engines, Head, Sum};
 use super::pass::{Matrix, Pass, Results, Side};
+use super::planner::Widths;
 use crate::Wanted;
 use crate::relflex::gradients::HeadGradients;
 
@@ -36,11 +37,15 @@ pub(super) fn backward(
         }
     };
     for rescue in &record.rescues {
-        let rescued = queries.subset(rescue.places.iter().copied());
+        let rescued = rescue.rows(queries);
         both_ways(by_sums, &|sum| sum.by_pairs(head.pairs(rescue.reach), &rescued, keys));
         // Taking these rows out of the tree instead would shift every tile after them off its box.
         rescued.rows.iter().for_each(|&row| by_sums.view_mut().row_mut(row as usize).fill(0.0));
     }
-    both_ways(by_sums, &|sum| head.apply(&head.for_gradients(&record.schedule, sum), head.trees(), sum));
+    both_ways(by_sums, &|sum| {
+        let own =
+            Wanted::POSITIONS.when(sum.results.positions.is_some()) | Wanted::MASK.when(sum.results.mask.is_some());
+        head.apply(&head.for_gradients(&record.schedule, own, Widths::of(&sum.pass)), head.trees(), sum);
+    });
     head.geometry_gradients(positions.each_ref().map(|side| side.as_ref().map(Matrix::view)), mask.as_deref())
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ndarray::{ArrayView2, ArrayViewMut2};
 use rayon::prelude::*;
 
-use super::head::{Head, Sum};
+use super::head::{Engines, Head, Sum};
 use super::pass::{Pass, Results, Rows};
 use super::planner::{Schedule, Widths, plan};
 use super::profile::Form;
@@ -23,8 +23,8 @@ const ROW_SHARE: f32 = 4.0;
 const NORM_SHARE: f32 = 2.0;
 
 /// How often a sum is repeated when its sample is off, and by how much the tolerance tightens each time.
-const RETRIES: i32 = 3;
-const TIGHTENING: f64 = 8.0;
+pub(super) const RETRIES: i32 = 3;
+pub(super) const TIGHTENING: f64 = 8.0;
 
 /// How a sum was computed, which its backward pass repeats.
 #[derive(Clone, Debug)]
@@ -39,6 +39,12 @@ pub(super) struct Rescue {
     /// The rows' places in their tree.
     pub places: Vec<usize>,
     pub reach: f64,
+}
+
+impl Rescue {
+    pub fn rows(&self, tree: &Tree) -> Tree {
+        tree.subset(self.places.iter().copied())
+    }
 }
 
 impl Record {
@@ -84,7 +90,7 @@ impl Guarded<'_> {
                 || self.head.apply(&schedule, self.trees, &mut self.sum(out.view_mut())),
                 || {
                     let new = || Sample::new(self.head, self.trees, &self.pass);
-                    let sample = (!self.is_exact(&schedule)).then(|| &*sample.get_or_insert_with(new));
+                    let sample = (!self.head.is_exact(&schedule)).then(|| &*sample.get_or_insert_with(new));
                     (&*survey.get_or_insert_with(|| self.survey()), sample)
                 },
             );
@@ -93,16 +99,11 @@ impl Guarded<'_> {
                 return Record { schedule, rescues: Vec::new() };
             };
             let rescues = self.doubtful(tol, survey, &schedule, out.view());
-            let subsets: Vec<_> = rescues.iter().map(|rescue| targets.subset(rescue.places.iter().copied())).collect();
-            let pairs = rescues.iter().zip(&subsets).map(|(rescue, rows)| self.count_pairs(rows, rescue.reach)).sum();
-            if engine == Engine::Auto
-                && schedule.grid.as_ref().is_none_or(|(_, on_grid)| on_grid.contains(&false))
-                && widths.outgrows_grids(self.head.profile, pairs, targets.len() + sources.len())
-            {
-                // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
+            if engine == Engine::Auto && self.head.prefers_grid(&schedule, &rescues, self.trees, widths) {
                 engine = Engine::Grid;
             } else {
-                for (rescue, rows) in rescues.iter().zip(&subsets) {
+                for rescue in &rescues {
+                    let rows = &rescue.rows(targets);
                     rows.rows.iter().for_each(|&row| out.row_mut(row as usize).fill(0.0));
                     self.sum(out.view_mut()).by_pairs(self.head.pairs(rescue.reach), rows, sources);
                 }
@@ -147,15 +148,6 @@ impl Guarded<'_> {
         Sum { pass: self.pass, results: Results { y: Some(out), ..Results::default() }, transposed: false }
     }
 
-    /// Whether pairs miss nothing within `reach`.
-    fn covers(&self, reach: f64) -> bool {
-        matches!(self.head.profile.form, Form::Table(_)) || reach > self.head.diameter()
-    }
-
-    fn is_exact(&self, schedule: &Schedule) -> bool {
-        schedule.grid.is_none() && self.covers(schedule.reach)
-    }
-
     /// For each target, the size that its error is measured against, and a part of that size that is not itself noise.
     fn sizes(&self, masses: &Masses, out: ArrayView2<f32>) -> (Vec<f32>, f32) {
         let (targets, profile) = (self.trees[0], self.head.profile);
@@ -197,7 +189,7 @@ impl Guarded<'_> {
         let demands = Demands { tree: targets, x: self.pass.targets.x, norms, allowed: &allowed };
         let cut_off = |distance: f64| profile.at([distance.max(*reach), 0.0, 0.0]);
         let envelopes = [
-            (!self.covers(*reach)).then(|| Envelope::new(cut_off, *reach, self.head.diameter())),
+            (!self.head.covers(*reach)).then(|| Envelope::new(cut_off, *reach, self.head.diameter())),
             grid.as_ref().map(|(design, _)| {
                 Envelope::new(|distance| design.error_at(profile, distance), 0.0, self.head.diameter())
             }),
@@ -207,12 +199,31 @@ impl Guarded<'_> {
             envelope.as_ref().map_or_else(Vec::new, |envelope| masses.doubtful_rows(&demands, envelope, group))
         };
         let doubtful: Vec<_> = (0..targets.boxes(2)).into_par_iter().flat_map_iter(in_group).collect();
-        let mut by_octave = BTreeMap::new();
-        for (at, bound) in doubtful {
-            // Pairs go on to where all keys together could not move the smallest sum that the row may have.
+        let level = |(at, bound): (usize, f32)| {
             let faintest = f64::from((sizes[at] - 2.0 * bound).max(sure)) / f64::from(norms[at]);
-            let own = profile.radius_below(faintest * tol / 4.0 / f64::from(masses.total())).max(*reach);
-            let octave = (own.min(self.head.diameter()) / reach).log2() as u32;
+            (at, faintest * tol / 4.0 / f64::from(masses.total()))
+        };
+        self.head.rescues(*reach, doubtful.into_iter().map(level))
+    }
+}
+
+impl Head<'_> {
+    /// Whether pairs miss nothing within `reach`.
+    pub fn covers(&self, reach: f64) -> bool {
+        matches!(self.profile.form, Form::Table(_)) || reach > self.diameter()
+    }
+
+    pub fn is_exact(&self, schedule: &Schedule) -> bool {
+        schedule.grid.is_none() && self.covers(schedule.reach)
+    }
+
+    /// Groups doubtful rows by the reach that they need. Each comes with the level of the mask below which all keys
+    /// together could not move the smallest sum that it may have.
+    pub fn rescues(&self, reach: f64, levels: impl Iterator<Item = (usize, f64)>) -> Vec<Rescue> {
+        let (mut by_octave, diameter) = (BTreeMap::new(), self.diameter());
+        for (at, level) in levels {
+            let own = self.profile.radius_below(level).max(reach);
+            let octave = (own.min(diameter) / reach).log2() as u32;
             let rescue = by_octave.entry(octave).or_insert(Rescue { places: Vec::new(), reach: own });
             rescue.places.push(at);
             rescue.reach = rescue.reach.max(own);
@@ -220,11 +231,17 @@ impl Guarded<'_> {
         by_octave.into_values().collect()
     }
 
-    /// Roughly how many pairs `rows` have within `reach`.
-    fn count_pairs(&self, rows: &Tree, reach: f64) -> f64 {
-        let stride = rows.boxes(1).div_ceil(64);
-        let near = |tile: usize| self.trees[1].count_near(self.head.op.isa, &rows.bounds_of(1, tile), reach);
-        (0..rows.boxes(1)).step_by(stride).map(near).sum::<f64>() * (stride * LANES) as f64
+    /// Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
+    pub fn prefers_grid(&self, schedule: &Schedule, rescues: &[Rescue], trees: [&Tree; 2], widths: Widths) -> bool {
+        let count_pairs = |rescue: &Rescue| {
+            let rows = rescue.rows(trees[0]);
+            let stride = rows.boxes(1).div_ceil(64);
+            let near = |tile: usize| trees[1].count_near(self.op.isa, &rows.bounds_of(1, tile), rescue.reach);
+            (0..rows.boxes(1)).step_by(stride).map(near).sum::<f64>() * (stride * LANES) as f64
+        };
+        let (pairs, points) = (rescues.iter().map(count_pairs).sum(), trees[0].len() + trees[1].len());
+        schedule.grid.as_ref().is_none_or(|(_, on_grid)| on_grid.contains(&false))
+            && widths.outgrows_grids(self.op.costs, self.profile, pairs, points)
     }
 }
 

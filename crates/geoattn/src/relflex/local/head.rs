@@ -1,5 +1,7 @@
 //! One head of one cloud: its geometry, and passes over it under a schedule.
 
+use std::sync::Arc;
+
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
@@ -13,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::index::Order;
 use crate::relflex::RelFlex;
 use crate::relflex::gradients::HeadGradients;
-use crate::{Places, Scale};
+use crate::{Places, Scale, Wanted};
 
 /// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
 const FURTHEST: f64 = 1e15;
@@ -30,10 +32,22 @@ pub(super) struct Head<'a> {
     pub profile: &'a Profile<'a>,
     /// Of the queries and of the keys.
     pub orders: [&'a Order; 2],
-    scales: [f64; 3],
+    pub scaled: Arc<Scaled>,
+}
+
+/// A head's points, in multiples of its scales.
+pub(super) struct Scaled {
+    pub scales: [f64; 3],
     queries: Tree,
     /// `None` where they are the queries.
     keys: Option<Tree>,
+}
+
+impl Scaled {
+    /// The queries and the keys.
+    pub fn trees(&self) -> [&Tree; 2] {
+        [&self.queries, self.keys.as_ref().unwrap_or(&self.queries)]
+    }
 }
 
 /// How the rows of a head's matrices are ordered.
@@ -79,19 +93,13 @@ impl<'a> Head<'a> {
         };
         let keys =
             (!std::ptr::eq(places.queries, places.keys)).then(|| tree("key_positions", keys, orders[1])).transpose()?;
-        Ok(Self {
-            op,
-            profile,
-            orders,
-            scales,
-            queries: tree("positions", places.queries.cloud(cloud, head), orders[0])?,
-            keys,
-        })
+        let queries = tree("positions", places.queries.cloud(cloud, head), orders[0])?;
+        Ok(Self { op, profile, orders, scaled: Arc::new(Scaled { scales, queries, keys }) })
     }
 
     /// The queries and the keys.
     pub fn trees(&self) -> [&Tree; 2] {
-        [&self.queries, self.keys.as_ref().unwrap_or(&self.queries)]
+        self.scaled.trees()
     }
 
     pub fn diameter(&self) -> f64 {
@@ -103,7 +111,7 @@ impl<'a> Head<'a> {
     }
 
     /// Runs a pass, in which each group of `queries` meets the keys through its scheduled engine.
-    pub fn apply(&self, schedule: &Schedule, [queries, keys]: [&Tree; 2], sum: &mut Sum) {
+    pub fn apply(&self, schedule: &Schedule, [queries, keys]: [&Tree; 2], sum: &mut impl Engines) {
         let Some((design, on_grid)) = &schedule.grid else {
             return sum.by_pairs(self.pairs(schedule.reach), queries, keys);
         };
@@ -119,23 +127,16 @@ impl<'a> Head<'a> {
     }
 
     /// A grid that does not fit the budget is halved, and one that has hardly any points left gives way to pairs.
-    fn by_grid(&self, design: &Design, reach: f64, [targets, sources]: [&Tree; 2], sum: &mut Sum) {
+    fn by_grid(&self, design: &Design, reach: f64, [targets, sources]: [&Tree; 2], sum: &mut impl Engines) {
         // Under a short reach each half of the targets meets about half of the sources, so halving costs little.
         let is_short = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
         let room = Room { bytes: self.op.memory, insists_on_speed: is_short };
         let is_sprawling = targets.len() > MOST_AT_ONCE && design.reach < targets.bounds().diagonal() / 16.0;
-        let lay = || Grid::lay(self.op.isa, (self.profile, design), [targets, sources], &sum.pass, room);
-        match if is_sprawling { Laid::TooLarge } else { lay() } {
+        match if is_sprawling { Laid::TooLarge } else { sum.grid(self, design, [targets, sources], room) } {
             Laid::Nothing => {}
-            Laid::Grid(grid) => {
-                grid.run(&sum.pass, &mut sum.results);
+            Laid::Grid(()) => {
                 if let Some(near) = &design.near {
-                    Pairs { near: Some(near), ..self.pairs(near.radius) }.run(
-                        targets,
-                        sources,
-                        &sum.pass,
-                        &mut sum.results,
-                    );
+                    sum.pairs(Pairs { near: Some(near), ..self.pairs(near.radius) }, [targets, sources]);
                 }
             }
             Laid::TooLarge if is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE) => {
@@ -144,14 +145,14 @@ impl<'a> Head<'a> {
             Laid::TooLarge if sources.len() >= FEWEST_TO_HALVE => {
                 sources.halves().iter().for_each(|half| self.by_grid(design, reach, [targets, half], sum));
             }
-            Laid::TooLarge => self.pairs(reach.max(design.reach)).run(targets, sources, &sum.pass, &mut sum.results),
+            Laid::TooLarge => sum.pairs(self.pairs(reach.max(design.reach)), [targets, sources]),
         }
     }
 
     /// The schedule for a backward pass: the forward one, made fine enough for the gradients that it computes.
-    pub fn for_gradients(&self, schedule: &Schedule, Sum { pass, results, .. }: &Sum) -> Schedule {
+    pub fn for_gradients(&self, schedule: &Schedule, wanted: Wanted, widths: Widths) -> Schedule {
         // Differentiating the splines costs an order and then some; differentiating the kernel costs less.
-        let orders = if results.positions.is_some() { 2 } else { usize::from(results.mask.is_some()) };
+        let orders = if wanted.has(Wanted::POSITIONS) { 2 } else { usize::from(wanted.has(Wanted::MASK)) };
         if orders == 0 {
             return schedule.clone();
         }
@@ -160,12 +161,12 @@ impl<'a> Head<'a> {
         let orders = orders + (-2.0 * self.diameter().log10()).ceil().clamp(0.0, 6.0) as usize;
         let grid = match self.profile.form {
             // A grid that resolves a table's function does not resolve each of its basis splines.
-            Form::Table(_) if results.mask.is_some() => None,
+            Form::Table(_) if wanted.has(Wanted::MASK) => None,
             // On a grid as fine as this would need, float32's rounding has too steep a slope.
             Form::Table(_) if self.op.tol < 8e-5 => None,
             // What a grid misses of a table is fine detail, and so has a steep slope.
             Form::Table(_) if schedule.grid.is_some() => {
-                plan(self.op, self.profile, self.op.tol / 8.0, self.trees(), Widths::of(pass)).grid
+                plan(self.op, self.profile, self.op.tol / 8.0, self.trees(), widths).grid
             }
             _ => schedule.grid.clone(),
         };
@@ -191,13 +192,32 @@ impl<'a> Head<'a> {
         let positions = [0, 1].map(|side| {
             let Some(scaled) = positions[side] else { return Vec::new() };
             let rows = self.orders[side].places.iter().map(|&place| self.trees()[side].rows[place as usize] as usize);
-            rows.flat_map(|row| (0..axes).map(move |axis| f64::from(scaled[(row, axis)]) / self.scales[axis])).collect()
+            rows.flat_map(|row| (0..axes).map(move |axis| f64::from(scaled[(row, axis)]) / self.scaled.scales[axis]))
+                .collect()
         });
         let mask = mask.map(|mask| match &self.profile.form {
             Form::Table(lookup) => lookup.entry_gradient(mask),
-            Form::Curve(_) => (0..axes).map(|axis| mask[axis] / self.scales[axis]).collect(),
+            Form::Curve(_) => (0..axes).map(|axis| mask[axis] / self.scaled.scales[axis]).collect(),
         });
         HeadGradients { positions, mask: mask.unwrap_or_default() }
+    }
+}
+
+/// What carries out a schedule: the kernels here, or the notes for a device. Trees come as targets and sources.
+pub(super) trait Engines {
+    /// Whether the targets are the side that the schedule calls keys.
+    fn is_transposed(&self) -> bool;
+
+    fn pairs(&mut self, pairs: Pairs, trees: [&Tree; 2]);
+
+    fn grid(&mut self, head: &Head, design: &Design, trees: [&Tree; 2], room: Room) -> Laid<()>;
+
+    fn targets_first<'t>(&self, queries: &'t Tree, keys: &'t Tree) -> [&'t Tree; 2] {
+        if self.is_transposed() { [keys, queries] } else { [queries, keys] }
+    }
+
+    fn by_pairs(&mut self, pairs: Pairs, queries: &Tree, keys: &Tree) {
+        self.pairs(pairs, self.targets_first(queries, keys));
     }
 }
 
@@ -205,17 +225,20 @@ impl<'a> Head<'a> {
 pub(super) struct Sum<'a, 'b> {
     pub pass: Pass<'a>,
     pub results: Results<'b>,
-    /// Whether the targets are the side that the schedule calls keys.
     pub transposed: bool,
 }
 
-impl Sum<'_, '_> {
-    fn targets_first<'t>(&self, queries: &'t Tree, keys: &'t Tree) -> [&'t Tree; 2] {
-        if self.transposed { [keys, queries] } else { [queries, keys] }
+impl Engines for Sum<'_, '_> {
+    fn is_transposed(&self) -> bool {
+        self.transposed
     }
 
-    pub fn by_pairs(&mut self, pairs: Pairs, queries: &Tree, keys: &Tree) {
-        let [targets, sources] = self.targets_first(queries, keys);
+    fn pairs(&mut self, pairs: Pairs, [targets, sources]: [&Tree; 2]) {
         pairs.run(targets, sources, &self.pass, &mut self.results);
+    }
+
+    fn grid(&mut self, head: &Head, design: &Design, trees: [&Tree; 2], room: Room) -> Laid<()> {
+        let laid = Grid::lay(head.op.isa, (head.profile, design), trees, &self.pass, room);
+        laid.map(|grid| grid.run(&self.pass, &mut self.results))
     }
 }

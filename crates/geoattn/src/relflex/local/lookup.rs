@@ -12,7 +12,7 @@ pub(super) struct Lookup<'a> {
     pub head: usize,
     coefficients: Vec<f32>,
     /// Of the coefficients; 1 in an unused slot.
-    lengths: [usize; 3],
+    pub lengths: [usize; 3],
 }
 
 /// Where sixteen offsets fall in the table.
@@ -29,12 +29,15 @@ impl<'a> Lookup<'a> {
         let mut lengths = [1; 3];
         lengths[3 - table.lengths.len()..].iter_mut().zip(&table.lengths).for_each(|(own, length)| *own = length + 2);
         let mut lookup = Self { table, head, coefficients: Vec::new(), lengths };
-        let (entries, mut coefficients) = (table.head(head), vec![0.0; lengths.iter().product()]);
-        lookup.for_each_source(|coefficient, entry, factor| {
-            coefficients[coefficient] += (factor * entries[entry]) as f32
-        });
-        lookup.coefficients = coefficients;
+        lookup.coefficients = lookup.exact_coefficients().into_iter().map(|coefficient| coefficient as f32).collect();
         lookup
+    }
+
+    /// Row-major over [`Self::lengths`].
+    pub fn exact_coefficients(&self) -> Vec<f64> {
+        let (entries, mut coefficients) = (self.table.head(self.head), vec![0.0; self.lengths.iter().product()]);
+        self.for_each_source(|coefficient, entry, factor| coefficients[coefficient] += factor * entries[entry]);
+        coefficients
     }
 
     pub fn len(&self) -> usize {

@@ -6,10 +6,14 @@
 //! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
 //! 3. [`guarded`] runs it, has [`rescue`] find the rows that are too small to trust, and checks a [`sample`].
 //! 4. [`backward`] repeats the same schedule from both sides.
+//!
+//! For a GPU, [`device`] writes the same schedules out as lists.
 
 mod attention;
 mod backward;
 mod census;
+mod costs;
+mod device;
 mod fast_mult;
 mod grid;
 mod guarded;
@@ -31,11 +35,14 @@ use super::call::Clouds;
 use super::features::FeatureMap;
 use super::gradients::GeometryGradients;
 use super::{Outputs, Plan, RelFlex};
+use crate::Places;
 use crate::error::Result;
 use crate::gradients::Sinks;
 use crate::mask::Kind;
 use crate::tensor::{self, Element, write_rows};
 use attention::COPY;
+pub(super) use costs::Costs;
+pub use device::DevicePlan;
 use guarded::Record;
 use head::{Head, RowOrder};
 use pass::Matrix;
@@ -131,17 +138,21 @@ fn for_each_head<T: Element, I: Send, R: Send>(
             waves.last_mut().expect("there is a wave").push(((cloud, head), item));
         }
     }
-    // Sorted here, or every head that starts at once would sort the cloud for itself.
-    for index in [all.places.queries, all.places.keys] {
-        let slots = (0..index.offsets().len() * index.heads()).into_par_iter();
-        slots.for_each(|slot| _ = index.order(slot / index.heads(), slot));
-    }
+    sort_all(all.places);
     let row_order = if map.is_some() { RowOrder::Sorted } else { RowOrder::Given };
     let one_job = |(at, item): ((usize, usize), I)| {
         Ok(job(&Head::new(op, (&profiles[at.1 % profiles.len()], scale), all.places, at, row_order)?, at, item))
     };
     let one_wave = |wave: Vec<_>| wave.into_par_iter().with_max_len(1).map(&one_job).collect::<Vec<_>>();
     crate::simd::recycling(|| waves.into_iter().flat_map(one_wave).collect())
+}
+
+/// Done first, or every head that starts at once would sort its cloud for itself.
+fn sort_all(places: Places) {
+    for index in [places.queries, places.keys] {
+        let slots = (0..index.offsets().len() * index.heads()).into_par_iter();
+        slots.for_each(|slot| _ = index.order(slot / index.heads(), slot));
+    }
 }
 
 /// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time.

@@ -1,38 +1,13 @@
 //! Picks the engine for each region of a cloud, and the grid's order and spacing, from a cost model.
-//!
-//! Costs are in vector multiply-adds at the micro-kernel's full rate. The constants are rounded from timings of forced
-//! plans on a driving scan. They depend on neither the thread count nor the instruction set, so a plan is the same
-//! everywhere.
 
 use super::census::Census;
+use super::costs::Costs;
 use super::grid::{Design, active_axes};
 use super::pass::Pass;
 use super::profile::Profile;
-use super::tree::Tree;
+use super::tree::{Bounds, TILE, Tree};
 use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
-
-/// For each point, side and vector of channels: a node of its footprint, and forming or contracting the vector.
-const NODE_COST: f64 = 1.0;
-const VECTOR_COST: f64 = 18.0;
-/// For each point and side: sorting it into its cell.
-const POINT_COST: f64 = 400.0;
-/// For each occupied cell, side and vector: loading and storing a node of its footprint.
-const CELL_COST: f64 = 4.0;
-/// For each stored node and vector: a filter's tap, and moving the node through one stage.
-const TAP_COST: f64 = 2.0;
-const STAGE_COST: f64 = 20.0;
-/// For each node of an FFT's tile and vector, times the logarithm of their number.
-const FFT_COST: f64 = 5.0;
-/// For each node of an FFT's tile: sampling the kernel and transforming it.
-const KERNEL_COST: f64 = 250.0;
-/// Laying any grid, or one more level of a pyramid.
-const LEVEL_COST: f64 = 5e5;
-
-/// For each operation of the pairs engine, whose products are a single vector wide.
-const PAIR_COST: f64 = 1.9;
-/// For each point, side and vector: all of a pyramid with a near part, the dearest grid that is usually picked.
-const DEAR_GRID_COST: f64 = 2000.0;
 
 /// With this many points to a cell, longer taps cost next to nothing, whereas each row at the crowd's fringe that is
 /// rescued from the cut-off costs a pair for most of the crowd.
@@ -53,8 +28,8 @@ pub(super) struct Schedule {
 /// The widths of a pass's x and y, which are all that its cost depends on.
 #[derive(Clone, Copy)]
 pub(super) struct Widths {
-    x: Option<usize>,
-    y: usize,
+    pub x: Option<usize>,
+    pub y: usize,
 }
 
 impl Widths {
@@ -67,13 +42,13 @@ impl Widths {
     }
 
     /// For one query and one key.
-    fn pair_cost(self, profile: &Profile) -> f64 {
-        PAIR_COST * ((self.x.unwrap_or(0) + self.y) as f64 + profile.cycles()) / LANES as f64
+    fn pair_cost(self, costs: &Costs, profile: &Profile) -> f64 {
+        costs.pair_channel * (self.x.unwrap_or(0) + self.y) as f64 + costs.pair_operation * profile.cycles()
     }
 
     /// Whether so many pairs cost more than a grid over so many points is likely to.
-    pub fn outgrows_grids(self, profile: &Profile, pairs: f64, points: usize) -> bool {
-        pairs * self.pair_cost(profile) > points as f64 * (self.vectors() + 1.0) * DEAR_GRID_COST
+    pub fn outgrows_grids(self, costs: &Costs, profile: &Profile, pairs: f64, points: usize) -> bool {
+        pairs * self.pair_cost(costs, profile) > points as f64 * (self.vectors() + 1.0) * costs.dear_grid
     }
 }
 
@@ -92,10 +67,10 @@ struct Planner<'a> {
 pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
     let reach = profile.reach(tol);
     let pairs = Schedule { reach, grid: None };
-    let (vectors, pair_cost) = (widths.vectors(), widths.pair_cost(profile));
+    let (costs, vectors, pair_cost) = (op.costs, widths.vectors(), widths.pair_cost(op.costs, profile));
     let forced = op.engine == Engine::Grid;
     let cheapest_grid =
-        (queries.len() + keys.len()) as f64 * (POINT_COST + vectors * 2.0 * VECTOR_COST) + 2.0 * LEVEL_COST;
+        (queries.len() + keys.len()) as f64 * (costs.point + vectors * 2.0 * costs.vector) + 2.0 * costs.level;
     if op.engine == Engine::Pairs || !forced && (queries.len() * keys.len()) as f64 * pair_cost < cheapest_grid {
         return pairs;
     }
@@ -113,7 +88,7 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
     }
 
     // Sparse regions cost a grid the most and pairs the least. Try leaving out those below a few thresholds.
-    let typical = 2.0 * (POINT_COST + vectors * (VECTOR_COST + NODE_COST * 4f64.powi(planner.axes() as i32)));
+    let typical = 2.0 * (costs.point + vectors * (costs.vector + costs.node * planner.footprint(4)));
     let thresholds = if forced { &[0.0][..] } else { &[0.0, 0.5, 1.0, 2.0, 4.0, 8.0] };
     let mut splits: Vec<Vec<bool>> =
         thresholds.iter().map(|share| row_costs.iter().map(|&cost| cost >= share * typical).collect()).collect();
@@ -123,7 +98,7 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
         .collect();
     let mut all_keys = Census::new(keys, active, |_| true);
     let diameter = queries.bounds().join(keys.bounds()).diagonal();
-    for design in Design::candidates(profile, tol, planner.axes().max(1), diameter).iter() {
+    for design in Design::candidates(profile, tol, planner.axes(), diameter).iter() {
         for (census, rest, split) in &mut splits {
             // In self attention under a short reach, the grid's keys are its queries and a rim around them.
             let own_keys = std::ptr::eq(queries, keys) && design.reach < diameter / 8.0;
@@ -148,10 +123,20 @@ impl Planner<'_> {
         self.active.iter().filter(|&&active| active).count()
     }
 
+    /// The nodes that a point meets.
+    fn footprint(&self, order: usize) -> f64 {
+        ((order + self.op.costs.bin_edge - 1) as f64).powi(self.axes() as i32)
+    }
+
     /// The keys that pairs would visit for a query in the middle of a group.
     fn neighbours(&self, group: usize, reach: f64) -> f64 {
         let span = self.queries.span(2, group);
-        self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, (span.start + span.len() / 3) / LANES), reach)
+        let middle = span.start + span.len() / 3;
+        if !self.op.costs.whole_tiles {
+            return self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, middle / LANES), reach);
+        }
+        let bounds = self.queries.quarters(middle / TILE).fold(Bounds::EMPTY, Bounds::join);
+        self.keys.count_near(self.op.isa, &bounds, reach + bounds.diagonal() / 3.0)
     }
 
     /// For one query.
@@ -165,40 +150,39 @@ impl Planner<'_> {
         let (sum, count) = included.fold((0.0, 0.0), |(sum, count), (_, neighbours)| (sum + neighbours, count + 1.0));
         let mean =
             if count > 0.0 { sum / count } else { self.probed.1.iter().map(|probe| probe.1).fold(0.0, f64::max) };
-        // The polynomial adds about a dozen operations to each vector of pairs.
-        mean * (self.pair_cost + 0.75 * PAIR_COST) + 2.0 * POINT_COST
+        // The polynomial adds about a dozen operations to each pair.
+        mean * (self.pair_cost + 12.0 * self.op.costs.pair_operation) + 2.0 * self.op.costs.point
     }
 
     /// Spreading or gathering one side's points, and half of a convolution over their nodes. `None` if it cannot fit.
     fn side_cost(&self, design: &Design, census: &mut Census) -> Option<f64> {
-        let axes = self.axes() as i32;
-        let footprint = (design.order as f64).powi(axes);
-        let cells = census.cubes(design.spacing, false);
-        let transfer = census.points * (POINT_COST + self.vectors * (VECTOR_COST + NODE_COST * footprint))
-            + cells * footprint * CELL_COST * (self.vectors + 1.0);
+        let (costs, axes, footprint) = (self.op.costs, self.axes() as i32, self.footprint(design.order));
+        let bins = census.cubes(design.spacing * costs.bin_edge as f64, false);
+        let transfer = census.points * (costs.point + self.vectors * (costs.vector + costs.node * footprint))
+            + bins * footprint * costs.bin * (self.vectors + 1.0);
         let nodes = |census: &mut Census, level: usize| {
             let widening = (design.order as f64 + 3.0) / 8.0;
             census.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
         };
         let finest = nodes(census, 0);
         // A grid that is too large is halved until it fits. Only under a short reach do the halves not meet each other.
-        let bytes = 4.0 * (finest * 6.0 * LANES as f64 + cells * footprint);
+        let bytes = 4.0 * (finest * 6.0 * LANES as f64 + bins * footprint);
         if design.reach > census.bounds.diagonal() / 4.0 && bytes > self.op.memory as f64 {
             return None;
         }
         let convolution = if let Some((taps, levels)) = design.taps_and_levels() {
             let stages = if levels > 1 { 4.0 } else { 1.0 };
-            let node_cost = self.vectors * (f64::from(axes) * TAP_COST * taps as f64 + 3.0 * stages * STAGE_COST);
-            (0..levels).map(|level| LEVEL_COST + nodes(census, level) * node_cost).sum()
+            let node_cost = self.vectors * (f64::from(axes) * costs.tap * taps as f64 + 3.0 * stages * costs.stage);
+            (0..levels).map(|level| costs.level + nodes(census, level) * node_cost).sum()
         } else {
             let (tile, bytes, cores) = design.tile(&census.bounds, self.active)?;
             let whole =
                 |axis: usize| if cores[axis] > census.bounds.extent()[axis] { f64::INFINITY } else { cores[axis] };
             let (tile, tiles) = (tile as f64, census.count([0, 1, 2].map(whole), false).ceil());
             (bytes <= self.op.memory / 4).then_some(())?;
-            LEVEL_COST
-                + tile * KERNEL_COST
-                + self.vectors * (tiles * tile * FFT_COST * tile.log2() + finest * 2.0 * STAGE_COST)
+            costs.level
+                + tile * costs.kernel
+                + self.vectors * (tiles * tile * costs.fft * tile.log2() + finest * 2.0 * costs.stage)
         };
         Some(transfer + convolution / 2.0)
     }

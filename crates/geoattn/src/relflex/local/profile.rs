@@ -43,6 +43,10 @@ impl<'a> Profile<'a> {
         }
     }
 
+    pub fn lookup(&self) -> Option<&Lookup<'a>> {
+        if let Form::Table(lookup) = &self.form { Some(lookup) } else { None }
+    }
+
     /// Whether f depends on the distance alone.
     pub fn is_radial(&self) -> bool {
         !matches!(&self.form, Form::Table(lookup) if !lookup.table.radial)

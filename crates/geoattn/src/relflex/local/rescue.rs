@@ -16,7 +16,7 @@ const ROUNDS: [(usize, f32, f32); 4] = [(2, 32.0, 3.0), (1, 48.0, 3.0), (0, 64.0
 
 /// A falling function of the squared distance, tabled at sixteen steps an octave and rounded up.
 pub(super) struct Envelope {
-    values: Vec<f32>,
+    pub values: Vec<f32>,
     /// The engine is exact within this distance of a tile.
     exact: f32,
 }
@@ -38,7 +38,7 @@ impl Envelope {
     }
 
     #[inline(always)]
-    fn at<S: Simd>(&self, squares: Vector<S>) -> Vector<S> {
+    pub fn at<S: Simd>(&self, squares: Vector<S>) -> Vector<S> {
         let steps = (squares.bitcast::<u32x16<S>>() >> Self::SHIFT).max(Self::FIRST) - Self::FIRST;
         let (steps, mut values) = (steps.min(self.values.len() as u32 - 1).to_array(), [0.0; LANES]);
         for (value, step) in values.iter_mut().zip(steps) {

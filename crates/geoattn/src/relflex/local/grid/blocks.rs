@@ -1,5 +1,7 @@
 //! The occupied part of a grid, in blocks of 4 × 4 × 4 nodes.
 
+use crate::relflex::local::tree::Point;
+
 /// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface; four still give the
 /// convolutions a full tile.
 pub(super) const EDGE: i32 = 4;
@@ -76,6 +78,29 @@ impl Lattice {
     /// The nodes that one point touches.
     pub fn footprint(&self) -> usize {
         self.orders.iter().product()
+    }
+
+    /// In cells. The origin is below every point.
+    #[inline]
+    pub fn coordinate(&self, point: &Point, axis: usize) -> f64 {
+        (point.at(axis) - self.origin[axis]) * if self.orders[axis] > 1 { 1.0 / self.spacing } else { 0.0 }
+    }
+
+    /// The first and the last block that a cell touches along an axis.
+    #[inline]
+    fn ends(&self, cell: [i32; 3], axis: usize) -> (i32, i32) {
+        (block_of(cell[axis]), block_of(cell[axis] + self.orders[axis] as i32 - 1))
+    }
+
+    /// The same for all cells that touch the same blocks.
+    #[inline]
+    pub fn span(&self, cell: [i32; 3]) -> Key {
+        Key::new([0, 1, 2].map(|axis| self.ends(cell, axis)).map(|(first, last)| first + last))
+    }
+
+    pub fn touched_blocks(&self, cell: [i32; 3]) -> impl Iterator<Item = [i32; 3]> + use<> {
+        let [xs, ys, zs] = [0, 1, 2].map(|axis| self.ends(cell, axis));
+        (xs.0..=xs.1).flat_map(move |x| (ys.0..=ys.1).flat_map(move |y| (zs.0..=zs.1).map(move |z| [x, y, z])))
     }
 
     pub fn active_axes(&self) -> impl Iterator<Item = usize> {

@@ -30,9 +30,7 @@ pub(super) struct Cells {
 impl Cells {
     /// Sorts the listed points of `tree`, whose cells must fit 32 bits. [`Self::list_nodes`] comes next.
     pub fn new(lattice: Lattice, tree: &Tree, places: &[u32]) -> Self {
-        let gains = lattice.orders.map(|order| if order > 1 { 1.0 / lattice.spacing } else { 0.0 });
-        let coordinate =
-            |place: u32, axis: usize| (tree.points[place as usize].at(axis) - lattice.origin[axis]) * gains[axis];
+        let coordinate = |place: u32, axis: usize| lattice.coordinate(&tree.points[place as usize], axis);
         // The origin is below every point, so truncation rounds down.
         let tagged =
             |&place: &u32| Key::new([0, 1, 2].map(|axis| coordinate(place, axis) as i32)).0 | u128::from(place);
@@ -56,15 +54,12 @@ impl Cells {
         starts.push(rows.len() as u32);
         fractions.iter_mut().for_each(|fractions| fractions.extend([0.0; LANES]));
 
-        // Cells that share their first and last block touch the same ones, and there are far fewer such spans.
-        let span = |cell: &[i32; 3]| {
-            Key::new([0, 1, 2].map(|a| block_of(cell[a]) + block_of(cell[a] + lattice.orders[a] as i32 - 1)))
-        };
-        let mut spans: Vec<_> = cells.iter().map(|cell| (span(cell), *cell)).collect();
+        // There are far fewer spans than cells.
+        let mut spans: Vec<_> = cells.iter().map(|&cell| (lattice.span(cell), cell)).collect();
         spans.dedup_by_key(|(span, _)| *span);
         spans.sort_unstable_by_key(|(span, _)| *span);
         spans.dedup_by_key(|(span, _)| *span);
-        let blocks = spans.iter().flat_map(|&(_, cell)| touched_blocks(&lattice, cell).map(Key::new)).collect();
+        let blocks = spans.iter().flat_map(|&(_, cell)| lattice.touched_blocks(cell).map(Key::new)).collect();
         Self { lattice, rows, fractions, cells, starts, blocks, nodes: Vec::new() }
     }
 
@@ -79,7 +74,7 @@ impl Cells {
         let lists = self.nodes.par_chunks_mut(lattice.footprint()).zip(&self.cells).with_min_len(256);
         lists.for_each(|(list, &cell)| {
             let (home, mut firsts) = (cell.map(block_of), [[[0; 4]; 4]; 4]);
-            for block in touched_blocks(lattice, cell) {
+            for block in lattice.touched_blocks(cell) {
                 let [x, y, z] = [0, 1, 2].map(|axis| (block[axis] - home[axis]) as usize);
                 firsts[x][y][z] = self.blocks.find(Key::new(block)).expect("a touched block") * lattice.block_nodes();
             }
@@ -147,9 +142,4 @@ impl Cells {
             }
         });
     }
-}
-
-fn touched_blocks(lattice: &Lattice, cell: [i32; 3]) -> impl Iterator<Item = [i32; 3]> + use<> {
-    let [xs, ys, zs] = [0, 1, 2].map(|a| (block_of(cell[a]), block_of(cell[a] + lattice.orders[a] as i32 - 1) + 1));
-    (xs.0..xs.1).flat_map(move |x| (ys.0..ys.1).flat_map(move |y| (zs.0..zs.1).map(move |z| [x, y, z])))
 }

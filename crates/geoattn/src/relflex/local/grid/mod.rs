@@ -14,11 +14,13 @@ mod blocks;
 mod cells;
 mod channels;
 mod design;
+pub(super) mod device;
 mod fft;
 mod fourier;
 mod pyramid;
 mod separable;
 mod spline;
+mod tiling;
 mod transfer;
 mod trial;
 
@@ -33,8 +35,9 @@ use cells::Cells;
 use channels::Slice;
 pub(super) use design::Design;
 use design::Kernel;
-use fourier::{Fourier, Tiling};
+use fourier::Fourier;
 use pyramid::Pyramid;
+use tiling::{Tiled, Tiling};
 
 /// The most cells along an axis. Coordinates are doubled between levels, and must still fit 32 bits.
 const MOST_CELLS: f64 = (1 << 29) as f64;
@@ -64,11 +67,25 @@ enum Convolution {
 }
 
 /// What came of laying a grid.
-pub(super) enum Laid {
-    Grid(Box<Grid>),
+pub(super) enum Laid<G> {
+    Grid(G),
     /// No source is in reach of any target.
     Nothing,
     TooLarge,
+}
+
+impl<G> Laid<G> {
+    fn and_then<H>(self, next: impl FnOnce(G) -> Laid<H>) -> Laid<H> {
+        match self {
+            Self::Grid(grid) => next(grid),
+            Self::Nothing => Laid::Nothing,
+            Self::TooLarge => Laid::TooLarge,
+        }
+    }
+
+    pub fn map<H>(self, next: impl FnOnce(G) -> H) -> Laid<H> {
+        self.and_then(|grid| Laid::Grid(next(grid)))
+    }
 }
 
 /// The limits on a grid.
@@ -79,12 +96,13 @@ pub(super) struct Room {
     pub insists_on_speed: bool,
 }
 
-/// Which axes need nodes. On the others all points agree, and the mask has no slope.
+/// Which axes need nodes. On the others all points agree, and the mask has no slope. At least one has them.
 pub(super) fn active_axes(profile: &Profile, trees: [&Tree; 2]) -> [bool; 3] {
     let varies = |axis: usize| {
         trees.iter().flat_map(|tree| &tree.points).any(|point| point.at(axis) != trees[0].points[0].at(axis))
     };
-    [0, 1, 2].map(|axis| axis < profile.axes && (!profile.is_radial() || varies(axis)))
+    let [x, y, z] = [0, 1, 2].map(|axis| axis < profile.axes && (!profile.is_radial() || varies(axis)));
+    [x || !(y || z), y, z]
 }
 
 impl Design {
@@ -99,36 +117,63 @@ impl Design {
     }
 }
 
+/// The lattice for a design, and the places of the targets and of the sources that are in reach of the other side.
+fn frame(
+    isa: InstructionSet,
+    (profile, design): (&Profile, &Design),
+    [targets, sources]: [&Tree; 2],
+) -> Laid<(Lattice, [Vec<u32>; 2])> {
+    let same = std::ptr::eq(targets, sources);
+    let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
+        let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach);
+        let tiles: Vec<_> = (0..tree.boxes(1)).into_par_iter().with_min_len(512).filter(is_near).collect();
+        let bounds = tiles.iter().fold(Bounds::EMPTY, |bounds, &tile| bounds.join(tree.bounds_of(1, tile)));
+        (tiles.iter().flat_map(|&tile| tree.span(1, tile)).map(|place| place as u32).collect(), bounds)
+    };
+    let (near_sources, near_targets) = (in_reach(sources, targets), in_reach(targets, sources));
+    if near_sources.0.is_empty() || near_targets.0.is_empty() {
+        return Laid::Nothing;
+    }
+    let bounds = near_sources.1.join(near_targets.1);
+    if bounds.extent().iter().any(|extent| extent / design.spacing > MOST_CELLS) {
+        return Laid::TooLarge;
+    }
+    let orders = active_axes(profile, [targets, sources]).map(|active| if active { design.order } else { 1 });
+    let lattice = Lattice { origin: bounds.min.map(f64::from), spacing: design.spacing, orders };
+    Laid::Grid((lattice, [near_targets.0, near_sources.0]))
+}
+
+/// What an FFT applies, as a function of target − source.
+fn sampled<'a>(profile: &'a Profile, design: &'a Design, mirrored: bool) -> impl Fn([f64; 3]) -> f64 + Sync + 'a {
+    let sign = if mirrored { -1.0 } else { 1.0 };
+    move |x| trial::far_part(profile, design.near.as_ref(), x.map(|x| x * sign))
+}
+
 impl Grid {
     pub fn lay(
         isa: InstructionSet,
-        (profile, design): (&Profile, &Design),
-        [targets, sources]: [&Tree; 2],
+        mask: (&Profile, &Design),
+        trees: [&Tree; 2],
         pass: &Pass,
         room: Room,
-    ) -> Laid {
-        let same = std::ptr::eq(targets, sources);
-        let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
-            let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach);
-            let tiles: Vec<_> = (0..tree.boxes(1)).into_par_iter().with_min_len(512).filter(is_near).collect();
-            let bounds = tiles.iter().fold(Bounds::EMPTY, |bounds, &tile| bounds.join(tree.bounds_of(1, tile)));
-            (tiles.iter().flat_map(|&tile| tree.span(1, tile)).map(|place| place as u32).collect(), bounds)
-        };
-        let (near_sources, near_targets) = (in_reach(sources, targets), in_reach(targets, sources));
-        if near_sources.0.is_empty() || near_targets.0.is_empty() {
-            return Laid::Nothing;
-        }
-        let bounds = near_sources.1.join(near_targets.1);
-        if bounds.extent().iter().any(|extent| extent / design.spacing > MOST_CELLS) {
-            return Laid::TooLarge;
-        }
-        let orders = active_axes(profile, [targets, sources]).map(|active| if active { design.order } else { 1 });
-        let lattice = Lattice { origin: bounds.min.map(f64::from), spacing: design.spacing, orders };
-        let (mut sources, mut targets) = rayon::join(
-            || Cells::new(lattice, sources, &near_sources.0),
-            || (!same).then(|| Cells::new(lattice, targets, &near_targets.0)),
-        );
+    ) -> Laid<Self> {
+        frame(isa, mask, trees).and_then(|(lattice, [near_targets, near_sources])| {
+            let (sources, targets) = rayon::join(
+                || Cells::new(lattice, trees[1], &near_sources),
+                || (!std::ptr::eq(trees[0], trees[1])).then(|| Cells::new(lattice, trees[0], &near_targets)),
+            );
+            Self::connect(isa, mask, (sources, targets), pass, room)
+        })
+    }
 
+    fn connect(
+        isa: InstructionSet,
+        (profile, design): (&Profile, &Design),
+        (mut sources, mut targets): (Cells, Option<Cells>),
+        pass: &Pass,
+        room: Room,
+    ) -> Laid<Self> {
+        let lattice = sources.lattice;
         let blocks = [&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks];
         let mut bytes = room.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes));
         let mut nodes =
@@ -146,12 +191,10 @@ impl Grid {
                 Convolution::Pyramid(pyramid)
             }
             Kernel::Sampled { radius, .. } => {
-                let sign = if pass.mirrored { -1.0 } else { 1.0 };
-                let kernel = |x: [f64; 3]| trial::far_part(profile, design.near.as_ref(), x.map(|x| x * sign));
                 bytes /= 2;
-                let Some(fourier) = Fourier::new(isa, &lattice, (kernel, *radius), blocks, bytes) else {
-                    return Laid::TooLarge;
-                };
+                let Some(tiled) = Tiled::new(&lattice, *radius, blocks, bytes) else { return Laid::TooLarge };
+                let taps = tiled.taps(&lattice, sampled(profile, design, pass.mirrored), *radius);
+                let fourier = Fourier::new(isa, tiled, &taps, bytes);
                 Convolution::Fourier(Box::new(fourier))
             }
         };
@@ -161,7 +204,7 @@ impl Grid {
         }
         rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
         let slice = fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes(nodes)));
-        Laid::Grid(Box::new(Self { isa, sources, targets, convolution, slice }))
+        Laid::Grid(Self { isa, sources, targets, convolution, slice })
     }
 
     /// The ranges of vectors that pass through together: even shares, but whole pairs for an FFT.

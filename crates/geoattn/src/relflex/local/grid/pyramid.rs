@@ -45,6 +45,23 @@ pub(super) struct Workspace {
     scratch: [Buffer; 2],
 }
 
+/// One run of a route, between two of the grids that [`Pyramid::sizes`] lists.
+pub(super) struct Step<'a> {
+    pub route: &'a Route,
+    factor: f64,
+    derivative_taps: Option<&'a [f64]>,
+    pub from: usize,
+    pub to: usize,
+    /// Whether `to` keeps what it had.
+    pub adds: bool,
+}
+
+impl Step<'_> {
+    pub fn variant(&self, derivative: Option<usize>) -> Variant<'_> {
+        Variant { factor: self.factor, replaced: derivative.zip(self.derivative_taps) }
+    }
+}
+
 impl Pyramid {
     /// `terms` are in order of level, and not empty.
     pub fn new(
@@ -91,7 +108,7 @@ impl Pyramid {
         Self { levels: blocks.par_iter().enumerate().map(one_level).collect(), block_nodes: lattice.block_nodes() }
     }
 
-    fn scratch_blocks(&self) -> [usize; 2] {
+    pub fn scratch_blocks(&self) -> [usize; 2] {
         let routes = self
             .levels
             .iter()
@@ -101,8 +118,7 @@ impl Pyramid {
 
     /// The nodes of a [`Workspace`].
     pub fn workspace_nodes(&self) -> usize {
-        let upper = self.levels[1..].iter().flat_map(|level| level.sizes);
-        upper.chain(self.scratch_blocks()).sum::<usize>() * self.block_nodes
+        self.sizes().skip(2).chain(self.scratch_blocks()).sum::<usize>() * self.block_nodes
     }
 
     pub fn workspace(&self, width: usize) -> Workspace {
@@ -113,6 +129,28 @@ impl Pyramid {
         }
     }
 
+    /// The blocks of each grid: the sources and the field of each level in turn.
+    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+        self.levels.iter().flat_map(|level| level.sizes)
+    }
+
+    /// The sources go down to the coarsest level, and the fields come back up, each with its own Gaussians added.
+    pub fn steps(&self) -> Vec<Step<'_>> {
+        let link = |route, from, to| Step { route, factor: 1.0, derivative_taps: None, from, to, adds: false };
+        let levels = || self.levels.iter().enumerate().map(|(at, level)| (2 * at, level));
+        let down = levels().filter_map(|(at, level)| level.links.as_ref().map(|[down, _]| link(down, at - 2, at)));
+        let mut steps: Vec<_> = down.collect();
+        let mut adds = false;
+        for (at, level) in levels().rev() {
+            for (route, factor, taps) in &level.terms {
+                steps.push(Step { route, factor: *factor, derivative_taps: Some(taps), from: at, to: at + 1, adds });
+                adds = true;
+            }
+            steps.extend(level.links.as_ref().map(|[_, up]| link(up, at + 1, at - 1)));
+        }
+        steps
+    }
+
     /// Convolves `sources` into `field`, at `width` floats a node. With `derivative`, the kernel is its derivative by
     /// the logarithm of that axis's scale.
     pub fn convolve(
@@ -121,27 +159,14 @@ impl Pyramid {
         (width, derivative): (usize, Option<usize>),
         sources: &[f32],
         field: &mut [f32],
-        workspace: &mut Workspace,
+        Workspace { upper, scratch }: &mut Workspace,
     ) {
-        let Workspace { upper, scratch } = workspace;
-        let (mut grids, plain) = (vec![(sources, field)], (width, Variant::PLAIN));
-        for (level, [sources, field]) in self.levels[1..].iter().zip(upper) {
-            let [down, _] = level.links.as_ref().expect("upper levels have links");
-            down.run(isa, plain, grids[grids.len() - 1].0, scratch, (sources, false));
-            grids.push((sources, field));
-        }
-        let mut filled = false;
-        for level in self.levels.iter().rev() {
-            let (sources, field) = grids.pop().expect("a grid for each level");
-            for (route, factor, derivative_taps) in &level.terms {
-                let variant =
-                    Variant { factor: *factor, replaced: derivative.map(|axis| (axis, &derivative_taps[..])) };
-                route.run(isa, (width, variant), sources, scratch, (field, filled));
-                filled = true;
-            }
-            if let Some(([_, up], (_, below))) = level.links.as_ref().zip(grids.last_mut()) {
-                up.run(isa, plain, field, scratch, (below, false));
-            }
+        let upper = upper.iter_mut().flatten().map(|grid| &mut grid[..]);
+        let mut grids: Vec<_> = [&mut [][..], field].into_iter().chain(upper).collect();
+        for step in self.steps() {
+            let [from, to] = grids.get_disjoint_mut([step.from, step.to]).expect("two grids");
+            let from = if step.from == 0 { sources } else { &**from };
+            step.route.run(isa, (width, step.variant(derivative)), from, scratch, (to, step.adds));
         }
     }
 }

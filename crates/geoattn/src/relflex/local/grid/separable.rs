@@ -70,19 +70,19 @@ impl Filters {
 
 /// The three stages from one set of blocks to another: along z, y, then x.
 pub(super) struct Route {
-    stages: [Stage; 3],
+    pub stages: [Stage; 3],
 }
 
-struct Stage {
-    axis: usize,
+pub(super) struct Stage {
+    pub axis: usize,
     edges: [usize; 3],
-    filter: Filter,
+    pub filter: Filter,
     /// Where each output block's entries start in the two lists.
-    starts: Vec<u32>,
+    pub starts: Vec<u32>,
     /// The first node of each layer of input that the block reads, and the padded tap that takes it to the block's
     /// first layer.
-    nodes: Vec<u32>,
-    taps: Vec<u32>,
+    pub nodes: Vec<u32>,
+    pub taps: Vec<u32>,
 }
 
 /// What a run of a route multiplies by, and along which axis it takes other taps, of the same length.
@@ -90,10 +90,6 @@ struct Stage {
 pub(super) struct Variant<'a> {
     pub factor: f64,
     pub replaced: Option<(usize, &'a [f64])>,
-}
-
-impl Variant<'_> {
-    pub const PLAIN: Self = Self { factor: 1.0, replaced: None };
 }
 
 impl Route {
@@ -122,14 +118,10 @@ impl Route {
         scratch: &mut [Buffer; 2],
         (to, adds): (&mut [f32], bool),
     ) {
-        let taps = |stage: &Stage, factor: f64| {
-            let replaced = variant.replaced.filter(|&(axis, _)| axis == stage.axis);
-            stage.filter.padded(replaced.map_or(&stage.filter.taps, |(_, taps)| taps), factor)
-        };
         let ([z, y, x], [first, second]) = (&self.stages, scratch);
-        z.run(isa, width, &taps(z, 1.0), from, first, false);
-        y.run(isa, width, &taps(y, 1.0), first, second, false);
-        x.run(isa, width, &taps(x, variant.factor), second, to, adds);
+        z.run(isa, width, &z.taps(variant), from, first, false);
+        y.run(isa, width, &y.taps(variant), first, second, false);
+        x.run(isa, width, &x.taps(variant), second, to, adds);
     }
 }
 
@@ -155,6 +147,13 @@ impl Stage {
             starts.push(nodes.len() as u32);
         }
         Self { axis, edges, filter, starts, nodes, taps }
+    }
+
+    /// The padded taps. The last stage takes the factor.
+    pub fn taps(&self, Variant { factor, replaced }: Variant) -> Vec<f32> {
+        let replaced = replaced.filter(|&(axis, _)| axis == self.axis);
+        let factor = if self.axis == 0 { factor } else { 1.0 };
+        self.filter.padded(replaced.map_or(&self.filter.taps, |(_, taps)| taps), factor)
     }
 
     fn run(&self, isa: InstructionSet, width: usize, taps: &[f32], from: &[f32], to: &mut [f32], adds: bool) {

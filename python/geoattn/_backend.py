@@ -1,0 +1,76 @@
+"""Which kernels a call runs on."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from ._tensors import Arguments
+
+_NAMES = ("auto", "rust", "triton", "torch")
+_OLDEST_TRITON = (3, 6)
+
+# A plain global, because `torch.compile` can guard on one.
+chosen = "auto"
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Picks the kernels for the calls within it, in all threads, and for their backward passes.
+
+    Args:
+        name: `"rust"` takes CPU tensors. `"triton"` takes CUDA tensors or, under `TRITON_INTERPRET=1`, CPU tensors.
+            `"torch"` is chunked PyTorch operations, on any device. With `"auto"`, the default, the device decides.
+    """
+    global chosen
+    if name not in _NAMES:
+        raise ValueError(f"`name` is {name!r}; expected one of {', '.join(_NAMES)}")
+    before, chosen = chosen, name
+    try:
+        yield
+    finally:
+        chosen = before
+
+
+def is_rust(arguments: Arguments) -> bool:
+    name: str = arguments["backend"]
+    return name == "rust" or (name == "auto" and arguments["v"].is_cpu)
+
+
+def kernels(name: str, features: Tensor) -> ModuleType:
+    """One of the two sets of `_device`. Triton's has no float64."""
+    obstacle = None if name == "torch" else _obstacle(features.device)
+    if obstacle is not None and name == "triton":
+        raise ValueError(f"the backend is 'triton', but {obstacle}")
+    if obstacle is not None:
+        _say_once(f"{obstacle}, so geoattn runs as chunked PyTorch operations, which is slower")
+    uses_triton = name != "torch" and obstacle is None and features.dtype != torch.float64
+    return import_module(f"{__package__}._device.{'triton' if uses_triton else 'torch'}_kernels")
+
+
+@cache
+def _obstacle(device: torch.device) -> str | None:
+    """Why Triton cannot serve a device."""
+    if find_spec("triton") is None:
+        return "Triton is not installed"
+    triton = import_module("triton")
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
+        return f"Triton {triton.__version__} is older than {'.'.join(map(str, _OLDEST_TRITON))}"
+    if triton.knobs.runtime.interpret:
+        return None
+    if device.type == "cpu":
+        return "the features are on the CPU, and TRITON_INTERPRET=1 is not set"
+    if device.type != "cuda" or torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
+        return f"{device} is not an NVIDIA GPU of compute capability 8.0 or later"
+    return None
+
+
+@cache
+def _say_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)

@@ -1,0 +1,130 @@
+"""A forward sum that keeps to its tolerance, as on the CPU: run, rescue the doubtful rows, and check a sample."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from ... import _core
+from ..._tensors import doubles
+from ..call import EPSILON, Call
+from .plan import Picked, Plan
+from .sums import Pass, Results, Vectors, run
+
+# The share of its size, in tolerances, that a row's error bound may reach, in attention and in FastMult.
+_ROW_SHARE, _NORM_SHARE = 4, 2
+
+# The boxes under one box.
+FAN = 16
+
+# An envelope's entry for a squared distance is the float's leading bits, counted from those of 2⁻¹².
+ENVELOPE_SHIFT, ENVELOPE_FIRST = 19, (127 - 12) << 4
+
+
+class Guarded(NamedTuple):
+    call: Call
+    query_x: Tensor | None
+    key_x: Tensor | None
+    key_y: Tensor
+
+    @property
+    def _values(self) -> int:
+        values: int = self.call.arguments["v"].shape[-1]
+        return values
+
+    def __call__(self, plan: Plan) -> tuple[Tensor, Plan, Picked | None]:
+        """Each query's sums of y, the plan that was used in the end, and the rows that were rescued."""
+        while True:
+            sums, rescued = self._sums(plan, None), None
+            rows, levels = self._doubtful(plan, sums)
+            if len(rows) > 0:
+                found = plan.core.rescue(rows.numpy(force=True), doubles(levels.cpu()))
+                if isinstance(found, _core.Plan):
+                    plan = plan.revised(found, self.call)
+                    continue
+                rescued = Picked(found, plan.device)
+                sums[rescued.among_all] = self._sums(plan, rescued)[rescued.own]
+            # Rounded products would hide what a sample looks for.
+            refuted = self._refuted(plan, sums) if plan.is_retryable and self.call.products == "full" else []
+            if not any(refuted):
+                return self._with_nans(plan, sums), plan, rescued
+            plan = plan.revised(plan.core.tightened(refuted), self.call)
+
+    def _sums(self, plan: Plan, picked: Picked | None) -> Tensor:
+        rows, x = (plan.queries, self.query_x) if picked is None else (picked, picked.take(self.query_x))
+        sums = self.key_y.new_zeros(rows.count, self.key_y.shape[1], dtype=self.call.dtype)
+        sides = Vectors(rows, x, None), Vectors(plan.keys, self.key_x, self.key_y)
+        this = Pass(*sides, Results(y=sums), self._values, plan.profile, False, self.call.products)
+        run(self.call.kernels, plan.program() if picked is None else picked.programs[0], this)
+        return sums
+
+    def _mean_square(self, plan: Plan, values: Tensor) -> Tensor:
+        """Over each job's queries, of `[rows, 1]`."""
+        rows = plan.queries
+        sums = rows.by_job(torch.cat([values.square(), torch.ones_like(values)], 1) * ~rows.padding, plan.jobs)
+        return sums[:, 0] / sums[:, 1]
+
+    def _doubtful(self, plan: Plan, sums: Tensor) -> tuple[Tensor, Tensor]:
+        """The rows whose error may be too large for their size. With each comes the level of the mask below which all
+        keys together could not move the smallest sum that it may have."""
+        if len(plan.cuts.tasks) == 0:
+            return sums[:0], sums[:0]
+        queries, own = plan.queries, sums[:, self._values].clamp(min=0)
+        if self.query_x is None or self.key_x is None:
+            query_x, key_x = (~queries.padding).to(self.key_y), self.key_y[:, self._values, None]
+            # Squares are taken of shares of the total, so that the units of u do not matter.
+            totals = queries.by_job(own, plan.jobs).clamp(min=torch.finfo(own.dtype).tiny)
+            sure = totals * self._mean_square(plan, (own / queries.of_job(totals))[:, None]).sqrt()
+        else:
+            query_x, key_x = self.query_x, self.key_x
+            # Where most rows have faded, the outputs are small, and so are the errors that they can bear.
+            sure = EPSILON * self._mean_square(plan, (own / (own + EPSILON))[:, None]).sqrt().clamp(1e-3, 1)
+        bounds = self.call.kernels.bounds(plan.cuts, queries, query_x, _masses(key_x, plan.cuts.children))
+        sure, tolerances = queries.of_job(torch.stack([sure, plan.tolerances], 1)).unbind(1)
+        share = _NORM_SHARE if self.query_x is None else _ROW_SHARE
+        rows = (bounds > share * tolerances * (own + sure)).nonzero()[:, 0]
+        if len(rows) == 0:
+            return rows, rows
+        key_norms, norms = (
+            x[:, 0].float() if x.shape[1] == 1 else x.float().norm(dim=1) for x in (key_x, query_x[rows])
+        )
+        faintest = torch.maximum(own + sure - 2 * bounds, sure)[rows] / norms
+        return rows, faintest / queries.of_job(plan.keys.by_job(key_norms, plan.jobs))[rows] * tolerances[rows] / 4
+
+    def _refuted(self, plan: Plan, sums: Tensor) -> list[bool]:
+        """For each job, whether its outputs are too far from exact ones. Bounds cannot know when values cancel."""
+        sample, values, jobs = plan.sample, self._values, plan.jobs
+        # The size of the values, by which FastMult's are scaled lest their squares leave the range of a float.
+        counts = plan.keys.by_job((~plan.keys.padding[:, 0]).float(), jobs)
+        unit = plan.keys.by_job(self.key_y[:, :values].abs().mean(1), jobs) / counts
+
+        def outputs(sums: Tensor, units: Tensor) -> Tensor:
+            return sums[:, :values] / (units * (1 if self.query_x is None else sums[:, values] + EPSILON))[:, None]
+
+        ours = outputs(sums, plan.queries.of_job(unit))
+        exact = outputs(self._sums(plan, sample), sample.of_job(unit))
+        squares = [
+            (ours[sample.origins] - exact).square().mean(1),
+            exact.square().mean(1),
+            torch.ones_like(exact[:, 0]),
+        ]
+        errors, sizes, counts = sample.by_job(torch.stack(squares, 1).masked_fill_(sample.padding, 0), jobs).unbind(1)
+        sizes = torch.maximum(sizes / counts, self._mean_square(plan, ours.square().mean(1, keepdim=True).sqrt()))
+        least = 0 if self.query_x is None else 1e-6
+        return (errors / counts > (0.75 * self.call.arguments["tol"]) ** 2 * sizes.clamp(min=least)).tolist()
+
+    def _with_nans(self, plan: Plan, sums: Tensor) -> Tensor:
+        """A NaN shows wherever the dense sum would show it, even if its key was out of every query's reach."""
+        poison = plan.keys.by_job(self.key_y, plan.jobs)
+        if self.query_x is None or self.key_x is None:
+            return sums.add_(plan.queries.of_job(0 * poison))
+        poison = poison + plan.keys.by_job(self.key_x, plan.jobs).sum(1, keepdim=True)
+        return sums.add_(plan.queries.of_job(0 * poison)).add_(0 * self.query_x.sum(1, keepdim=True))
+
+
+def _masses(x: Tensor, children: list[Tensor]) -> Tensor:
+    """The sum of x under each box."""
+    levels = [x, x.view(-1, FAN, x.shape[1]).sum(1)]
+    for listed in children:
+        levels.append(levels[-1][listed].masked_fill_((listed < 0)[..., None], 0).sum(1))
+    return torch.cat(levels)

@@ -1,0 +1,59 @@
+"""Cuts attention into groups whose turned copies fit a budget."""
+
+from collections.abc import Iterable, Iterator
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._tensors import Array
+from ..tensors import shares, size, upload
+
+# A group's turned queries and keys have this share of the rows of all queries and keys, which keeps a training step
+# within 1.5 times plain attention's memory. Small calls are not cut below this many numbers, to save launches.
+_SHARE = 0.5
+FEWEST_NUMBERS = 1 << 23
+
+# Where PyTorch's attention may hold the logits, a group has at most this many.
+MOST_LOGITS = 1 << 26
+
+
+class Group(NamedTuple):
+    """Views of one length that attend to the same keys. A cloud counts as one view."""
+
+    rigs: slice
+    views: slice
+    queries: slice
+    """Of all those views."""
+    keys: slice
+    chosen: Tensor | None = None
+    """Those among the keys that are attended to, if not all."""
+    heads: slice = slice(0, 0)
+
+    @property
+    def key_count(self) -> int:
+        return size(self.keys) if self.chosen is None else len(self.chosen)
+
+    def only(self, attended: Array | None, device: torch.device) -> "Group":
+        """With an entry for each of its keys."""
+        is_whole = attended is None or attended.all()
+        return self if attended is None or is_whole else self._replace(chosen=upload(np.flatnonzero(attended), device))
+
+
+def cut(whole: Iterable[Group], heads: int, width: int, rows: int, is_fused: bool) -> Iterator[Group]:
+    """Slices rigs first, then heads, and views last, so that a key's gradient is usually summed in one launch."""
+    budget = max(int(_SHARE * rows), FEWEST_NUMBERS // width)
+    for group in (group for group in whole if size(group.queries) * group.key_count > 0):
+        views, keys = size(group.views), group.key_count
+        length = size(group.queries) // views
+        longest = length if is_fused else MOST_LOGITS // keys
+        fitting = budget // (length + keys) if is_fused else min(budget // (length + keys), longest // length)
+        rigs = shares(group.rigs.start, group.rigs.stop, fitting // (views * heads))
+        parts = rigs, shares(0, heads, fitting // views), shares(0, views, fitting), shares(0, length, longest)
+        for own_rigs, own_heads, own_views, tokens in product(*parts):
+            first, last = (group.queries.start + view * length for view in (own_views.start, own_views.stop - 1))
+            own_views = slice(group.views.start + own_views.start, group.views.start + own_views.stop)
+            queries = slice(first + tokens.start, last + tokens.stop)
+            yield group._replace(rigs=own_rigs, heads=own_heads, views=own_views, queries=queries)
