@@ -324,7 +324,9 @@ def _launch_read(side: Side, x: Tensor, state: Tensor, columns: Tensor | None, t
     tiles, state = triton.cdiv(side.tasks.longest, rows), state.to(torch.bfloat16 if is_half else state.dtype)
     arguments = strided(x), state.contiguous(), columns, strided(to), tiles
     parts = tiles * triton.cdiv(to.shape[3], block_y)
-    _launch(_read, side, parts, *arguments, ROWS=rows, BLOCK_X=block_x, BLOCK_Y=block_y, **widths)
+    # Left to itself, the assembler spills a little to stay at 64 registers.
+    limit = {"maxnreg": 128} if rows == 128 else {}
+    _launch(_read, side, parts, *arguments, ROWS=rows, BLOCK_X=block_x, BLOCK_Y=block_y, **widths, **limit)
 
 
 def read_y(side: Side, state: Tensor, to: Tensor) -> None:
