@@ -6,11 +6,14 @@ from pathlib import Path
 import overhead
 import points
 import torch
+import training
 import views
 from timing import DATA, THREADS
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
-ON_SCANS = {part.__name__: part for part in [points.fast_mult, points.scan, points.copies, points.crossover]}
+ON_SCANS = {
+    part.__name__: part for part in [points.fast_mult, points.scan, points.copies, points.crossover, training.training]
+}
 
 
 def main() -> None:

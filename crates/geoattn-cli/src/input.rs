@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use geoattn_data::Cloud;
+use geoattn_models::Reading;
 
 /// Dense enough to show chair legs in a picture, and small enough for a first run to be quick.
 const ROOM_POINTS: usize = 100_000;
@@ -26,12 +27,42 @@ impl CloudSource {
 
 pub fn load_cloud(path: Option<&Path>) -> Result<Cloud, geoattn_data::Error> {
     let Some(path) = path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
-    silence_laz_panics();
     geoattn_data::read_cloud(path)
 }
 
+/// What a model's data may leave unsaid.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Reading the data")]
+pub struct ReadingFlags {
+    /// The metres in a unit of the clouds, such as 0.3048 for feet [default: what a LAS file states, or 1]
+    #[arg(long, value_name = "METRES")]
+    unit: Option<f64>,
+
+    /// The depth camera's intrinsics, in pixels [default: from intrinsics.json or intrinsics.txt]
+    #[arg(long, value_name = "FX,FY,CX,CY", value_parser = four_numbers)]
+    intrinsics: Option<[f64; 4]>,
+
+    /// The units in a metre of the depth images [default: from intrinsics.json, or 1000]
+    #[arg(long, value_name = "N")]
+    depth_units_per_metre: Option<f64>,
+}
+
+fn four_numbers(text: &str) -> Result<[f64; 4], &'static str> {
+    let numbers: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
+    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("expected four numbers, such as 525,525,319.5,239.5")
+}
+
+impl ReadingFlags {
+    pub fn get(&self) -> Reading {
+        let mut reading = Reading::default();
+        (reading.unit, reading.intrinsics, reading.depth_units_per_metre) =
+            (self.unit, self.intrinsics, self.depth_units_per_metre);
+        reading
+    }
+}
+
 /// The LAZ decoder panics on some damaged files. The reader turns that into an error, which is all that a user needs.
-fn silence_laz_panics() {
+pub fn silence_laz_panics() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !panic.location().is_some_and(|location| location.file().contains("laz-")) {

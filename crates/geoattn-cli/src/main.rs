@@ -8,12 +8,18 @@ mod numbers;
 mod output;
 mod report;
 mod rig;
+mod scores;
 
 use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
+use peakmem_alloc::PeakMemAlloc;
+
+/// It keeps its pages for the next training step, and counts them for `bench`.
+#[global_allocator]
+static HEAP: PeakMemAlloc<geoattn_burn::Allocator> = PeakMemAlloc::new(geoattn_burn::Allocator);
 
 /// Attention for tokens that have a place in space.
 #[derive(Parser)]
@@ -43,6 +49,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
+    input::silence_laz_panics();
     if let Some(threads) = arguments.threads {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
         pool.build_global().with_context(|| format!("cannot start {threads} threads"))?;
@@ -53,5 +60,6 @@ fn run(arguments: Arguments) -> anyhow::Result<()> {
 /// 2 for bad input, as clap gives for bad arguments, and 1 for a failure that other input would not cure.
 fn exit_code(error: &anyhow::Error) -> ExitCode {
     let bad_input = error.is::<geoattn_data::Error>() || error.is::<geoattn::Error>() || error.is::<input::BadInput>();
-    if bad_input { ExitCode::from(2) } else { ExitCode::FAILURE }
+    let bad_run = error.downcast_ref().is_some_and(|error| !matches!(error, geoattn_models::Error::Write(_)));
+    if bad_input || bad_run { ExitCode::from(2) } else { ExitCode::FAILURE }
 }

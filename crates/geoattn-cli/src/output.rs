@@ -1,10 +1,9 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
 use std::fs;
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use geoattn_data::write_whole;
 
 use crate::input::bad_input;
 
@@ -18,39 +17,36 @@ pub struct OutputFolder {
 impl OutputFolder {
     /// Creates the folder and checks that `names` can be written there, so that no long run ends in that failure.
     pub fn prepare(&self, names: &[&str], inputs: &[&Path]) -> anyhow::Result<()> {
-        fs::create_dir_all(&self.out)
-            .and_then(|()| tempfile::tempfile_in(&self.out))
-            .map_err(|cause| bad_input!("--out {}: cannot write to this folder: {cause}", self.out.display()))?;
-        for path in names.iter().map(|name| self.out.join(name)) {
-            let Ok(existing) = path.canonicalize() else { continue };
-            if existing.is_dir() {
-                return Err(bad_input!("{} is a folder; choose another --out", path.display()));
-            }
-            if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
-                return Err(bad_input!(
-                    "{} is an input, and would be overwritten; choose another --out",
-                    path.display()
-                ));
-            }
-        }
-        Ok(())
+        prepare_folder(&self.out)?;
+        names.iter().try_for_each(|name| check_file(&self.out.join(name), inputs))
     }
 
-    /// Writes all files under temporary names before it renames any. Returns their paths.
+    /// Returns their paths.
     pub fn write(&self, files: &[(&str, Vec<u8>)]) -> anyhow::Result<Vec<String>> {
-        let failure = |name: &str| format!("cannot write {}", self.out.join(name).display());
-        let stage = |bytes: &[u8]| {
-            // Unlike `tempfile_in`, this leaves the permissions to the umask, as for any other file.
-            let mut file = tempfile::Builder::new().make_in(&self.out, |path| fs::File::create_new(path))?;
-            file.write_all(bytes)?;
-            file.as_file().sync_all().map(|()| file)
-        };
-        let staged = files.iter().map(|(name, bytes)| Ok((name, stage(bytes).with_context(|| failure(name))?)));
-        let rename = |(name, file): (&&str, tempfile::NamedTempFile)| {
-            let path = self.out.join(name);
-            file.persist(&path).with_context(|| failure(name))?;
-            Ok(path.display().to_string())
-        };
-        staged.collect::<anyhow::Result<Vec<_>>>()?.into_iter().map(rename).collect()
+        let paths: Vec<_> = files.iter().map(|(name, _)| self.out.join(name)).collect();
+        write_whole(&paths.iter().zip(files).map(|(path, file)| (path.as_path(), &file.1[..])).collect::<Vec<_>>())?;
+        Ok(paths.iter().map(|path| path.display().to_string()).collect())
     }
+}
+
+/// [`OutputFolder::prepare`] for one file.
+pub fn prepare_file(path: &Path, inputs: &[&Path]) -> anyhow::Result<()> {
+    check_file(path, inputs)?;
+    prepare_folder(path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")))
+}
+
+fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
+    let tried = fs::create_dir_all(folder).and_then(|()| tempfile::tempfile_in(folder));
+    tried.map(drop).map_err(|cause| bad_input!("--out {}: cannot write to this folder: {cause}", folder.display()))
+}
+
+fn check_file(path: &Path, inputs: &[&Path]) -> anyhow::Result<()> {
+    let Ok(existing) = path.canonicalize() else { return Ok(()) };
+    if existing.is_dir() {
+        return Err(bad_input!("{} is a folder; choose another --out", path.display()));
+    }
+    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
+        return Err(bad_input!("{} is an input, and would be overwritten; choose another --out", path.display()));
+    }
+    Ok(())
 }

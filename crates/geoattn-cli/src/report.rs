@@ -22,6 +22,11 @@ pub fn progress(message: impl Display) {
     let _ = writeln!(std::io::stderr(), "{message}");
 }
 
+/// Says on standard error what may be wrong with a result.
+pub fn warn(message: impl Display) {
+    progress(format_args!("warning: {message}"));
+}
+
 /// Names and values, in two columns.
 pub fn table(f: &mut fmt::Formatter, lines: &[(&str, String)]) -> fmt::Result {
     let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();

@@ -20,6 +20,20 @@ pub struct Cloud {
     pub dropped_rows: Vec<usize>,
     /// Where the points came from.
     pub format: Format,
+    /// What the file's coordinate system says of its units. Only LAS has one.
+    pub units: Units,
+}
+
+/// The units of a [`Cloud`]'s positions.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Units {
+    /// The file does not say.
+    Unstated,
+    /// The metres in a unit of x and y, and in one of z.
+    Metres([f64; 2]),
+    /// x and y are longitude and latitude.
+    Degrees,
 }
 
 impl Cloud {
@@ -53,7 +67,7 @@ pub enum Format {
     Off,
     /// A table with a line for each point: XYZ, PTS, CSV or TXT.
     Text,
-    /// One NumPy array.
+    /// One NumPy array, or a folder of them around a `coord.npy`.
     Npy,
     /// An archive of NumPy arrays.
     Npz,

@@ -65,6 +65,15 @@ pub enum Error {
         /// The readings, and how to settle the matter.
         cause: String,
     },
+    /// A data set's files do not fit together, or an output cannot hold what it is asked to.
+    #[error("{}: {cause}", path.display())]
+    #[non_exhaustive]
+    Unsuitable {
+        /// The file or folder.
+        path: PathBuf,
+        /// What was found, and what was expected.
+        cause: String,
+    },
     /// No row has a finite position.
     #[error("{}: no points: {}", path.display(), emptiness(*rows))]
     #[non_exhaustive]
@@ -77,6 +86,10 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) fn unsuitable(path: &Path, cause: impl Into<String>) -> Self {
+        Self::Unsuitable { path: path.to_owned(), cause: cause.into() }
+    }
+
     pub(crate) fn io(path: &Path) -> impl Fn(io::Error) -> Self + Copy {
         move |cause| Self::Io { path: path.to_owned(), cause }
     }

@@ -127,6 +127,18 @@ impl PointIndex {
         &self.ends
     }
 
+    /// The same clouds, each moved so that its mean is the origin. Heads with positions of their own share one mean.
+    pub fn centred(&self) -> Self {
+        let mut centred = self.clone();
+        for cloud in 0..self.ends.len() {
+            let mut own = centred.positions.slice_mut(s![self.range(cloud), .., ..]);
+            if let Some(mean) = own.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
+                own -= &mean;
+            }
+        }
+        centred
+    }
+
     /// 1 where the heads share their positions.
     pub(crate) fn heads(&self) -> usize {
         self.positions.dim().1

@@ -22,6 +22,8 @@
 
 mod camera;
 #[doc(hidden)]
+pub mod dense;
+#[doc(hidden)]
 pub mod device;
 mod error;
 mod gradients;

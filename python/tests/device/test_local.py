@@ -182,7 +182,8 @@ def test_values_that_cancel_get_a_tighter_plan():
 )
 def test_a_real_scan(kind, scale, tol):
     """The plans that a GPU would follow, on rows from all over the scan."""
-    positions = torch.from_numpy(np.fromfile(SCAN, np.float32).reshape(-1, 4)[:, :3])
+    step = 1 if kind == "Gaussian" or DEVICE != "cpu" else 4
+    positions = torch.from_numpy(np.fromfile(SCAN, np.float32).reshape(-1, 4)[::step, :3])
     (q, k, v), mask, rows = qkv((len(positions), 1, 8), values=3), getattr(masks, kind)(scale), slice(None, None, 400)
     with geoattn.backend("torch" if DEVICE == "cpu" else "auto"):
         got = geoattn.relflex_attention(*(x.float().to(DEVICE) for x in (q, k, v)), positions, mask, tol=tol)

@@ -3,7 +3,10 @@
 mod attend;
 mod bench;
 mod cameras;
+mod eval;
 mod info;
+mod predict;
+mod train;
 
 use crate::report;
 
@@ -15,6 +18,12 @@ pub enum Command {
     Attend(attend::Arguments),
     /// Run URoPE over a rig's images, check its poses and depth anchors, and draw them
     Cameras(cameras::Arguments),
+    /// Train a model on labelled scans, shapes or depth images
+    Train(train::Arguments),
+    /// Score a trained run on labelled data that it has not seen
+    Eval(eval::Arguments),
+    /// Label new data with a trained run
+    Predict(predict::Arguments),
     /// Measure time and memory against the number of points, and plot them
     Bench(bench::Arguments),
 }
@@ -25,6 +34,9 @@ impl Command {
             Self::Info(arguments) => info::run(&arguments, json),
             Self::Attend(arguments) => report::print(&attend::run(&arguments)?, json),
             Self::Cameras(arguments) => report::print(&cameras::run(&arguments)?, json),
+            Self::Train(arguments) => report::print(&train::run(&arguments)?, json),
+            Self::Eval(arguments) => report::print(&eval::run(&arguments)?, json),
+            Self::Predict(arguments) => report::print(&predict::run(&arguments)?, json),
             Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }
     }

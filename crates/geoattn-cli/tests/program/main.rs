@@ -4,7 +4,9 @@ mod attend;
 mod bench;
 mod cameras;
 mod info;
+mod predict;
 mod tensors;
+mod train;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ndarray::Array2;
 
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
-use crate::{Cloud, Format, Place};
+use crate::{Cloud, Format, Place, Units};
 
 pub(super) const AXES: [&str; 3] = ["x", "y", "z"];
 pub(super) const COLOR: [&str; 3] = ["red", "green", "blue"];
@@ -110,7 +110,7 @@ pub(super) fn into_cloud(format: Format, columns: Vec<Column>) -> Result<Cloud> 
         };
         attributes.insert(if misshapen { name + "_raw" } else { name }, gather(&[column], &kept));
     }
-    Ok(Cloud { positions, attributes, dropped_rows, format })
+    Ok(Cloud { positions, attributes, dropped_rows, format, units: Units::Unstated })
 }
 
 fn by_name(columns: Vec<Column>) -> Result<BTreeMap<String, Column>> {

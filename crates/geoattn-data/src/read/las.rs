@@ -5,22 +5,19 @@ use std::io::Cursor;
 use las::{Header, PointData, PointDataBuilder, raw};
 
 use super::columns::Column;
-use super::laz;
 use super::scalar::{Endian, Scalar, records, unsigned_at};
+use super::{laz, units};
 use crate::error::{Fault, Result, malformed};
-use crate::{Format, Place};
+use crate::{Format, Place, Units};
 
 /// Bytes before the payload of an extended variable-length record, and the offset of its length among them.
 const EVLR_HEADER: usize = 60;
 const EVLR_LENGTH: usize = 20;
+const VLR_HEADER: usize = 54;
 
 pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    let (header, start) = read_header(bytes)?;
-    let (format, records) = if header.point_format().is_compressed {
-        (Format::Laz, laz::decompress(bytes, start, &header)?)
-    } else {
-        (Format::Las, records(bytes, start, header.number_of_points(), header.point_format().len().into())?.to_vec())
-    };
+    let (header, records) = read_records(bytes)?;
+    let format = if header.point_format().is_compressed { Format::Laz } else { Format::Las };
     let points = PointDataBuilder::new().for_header(&header).build_from_bytes(records).map_err(bad_header)?;
     let mut columns = standard_columns(&points);
     if format == Format::Laz {
@@ -30,12 +27,76 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     Ok((format, columns))
 }
 
+/// The header, and the points' plain records.
+pub(crate) fn read_records(bytes: &[u8]) -> Result<(Header, Vec<u8>)> {
+    let (header, start) = read_header(bytes)?;
+    let records = match header.point_format() {
+        format if format.is_compressed => laz::decompress(bytes, start, &header)?,
+        format => records(bytes, start, header.number_of_points(), format.len().into())?.to_vec(),
+    };
+    Ok((header, records))
+}
+
+/// A variable-length record, with its header.
+#[derive(Clone, Copy)]
+pub(crate) struct Record<'a> {
+    pub bytes: &'a [u8],
+    pub is_extended: bool,
+}
+
+impl<'a> Record<'a> {
+    pub fn is_of(&self, user: &str) -> bool {
+        self.bytes[2..18].split(|&byte| byte == 0).next() == Some(user.as_bytes())
+    }
+
+    pub fn id(&self) -> u16 {
+        u16::from_le_bytes([self.bytes[18], self.bytes[19]])
+    }
+
+    pub fn payload(&self) -> &'a [u8] {
+        &self.bytes[if self.is_extended { EVLR_HEADER } else { VLR_HEADER }..]
+    }
+}
+
+/// Those before the points, and then those after. The `las` crate gives only the first of the latter.
+pub(crate) fn variable_records(bytes: &[u8]) -> Result<Vec<Record<'_>>> {
+    let raw = raw::Header::read_from(bytes).map_err(bad_header)?;
+    let waveforms = raw.start_of_waveform_data_packet_record.filter(|&at| at > 0 && raw.global_encoding & 2 != 0);
+    let extended =
+        raw.evlr.map(|evlr| (evlr.start_of_first_evlr, evlr.number_of_evlrs)).or(waveforms.map(|at| (at, 1)));
+    let runs = [(raw.header_size.into(), raw.number_of_variable_length_records), extended.unwrap_or_default()];
+    let mut found = Vec::new();
+    for ((start, count), is_extended) in runs.into_iter().zip([false, true]) {
+        let mut rest = bytes.get(start as usize..).unwrap_or_default();
+        for _ in 0..count {
+            let size = match is_extended {
+                true => unsigned_at::<8>(rest, EVLR_LENGTH).map(|length| length.saturating_add(EVLR_HEADER)),
+                false => unsigned_at::<2>(rest, EVLR_LENGTH).map(|length| length + VLR_HEADER),
+            };
+            let cut = || malformed!(Place::Byte(bytes.len()), "the file ends inside a variable-length record");
+            found.push(Record { bytes: size.and_then(|size| rest.split_off(..size)).ok_or_else(cut)?, is_extended });
+        }
+    }
+    Ok(found)
+}
+
+/// Those of the WKT or, without one that states them, of the GeoTIFF keys.
+pub(super) fn units(bytes: &[u8]) -> Units {
+    let records = variable_records(bytes).unwrap_or_default();
+    let payload = |id| records.iter().find(|one| one.is_of("LASF_Projection") && one.id() == id).map(Record::payload);
+    let from_keys = || units::of_geotiff(payload(34735)?, payload(34736).unwrap_or_default());
+    payload(2112)
+        .and_then(|wkt| units::of_wkt(&String::from_utf8_lossy(wkt)))
+        .or_else(from_keys)
+        .unwrap_or(Units::Unstated)
+}
+
 fn bad_header(error: las::Error) -> Fault {
     malformed!(Place::Header, "cut short or not valid LAS: {error}")
 }
 
 /// The header, and the offset of the first point.
-fn read_header(bytes: &[u8]) -> Result<(Header, usize)> {
+pub(crate) fn read_header(bytes: &[u8]) -> Result<(Header, usize)> {
     if !bytes.starts_with(b"LASF") {
         return Err(malformed!(Place::Header, "not a LAS file: it does not start with LASF"));
     }

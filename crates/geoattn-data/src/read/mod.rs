@@ -1,31 +1,34 @@
 //! From a path to a cloud. Each reader turns bytes into named columns; `columns` makes the cloud.
 
 mod columns;
-mod las;
+mod folder;
+pub(crate) mod las;
 mod laz;
 mod number;
-mod numpy;
-mod off;
+pub(crate) mod numpy;
+pub(crate) mod off;
 mod pcd;
 mod ply;
-mod scalar;
+pub(crate) mod scalar;
 mod sweep;
 mod table;
 pub(crate) mod text;
+mod units;
 mod unnamed;
 
 use std::path::Path;
 
 use self::columns::Column;
 use crate::error::{Fault, Result};
-use crate::{Cloud, Error, Format};
+use crate::{Cloud, Error, Format, Units};
 
 pub(crate) const EXTENSIONS: &str =
     ".ply, .pcd, .las, .laz, .off, .xyz, .pts, .csv, .tsv, .txt, .asc, .npy, .npz or .bin";
 
 type Reader = fn(&[u8]) -> Result<(Format, Vec<Column>)>;
 
-/// Reads a point cloud in the format that its extension names, in upper or lower case.
+/// Reads a point cloud in the format that its extension names, in upper or lower case, or from Pointcept's folder of
+/// `coord.npy` and its companions.
 ///
 /// Rows without a finite position are left out, and listed in [`Cloud::dropped_rows`].
 ///
@@ -48,6 +51,9 @@ type Reader = fn(&[u8]) -> Result<(Format, Vec<Column>)>;
 pub fn read_cloud(path: impl AsRef<Path>) -> Result<Cloud, Error> {
     let path = path.as_ref();
     let io = Error::io(path);
+    if is_cloud_folder(path) {
+        return folder::read(path);
+    }
     // A mistyped path or a folder should not be reported as an unknown format.
     if path.metadata().map_err(io)?.is_dir() {
         return Err(io(std::io::ErrorKind::IsADirectory.into()));
@@ -55,8 +61,18 @@ pub fn read_cloud(path: impl AsRef<Path>) -> Result<Cloud, Error> {
     let reader = reader_for(path).ok_or_else(|| Error::UnknownFormat { path: path.to_owned() })?;
     let bytes = std::fs::read(path).map_err(io)?;
     let table = if bytes.is_empty() { Err(Fault::Empty(0)) } else { reader(&bytes) };
+    let units = if matches!(table, Ok((Format::Las | Format::Laz, _))) { las::units(&bytes) } else { Units::Unstated };
     drop(bytes);
-    table.and_then(|(format, columns)| columns::into_cloud(format, columns)).map_err(|fault| fault.in_file(path))
+    let cloud = table.and_then(|(format, columns)| columns::into_cloud(format, columns));
+    Ok(Cloud { units, ..cloud.map_err(|fault| fault.in_file(path))? })
+}
+
+pub(crate) fn is_cloud_folder(path: &Path) -> bool {
+    path.join(folder::POSITIONS).is_file()
+}
+
+pub(crate) fn is_cloud_file(path: &Path) -> bool {
+    reader_for(path).is_some()
 }
 
 fn reader_for(path: &Path) -> Option<Reader> {

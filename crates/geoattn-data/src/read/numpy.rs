@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::io::{Cursor, Read};
 
+use ndarray::{ArrayView, ShapeBuilder};
 use ndarray_npy::npy::header::Header;
 use zip::ZipArchive;
 
@@ -13,7 +14,7 @@ use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
 use crate::{Format, Place};
 
 /// What positions are called in archives, by preference, in canonical spelling.
-const POSITION_KEYS: [&str; 11] =
+pub(crate) const POSITION_KEYS: [&str; 11] =
     ["points", "coord", "coords", "xyz", "positions", "pos", "vertices", "point_cloud", "pointcloud", "pc", "cloud"];
 
 /// The most values a point may have. An array that is wider has a point in each column, or is something else.
@@ -30,8 +31,43 @@ pub(super) fn read_array(mut bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     Ok((Format::Npy, array.points(bytes)?))
 }
 
+/// Any numeric array: its shape, and its values with a row for each entry of the first axis.
+pub(super) fn read_plain(mut bytes: &[u8]) -> Result<(Vec<usize>, Column)> {
+    let array = Array::open("the array".into(), &mut bytes)?;
+    Ok((array.header.shape.clone(), array.column("", bytes)?))
+}
+
+fn bad_zip(error: zip::result::ZipError) -> Fault {
+    malformed!(Place::Data, "cut short or not a valid NPZ archive: {error}")
+}
+
+/// An archive whose arrays are asked for by name.
+pub(crate) struct Archive<'a>(ZipArchive<Cursor<&'a [u8]>>);
+
+impl<'a> Archive<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self> {
+        ZipArchive::new(Cursor::new(bytes)).map(Self).map_err(bad_zip)
+    }
+
+    fn first<T>(&mut self, keys: &[&str], read: impl FnOnce(&Array, &mut dyn Read) -> Result<T>) -> Result<Option<T>> {
+        let found = keys.iter().find_map(|key| Some((key, self.0.index_for_name(&format!("{key}.npy"))?)));
+        let Some((key, index)) = found else { return Ok(None) };
+        let mut file = self.0.by_index(index).map_err(bad_zip)?;
+        read(&Array::open(format!("array {key:?}"), &mut file)?, &mut file).map(Some)
+    }
+
+    /// The shape and the values, in row-major order, of the first of these arrays that it has.
+    pub fn numbers(&mut self, keys: &[&str]) -> Result<Option<(Vec<usize>, Vec<f64>)>> {
+        self.first(keys, |array, data| Ok((array.header.shape.clone(), array.column("", data)?.values)))
+    }
+
+    /// Likewise, each entry as text, whether it is that or a number.
+    pub fn words(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
+        self.first(keys, |array, data| array.words(data))
+    }
+}
+
 pub(super) fn read_archive(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    let bad_zip = |error| malformed!(Place::Data, "cut short or not a valid NPZ archive: {error}");
     let mut archive = ZipArchive::new(Cursor::new(bytes)).map_err(bad_zip)?;
     let (mut entries, mut listing) = (Vec::new(), Vec::new());
     for index in 0..archive.len() {
@@ -72,24 +108,17 @@ pub(super) fn read_archive(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         (first, _) => first.map_or(0, |column| column.values.len()),
     };
     for (entry, (_, key, array)) in entries.iter().enumerate() {
-        let width = match array.header.shape[..] {
-            [length] if length == rows => 1,
-            [length, width] if length == rows && width > 0 => width,
-            _ => continue,
-        };
-        let Ok((scalar, endian)) = array.scalar() else { continue };
+        let has_rows = matches!(array.header.shape[..], [length] | [length, (1..)] if length == rows);
+        if !has_rows || array.scalar().is_err() {
+            continue;
+        }
         if chosen.is_some_and(|chosen| chosen == entry || AXES.contains(&key.as_str())) {
             continue;
         }
         let name = if key == "rgb" { "color" } else { key };
         // An array's name says more than a guess at a column of the positions.
         columns.retain(|column| !replaces(name, &column.name));
-        columns.extend(load(entry, &|array, data| {
-            let data = array.data(data, scalar.size())?;
-            let at = |i: usize| if array.header.layout.is_fortran() { i % width * rows + i / width } else { i };
-            let values = (0..rows * width).map(|i| scalar.decode(&data[at(i) * scalar.size()..], endian));
-            Ok(vec![Column { values: values.collect(), ..scalar.column(name, width) }])
-        })?);
+        columns.extend(load(entry, &|array, data| Ok(vec![array.column(name, data)?]))?);
     }
     Ok((Format::Npz, columns))
 }
@@ -143,6 +172,33 @@ impl Array {
             }
             _ => Err(malformed!(Place::Data, "{label} has more data than its shape {shape:?} declares")),
         }
+    }
+
+    fn column(&self, name: &str, source: impl Read) -> Result<Column> {
+        let ((scalar, endian), shape) = (self.scalar()?, &self.header.shape);
+        let data = self.data(source, scalar.size())?;
+        let mut values: Vec<_> = data.chunks_exact(scalar.size()).map(|value| scalar.decode(value, endian)).collect();
+        if self.header.layout.is_fortran() && !values.is_empty() {
+            let stored = ArrayView::from_shape(shape.clone().f(), &values).expect("as many values");
+            values = stored.iter().copied().collect();
+        }
+        let width = values.len() / shape.first().map_or(1, |&rows| rows.max(1));
+        Ok(Column { values, ..scalar.column(name, width) })
+    }
+
+    fn words(&self, source: impl Read) -> Result<Vec<String>> {
+        let code = self.header.type_descriptor.as_string().map_or("", String::as_str);
+        let length = |kind: &str| code.strip_prefix(kind)?.parse::<u16>().ok().map(usize::from).filter(|&n| n > 0);
+        let (size, unit) = match (length("<U"), length("|S")) {
+            (Some(length), _) => (4 * length, 4),
+            (_, Some(length)) => (length, 1),
+            _ => return Ok(self.column("", source)?.values.iter().map(f64::to_string).collect()),
+        };
+        let word = |bytes: &[u8]| match unit {
+            1 => String::from_utf8_lossy(bytes).into_owned(),
+            _ => bytes.as_chunks().0.iter().filter_map(|&code| char::from_u32(u32::from_le_bytes(code))).collect(),
+        };
+        Ok(self.data(source, size)?.chunks(size).map(|bytes| word(bytes).trim_end_matches('\0').to_owned()).collect())
     }
 
     fn is_stack(&self) -> bool {

@@ -1,4 +1,6 @@
-//! The vertices of OFF meshes.
+//! OFF meshes.
+
+use glam::DVec3;
 
 use super::columns::{AXES, COLOR, Column, NORMAL};
 use super::text::{self, Rows};
@@ -6,6 +8,27 @@ use crate::Format;
 use crate::error::{Fault, Result, excerpt, malformed};
 
 pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
+    Ok((Format::Off, parse(bytes, |_, _| Ok(()))?))
+}
+
+/// The corners of each triangle. A larger face is a fan from its first corner.
+pub(crate) fn triangles(bytes: &[u8]) -> Result<Vec<[DVec3; 3]>> {
+    let mut triangles = Vec::new();
+    let face = |columns: &[Column], indices: &[f64]| {
+        let corner = |&index: &f64| {
+            let exists = index.fract() == 0.0 && (0.0..columns[0].values.len() as f64).contains(&index);
+            exists.then(|| DVec3::from([0, 1, 2].map(|axis| columns[axis].values[index as usize]))).ok_or(index)
+        };
+        let corners = indices.iter().map(corner).collect::<Result<Vec<_>, _>>()?;
+        triangles.extend(corners[1..].windows(2).map(|pair| [corners[0], pair[0], pair[1]]));
+        Ok(())
+    };
+    parse(bytes, face)?;
+    Ok(triangles)
+}
+
+/// `face` gets the vertices and each face's indices, and may refuse one of those.
+fn parse(bytes: &[u8], mut face: impl FnMut(&[Column], &[f64]) -> Result<(), f64>) -> Result<Vec<Column>> {
     let text = text::decode(bytes);
     let mut rows = Rows::new(&text, 0);
     let first = rows.next_line().ok_or(Fault::Empty(0))?.to_ascii_uppercase();
@@ -40,7 +63,9 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         if values[0].fract() != 0.0 || !(1.0..values.len() as f64).contains(&values[0]) {
             return Err(malformed!(place, "expected a face: a number of corners, then as many indices"));
         }
+        let unknown = |index| malformed!(place, "a face has the corner {index}; expected one below {vertices}");
+        face(&columns, &values[1..=values[0] as usize]).map_err(unknown)?;
     }
     rows.finish()?;
-    Ok((Format::Off, columns))
+    Ok(columns)
 }

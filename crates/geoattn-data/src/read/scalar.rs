@@ -76,7 +76,7 @@ impl Scalar {
 }
 
 /// The `count` records from byte `start` on. Every claim of a header passes here before memory is spent on it.
-pub(super) fn records(bytes: &[u8], start: usize, count: u64, record_size: usize) -> Result<&[u8]> {
+pub(crate) fn records(bytes: &[u8], start: usize, count: u64, record_size: usize) -> Result<&[u8]> {
     let rest = bytes.get(start..).unwrap_or_default();
     let size = usize::try_from(count).ok().and_then(|count| count.checked_mul(record_size));
     size.and_then(|size| rest.get(..size)).ok_or_else(|| {
@@ -86,7 +86,7 @@ pub(super) fn records(bytes: &[u8], start: usize, count: u64, record_size: usize
 }
 
 /// A little-endian count or offset of `N` bytes, if the file is long enough to hold it.
-pub(super) fn unsigned_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<usize> {
+pub(crate) fn unsigned_at<const N: usize>(bytes: &[u8], offset: usize) -> Option<usize> {
     let mut raw = [0; 8];
     raw[..N].copy_from_slice(bytes.get(offset..)?.get(..N)?);
     usize::try_from(u64::from_le_bytes(raw)).ok()

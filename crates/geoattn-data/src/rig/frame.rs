@@ -116,7 +116,7 @@ impl Frame {
     pub fn image(&self, [width, height]: [usize; 2]) -> Result<Option<Array3<u8>>, Error> {
         let resize = |image: &DynamicImage| image.resize_exact(width as u32, height as u32, FilterType::Triangle);
         let pixels = match &self.photo {
-            Photo::File(path) => resize(&open(path)?.decode().map_err(undecodable(path))?).into_rgba8(),
+            Photo::File(path) => resize(&decode_image(path)?).into_rgba8(),
             Photo::Rendered(image) => resize(image).into_rgba8(),
             Photo::Missing => return Ok(None),
         };
@@ -125,6 +125,10 @@ impl Frame {
             (255 - (255 - pixel[channel]) * pixel[3] / 255) as u8
         })))
     }
+}
+
+pub(crate) fn decode_image(path: &Path) -> Result<DynamicImage, Error> {
+    open(path)?.decode().map_err(undecodable(path))
 }
 
 fn open(path: &Path) -> Result<ImageReader<std::io::BufReader<std::fs::File>>, Error> {

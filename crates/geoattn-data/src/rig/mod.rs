@@ -4,7 +4,7 @@ mod colmap;
 mod frame;
 mod kitti;
 mod middlebury;
-mod parse;
+pub(crate) mod parse;
 mod realestate;
 mod transforms;
 
@@ -18,7 +18,7 @@ use crate::error::{Result, malformed};
 use crate::read::text::decode;
 use crate::{Error, Place};
 pub use frame::{Direction, Frame};
-pub(crate) use frame::{Photo, pinhole};
+pub(crate) use frame::{Photo, decode_image, pinhole};
 use parse::{key_and_value, lines, parse_text};
 
 /// Cameras in one world frame.

@@ -6,29 +6,29 @@ use crate::error::{Fault, Result, malformed};
 use crate::read::text::decode;
 use crate::{Error, Place};
 
-pub(super) fn parse_bytes<T>(file: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T, Error> {
+pub(crate) fn parse_bytes<T>(file: &Path, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T, Error> {
     parse(&std::fs::read(file).map_err(Error::io(file))?).map_err(|fault| fault.in_file(file))
 }
 
-pub(super) fn parse_text<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T, Error> {
+pub(crate) fn parse_text<T>(file: &Path, parse: impl FnOnce(&str) -> Result<T>) -> Result<T, Error> {
     parse_bytes(file, |bytes| parse(&decode(bytes)))
 }
 
 /// The lines that are neither blank nor comments, trimmed.
-pub(super) fn lines(text: &str) -> impl Iterator<Item = (Place, &str)> {
+pub(crate) fn lines(text: &str) -> impl Iterator<Item = (Place, &str)> {
     let numbered = text.lines().enumerate().map(|(at, line)| (Place::Line(at + 1), line.trim()));
     numbered.filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
 }
 
 /// A line's first word, in lower case, and what follows the `:` or `=` after it.
-pub(super) fn key_and_value(line: &str) -> (String, &str) {
+pub(crate) fn key_and_value(line: &str) -> (String, &str) {
     let is_gap = |c: char| c == ':' || c == '=' || c.is_whitespace();
     let (key, value) = line.split_once(is_gap).unwrap_or((line, ""));
     (key.to_lowercase(), value.trim_start_matches(is_gap))
 }
 
 /// A file of `key: numbers` or `key=[numbers]` lines.
-pub(super) struct Entries<'a>(Vec<(Place, String, &'a str)>);
+pub(crate) struct Entries<'a>(Vec<(Place, String, &'a str)>);
 
 impl<'a> Entries<'a> {
     pub fn new(text: &'a str) -> Self {
@@ -57,7 +57,7 @@ impl<'a> Entries<'a> {
 }
 
 /// Exactly `N` finite numbers.
-pub(super) fn numbers<'a, const N: usize>(
+pub(crate) fn numbers<'a, const N: usize>(
     fields: impl IntoIterator<Item = &'a str>,
     place: Place,
     what: &str,
@@ -66,7 +66,7 @@ pub(super) fn numbers<'a, const N: usize>(
     values.try_into().map_err(|values: Vec<_>| malformed!(place, "{what} has {} numbers; expected {N}", values.len()))
 }
 
-pub(super) fn number(field: &str, place: Place) -> Result<f64> {
+pub(crate) fn number(field: &str, place: Place) -> Result<f64> {
     let value = field.parse().ok().filter(|value: &f64| value.is_finite());
     value.ok_or_else(|| {
         malformed!(place, "{} is not a finite number with a decimal point", crate::error::excerpt(field))
@@ -74,7 +74,7 @@ pub(super) fn number(field: &str, place: Place) -> Result<f64> {
 }
 
 /// An image's width and height.
-pub(super) fn sides(size: [f64; 2], place: Place) -> Result<[usize; 2]> {
+pub(crate) fn sides(size: [f64; 2], place: Place) -> Result<[usize; 2]> {
     if size.iter().all(|side| (1.0..=1e6).contains(side)) {
         return Ok(size.map(|side| side.round() as usize));
     }
@@ -82,6 +82,6 @@ pub(super) fn sides(size: [f64; 2], place: Place) -> Result<[usize; 2]> {
 }
 
 /// The folder that a file is in.
-pub(super) fn folder_of(file: &Path) -> &Path {
+pub(crate) fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(file)
 }

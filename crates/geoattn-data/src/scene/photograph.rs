@@ -14,34 +14,53 @@ const SIZE: [usize; 2] = [800, 600];
 const BACKGROUND: [u8; 3] = [206, 220, 232];
 const LIGHT: DVec3 = DVec3::new(0.48, -0.36, 0.8);
 
+/// What a camera sees, with a column for each x and a row for each y.
+pub(super) struct Shot {
+    pub image: RgbImage,
+    /// `[columns, rows]`: the depth and the surface at each pixel.
+    pub hits: Array2<Option<(f64, usize)>>,
+    to_world: DMat3,
+}
+
 impl Scene {
-    /// An upright view from `eye` towards `target`, with a focal length in widths of the image.
-    pub fn photograph(&self, number: usize, eye: [f64; 3], target: [f64; 3], focal: f64) -> Frame {
-        let (eye, sides) = (DVec3::from(eye), DVec2::from(SIZE.map(|side| side as f64)));
-        let ahead = (DVec3::from(target) - eye).normalize();
+    /// An upright view from `eye` towards `target`, with a focal length in pixels.
+    pub fn shoot(&self, size: [usize; 2], eye: DVec3, target: DVec3, focal: f64) -> Shot {
+        let (sides, ahead) = (DVec2::from(size.map(|side| side as f64)), (target - eye).normalize());
         let right = ahead.cross(DVec3::Z).normalize();
-        let (to_world, focal) = (DMat3::from_cols(right, ahead.cross(right), ahead), focal * sides.x);
-        let mut depths = Array2::from_elem(SIZE, f64::MAX);
-        let mut image = RgbImage::from_pixel(SIZE[0] as u32, SIZE[1] as u32, BACKGROUND.into());
-        for (shape, color) in &self.surfaces {
+        let to_world = DMat3::from_cols(right, ahead.cross(right), ahead);
+        let mut hits = Array2::from_elem(size, None);
+        let mut image = RgbImage::from_pixel(size[0] as u32, size[1] as u32, BACKGROUND.into());
+        for (surface, (shape, color)) in self.surfaces.iter().enumerate() {
             let corners = shape.corners().map(|corner| to_world.transpose() * (corner - eye));
+            if corners.iter().all(|corner| corner.z <= 0.0) {
+                continue;
+            }
             let pixels = corners.map(|corner| corner.xy() / corner.z * focal + sides / 2.0);
             let [low, high] = match corners.iter().all(|corner| corner.z > 0.0) {
                 true => [pixels.into_iter().fold(sides, DVec2::min), pixels.into_iter().fold(DVec2::ZERO, DVec2::max)],
                 false => [DVec2::ZERO, sides],
             };
-            let range = |axis: usize| low[axis] as usize..(high[axis].ceil() as usize).min(SIZE[axis]);
+            let range = |axis: usize| low[axis] as usize..(high[axis].ceil() as usize).min(size[axis]);
             for (column, row) in range(0).flat_map(|column| range(1).map(move |row| (column, row))) {
                 let ray = to_world * ((DVec2::new(column as f64, row as f64) + 0.5 - sides / 2.0) / focal).extend(1.0);
-                let Some((depth, normal)) = shape.hit(eye, ray).filter(|hit| hit.0 < depths[(column, row)]) else {
+                let nearest = hits[(column, row)].map_or(f64::MAX, |(depth, _)| depth);
+                let Some((depth, normal)) = shape.hit(eye, ray).filter(|hit| hit.0 < nearest) else {
                     continue;
                 };
                 let shade = (0.72 + 0.3 * normal.dot(LIGHT).abs()) * mottle(eye + depth * ray);
                 image[(column as u32, row as u32)].0 =
                     [1, 2, 3].map(|at| (f64::from(color.to_be_bytes()[at]) * shade) as u8);
-                depths[(column, row)] = depth;
+                hits[(column, row)] = Some((depth, surface));
             }
         }
+        Shot { image, hits, to_world }
+    }
+
+    /// A [`Self::shoot`] as a rig's frame, with a focal length in widths of the image.
+    pub fn photograph(&self, number: usize, eye: [f64; 3], target: [f64; 3], focal: f64) -> Frame {
+        let (eye, sides) = (DVec3::from(eye), DVec2::from(SIZE.map(|side| side as f64)));
+        let focal = focal * sides.x;
+        let Shot { image, to_world, .. } = self.shoot(SIZE, eye, target.into(), focal);
         let entry = |(row, column)| if column < 3 { to_world.col(row)[column] } else { -to_world.col(row).dot(eye) };
         let (k, photo) =
             (pinhole([focal, focal, sides.x / 2.0, sides.y / 2.0]), Photo::Rendered(Arc::new(image.into())));

@@ -68,11 +68,11 @@ fn furnish() -> Scene {
     scene
 }
 
-fn around(centre: f64, reach: f64) -> Span {
+pub(super) fn around(centre: f64, reach: f64) -> Span {
     [centre - reach, centre + reach]
 }
 
-fn inset([low, high]: Span, margin: f64) -> Span {
+pub(super) fn inset([low, high]: Span, margin: f64) -> Span {
     [low + margin, high - margin]
 }
 
@@ -150,7 +150,7 @@ fn sofa(scene: &mut Scene) {
 }
 
 /// Four square legs, centred on the corners of `x` by `y`.
-fn legs(scene: &mut Scene, x: Span, y: Span, reach: f64, height: f64, color: Color) {
+pub(super) fn legs(scene: &mut Scene, x: Span, y: Span, reach: f64, height: f64, color: Color) {
     for (x, y) in x.into_iter().flat_map(|x| y.map(|y| (x, y))) {
         scene.block(around(x, reach), around(y, reach), [0.0, height], color);
     }

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::f64::consts::{PI, TAU};
 
+use glam::DVec3;
 use ndarray::{Array2, aview1};
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-use crate::{Cloud, Format};
+use crate::{Cloud, Format, Units};
 
 pub(super) type Vector = [f64; 3];
 /// The lowest and highest coordinate along one axis.
@@ -44,6 +45,23 @@ pub(super) enum Shape {
 }
 
 impl Shape {
+    /// Turned anticlockwise about z by some quarters, and then moved.
+    pub fn placed(self, quarters: usize, [east, north]: [f64; 2]) -> Self {
+        let turned = |point: Vector| (0..quarters).fold(point, |[x, y, z], _| [-y, x, z]);
+        let moved = |point: Vector| (DVec3::from(turned(point)) + DVec3::new(east, north, 0.0)).to_array();
+        match self {
+            Self::Panel { spans, normal } => {
+                let [a, b] = [0, 1].map(|end| moved(spans.map(|span| span[end])));
+                Self::Panel { spans: [0, 1, 2].map(|at| [a[at].min(b[at]), a[at].max(b[at])]), normal: turned(normal) }
+            }
+            Self::Band { centre: [x, y], from, to } => {
+                let [x, y, _] = moved([x, y, 0.0]);
+                Self::Band { centre: [x, y], from, to }
+            }
+            Self::Sphere { centre, radius } => Self::Sphere { centre: moved(centre), radius },
+        }
+    }
+
     fn area(&self) -> f64 {
         match *self {
             Self::Panel { spans, normal } => {
@@ -85,9 +103,16 @@ impl Shape {
 #[derive(Default)]
 pub(super) struct Scene {
     pub surfaces: Vec<(Shape, Color)>,
+    /// For each surface, or empty in a scene without labels.
+    pub classes: Vec<u16>,
 }
 
 impl Scene {
+    /// Gives this class to the surfaces that have none yet.
+    pub fn label(&mut self, class: u16) {
+        self.classes.resize(self.surfaces.len(), class);
+    }
+
     /// A level rectangle that faces up.
     pub fn level(&mut self, x: Span, y: Span, z: f64, color: Color) {
         self.panel([x, y, [z, z]], 2, 1.0, color);
@@ -126,7 +151,8 @@ impl Scene {
         rows.shuffle(&mut rng);
         let [mut positions, mut normals, mut colors] = [(); 3].map(|()| Array2::zeros((points, 3)));
         let (mut covered, mut done, phase) = (0.0, 0, rng.random::<f64>());
-        for (shape, color) in &self.surfaces {
+        let mut classes = Array2::zeros((points, 1));
+        for (surface, (shape, color)) in self.surfaces.iter().enumerate() {
             covered += shape.area();
             let end = ((covered / total * points as f64 + phase) as usize).min(points);
             let (share, twist) = ((end - done) as f64, rng.random::<f64>());
@@ -139,10 +165,18 @@ impl Scene {
                     colors[[row, axis]] = (shade * f64::from(color.to_be_bytes()[axis + 1]) / 255.0).min(1.0);
                 }
                 normals.row_mut(row).assign(&aview1(&normal));
+                classes[(row, 0)] = self.classes.get(surface).map_or(0.0, |&class| class.into());
             }
             done = end;
         }
-        let attributes = BTreeMap::from([("color".to_owned(), colors), ("normal".to_owned(), normals)]);
-        Cloud { positions, attributes, dropped_rows: Vec::new(), format: Format::Procedural }
+        let mut attributes = BTreeMap::from([("color".to_owned(), colors), ("normal".to_owned(), normals)]);
+        attributes.extend((!self.classes.is_empty()).then(|| ("classification".to_owned(), classes)));
+        Cloud {
+            positions,
+            attributes,
+            dropped_rows: Vec::new(),
+            format: Format::Procedural,
+            units: Units::Metres([1.0; 2]),
+        }
     }
 }

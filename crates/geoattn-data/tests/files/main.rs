@@ -5,7 +5,9 @@ mod damage;
 mod meshes;
 mod numpy;
 mod samples;
+mod sets;
 mod tables;
+mod writing;
 
 use geoattn_data::{Cloud, Error, read_cloud};
 use ndarray::{Array2, array};

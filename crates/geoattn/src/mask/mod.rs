@@ -1,5 +1,6 @@
 //! Relative-position masks: their definitions and derivatives, in float64.
 
+mod parameters;
 mod scale;
 mod spectral;
 pub(crate) mod table;

@@ -7,7 +7,7 @@ use crate::error::{Error, Result, check_entries};
 /// A mask's scale or reach, in the cloud's own units. It converts from a number (for all heads), a list (one for each
 /// head) or an `[H, n]` array (one for each head and axis; `[1, n]` serves all heads).
 #[derive(Clone, Debug, PartialEq)]
-pub struct Scale(ArrayD<f64>);
+pub struct Scale(pub(super) ArrayD<f64>);
 
 impl From<f64> for Scale {
     fn from(scale: f64) -> Self {

@@ -14,7 +14,7 @@ pub(crate) struct Table {
     pub lengths: Vec<usize>,
     /// A profile of ‖x‖ over [0, 1], rather than a function of x over [−1, 1]ⁿ.
     pub radial: bool,
-    by_head: bool,
+    pub(super) by_head: bool,
 }
 
 /// The entries that one coordinate touches, with their weights and the weights' derivatives.

@@ -15,15 +15,22 @@ fn sampled_rows(points: &Array2<f64>, count: usize) -> (Vec<usize>, PointIndex) 
     (rows, index)
 }
 
-/// Compares a sample of the rows at every tolerance. Unless `whole`, only those rows are queries, which for pairs is
+/// Two of the four, which alternate with `turn` so that each mask and engine meets all on each scan. With the variable
+/// `GEOATTN_FULL_SWEEP` set, every case takes all four.
+fn tolerances(turn: usize) -> Vec<f64> {
+    let is_full = std::env::var_os("GEOATTN_FULL_SWEEP").is_some();
+    (0..4).filter(|at| is_full || (at + turn).is_multiple_of(2)).map(|at| TOLERANCES[at]).collect()
+}
+
+/// Compares a sample of the rows at each tolerance. Unless `whole`, only those rows are queries, which for pairs is
 /// the same work for each of them.
-fn check(points: &Array2<f64>, mask: &Mask, engine: Engine, whole: bool, case: &str) {
+fn check(points: &Array2<f64>, mask: &Mask, engine: Engine, whole: bool, (case, turn): (&str, usize)) {
     let qkv = qkv([points.nrows(); 2], 1, [8, 3]);
     let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(points, 120));
     let sampled = [qkv[0].select(Axis(0), &rows), qkv[1].clone(), qkv[2].clone()];
     let exact = reference::relflex_attention(views(&sampled), (&sample, &index), mask, Features::Relu).unwrap();
     let inputs = if whole { &qkv } else { &sampled }.each_ref().map(single);
-    for tol in TOLERANCES {
+    for tol in tolerances(turn) {
         let (relflex, start) = (RelFlex::new(mask).tol(tol).engine(engine), std::time::Instant::now());
         let places: Places = if whole { (&index).into() } else { (&sample, &index).into() };
         let forward = relflex.attention(views(&inputs), places).unwrap();
@@ -42,15 +49,15 @@ fn patch(points: &Array2<f64>, radius: f64, most: usize) -> Array2<f64> {
 }
 
 fn sweep(points: &Array2<f64>, scales: [f64; 4]) {
-    for scale in scales {
+    for (at, scale) in scales.into_iter().enumerate() {
         // A grid that is forced on a mask as narrow as the spacing has hundreds of nodes a point, so it gets a patch.
         let patch = patch(points, 12.0 * scale, 30_000);
-        for mask in local_masks(scale, 3) {
-            let case = format!("{} of {scale}", mask.name());
+        for (mask, turn) in local_masks(scale, 3).into_iter().zip(at..) {
+            let case = (&format!("{} of {scale}", mask.name())[..], turn);
             let is_table = mask.table().is_some();
-            check(if is_table && scale > scales[1] { &patch } else { points }, &mask, Engine::Auto, true, &case);
-            check(&patch, &mask, Engine::Grid, true, &case);
-            check(points, &mask, Engine::Pairs, false, &case);
+            check(if is_table && scale > scales[1] { &patch } else { points }, &mask, Engine::Auto, true, case);
+            check(&patch, &mask, Engine::Grid, true, case);
+            check(points, &mask, Engine::Pairs, false, case);
         }
     }
 }

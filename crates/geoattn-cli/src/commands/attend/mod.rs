@@ -8,6 +8,7 @@ mod picture;
 mod report;
 mod tensors;
 
+pub(super) use geometry::spacing;
 use std::path::Path;
 use std::time::Instant;
 

@@ -1,17 +1,14 @@
 //! The time and the peak memory of one operator on one cloud.
 
-use std::alloc::System;
 use std::time::Instant;
 
 use geoattn::{PointIndex, RelFlex, Wanted};
 use ndarray::{Array2, Array3};
-use peakmem_alloc::{PeakMemAlloc, PeakMemAllocTrait};
+use peakmem_alloc::PeakMemAllocTrait;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 
-/// Counts, and passes every call on to the system's allocator, so zeroed pages still cost nothing until they are used.
-#[global_allocator]
-static HEAP: PeakMemAlloc<System> = PeakMemAlloc::system();
+use crate::HEAP;
 
 /// Short runs are repeated until they have taken this long, since one alone is mostly noise.
 const SETTLING_SECONDS: f64 = 0.2;

@@ -1,0 +1,186 @@
+//! RelFlexformer attention and FastMult, under a mask that is learned.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor, TensorData};
+use geoattn::{Engine, Features, Mask, MaskGradient, Places, PointIndex, Result, Wanted};
+use ndarray::{ArrayD, IxDyn};
+
+use crate::attention::{Qkv, Sides, repeated};
+use crate::bridge::{Input, Values, apply, input, shape_error};
+
+/// The operators of [`geoattn::RelFlex`], with the mask's parameters as weights. `Module::no_grad` fixes them.
+///
+/// The weights have the names of those in `geoattn.nn.LearnedMask`, and are stored flat. A Gaussian, Laplace or Poisson
+/// mask has `log_scale`. A Radial or Custom mask has `table`, whose entries count by their size, and a fixed `reach`. A
+/// Spectral mask has `frequencies`, `weights`, and `phases` if any is not zero.
+#[derive(Module, Debug)]
+pub struct RelFlex {
+    log_scale: Option<Param<Tensor<1>>>,
+    table: Option<Param<Tensor<1>>>,
+    reach: Option<Param<Tensor<1>>>,
+    frequencies: Option<Param<Tensor<1>>>,
+    weights: Option<Param<Tensor<1>>>,
+    phases: Option<Param<Tensor<1>>>,
+    #[module(skip)]
+    options: Options,
+}
+
+#[derive(Clone, Debug)]
+struct Options {
+    start: Mask,
+    /// The name and shape of each weight, in the core's order.
+    shapes: Vec<(&'static str, IxDyn)>,
+    heads: usize,
+    features: Features,
+    tol: f64,
+    engine: Engine,
+}
+
+impl RelFlex {
+    /// Starts from `mask`. One scale for all heads becomes one for each.
+    pub fn new(mask: &Mask, heads: usize, device: &Device) -> Result<Self> {
+        let mut all = mask.parameters();
+        all.retain(|(name, values)| *name != "phases" || values.iter().any(|&phase| phase != 0.0));
+        if let [("scale", scale)] = &mut all[..] {
+            let shape: Vec<_> = [heads].into_iter().chain(scale.shape().get(1).copied()).collect();
+            let wrong = || shape_error("scale", scale.shape(), format!("1 or {heads} heads"));
+            *scale = scale.broadcast(shape).ok_or_else(wrong)?.mapv(f64::ln);
+        }
+        let weight = |name: &str| {
+            let values: Vec<_> = all.iter().find(|one| one.0 == name)?.1.iter().map(|&x| x as f32).collect();
+            Some(Param::from_data(TensorData::from(&values[..]), device))
+        };
+        let shapes = all.iter().map(|(name, values)| (*name, values.raw_dim())).collect();
+        Ok(Self {
+            log_scale: weight("scale"),
+            table: weight("table"),
+            reach: weight("reach").map(|reach| reach.set_require_grad(false)),
+            frequencies: weight("frequencies"),
+            weights: weight("weights"),
+            phases: weight("phases"),
+            options: Options {
+                start: mask.clone(),
+                shapes,
+                heads,
+                features: Features::Relu,
+                tol: 1e-3,
+                engine: Engine::Auto,
+            },
+        })
+    }
+
+    /// Sets the feature map; ReLU by default.
+    pub fn features(mut self, features: Features) -> Self {
+        self.options.features = features;
+        self
+    }
+
+    /// Sets the largest relative error of the output; 1e-3 by default.
+    pub fn tol(mut self, tol: f64) -> Self {
+        self.options.tol = tol;
+        self
+    }
+
+    /// Overrules the planner.
+    pub fn engine(mut self, engine: Engine) -> Self {
+        self.options.engine = engine;
+        self
+    }
+
+    pub(crate) fn heads(&self) -> usize {
+        self.options.heads
+    }
+
+    fn inputs(&self) -> impl Iterator<Item = Input> {
+        let all = [&self.log_scale, &self.table, &self.reach, &self.frequencies, &self.weights, &self.phases];
+        let value = |(weight, (name, _)): (&Param<Tensor<1>>, &(&str, _))| match *name {
+            "reach" => weight.val().set_require_grad(false),
+            _ => weight.val(),
+        };
+        all.into_iter().flatten().zip(&self.options.shapes).map(value).map(|tensor| input("mask", tensor))
+    }
+
+    /// Attention, on `[L, H, D]`.
+    pub fn attention<'a>(&self, qkv: [Tensor<3>; 3], places: impl Into<Sides<'a, PointIndex>>) -> Result<Tensor<3>> {
+        self.attend(Qkv::Apart(qkv), places.into())
+    }
+
+    pub(crate) fn attend(&self, qkv: Qkv, places: Sides<PointIndex>) -> Result<Tensor<3>> {
+        let (mut inputs, packing) = qkv.into_inputs();
+        inputs.extend(self.inputs());
+        apply(inputs, |inputs, keeps| {
+            let (options, count) = (self.options.clone(), packing.count());
+            let mask = options.mask(&inputs[count..])?;
+            let forward = options.operator(&mask).attention(packing.views(inputs), places.get::<Places>())?;
+            let (out, kept) = (forward.out.clone().into(), places.kept(keeps));
+            let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
+                let (operator, places) = (options.operator(&mask), Sides::of(&kept).get::<Places>());
+                let all = packing.wanted(wanted) | Wanted::MASK.when(wanted[count..].contains(&true));
+                let mut found = repeated(operator.attention_backward(
+                    packing.views(inputs),
+                    places,
+                    &forward,
+                    grad_out.view(),
+                    all,
+                ));
+                [packing.gradients(&mut found), options.pull_back(&inputs[count..], found.mask)].concat()
+            };
+            Ok((out, Box::new(pullback)))
+        })
+    }
+
+    /// FastMult: M u, where `u` is `[L, H, D]` with a row for each key.
+    pub fn fast_mult<'a>(&self, u: Tensor<3>, places: impl Into<Sides<'a, PointIndex>>) -> Result<Tensor<3>> {
+        let places = places.into();
+        apply([input("u", u)].into_iter().chain(self.inputs()).collect(), |inputs, keeps| {
+            let options = self.options.clone();
+            let mask = options.mask(&inputs[1..])?;
+            let forward =
+                options.operator(&mask).fast_mult(inputs[0].view::<ndarray::Ix3>(), places.get::<Places>())?;
+            let (out, kept) = (forward.out.clone().into(), places.kept(keeps));
+            let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
+                let (operator, places) = (options.operator(&mask), Sides::of(&kept).get::<Places>());
+                let all = Wanted::V.when(wanted[0]) | Wanted::MASK.when(wanted[1..].contains(&true));
+                let found =
+                    repeated(operator.fast_mult_backward(inputs[0].view(), places, &forward, grad_out.view(), all));
+                [vec![found.v.map(Values::from)], options.pull_back(&inputs[1..], found.mask)].concat()
+            };
+            Ok((out, Box::new(pullback)))
+        })
+    }
+}
+
+/// The mask's parameter for a weight's entry, and its slope.
+fn parameter(name: &str, weight: f32) -> [f64; 2] {
+    let weight = f64::from(weight);
+    match name {
+        "scale" => [weight.exp(); 2],
+        "table" if weight < 0.0 => [-weight, -1.0],
+        _ => [weight, 1.0],
+    }
+}
+
+impl Options {
+    fn operator<'a>(&self, mask: &'a Mask) -> geoattn::RelFlex<'a> {
+        geoattn::RelFlex::new(mask).features(self.features).tol(self.tol).engine(self.engine)
+    }
+
+    fn mask(&self, weights: &[Values]) -> Result<Mask> {
+        let arrays = self.shapes.iter().zip(weights).map(|((name, shape), weight)| {
+            let values = weight.all().iter().map(|&x| parameter(name, x)[0]).collect();
+            ArrayD::from_shape_vec(shape.clone(), values)
+                .map_err(|_| shape_error("mask", weight.shape(), format!("{shape:?}")))
+        });
+        self.start.with_parameters(&arrays.collect::<Result<Vec<_>>>()?)
+    }
+
+    fn pull_back(&self, weights: &[Values], gradient: Option<MaskGradient>) -> Vec<Option<Values>> {
+        let found = gradient.into_iter().flat_map(MaskGradient::into_arrays).zip(weights).zip(&self.shapes);
+        let by_weight = found.map(|((gradient, weight), (name, _))| {
+            let values =
+                gradient.iter().zip(weight.all()).map(|(gradient, &x)| (gradient * parameter(name, x)[1]) as f32);
+            Some(Values::new(values.collect(), weight.shape()))
+        });
+        by_weight.collect()
+    }
+}

@@ -1,0 +1,112 @@
+//! Rotary embeddings along any number of axes, alone and under softmax attention.
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor, TensorData};
+use geoattn::{Places, PointIndex, Result, Rope, RopeAttention, Wanted};
+use ndarray::Ix3;
+
+use crate::attention::{Qkv, Sides, repeated};
+use crate::bridge::{Input, Values, apply, input, value_error};
+use crate::cayley::cayley;
+
+/// A [`Rope`], or STRING: z ↦ RoPE(r) P z, with learned `frequencies` and P = (I − S)(I + S)⁻¹, S = `skew` − `skew`ᵀ.
+#[derive(Module, Debug)]
+pub struct Rotary {
+    frequencies: Option<Param<Tensor<3>>>,
+    skew: Option<Param<Tensor<3>>>,
+    #[module(skip)]
+    rope: Rope,
+}
+
+impl Rotary {
+    /// Fixed frequencies. `Rope::default()` over voxels is PointRoPE.
+    pub fn new(rope: Rope) -> Self {
+        Self { frequencies: None, skew: None, rope }
+    }
+
+    /// STRING for heads of `size` channels. It starts as `Rope::base(base)` in another order of the channels.
+    pub fn string(heads: usize, size: usize, axes: usize, base: f64, device: &Device) -> Result<Self> {
+        let (rope, each) = (Rope::base(base)?, size.checked_div(2 * axes).unwrap_or(0));
+        if each == 0 {
+            return Err(value_error("size", size, format!("at least a pair of channels for each of {axes} axes")));
+        }
+        let start = ndarray::Array3::from_shape_fn((heads, size / 2, axes), |(_, pair, axis)| {
+            if pair / each == axis { base.powf(-((pair % each) as f64) / each as f64) as f32 } else { 0.0 }
+        });
+        let frequencies = TensorData::new(start.into_raw_vec_and_offset().0, [heads, size / 2, axes]);
+        let skew = Param::from_tensor(Tensor::zeros([heads, size, size], device));
+        Ok(Self { frequencies: Some(Param::from_data(frequencies, device)), skew: Some(skew), rope })
+    }
+
+    /// STRING's P for each head.
+    pub(crate) fn mixing(&self) -> Result<Option<Tensor<3>>> {
+        self.skew.as_ref().map(|skew| cayley(skew.val())).transpose()
+    }
+
+    fn mixed(&self, x: Tensor<3>) -> Result<Tensor<3>> {
+        let Some(mixing) = self.mixing()? else { return Ok(x) };
+        let ([heads, size, _], shape) = (mixing.dims(), x.dims());
+        if shape[1..] != [heads, size] {
+            return Err(crate::bridge::shape_error("x", &shape, format!("[L, {heads}, {size}]")));
+        }
+        Ok(x.swap_dims(0, 1).matmul(mixing.transpose()).swap_dims(0, 1))
+    }
+
+    fn inputs(&self) -> Option<Input> {
+        self.frequencies.as_ref().map(|frequencies| input("frequencies", frequencies.val()))
+    }
+
+    fn rope(&self, learned: Option<&Values>) -> Result<Rope> {
+        learned.map_or(Ok(self.rope.clone()), |own| Rope::learned(own.view::<Ix3>().mapv(f64::from).view()))
+    }
+
+    /// Turns `[L, H, D]` by its positions.
+    pub fn turn(&self, x: Tensor<3>, index: &PointIndex) -> Result<Tensor<3>> {
+        self.turn_mixed(self.mixed(x)?, index)
+    }
+
+    pub(crate) fn turn_mixed(&self, x: Tensor<3>, index: &PointIndex) -> Result<Tensor<3>> {
+        apply([input("x", x)].into_iter().chain(self.inputs()).collect(), |inputs, keeps| {
+            let (rope, kept) = (self.rope(inputs.get(1))?, Sides::from(index).kept(keeps));
+            let out = rope.turn(inputs[0].view::<Ix3>(), index)?.into();
+            let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
+                let all = Wanted::V.when(wanted[0]) | Wanted::FREQUENCIES.when(wanted[1..] == [true]);
+                let found = repeated(rope.turn_backward(inputs[0].view::<Ix3>(), &kept[0], grad_out.view(), all));
+                vec![found.v.map(Values::from), found.frequencies.as_ref().map(Values::narrowed)]
+            };
+            Ok((out, Box::new(pullback)))
+        })
+    }
+
+    /// Softmax attention between turned q and k, on `[L, H, D]`. Over [`PointIndex::unplaced`] a fixed one turns nothing.
+    pub fn attention<'a>(
+        &self,
+        [q, k, v]: [Tensor<3>; 3],
+        places: impl Into<Sides<'a, PointIndex>>,
+    ) -> Result<Tensor<3>> {
+        self.attend_mixed(Qkv::Apart([self.mixed(q)?, self.mixed(k)?, v]), places.into())
+    }
+
+    pub(crate) fn attend_mixed(&self, qkv: Qkv, places: Sides<PointIndex>) -> Result<Tensor<3>> {
+        let (mut inputs, packing) = qkv.into_inputs();
+        inputs.extend(self.inputs());
+        apply(inputs, |inputs, keeps| {
+            let (rope, kept) = (self.rope(inputs.get(packing.count()))?, places.kept(keeps));
+            let forward = RopeAttention::new(&rope).attention(packing.views(inputs), places.get::<Places>())?;
+            let out = forward.out.clone().into();
+            let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
+                let (operator, places) = (RopeAttention::new(&rope), Sides::of(&kept).get::<Places>());
+                let all = packing.wanted(wanted) | Wanted::FREQUENCIES.when(wanted[packing.count()..] == [true]);
+                let mut found = repeated(operator.attention_backward(
+                    packing.views(inputs),
+                    places,
+                    &forward,
+                    grad_out.view(),
+                    all,
+                ));
+                [packing.gradients(&mut found), vec![found.frequencies.as_ref().map(Values::narrowed)]].concat()
+            };
+            Ok((out, Box::new(pullback)))
+        })
+    }
+}

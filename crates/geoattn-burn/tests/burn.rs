@@ -1,0 +1,196 @@
+//! The layers against those of `geoattn.nn`, and the operators against float64 or Burn's own.
+
+use burn::module::Module;
+use burn::tensor::{Device, Tensor, TensorData, activation};
+use geoattn::{Anchors, Axes, Camera, Cameras, Features, Mask, PointIndex, Pose, Rope, Spectral, Wanted, reference};
+use geoattn_burn::*;
+use ndarray::prelude::*;
+
+fn device() -> Device {
+    Device::flex().autodiff()
+}
+
+fn leaf<const D: usize>(values: &ArrayD<f32>) -> Tensor<D> {
+    let data = TensorData::new(values.iter().copied().collect::<Vec<_>>(), values.shape().to_vec());
+    Tensor::from_data(data, &device()).require_grad()
+}
+
+/// Unrelated numbers from −1 to 1.
+fn numbers(shape: &[usize], seed: usize) -> ArrayD<f32> {
+    let values = (0..shape.iter().product()).map(|at: usize| (((at + 1) * (at + seed)) as f64 * 0.37).sin() as f32);
+    ArrayD::from_shape_vec(shape, values.collect()).unwrap()
+}
+
+fn wide<D: Dimension>(values: &ArrayD<f32>) -> Array<f64, D> {
+    values.mapv(f64::from).into_dimensionality().unwrap()
+}
+
+fn values<const D: usize>(tensor: Tensor<D>) -> Vec<f32> {
+    tensor.into_data().iter().collect()
+}
+
+#[track_caller]
+fn assert_close<'a, T: Copy + Into<f64> + 'a>(got: &[f32], exact: impl IntoIterator<Item = &'a T>, case: &str) {
+    let exact: Vec<f64> = exact.into_iter().map(|&x| x.into()).collect();
+    assert_eq!(got.len(), exact.len(), "{case}");
+    let error: f64 = got.iter().zip(&exact).map(|(&got, exact)| (f64::from(got) - exact).powi(2)).sum();
+    let error = (error / exact.iter().map(|x| x * x).sum::<f64>()).sqrt();
+    assert!(error < 2e-5, "{case}: {error:e}");
+}
+
+/// Written by `python/tests/test_saved_layers.py`.
+fn saved() -> Weights {
+    Weights::from_safetensors(include_bytes!("layers.safetensors")).unwrap()
+}
+
+fn check_layer<M: Module>(name: &str, layer: M, forward: impl Fn(&M, Tensor<2>) -> geoattn::Result<Tensor<2>>) {
+    let (own, x) = (saved().under(name), leaf::<2>(&saved().0["x"]));
+    let layer = own.under("weights").load(layer).unwrap();
+    let out = forward(&layer, x.clone()).unwrap();
+    assert_close(&values(out.clone()), &own.0["out"], name);
+    assert_eq!(values(forward(&layer.valid(), x.clone().inner()).unwrap()), values(out.clone()));
+    let gradients = (out.square().sum() / 2).backward();
+    assert_close(&values(x.grad(&gradients).unwrap()), &own.0["x"], name);
+    let (got, exact) = (Weights::gradients(&layer, &gradients), own.under("gradients"));
+    assert_eq!(Vec::from_iter(got.0.keys()), Vec::from_iter(exact.0.keys()));
+    for (key, gradient) in &got.0 {
+        assert_close(gradient.as_slice().unwrap(), &exact.0[key], &format!("{name}: {key}"));
+    }
+}
+
+fn cameras() -> Cameras {
+    let [intrinsics, poses] = ["intrinsics", "poses"].map(|name| wide::<Ix4>(&saved().0[name]).remove_axis(Axis(0)));
+    let view = |(k, pose)| {
+        Camera::new(k, Pose::world_to_camera(pose, Axes::OpenCv).unwrap(), [48, 32]).unwrap().patches([3, 2])
+    };
+    Cameras::new(intrinsics.outer_iter().zip(poses.outer_iter()).map(view)).unwrap()
+}
+
+#[test]
+fn layers_saved_from_pytorch_give_the_same_outputs_and_gradients() {
+    let (device, ones) = (&device(), Array2::<f64>::ones((2, 3)));
+    let index = PointIndex::packed(wide::<Ix2>(&saved().0["positions"]).view(), &[7, 18]).unwrap();
+    let waves = Spectral::new(Array3::zeros((2, 3, 3)).view(), ones.view()).and_then(|own| own.phases(ones.view()));
+    for (name, mask, features, rotary) in [
+        ("gaussian", Mask::gaussian(5.0), Features::Elu, None),
+        ("laplace", Mask::laplace(ones.clone()), Features::Relu, Some(Rotary::new(Rope::default()))),
+        ("string", Mask::poisson(5.0), Features::Elu, Some(Rotary::string(2, 6, 3, 100.0, device).unwrap())),
+        ("radial", Mask::radial(Array2::ones((2, 6)).view(), 1.0), Features::Relu, None),
+        ("spectral", waves.map(Mask::from), Features::Elu, None),
+    ] {
+        let mask = RelFlex::new(&mask.unwrap(), 2, device).unwrap().features(features).tol(1e-5);
+        let mut layer = RelFlexAttention { rotary, ..RelFlexAttention::new(12, mask, device).unwrap() };
+        layer.qkv.bias.take_if(|_| name == "laplace");
+        check_layer(name, layer, |layer, x| layer.forward(x, &index));
+    }
+    let (urope, rig) = (URope::new(Anchors::new([2.0, 6.0]).unwrap()), &cameras());
+    let layer = || URopeAttention::new(12, 2, urope.clone(), device).unwrap();
+    check_layer("urope", layer(), |layer, x| layer.forward(x, rig));
+    check_layer("urope", layer(), |layer, x| layer.across(x.clone(), rig, x, rig));
+}
+
+#[test]
+fn fast_mult_across_clouds_matches_float64() {
+    let [queries, keys] = [(9, 1), (13, 2)]
+        .map(|(length, seed)| PointIndex::new(wide::<Ix2>(&numbers(&[length, 2], seed)).view()).unwrap());
+    let (mask, u, pull) = (Mask::gaussian([1.0; 3]).unwrap(), numbers(&[13, 3, 5], 3), numbers(&[9, 3, 5], 4));
+    let (operator, x) = (RelFlex::new(&mask, 3, &device()).unwrap().tol(1e-5), leaf::<3>(&u));
+    let out = operator.fast_mult(x.clone(), (&queries, &keys)).unwrap();
+    let (u, places) = (wide::<Ix3>(&u), (&queries, &keys));
+    assert_close(&values(out.clone()), &reference::fast_mult(u.view(), places, &mask).unwrap(), "out");
+    let gradients = (out * leaf(&pull)).sum().backward();
+    let exact =
+        reference::fast_mult_backward(u.view(), places, &mask, wide(&pull).view(), Wanted::V | Wanted::MASK).unwrap();
+    assert_close(&values(x.grad(&gradients).unwrap()), &exact.v.unwrap(), "u");
+    let by_scale = &Weights::gradients(&operator, &gradients).0["log_scale"];
+    assert_close(by_scale.as_slice().unwrap(), &exact.mask.unwrap().into_arrays()[0], "scale");
+}
+
+/// Both give the same outputs, and the same gradients of `inputs` and of a module's weights.
+fn assert_same<const D: usize>(pair: [&dyn Fn() -> Tensor<D>; 2], inputs: &[&Tensor<2>], module: &impl Module) {
+    let [got, exact] = pair.map(|forward| {
+        let out = forward();
+        let gradients = (out.clone() * leaf(&numbers(&out.dims(), 5))).sum().backward();
+        let of_weights = Weights::gradients(module, &gradients).0.into_values().map(|own| own.into_iter().collect());
+        let of_inputs = inputs.iter().map(|x| values(x.grad(&gradients).unwrap()));
+        [values(out)].into_iter().chain(of_inputs).chain(of_weights).collect::<Vec<_>>()
+    });
+    assert_eq!(got.len(), exact.len());
+    got.iter().zip(&exact).enumerate().for_each(|(at, (got, exact))| assert_close(got, exact, &at.to_string()));
+}
+
+#[test]
+fn fused_layers_match_burns_own_operations() {
+    let layers = (LayerNorm::new(7, &device()), Mlp::new([7, 19, 7], &device()));
+    let mut weights = Weights::of(&layers);
+    weights.0.values_mut().zip(1..).for_each(|(array, seed)| *array = numbers(array.shape(), seed));
+    let (layers, x) = (weights.load(layers).unwrap(), leaf::<2>(&numbers(&[7, 130], 0)));
+    let linear = |own: &Linear, x: Tensor<2>| {
+        x.matmul(own.weight.val().transpose()) + own.bias.as_ref().unwrap().val().unsqueeze()
+    };
+    let plain = || {
+        let centred = x.clone().transpose() - x.clone().transpose().mean_dim(1);
+        let standard = centred.clone() / (centred.square().mean_dim(1) + 1e-5).sqrt();
+        let hidden =
+            linear(&layers.1.fc1, standard * layers.0.weight.val().unsqueeze() + layers.0.bias.val().unsqueeze());
+        x.clone().transpose() + linear(&layers.1.fc2, activation::gelu_approximate(hidden))
+    };
+    let fused = || layers.1.fused(x.clone().transpose(), Some(&layers.0), Some(x.clone().transpose())).unwrap();
+    assert_same([&fused, &plain], &[&x], &layers);
+}
+
+#[test]
+fn pooling_and_the_loss_match_burns_own_operations() {
+    let (x, ends, none) = (leaf::<2>(&numbers(&[6, 3], 1)), [1, 4, 6], None::<Linear>);
+    let runs = || [(0, 1), (1, 3), (4, 2)].map(|(start, length)| x.clone().narrow(0, start, length));
+    let plain = || Tensor::cat(runs().map(|run| run.clone().max_dim(0) + run).into(), 0);
+    assert_same([&|| unpool(max_pool(x.clone(), &ends).unwrap(), &ends, x.clone()).unwrap(), &plain], &[&x], &none);
+
+    let (targets, weights) = ([Some(2), None, Some(0), Some(0), None, Some(1)], [0.5, 1.0, 3.0]);
+    let share = |(row, class): (usize, usize)| {
+        targets[row]
+            .map_or(0.0, |own| weights[usize::from(own)] / 5.0 * (0.1 + 0.7 * f32::from(usize::from(own) == class)))
+    };
+    let plain =
+        || -(activation::log_softmax(x.clone(), 1) * leaf(&Array2::from_shape_fn((6, 3), share).into_dyn())).sum();
+    assert_same([&|| cross_entropy(x.clone(), &targets, &weights, 0.3).unwrap(), &plain], &[&x], &none);
+    assert_eq!(values(cross_entropy(x, &[None; 6], &weights, 0.0).unwrap()), [0.0]);
+}
+
+#[test]
+fn softmax_under_string_matches_turning_first() {
+    let mut layer = SoftmaxAttention::new(12, 2, &device()).unwrap();
+    layer.rotary =
+        Some(saved().under("string.weights.rotary").load(Rotary::string(2, 6, 3, 100.0, &device()).unwrap()).unwrap());
+    layer.qkv.bias = None;
+    let (x, index) =
+        (leaf::<2>(&saved().0["x"]), PointIndex::new(wide::<Ix2>(&saved().0["positions"]).view()).unwrap());
+    let plain = || {
+        let [q, k, v] =
+            [0, 12, 24].map(|start| layer.qkv.forward(x.clone()).unwrap().narrow(1, start, 12).reshape([18, 2, 6]));
+        let [q, k] = [q, k].map(|own| layer.rotary.as_ref().unwrap().turn(own, &index).unwrap().swap_dims(0, 1));
+        let out = activation::softmax(q.matmul(k.transpose()) / 6f32.sqrt(), 2).matmul(v.swap_dims(0, 1));
+        layer.proj.forward(out.swap_dims(0, 1).reshape([18, 12])).unwrap()
+    };
+    assert_same([&|| layer.forward(x.clone(), &index).unwrap(), &plain], &[&x], &layer);
+}
+
+#[test]
+fn bad_arguments_are_named() {
+    let (x, layer) = (|| leaf::<2>(&numbers(&[4, 3], 0)), || Linear::new(5, 2, &device()));
+    let mut spare = Weights::of(&layer());
+    spare.0.insert("gain".into(), numbers(&[1], 0));
+    for (error, message) in [
+        (layer().forward(x()).err(), "`x` has shape [4, 3]; expected [4, 5]"),
+        (LayerNorm::new(3, &device()).forward(x().cast(burn::tensor::DType::F16)).err(), "`x` is F16"),
+        (max_pool(x(), &[2, 2, 4]).err(), "`ends` is 2 at [1]"),
+        (cross_entropy(x(), &[Some(3); 4], &[1.0; 3], 0.0).err(), "`targets` is 3"),
+        (SoftmaxAttention::new(10, 3, &device()).err(), "`channels` is 10"),
+        (RelFlex::new(&Mask::gaussian([1.0; 3]).unwrap(), 2, &device()).err(), "expected 1 or 2 heads"),
+        (Weights::default().load(layer()).err(), "no \"weight\""),
+        (spare.load(layer()).err(), "\"gain\""),
+        (Weights::from_safetensors(b"text").err(), "a safetensors file"),
+    ] {
+        assert!(error.as_ref().is_some_and(|error| error.to_string().contains(message)), "{error:?}");
+    }
+}

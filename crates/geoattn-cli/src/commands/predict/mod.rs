@@ -1,0 +1,145 @@
+//! `geoattn predict`: a run's labels for new data.
+
+mod frames;
+mod picture;
+mod scan;
+mod shapes;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use geoattn_models::{Run, Task};
+use serde::Serialize;
+
+use crate::input::{ReadingFlags, bad_input};
+use crate::numbers::{counted, grouped, listed};
+use crate::{output, report, scores};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// The folder that `train` made
+    run: PathBuf,
+
+    /// A cloud; a shape, an archive or a folder of them; or a colour image with its depth, or a folder of frames
+    input: PathBuf,
+
+    /// A .las, .laz, .ply, .csv, .npy, .label or .bin for a cloud; a .csv for shapes; a .png for one frame, or a folder
+    #[arg(long, value_name = "OUTPUT")]
+    out: PathBuf,
+
+    /// Draw the result too
+    #[arg(long, value_name = "PNG")]
+    draw: Option<PathBuf>,
+
+    #[command(flatten)]
+    reading: ReadingFlags,
+}
+
+/// What a task has made of the input. Nothing of it is written yet.
+#[derive(Default)]
+struct Outcome {
+    files: Vec<(PathBuf, Vec<u8>)>,
+    counts: BTreeMap<i64, usize>,
+    kept: usize,
+    warnings: Vec<String>,
+}
+
+impl Outcome {
+    fn count(&mut self, codes: impl IntoIterator<Item = i64>) {
+        codes.into_iter().for_each(|code| *self.counts.entry(code).or_default() += 1);
+    }
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    task: Task,
+    /// Points, shapes or pixels.
+    labelled: usize,
+    /// Those that keep a class that the run never learned.
+    kept: usize,
+    classes: Vec<Count>,
+    seconds: f64,
+    files: Vec<String>,
+    warnings: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Count {
+    code: i64,
+    name: String,
+    count: usize,
+    #[serde(skip)]
+    title: String,
+}
+
+/// The classes in a result, with those that are kept from the input.
+fn counts(run: &Run, outcome: &Outcome) -> Vec<Count> {
+    let one = |(&code, &count): (&i64, &usize)| match run.classes().iter().find(|class| class.code == code) {
+        Some(class) => Count { code, name: class.name.clone(), count, title: scores::name(run.task(), class) },
+        None => Count { code, name: String::new(), count, title: format!("{code} (kept)") },
+    };
+    outcome.counts.iter().map(one).collect()
+}
+
+fn has_extension(path: &Path, wanted: &str) -> bool {
+    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted))
+}
+
+impl Arguments {
+    /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs`.
+    fn prepare(&self, outputs: &[&Path], inputs: &[&Path]) -> anyhow::Result<()> {
+        if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
+            return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
+        }
+        outputs.iter().copied().chain(self.draw.as_deref()).try_for_each(|path| output::prepare_file(path, inputs))
+    }
+
+    fn title(&self) -> String {
+        self.input.file_name().unwrap_or(self.input.as_os_str()).to_string_lossy().into_owned()
+    }
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
+    let (start, run) = (Instant::now(), Run::open(&arguments.run)?);
+    let outcome = match run.task() {
+        Task::Classify => shapes::predict(&run, arguments),
+        Task::Rgbd => frames::predict(&run, arguments),
+        _ => scan::predict(&run, arguments),
+    }?;
+    outcome.warnings.iter().for_each(report::warn);
+    geoattn_data::write_whole(
+        &outcome.files.iter().map(|(path, bytes)| (path.as_path(), &bytes[..])).collect::<Vec<_>>(),
+    )?;
+    Ok(Report {
+        task: run.task(),
+        labelled: outcome.counts.values().sum(),
+        kept: outcome.kept,
+        classes: counts(&run, &outcome),
+        seconds: start.elapsed().as_secs_f64(),
+        files: outcome.files.iter().map(|file| file.0.display().to_string()).collect(),
+        warnings: outcome.warnings,
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let noun = scores::noun(self.task);
+        writeln!(
+            f,
+            "Labelled {} in {:.1} s, and wrote {}.",
+            counted(self.labelled, noun),
+            self.seconds,
+            listed(&self.files)
+        )?;
+        if self.kept > 0 {
+            writeln!(f, "{} kept a class that the run never learned.", counted(self.kept, noun))?;
+        }
+        writeln!(f)?;
+        report::table(
+            f,
+            &self.classes.iter().map(|own| (&own.title[..], format!("{:>11}", grouped(own.count)))).collect::<Vec<_>>(),
+        )
+    }
+}

@@ -1,0 +1,163 @@
+//! Predicted classes as colours, with a legend.
+
+use geoattn_data::{DepthFrame, Shape};
+use geoattn_models::{Guess, Run, Task};
+use ndarray::Array2;
+
+use super::Count;
+use crate::commands::attend::spacing;
+use crate::figure::{Align, Canvas, Color, Frame, GREY, Splats, Text, View, Window};
+use crate::numbers::{counted, percent, quantiles, spread};
+use crate::scores::noun;
+
+const WIDTH: f64 = 1800.0;
+const MARGIN: f64 = 36.0;
+const GAP: f64 = 18.0;
+const LINE: f64 = 44.0;
+
+/// The most classes in the legend, which are the commonest.
+const NAMED: usize = 24;
+
+/// Surveyors expect brown ground, green plants and red buildings.
+const USUAL: [(&str, Color); 5] = [
+    ("ground", [200, 170, 124]),
+    ("low vegetation", [214, 226, 84]),
+    ("medium vegetation", [112, 196, 92]),
+    ("high vegetation", [32, 122, 78]),
+    ("building", [204, 84, 62]),
+];
+
+pub struct Page<'a> {
+    title: String,
+    run: &'a Run,
+    counts: Vec<Count>,
+}
+
+impl<'a> Page<'a> {
+    pub fn new(title: String, run: &'a Run, counts: Vec<Count>) -> Self {
+        Self { title, run, counts }
+    }
+
+    /// It depends on the run alone, so all of a run's pictures agree. Kept classes are grey.
+    fn color(&self, code: i64) -> Color {
+        let Some(at) = self.run.classes().iter().position(|class| class.code == code) else { return GREY };
+        let usual = USUAL.iter().find(|own| own.0 == self.run.classes()[at].name).map(|own| own.1);
+        let listed = colorous::TABLEAU10.get(at).copied();
+        usual.unwrap_or(
+            listed.unwrap_or_else(|| colorous::SINEBOW.eval_continuous((at as f64 * 0.382).fract())).into_array(),
+        )
+    }
+
+    /// With a header and a legend, and the frame of this `height` that is left under them.
+    fn start(&self, height: f64) -> (Canvas, Frame) {
+        let total: usize = self.counts.iter().map(|own| own.count).sum();
+        let mut named: Vec<_> = self.counts.iter().filter(|_| self.run.task() != Task::Classify).collect();
+        named.sort_by_key(|own| std::cmp::Reverse(own.count));
+        named.truncate(NAMED);
+        named.sort_by_key(|own| own.code);
+        let (mut keys, mut next) = (Vec::new(), [MARGIN, 116.0]);
+        for own in named {
+            let share = own.count as f64 / total as f64;
+            let text = format!(
+                "{}: {}",
+                Text::BODY.fit(&own.title, 420.0),
+                if share < 0.005 { "<1%".into() } else { percent(share) }
+            );
+            let width = 36.0 + Text::BODY.width(&text);
+            let place = if next[0] + width > WIDTH - MARGIN { [MARGIN, next[1] + LINE] } else { next };
+            next = [place[0] + width + 40.0, place[1]];
+            keys.push((place, text, self.color(own.code)));
+        }
+        let top = if keys.is_empty() { 100.0 } else { next[1] + LINE };
+        let mut canvas = Canvas::new(WIDTH, top + height + MARGIN);
+        canvas.header(&self.title, &["predicted classes".into(), counted(total, noun(self.run.task()))], MARGIN);
+        for ([x, y], text, color) in keys {
+            canvas.dot([x + 12.0, y], 12.0, color, 1.0);
+            canvas.text(&text, [x + 34.0, y], Text::BODY);
+        }
+        (canvas, Frame { left: MARGIN, top, width: WIDTH - 2.0 * MARGIN, height })
+    }
+
+    pub fn scan(&self, points: Vec<[f64; 3]>, codes: impl Iterator<Item = i64>) -> anyhow::Result<Vec<u8>> {
+        let middle = [0, 1, 2].map(|axis| quantiles(points.iter().map(|point| point[axis]), [0.5])[0]);
+        let view = View::new(-55.0, 42.0);
+        let projected: Vec<_> =
+            points.iter().map(|point| view.project([0, 1, 2].map(|axis| point[axis] - middle[axis]))).collect();
+        let window = Window::around(&projected, [1.3, 2.4], 1.0);
+        let (mut canvas, frame) = self.start(((WIDTH - 2.0 * MARGIN) * window.reach[1] / window.reach[0]).round());
+        let splats = Splats::new(
+            &projected,
+            |_| true,
+            window,
+            0.7 * spacing(points).unwrap_or(1.0),
+            [frame.width, frame.height],
+        );
+        splats.paint(&mut canvas, frame, &codes.map(|code| self.color(code)).collect::<Vec<_>>());
+        Ok(canvas.png()?)
+    }
+
+    /// Some from all over the list.
+    pub fn shapes(&self, shapes: &[Shape], guesses: &[Guess]) -> anyhow::Result<Vec<u8>> {
+        const ACROSS: usize = 6;
+        let (side, view) = ((WIDTH - 2.0 * MARGIN) / ACROSS as f64, View::new(-55.0, 22.0));
+        let shown: Vec<_> = spread(shapes.len(), 3 * ACROSS).collect();
+        let (mut canvas, all) = self.start(shown.len().div_ceil(ACROSS) as f64 * (side + 2.0 * LINE));
+        for (place, at) in shown.into_iter().enumerate() {
+            let (left, top) =
+                (all.left + (place % ACROSS) as f64 * side, all.top + (place / ACROSS) as f64 * (side + 2.0 * LINE));
+            let points: Vec<_> = shapes[at]
+                .points
+                .outer_iter()
+                .map(|row| view.project([0, 1, 2].map(|axis| row[axis].into())))
+                .collect();
+            let splats =
+                Splats::new(&points, |_| true, Window { centre: [0.0; 2], reach: [1.05; 2] }, 0.022, [side; 2]);
+            let (Guess { class, probability, .. }, frame) =
+                (&guesses[at], Frame { left, top, width: side, height: side });
+            splats.paint(&mut canvas, frame, &vec![self.color(class.code); points.len()]);
+            let file = shapes[at].name.rsplit(['/', '\\']).next().unwrap_or_default();
+            let caption = format!("{}: {}", Text::BODY.fit(&class.name, side - 100.0), percent((*probability).into()));
+            for (text, style, down) in [(&caption[..], Text::BODY, 14.0), (file, Text::NOTE, 48.0)] {
+                canvas.text(
+                    &style.fit(text, side - GAP),
+                    [left + side / 2.0, frame.bottom() + down],
+                    style.aligned(Align::Centre),
+                );
+            }
+        }
+        Ok(canvas.png()?)
+    }
+
+    /// A row for each: its colour, its depth with the holes in black, and its classes.
+    pub fn frames(&self, frames: &[(DepthFrame, Array2<u16>)]) -> anyhow::Result<Vec<u8>> {
+        let width = ((WIDTH - 2.0 * (MARGIN + GAP)) / 3.0).floor();
+        let height =
+            |codes: &Array2<u16>| (width * codes.nrows() as f64 / codes.ncols() as f64).round().clamp(1.0, 2.0 * width);
+        let (mut canvas, all) = self.start(frames.iter().map(|own| height(&own.1) + GAP).sum::<f64>() - GAP);
+        let mut top = all.top;
+        for (frame, codes) in frames {
+            let [near, far] =
+                quantiles(frame.depth.iter().filter(|&&own| own > 0.0).map(|&own| own.into()), [0.01, 0.99]);
+            for (x, y) in (0..height(codes) as usize).flat_map(|y| (0..width as usize).map(move |x| (x, y))) {
+                let (row, column) = (y * codes.nrows() / height(codes) as usize, x * codes.ncols() / width as usize);
+                let depth = f64::from(frame.depth[(row, column)]);
+                let shade = colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - depth) / (far - near).max(1e-3));
+                let own = [0, 1, 2].map(|channel| frame.color[(row, column, channel)]);
+                let colors = [
+                    own,
+                    if depth > 0.0 { shade.into_array() } else { [0; 3] },
+                    self.color(codes[(row, column)].into()),
+                ];
+                for (panel, color) in colors.into_iter().enumerate() {
+                    canvas.blend(
+                        [(all.left + panel as f64 * (width + GAP)) as i32 + x as i32, top as i32 + y as i32],
+                        color,
+                        1.0,
+                    );
+                }
+            }
+            top += height(codes) + GAP;
+        }
+        Ok(canvas.png()?)
+    }
+}

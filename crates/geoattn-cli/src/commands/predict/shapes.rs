@@ -1,0 +1,35 @@
+//! A class for each shape, as a table.
+
+use geoattn_data::{Split, find_shapes};
+use geoattn_models::Run;
+
+use super::{Arguments, Outcome, counts, has_extension, picture};
+use crate::input::bad_input;
+
+/// In quotes. An apostrophe keeps a spreadsheet from taking it for a formula.
+fn field(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+    format!("\"{guard}{}\"", text.replace('"', "\"\""))
+}
+
+pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
+    let Arguments { input, out, .. } = arguments;
+    if !has_extension(out, "csv") {
+        return Err(bad_input!("--out {}: expected a name that ends in .csv, for a table of shapes", out.display()));
+    }
+    let inputs = find_shapes(input, Split::All)?;
+    arguments.prepare(&[out], &inputs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+    let shapes = run.read_shapes(input)?;
+    let guesses = run.classify(&shapes)?;
+    let lines = shapes.iter().zip(&guesses).map(|(shape, guess)| {
+        format!("{},{},{:.3}\n", field(&shape.name), field(&guess.class.name), guess.probability)
+    });
+    let table = "shape,class,probability\n".to_owned() + &lines.collect::<String>();
+    let mut outcome = Outcome { files: vec![(out.clone(), table.into_bytes())], ..Outcome::default() };
+    outcome.count(guesses.iter().map(|guess| guess.class.code));
+    if let Some(path) = &arguments.draw {
+        let page = picture::Page::new(arguments.title(), run, counts(run, &outcome));
+        outcome.files.push((path.clone(), page.shapes(&shapes, &guesses)?));
+    }
+    Ok(outcome)
+}

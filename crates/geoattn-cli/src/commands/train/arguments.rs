@@ -1,0 +1,96 @@
+//! The flags of `train`.
+
+use std::path::PathBuf;
+
+use geoattn_models::{Overrides, Start, Task, Training};
+
+use crate::input::ReadingFlags;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum TaskName {
+    /// A class for each point of a scan
+    Segment,
+    /// A class for a whole shape
+    Classify,
+    /// A class for each pixel of an image with depth
+    Rgbd,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    task: TaskName,
+
+    /// Labelled files or folders [default: procedural rooms]
+    data: Vec<PathBuf>,
+
+    /// The run's folder, created if missing
+    #[arg(long, value_name = "RUN", default_value = "run")]
+    pub out: PathBuf,
+
+    /// The class codes to learn. Other points are left out [default: all that the data holds]
+    #[arg(long, value_name = "2,3,…", value_delimiter = ',')]
+    classes: Option<Vec<i64>>,
+
+    /// The kind of attention [default: relflex]
+    #[arg(long, value_parser = ["softmax", "performer", "relflex", "relflex-sampled"])]
+    attention: Option<String>,
+
+    /// A rotary embedding on top of it [default: none]
+    #[arg(long, value_parser = ["none", "pointrope", "string"])]
+    rotary: Option<String>,
+
+    /// The number of steps [default: a few minutes' worth on two cores]
+    #[arg(long, value_name = "N")]
+    steps: Option<u32>,
+
+    /// For the first weights, the batches and the augmentation [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u32>,
+
+    /// A TOML file of settings, which the flags overrule
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+
+    /// Go on from the last checkpoint in the run's folder
+    #[arg(long)]
+    resume: bool,
+
+    /// Replace a run that is already in the folder
+    #[arg(long, conflicts_with = "resume")]
+    overwrite: bool,
+
+    #[command(flatten)]
+    reading: ReadingFlags,
+}
+
+impl Arguments {
+    pub fn task(&self) -> Task {
+        match self.task {
+            TaskName::Segment => Task::Segment,
+            TaskName::Classify => Task::Classify,
+            TaskName::Rgbd => Task::Rgbd,
+        }
+    }
+
+    pub fn training(&self) -> anyhow::Result<Training> {
+        let mut overrides = self.config.as_ref().map(Overrides::read).transpose()?.unwrap_or_default();
+        macro_rules! flags {
+            ($($name:ident),*) => {$(
+                if let Some(value) = &self.$name {
+                    overrides = overrides.set(stringify!($name), value);
+                }
+            )*};
+        }
+        flags!(classes, attention, rotary, steps, seed);
+        let start = match (self.resume, self.overwrite) {
+            (true, _) => Start::Resume,
+            (_, true) => Start::Overwrite,
+            _ => Start::New,
+        };
+        Ok(Training::new(self.task(), &self.out)
+            .data(&self.data)
+            .overrides(overrides)
+            .reading(self.reading.get())
+            .start(start))
+    }
+}

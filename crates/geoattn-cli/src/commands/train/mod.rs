@@ -1,0 +1,107 @@
+//! `geoattn train`: from labelled data to a run folder.
+
+mod arguments;
+mod picture;
+
+use std::fmt;
+use std::time::Instant;
+
+use geoattn_models::{Event, History, Metrics, Task};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::Serialize;
+
+use crate::numbers::{counted, grouped, listed};
+use crate::{report, scores};
+pub use arguments::Arguments;
+
+const PICTURE: &str = "loss.png";
+
+/// The steps that the shown loss is the mean of.
+const RECENT: usize = 20;
+
+#[derive(Serialize)]
+pub struct Report {
+    task: Task,
+    run: String,
+    steps: usize,
+    /// The mean of the last steps'.
+    loss: f32,
+    seconds: f64,
+    /// On the validation data, if any is held out.
+    metrics: Option<Metrics>,
+    warnings: Vec<String>,
+}
+
+fn recent_loss(history: &History) -> f32 {
+    history.losses.iter().rev().take(RECENT).sum::<f32>() / history.losses.len().min(RECENT) as f32
+}
+
+pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
+    let (start, task, run) = (Instant::now(), arguments.task(), arguments.out.display().to_string());
+    let mut found = Report { task, run, steps: 0, loss: 0.0, seconds: 0.0, metrics: None, warnings: Vec::new() };
+    let style = ProgressStyle::with_template("{bar:32} {pos}/{len}  {msg}  {eta} left")?;
+    let (bar, mut drawn) = (ProgressBar::no_length().with_style(style), Ok(()));
+    let mut watch = |event: Event| match event {
+        Event::Warning(warning) => {
+            report::warn(warning);
+            found.warnings.push(warning.into());
+        }
+        Event::Started { items, classes, parameters, chosen, .. } => {
+            let noun = if task == Task::Segment {
+                "scan"
+            } else if task == Task::Rgbd {
+                "frame"
+            } else {
+                "shape"
+            };
+            let names: Vec<_> = classes.iter().map(|class| scores::name(task, class)).collect();
+            report::progress(format_args!(
+                "training {} weights on {}: {}",
+                grouped(parameters),
+                counted(items, noun),
+                listed(&names)
+            ));
+            chosen.iter().for_each(|line| report::progress(format_args!("  from the data: {line}")));
+        }
+        Event::Step(history) => {
+            let (done, loss) = (history.losses.len(), recent_loss(history));
+            bar.update(|state| {
+                state.set_len(history.steps as u64);
+                state.set_pos(done as u64);
+            });
+            if found.steps == 0 {
+                bar.reset_eta();
+            }
+            bar.set_message(format!("loss {loss:.3}"));
+            (found.steps, found.loss) = (done, loss);
+            if let Some((_, [miou, _, accuracy])) = history.scores.last().filter(|scores| scores.0 == done) {
+                let steps = history.steps;
+                bar.suspend(|| {
+                    report::progress(format_args!(
+                        "step {done}/{steps}: loss {loss:.3}, validation mIoU {miou:.1}, accuracy {accuracy:.1}"
+                    ))
+                });
+            }
+        }
+        Event::Saving(history) => {
+            let write = |bytes: Vec<u8>| Ok(geoattn_data::write_whole(&[(&arguments.out.join(PICTURE), &bytes)])?);
+            drawn = picture::draw(&found.run, task, history).and_then(write);
+        }
+        _ => {}
+    };
+    let metrics = arguments.training()?.run(&mut watch);
+    bar.finish_and_clear();
+    let metrics = metrics?;
+    drawn.map(|()| Report { metrics, seconds: start.elapsed().as_secs_f64(), ..found })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "The run is in {}, after {} and {:.0} s.", self.run, counted(self.steps, "step"), self.seconds)?;
+        let Some(metrics) = &self.metrics else {
+            return writeln!(f, "No labels were held out, so it has no scores yet.");
+        };
+        writeln!(f, "On the validation data:\n")?;
+        scores::write(f, self.task, metrics)
+    }
+}

@@ -1,0 +1,44 @@
+//! `loss.png`: the training loss and the validation scores against the step.
+
+use geoattn_models::{History, Task};
+
+use crate::figure::{Axis, BLUE, Canvas, Chart, Frame, GREEN, Key, ORANGE, PURPLE, Text, legend};
+use crate::numbers::{grouped, quantiles, spread};
+
+const WIDTH: f64 = 1800.0;
+const MARGIN: f64 = 36.0;
+
+/// The most dots, and the corners of the line through their means.
+const DOTS: usize = 2000;
+const CORNERS: usize = 50;
+
+pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>> {
+    let panel = Frame { left: MARGIN, top: 206.0, width: WIDTH / 2.0 - 2.0 * MARGIN, height: 600.0 };
+    let (mut canvas, done) = (Canvas::new(WIDTH, panel.bottom() + MARGIN), history.losses.len());
+    canvas.header(name, &[task.to_string(), format!("step {} of {}", grouped(done), grouped(history.steps))], MARGIN);
+    let steps = (Axis::linear(0.0, 1.03 * history.steps as f64), "step");
+    let losses: Vec<_> = history.losses.iter().zip(1..).map(|(&loss, step)| [f64::from(step), loss.into()]).collect();
+
+    canvas.text("(a) Training loss", [MARGIN, 122.0], Text::TITLE);
+    legend(&mut canvas, [MARGIN, 172.0], &[(Key::Dot(BLUE), "each batch"), (Key::Line(BLUE), "mean")]);
+    let [low, high] = quantiles(losses.iter().map(|point| point[1]).filter(|&loss| loss > 0.0), [0.002, 1.0]);
+    let mut chart = Chart::new(&mut canvas, panel, steps, (Axis::log(low / 1.1, high * 1.1), "cross entropy"))?;
+    chart.dots(spread(done, DOTS).map(|step| losses[step]), 3.0, BLUE, 0.25);
+    let mean =
+        |run: &[[f64; 2]]| [0, 1].map(|axis| run.iter().map(|point| point[axis]).sum::<f64>() / run.len() as f64);
+    chart.line(&losses.chunks(history.steps.div_ceil(CORNERS)).map(mean).collect::<Vec<_>>(), BLUE);
+
+    let (left, series) =
+        (WIDTH / 2.0 + MARGIN, [(ORANGE, "mIoU"), (PURPLE, "mean accuracy"), (GREEN, "overall accuracy")]);
+    canvas.text("(b) Validation", [left, 122.0], Text::TITLE);
+    legend(&mut canvas, [left, 172.0], &series.map(|(color, name)| (Key::Line(color), name)));
+    let [lowest] = quantiles(history.scores.iter().flat_map(|own| own.1.map(f64::from)), [0.0]);
+    let percent = (Axis::linear((lowest - 5.0).max(0.0), 101.0), "percent");
+    let mut chart = Chart::new(&mut canvas, Frame { left, ..panel }, steps, percent)?;
+    for (at, (color, _)) in series.into_iter().enumerate() {
+        let points: Vec<_> = history.scores.iter().map(|(step, own)| [*step as f64, own[at].into()]).collect();
+        chart.line(&points, color);
+        chart.dots(points, 7.0, color, 1.0);
+    }
+    Ok(canvas.png()?)
+}

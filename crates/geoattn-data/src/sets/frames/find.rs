@@ -1,0 +1,100 @@
+//! Matches colour, depth and label images by their paths.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::path::{Path, PathBuf};
+
+use super::{Calibration, FrameFiles};
+use crate::Error;
+use crate::rig::parse::{folder_of, lines, parse_text};
+use crate::sets::{Split, entries, extension, stem, walk};
+
+/// The words that name colour, depth and labels.
+const ROLES: [&[&str]; 3] = [
+    &["color", "colors", "colour", "colours", "rgb", "image", "images", "img"],
+    &["depth", "depths"],
+    &["label", "labels", "annotation", "annotations", "seg", "semantic"],
+];
+
+/// `label40` counts as `label`.
+fn role_of(word: &str) -> Option<usize> {
+    ROLES.iter().position(|words| words.contains(&word.to_lowercase().trim_end_matches(|c: char| c.is_ascii_digit())))
+}
+
+/// An image's role, by its folder or else its name, and its path without the words that name roles.
+fn role_and_name(relative: &Path) -> Option<(usize, String)> {
+    let bare = relative.with_extension("");
+    let parts: Vec<_> = bare.iter().map(|part| part.to_string_lossy()).collect();
+    let words = |part| str::split(part, ['_', '-', '.', ' ']);
+    let (name, folders) = parts.split_last()?;
+    let of_name = words(name).filter_map(role_of).max();
+    let role = folders.iter().rev().find_map(|folder| words(folder).filter_map(role_of).max()).max(of_name)?;
+    // In `rgb0001` the digits are the frame's.
+    let rest = |word: &'_ str| {
+        if role_of(word).is_some() { word.trim_start_matches(char::is_alphabetic).to_owned() } else { word.to_owned() }
+    };
+    let own: Vec<_> = words(name).map(rest).filter(|word| !word.is_empty()).collect();
+    let kept = folders
+        .iter()
+        .filter(|folder| words(folder).all(|word| role_of(word).is_none()))
+        .map(|folder| folder.to_string());
+    Some((
+        role,
+        kept.chain([if own.is_empty() { "frame".into() } else { own.join("_") }]).collect::<Vec<_>>().join("/"),
+    ))
+}
+
+/// The frames under a folder, or the one that an image belongs to.
+///
+/// A word in an image's folder or name gives its role, as in `rgb/7.jpg` and `depth/7.png`, or `7_color.png` and
+/// `7_depth.png`. A `train.txt` with a `val.txt` or `test.txt` beside it lists the frames of each split. What `given` lacks
+/// comes from the nearest `intrinsics.json` or `intrinsics.txt`, up to one folder above `path`.
+pub fn find_frames(path: &Path, split: Split, given: Calibration) -> Result<Vec<FrameFiles>, Error> {
+    let path = &path.canonicalize().map_err(Error::io(path))?;
+    let start = if path.is_dir() { path } else { folder_of(path) };
+    let is_of_one_role = start.file_name().is_some_and(|name| role_of(&name.to_string_lossy()).is_some());
+    let root = if is_of_one_role && !path.is_dir() { folder_of(start) } else { start };
+    let mut by_name = BTreeMap::<String, [Option<PathBuf>; 3]>::new();
+    for file in walk(root, split, 0)?.into_iter().filter(|file| ["png", "jpg", "jpeg"].contains(&&extension(file)[..]))
+    {
+        let Some((role, name)) = role_and_name(file.strip_prefix(root).unwrap_or(&file)) else { continue };
+        if let Some(other) = by_name.entry(name).or_default()[role].replace(file.clone()) {
+            return Err(Error::unsuitable(
+                &file,
+                format!("{} has the same role in the same frame; move one away", other.display()),
+            ));
+        }
+    }
+    let listed = listed(root, split)?;
+    by_name.retain(|_, files| match &listed {
+        _ if !path.is_dir() => files.contains(&Some(path.clone())),
+        Some(stems) => files.iter().flatten().any(|file| stems.contains(&stem(file))),
+        None => true,
+    });
+    if by_name.is_empty() {
+        return Err(Error::unsuitable(path, "no frames: expected images such as color/1.png and depth/1.png"));
+    }
+    let mut known = HashMap::new();
+    let frame = |(name, files): (String, [Option<PathBuf>; 3])| {
+        let [Some(color), Some(depth), labels] = files else {
+            let (own, lacking) = (files.iter().flatten().next(), if files[0].is_none() { "colour" } else { "depth" });
+            return Err(Error::unsuitable(own.unwrap_or(path), format!("no {lacking} image goes with it")));
+        };
+        if !known.contains_key(folder_of(&color)) {
+            let mut folders = color.ancestors().skip(1).take_while(|folder| folder.starts_with(folder_of(root)));
+            known.insert(folder_of(&color).to_owned(), folders.try_fold(given, Calibration::or_in)?);
+        }
+        Ok(FrameFiles { calibration: known[folder_of(&color)], name, color, depth, labels })
+    };
+    by_name.into_iter().map(frame).collect()
+}
+
+/// The stems in the first column of the split's list, if there is one.
+fn listed(root: &Path, split: Split) -> Result<Option<HashSet<String>>, Error> {
+    let mut lists = entries(root)?;
+    lists.retain(|file| extension(file) == "txt" && ["train", "val", "test"].contains(&&stem(file)[..]));
+    let count = lists.len();
+    split.choose(&mut lists);
+    let first = |line: &str| Some(stem(Path::new(line.split_whitespace().next()?.rsplit('\\').next()?)));
+    let read = |list: &PathBuf| parse_text(list, |text| Ok(lines(text).filter_map(|(_, line)| first(line)).collect()));
+    lists.first().filter(|_| lists.len() < count).map(read).transpose()
+}

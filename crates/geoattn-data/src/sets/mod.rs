@@ -1,0 +1,99 @@
+//! Labelled data sets, in the layouts that they come in.
+
+mod frames;
+mod scans;
+mod shapes;
+
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+use crate::read::is_cloud_folder;
+pub use frames::{Calibration, DepthFrame, FrameFiles, find_frames};
+pub use scans::{ScanFiles, find_scans};
+pub use shapes::{Shape, find_shapes, read_shapes};
+
+/// Which part to take of a folder that has an entry called `train` beside one called `val` or `test`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Split {
+    /// `train`.
+    Train,
+    /// `val` or, without one, `test`.
+    Test,
+    /// Everything.
+    All,
+}
+
+/// Deeper folders are taken for a loop of links.
+const DEEPEST: usize = 16;
+
+/// In lower case.
+pub(crate) fn extension(path: &Path) -> String {
+    path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// In lower case.
+pub(crate) fn stem(path: &Path) -> String {
+    path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
+}
+
+/// In order, without hidden ones.
+pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut paths: Vec<PathBuf> = listed.map_err(Error::io(folder))?;
+    paths.retain(|path| !stem(path).starts_with('.') && stem(path) != "__macosx");
+    paths.sort();
+    Ok(paths)
+}
+
+/// 0, 1 or 2 for an entry whose name says that it is for training, validation or testing.
+fn part_of(path: &Path) -> Option<usize> {
+    let names: [&[&str]; 3] = [&["train", "training"], &["val", "valid", "validation"], &["test", "testing"]];
+    names.iter().position(|names| names.contains(&&stem(path)[..]))
+}
+
+impl Split {
+    /// Drops the other parts.
+    fn choose(self, paths: &mut Vec<PathBuf>) {
+        let has = |wanted| paths.iter().any(|path| part_of(path) == Some(wanted));
+        let wanted = match self {
+            Self::Train if has(0) => 0,
+            Self::Test if has(1) => 1,
+            Self::Test if has(2) => 2,
+            _ => return,
+        };
+        paths.retain(|path| part_of(path).is_none_or(|own| own == wanted));
+    }
+}
+
+/// All files under `path`, or itself if it is one. A folder of one cloud counts as a file.
+fn walk(path: &Path, split: Split, depth: usize) -> Result<Vec<PathBuf>, Error> {
+    if !path.metadata().map_err(Error::io(path))?.is_dir() || is_cloud_folder(path) {
+        return Ok(vec![path.to_owned()]);
+    }
+    if depth == DEEPEST {
+        return Err(Error::unsuitable(path, format!("it is {DEEPEST} folders deep; is a link leading in a circle?")));
+    }
+    let mut inner = entries(path)?;
+    split.choose(&mut inner);
+    Ok(inner.iter().map(|entry| walk(entry, split, depth + 1)).collect::<Result<Vec<_>, _>>()?.concat())
+}
+
+/// The clouds among `files`. A `.txt` counts only where nothing else does and it is no list or note, as those abound.
+fn clouds_among(mut files: Vec<PathBuf>, folder: &Path) -> Result<Vec<PathBuf>, Error> {
+    const NOTES: [&str; 7] = ["readme", "license", "licence", "classes", "filelist", "calib", "metadata"];
+    files.retain(|file| {
+        is_cloud_folder(file)
+            || (crate::read::is_cloud_file(file) && !NOTES.iter().any(|note| stem(file).starts_with(note)))
+    });
+    if files.iter().any(|file| extension(file) != "txt") {
+        files.retain(|file| extension(file) != "txt");
+    }
+    if files.is_empty() {
+        return Err(Error::unsuitable(
+            folder,
+            format!("no clouds: expected names that end in {}", crate::read::EXTENSIONS),
+        ));
+    }
+    Ok(files)
+}

@@ -1,0 +1,96 @@
+//! Clouds with a label for each point, in the file itself or beside it.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+use ndarray::Array2;
+use serde::Deserialize;
+
+use super::{Split, clouds_among, entries, extension, stem, walk};
+use crate::error::malformed;
+use crate::rig::parse::{folder_of, parse_bytes};
+use crate::{Cloud, Error, Place, read_cloud};
+
+/// A cloud, and the file of its labels if they are kept apart.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ScanFiles {
+    /// The cloud's file, or its Pointcept folder.
+    pub cloud: PathBuf,
+    /// SemanticKITTI's `.label`, or nuScenes' `_lidarseg.bin`.
+    pub labels: Option<PathBuf>,
+}
+
+impl ScanFiles {
+    /// The cloud, with the labels as its `classification`.
+    pub fn read(&self) -> Result<Cloud, Error> {
+        let mut cloud = read_cloud(&self.cloud)?;
+        let Some(path) = &self.labels else { return Ok(cloud) };
+        let (size, rows, kept) = (if extension(path) == "label" { 4 } else { 1 }, cloud.file_rows(), cloud.kept_rows());
+        let labels = parse_bytes(path, |bytes| {
+            if bytes.len() != size * rows {
+                let found = bytes.len();
+                return Err(malformed!(Place::Data, "it has {found} bytes; expected {size} for each of {rows} points"));
+            }
+            // SemanticKITTI's upper 16 bits are an instance.
+            let code = |at: usize| u16::from_le_bytes([bytes[at], if size == 4 { bytes[at + 1] } else { 0 }]);
+            Ok(Array2::from_shape_fn((kept.len(), 1), |(point, _)| code(size * kept[point]).into()))
+        })?;
+        cloud.attributes.insert("classification".into(), labels);
+        Ok(cloud)
+    }
+}
+
+/// The cloud at `path`, or all those under it, in the order of their names.
+///
+/// Where some sweeps in a folder have label files, the others are left out: those are the test sequences of SemanticKITTI,
+/// and the sweeps between the key frames of nuScenes.
+pub fn find_scans(path: &Path, split: Split) -> Result<Vec<ScanFiles>, Error> {
+    let mut files = walk(path, split, 0)?;
+    if files != [path] {
+        files.retain(|file| !stem(file).ends_with("_lidarseg") && !stem(file).ends_with("_panoptic"));
+        files = clouds_among(files, path)?;
+    }
+    let is_nuscenes = |file: &PathBuf| stem(file).ends_with(".pcd");
+    let by_name =
+        files.iter().find(|file| is_nuscenes(file)).map(|file| lidarseg(file)).transpose()?.unwrap_or_default();
+    let scan = |cloud: PathBuf| {
+        let own = cloud.with_extension("label");
+        let name = own.file_name().unwrap_or_default();
+        let beside =
+            [folder_of(&cloud).join("../labels").join(name), own.clone()].into_iter().find(|path| path.is_file());
+        let listed = cloud.file_name().and_then(|name| by_name.get(name.to_str()?)).cloned();
+        ScanFiles { labels: beside.or(listed), cloud }
+    };
+    let mut scans: Vec<_> = files.into_iter().map(scan).collect();
+    if scans.iter().any(|scan| scan.labels.is_some()) {
+        scans.retain(|scan| scan.labels.is_some() || (extension(&scan.cloud) != "bin" && by_name.is_empty()));
+    }
+    Ok(scans)
+}
+
+/// A row of nuScenes' `lidarseg` or `sample_data` table. The two share their tokens.
+#[derive(Deserialize)]
+struct Row {
+    token: String,
+    sample_data_token: Option<String>,
+    filename: String,
+}
+
+/// For a sweep in `samples/LIDAR_TOP`, the label file of each sweep of its data set, by the sweep's name.
+fn lidarseg(sweep: &Path) -> Result<HashMap<String, PathBuf>, Error> {
+    let (root, mut found) = (folder_of(sweep).join("../.."), HashMap::new());
+    let table = |path: PathBuf| {
+        let rows = |bytes: &[u8]| serde_json::from_str::<Vec<Row>>(&crate::read::text::decode(bytes));
+        parse_bytes(&path, |bytes| {
+            rows(bytes).map_err(|cause| malformed!(Place::Data, "not a nuScenes table: {cause}"))
+        })
+    };
+    for tables in entries(&root).unwrap_or_default().iter().filter(|folder| folder.join("lidarseg.json").is_file()) {
+        let by_token = |row: Row| (row.sample_data_token.unwrap_or(row.token), root.join(row.filename));
+        let labels: HashMap<_, _> = table(tables.join("lidarseg.json"))?.into_iter().map(by_token).collect();
+        let by_name = |row: Row| Some((row.filename.rsplit('/').next()?.to_owned(), labels.get(&row.token)?.clone()));
+        found.extend(table(tables.join("sample_data.json"))?.into_iter().filter_map(by_name));
+    }
+    Ok(found)
+}

@@ -1,0 +1,99 @@
+//! Labels, written back in the format that an output's extension names.
+
+mod las;
+mod table;
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use ndarray::ArrayView2;
+
+use crate::rig::parse::{folder_of, parse_bytes};
+use crate::sets::extension;
+use crate::{Error, read_cloud};
+
+/// Writes all files under temporary names, and only then renames them, so that each appears whole or not at all.
+pub fn write_whole(files: &[(&Path, &[u8])]) -> io::Result<()> {
+    let failure = |path: &Path, cause: io::Error| {
+        io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
+    };
+    let stage = |path: &Path, bytes: &[u8]| {
+        // Unlike `tempfile_in`, this leaves the permissions to the umask, as for any other file.
+        let mut file = tempfile::Builder::new().make_in(folder_of(path), |path| std::fs::File::create_new(path))?;
+        file.write_all(bytes)?;
+        file.as_file().sync_all().map(|()| file)
+    };
+    let staged =
+        files.iter().map(|&(path, bytes)| Ok((path, stage(path, bytes).map_err(|cause| failure(path, cause))?)));
+    let staged = staged.collect::<io::Result<Vec<_>>>()?;
+    staged
+        .into_iter()
+        .try_for_each(|(path, file)| file.persist(path).map(drop).map_err(|cause| failure(path, cause.error)))
+}
+
+/// Refuses an `output` that could not hold the cloud at `input` with these class `codes`, before any work is done.
+pub fn check_classes(input: &Path, output: &Path, codes: impl IntoIterator<Item = i64>) -> Result<(), Error> {
+    let (what, most) = match &extension(output)[..] {
+        "las" | "laz" if ["las", "laz"].contains(&&extension(input)[..]) => {
+            let format = parse_bytes(input, las::point_format)?;
+            (format!("LAS point format {format}, which the input has,"), if format < 6 { 31 } else { 255 })
+        }
+        "las" | "laz" => return Err(Error::unsuitable(output, "only a LAS file is written as LAS; use .ply or .csv")),
+        "label" => ("a .label file".into(), u16::MAX.into()),
+        "bin" => ("a .bin file of labels".into(), u8::MAX.into()),
+        "ply" | "csv" | "npy" => ("this format".into(), i32::MAX.into()),
+        _ => {
+            return Err(Error::unsuitable(
+                output,
+                "expected a name ending in .las, .laz, .ply, .csv, .npy, .label or .bin",
+            ));
+        }
+    };
+    match codes.into_iter().find(|code| !(0..=most).contains(code)) {
+        Some(code) => Err(Error::unsuitable(output, format!("{what} holds classes from 0 to {most}, and not {code}"))),
+        None => Ok(()),
+    }
+}
+
+/// The bytes of `output`: the cloud at `input`, with a class for each of its points that has a finite position.
+///
+/// LAS keeps all else that the input holds, but COPC's index. PLY and CSV keep the attributes. `.npy`, SemanticKITTI's
+/// `.label` and nuScenes' `.bin` hold the codes alone. Rows without a position stay in their places, with the class 0.
+pub fn with_classes(input: &Path, output: &Path, codes: &[i64]) -> Result<Vec<u8>, Error> {
+    check_classes(input, output, codes.iter().copied())?;
+    let kind = extension(output);
+    if kind == "las" || kind == "laz" {
+        return parse_bytes(input, |bytes| las::with_classes(bytes, codes, kind == "laz"));
+    }
+    let cloud = read_cloud(input)?;
+    if cloud.positions.nrows() != codes.len() {
+        return Err(Error::unsuitable(
+            input,
+            format!("it has {} points; expected {}", cloud.positions.nrows(), codes.len()),
+        ));
+    }
+    let mut by_row = vec![0; cloud.file_rows()];
+    cloud.kept_rows().into_iter().zip(codes).for_each(|(row, &code)| by_row[row] = code as i32);
+    Ok(match &kind[..] {
+        "ply" => table::ply(&cloud, &by_row),
+        "csv" => table::csv(&cloud, &by_row),
+        "label" => by_row.iter().flat_map(|code| code.to_le_bytes()).collect(),
+        "bin" => by_row.iter().map(|&code| code as u8).collect(),
+        _ => {
+            let mut bytes = Vec::new();
+            ndarray_npy::WriteNpyExt::write_npy(&ndarray::aview1(&by_row), &mut bytes).expect("writing to memory");
+            bytes
+        }
+    })
+}
+
+/// A grey PNG whose values are the codes, of 8 bits where they fit.
+pub fn label_image(codes: ArrayView2<u16>) -> Vec<u8> {
+    let (mut file, is_wide) = (Vec::new(), codes.iter().any(|&code| code > 255));
+    let mut encoder = png::Encoder::new(&mut file, codes.ncols() as u32, codes.nrows() as u32);
+    encoder.set_depth(if is_wide { png::BitDepth::Sixteen } else { png::BitDepth::Eight });
+    let data: Vec<_> =
+        codes.iter().flat_map(|code| code.to_be_bytes().into_iter().skip(usize::from(!is_wide))).collect();
+    encoder.write_header().and_then(|mut writer| writer.write_image_data(&data)).expect("an image with pixels");
+    file
+}

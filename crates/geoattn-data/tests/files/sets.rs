@@ -1,0 +1,190 @@
+//! Data sets' layouts, written here from their documentation.
+
+use std::path::{Path, PathBuf};
+
+use geoattn_data::{Calibration, Split, find_frames, find_scans, label_image, read_shapes};
+use ndarray::{Array, Array2, Axis, Dimension, array};
+use ndarray_npy::{WritableElement, WriteNpyExt};
+
+use crate::{floats, points};
+
+pub fn folder(files: &[(&str, Vec<u8>)]) -> tempfile::TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, bytes) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).and_then(|()| std::fs::write(path, bytes)).unwrap();
+    }
+    folder
+}
+
+fn npy<T: WritableElement, D: Dimension>(array: Array<T, D>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    array.write_npy(&mut bytes).unwrap();
+    bytes
+}
+
+fn sweep(extra: &[f64]) -> Vec<u8> {
+    floats(points().outer_iter().flat_map(|point| [&point.to_vec(), extra].concat()))
+}
+
+fn labels(path: &Path, split: Split) -> Vec<Vec<f64>> {
+    let scans = find_scans(path, split).unwrap();
+    scans.iter().map(|scan| scan.read().unwrap().attributes["classification"].iter().copied().collect()).collect()
+}
+
+#[test]
+fn semantickitti_labels_lose_their_instances() {
+    let codes = [40u32, 7 << 16 | 252, 0].iter().flat_map(|code| code.to_le_bytes()).collect();
+    let root = folder(&[
+        ("00/velodyne/000000.bin", sweep(&[0.5])),
+        ("00/labels/000000.label", codes),
+        ("00/poses.txt", "1 0 0 0".into()),
+        ("11/velodyne/000000.bin", sweep(&[0.5])),
+    ]);
+    assert_eq!(labels(root.path(), Split::Train), [[40.0, 252.0, 0.0]]);
+    std::fs::write(root.path().join("00/labels/000000.label"), [0; 8]).unwrap();
+    let error = find_scans(root.path(), Split::All).unwrap()[0].read().unwrap_err().to_string();
+    assert!(error.contains("000000.label") && error.contains("4 for each of 3 points"), "{error}");
+}
+
+#[test]
+fn nuscenes_labels_are_found_through_its_tables() {
+    let root = folder(&[
+        ("samples/LIDAR_TOP/a.pcd.bin", sweep(&[9.0, 3.0])),
+        ("samples/RADAR_FRONT/a.pcd", "not read".into()),
+        ("sweeps/LIDAR_TOP/b.pcd.bin", sweep(&[9.0, 3.0])),
+        ("lidarseg/v1.0-mini/t1_lidarseg.bin", vec![24, 17, 0]),
+        (
+            "v1.0-mini/lidarseg.json",
+            r#"[{"token":"t1","sample_data_token":"t1","filename":"lidarseg/v1.0-mini/t1_lidarseg.bin"}]"#.into(),
+        ),
+        (
+            "v1.0-mini/sample_data.json",
+            r#"[{"token":"t1","is_key_frame":true,"filename":"samples/LIDAR_TOP/a.pcd.bin"}]"#.into(),
+        ),
+    ]);
+    for inner in ["", "samples/LIDAR_TOP/a.pcd.bin"] {
+        assert_eq!(labels(&root.path().join(inner), Split::Train), [[24.0, 17.0, 0.0]]);
+    }
+}
+
+#[test]
+fn pointcept_folders_are_clouds_in_splits() {
+    let root = folder(&[
+        ("train/a/coord.npy", npy(points())),
+        ("train/a/color.npy", npy(Array2::from_elem((3, 3), 51u8))),
+        ("train/a/segment.npy", npy(array![[3i16], [-1], [0]])),
+        ("val/b/coord.npy", npy(points())),
+        ("val/b/segment.npy", npy(array![[5i16, 9, -1], [6, -1, -1], [7, -1, -1]])),
+        ("test/c/coord.npy", npy(points())),
+        ("test/c/segment.npy", npy(array![1i16, 2])),
+    ]);
+    assert_eq!(labels(root.path(), Split::Train), [[3.0, -1.0, 0.0]]);
+    assert_eq!(labels(root.path(), Split::Test), [[5.0, 6.0, 7.0]]);
+    let cloud = geoattn_data::read_cloud(root.path().join("train/a")).unwrap();
+    assert_eq!((cloud.positions, cloud.attributes["color"][(0, 0)]), (points(), 0.2));
+    assert!(geoattn_data::read_cloud(root.path().join("test/c")).unwrap_err().to_string().contains("expected 3 rows"));
+}
+
+#[test]
+fn meshes_are_sampled_by_area_and_named_by_their_folders() {
+    // A unit square at z = 0, and a triangle of a quarter of its area at z = 1.
+    let mesh = "OFF7 2 0\n0 0 0\n1 0 0\n1 1 0\n0 1 0\n0 0 1\n1 0 1\n0 0.5 1\n4 0 1 2 3\n3 4 5 6\n";
+    let root = folder(&[
+        ("chair/train/a.off", mesh.into()),
+        ("chair/test/b.off", mesh.replace("5 6", "5 7").into()),
+        ("lamp/c.xyz", "0 0 0\n4 0 0\n".into()),
+        ("README.txt", "words".into()),
+    ]);
+    let shapes = read_shapes(root.path(), Split::Train, 500).unwrap();
+    assert_eq!(Vec::from_iter(shapes.iter().flat_map(|shape| &shape.class)), ["chair", "lamp"]);
+    assert_eq!(shapes[0].points.column(2).iter().filter(|&&z| z > 0.0).count(), 100);
+    assert_eq!(shapes[1].points, array![[-1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]);
+    assert!(read_shapes(root.path(), Split::Test, 500).unwrap_err().to_string().contains("the corner 7"));
+}
+
+#[test]
+fn an_archive_of_shapes_names_its_classes() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/classification/modelnet10");
+    if !path.exists() {
+        return eprintln!("skipped: {} is absent", path.display());
+    }
+    let shapes = read_shapes(&path, Split::Test, 256).unwrap();
+    assert_eq!((shapes.len(), shapes[399].class.as_deref(), shapes[0].points.dim()), (400, Some("toilet"), (256, 3)));
+    assert!(shapes[0].points.mean_axis(Axis(0)).unwrap().abs().sum() < 1e-5);
+}
+
+fn png(color: png::ColorType, depth: png::BitDepth, data: &[u8]) -> Vec<u8> {
+    let mut file = Vec::new();
+    let mut encoder = png::Encoder::new(&mut file, 2, 1);
+    encoder.set_color(color);
+    encoder.set_depth(depth);
+    encoder.set_palette(vec![7; 48]);
+    encoder.write_header().and_then(|mut writer| writer.write_image_data(data)).unwrap();
+    file
+}
+
+#[test]
+fn frames_are_matched_in_each_layout() {
+    let (color, depth) =
+        (png(png::ColorType::Rgb, png::BitDepth::Eight, &[1, 2, 3, 4, 5, 6]), label_image(array![[0, 2500]].view()));
+    let json = r#"{"fx": 4, "fy": 6, "cx": 1.5, "cy": 1.5, "width": 4, "height": 2, "depth_units_per_metre": 1000}"#;
+    for (names, intrinsics, text) in [
+        (["RGB/7.png", "Depth/7.png", "label40/7.png"], "intrinsics.json", json),
+        (
+            ["a/rgb_007.png", "a/depth_007.png", "a/label_007.png"],
+            "a/intrinsics.txt",
+            "2 0 0.5\r\n0 3 0.5\r\n0 0 1\r\n",
+        ),
+        (
+            ["images/train/7.png", "depth/train/7.png", "annotations/train/7.png"],
+            "intrinsics.txt",
+            "fx=2\nfy: 3\ncx 0.5\ncy 0.5",
+        ),
+    ] {
+        let labels = png(png::ColorType::Indexed, png::BitDepth::Four, &[0x3c]);
+        let root = folder(&[
+            (names[0], color.clone()),
+            (names[1], depth.clone()),
+            (names[2], labels),
+            (intrinsics, text.into()),
+        ]);
+        for path in [root.path().to_owned(), root.path().join(names[0])] {
+            let found = find_frames(&path, Split::Train, Calibration::default()).unwrap();
+            let frame = found[0].read().unwrap();
+            assert_eq!((found.len(), frame.intrinsics, frame.color[(0, 1, 2)]), (1, [2.0, 3.0, 0.5, 0.5], 6));
+            assert_eq!((frame.depth, frame.labels), (array![[0.0, 2.5]], Some(array![[3, 12]])));
+        }
+    }
+}
+
+#[test]
+fn frames_follow_their_lists_and_say_what_is_missing() {
+    let (color, depth) =
+        (png(png::ColorType::Rgb, png::BitDepth::Eight, &[1, 2, 3, 4, 5, 6]), label_image(array![[0, 2500]].view()));
+    let root = folder(&[
+        ("rgb/1.png", color.clone()),
+        ("depth/1.png", depth.clone()),
+        ("label/1.png", color.clone()),
+        ("rgb/2.png", color.clone()),
+        ("depth/2.png", label_image(array![[0, 25]].view())),
+        ("rgb/3.png", color.clone()),
+        ("rgb/4.png", color),
+        ("depth/4.png", depth),
+        ("train.txt", "rgb/1.png label/1.png\nrgb\\2.png\n".into()),
+        ("test.txt", "4\n".into()),
+    ]);
+    let find = |inner: &str, split| {
+        find_frames(&PathBuf::from_iter([root.path(), inner.as_ref()]), split, Calibration::default())
+    };
+    assert_eq!([Split::Train, Split::Test].map(|split| find("", split).unwrap().len()), [2, 1]);
+    for (inner, message) in [
+        ("rgb/1.png", "its labels are colours"),
+        ("rgb/2.png", "not 16-bit"),
+        ("", "no depth image"),
+        ("rgb/4.png", "no intrinsics"),
+    ] {
+        let error = find(inner, Split::All).and_then(|found| found[0].read()).unwrap_err().to_string();
+        assert!(error.contains(message), "{error}");
+    }
+}

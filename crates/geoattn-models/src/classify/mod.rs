@@ -1,0 +1,195 @@
+//! A class for a whole shape.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use geoattn_data::{Shape, Split, random_shape, read_shapes};
+use glam::{Mat3, Vec3};
+use ndarray::Array2;
+use rand::Rng;
+use rayon::prelude::*;
+
+use crate::config::{Config, Found, MOST_CLASSES, digest};
+use crate::error::{Result, unsuitable};
+use crate::metrics::Tally;
+use crate::network::{Layout, Sample, likeliest};
+use crate::run::warn_of_seen;
+use crate::settings::{Reading, Settings};
+use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
+use crate::{Class, Run, Task};
+
+/// How far from the centre an augmented shape can reach.
+const REACH: f32 = 1.5;
+
+/// The shapes that are predicted together.
+const GROUP: usize = 32;
+
+pub(crate) struct Classify;
+
+/// What a run takes a shape for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Guess {
+    /// The likeliest class.
+    pub class: Class,
+    /// Its probability, by the model's own account.
+    pub probability: f32,
+}
+
+fn read(paths: &[PathBuf], split: Split, config: &Config) -> Result<Vec<Shape>> {
+    let points = Config::recorded(config.settings.points, "points")?;
+    if paths.is_empty() {
+        return Ok(seeds(split, if split == Split::Train { 700 } else { 280 })
+            .into_par_iter()
+            .map(|seed| random_shape(points, seed))
+            .collect());
+    }
+    gather(paths, |path| read_shapes(path, split, points))
+}
+
+fn class_of(shape: &Shape) -> Result<&str> {
+    shape.class.as_deref().ok_or_else(|| unsuitable!("{}: it has no label; expected an array `labels`", shape.name))
+}
+
+fn target(config: &Config, shape: &Shape) -> Result<Option<u16>> {
+    let name = class_of(shape)?;
+    Ok(config.found.classes.iter().position(|class| class.name == name).map(|at| at as u16))
+}
+
+/// The positions are the features too. `random` stretches, mirrors, turns a little, thins and shakes them.
+fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option<u16>) -> Sample {
+    let mut points: Vec<_> = shape.points.outer_iter().map(|row| Vec3::new(row[0], row[1], row[2])).collect();
+    let mut phase = Vec3::ZERO;
+    if let Some(random) = random {
+        let vector = |random: &mut Random, reach: f32| Vec3::from([(); 3].map(|()| random.random_range(-reach..reach)));
+        let mirror = Vec3::new(if random.random() { -1.0 } else { 1.0 }, 1.0, 1.0);
+        let map = Mat3::from_rotation_z(random.random_range(-0.1..0.1))
+            * Mat3::from_diagonal(mirror * (1.0 + vector(random, 0.15)));
+        let (shift, kept, first) = (vector(random, 0.05), random.random_range(0.6..1.0), points[0]);
+        points.retain(|&point| random.random_bool(kept) || point == first);
+        points.iter_mut().for_each(|point| *point = map * *point + shift + vector(random, 0.005));
+        phase = vector(random, 2.0) + 2.0;
+    }
+    let features = Array2::from_shape_fn((points.len(), 3), |(point, axis)| 3.0 * points[point][axis]);
+    Sample::in_voxels(
+        points.iter().map(|point| (point + REACH) / voxel as f32 + phase).collect(),
+        features,
+        vec![target],
+    )
+}
+
+fn guesses(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
+    let voxel = Config::recorded(model.config.settings.voxel, "voxel")?;
+    let group = |group: &[Shape]| {
+        let all = model
+            .network
+            .predict(group.iter().map(|shape| sample(shape, voxel, None, None)).collect(), &model.config.settings)?;
+        Ok(all.iter().map(|own| (likeliest(own.row(0)), own.fold(0.0, |most, &x| x.max(most)))).collect::<Vec<_>>())
+    };
+    Ok(shapes.par_chunks(GROUP).map(group).collect::<Result<Vec<_>>>()?.concat())
+}
+
+fn tally(model: Model, shapes: &[Shape]) -> Result<Tally> {
+    let mut tally = Tally::new(&model.config.found.classes);
+    for (shape, (guess, _)) in shapes.iter().zip(guesses(model, shapes)?) {
+        tally.add(target(model.config, shape)?, guess);
+    }
+    Ok(tally)
+}
+
+impl Recipe for Classify {
+    fn defaults(&self) -> Settings {
+        Settings {
+            steps: 2000,
+            batch: 16,
+            learning_rate: 2e-3,
+            smoothing: 0.1,
+            validation: 0.1,
+            voxel: Some(0.16),
+            points: Some(1024),
+            ..Settings::common()
+        }
+    }
+
+    fn own_settings(&self) -> &'static [&'static str] {
+        &["voxel", "points"]
+    }
+
+    fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
+        let shapes = read(&config.data, Split::Train, config)?;
+        let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
+        for shape in shapes {
+            by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
+        }
+        if !(2..=MOST_CLASSES).contains(&by_class.len()) {
+            return Err(unsuitable!(
+                "the shapes are of {} classes; expected 2 to 1,024, each in a folder of its own",
+                by_class.len()
+            ));
+        }
+        let classes = by_class.iter().zip(0..).map(|((name, own), code)| Class {
+            code,
+            name: name.clone(),
+            count: own.len() as u64,
+        });
+        let words = by_class.values().flat_map(|own| {
+            [own.len() as u64].into_iter().chain(own.iter().flat_map(|shape| &shape.points).map(|x| x.to_bits().into()))
+        });
+        let (items, digest) = (by_class.values().map(Vec::len).sum(), format!("{:016x}", digest(words)));
+        config.found = Found { items, digest, classes: classes.collect(), ..Found::default() };
+        let mut shapes = Shapes { config: config.clone(), parts: Default::default() };
+        for (at, shape) in by_class.into_values().flat_map(|own| own.into_iter().enumerate()) {
+            shapes.parts[usize::from(is_held_out(at, config.settings.validation))].push(shape);
+        }
+        Ok(Box::new(shapes))
+    }
+
+    fn layout(&self, config: &Config) -> Result<Layout> {
+        let extent = 2.0 / Config::recorded(config.settings.voxel, "voxel")?;
+        Ok(Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent })
+    }
+
+    fn score(&self, model: Model, paths: &[PathBuf], _: &Reading, warnings: &mut Vec<String>) -> Result<Tally> {
+        let files = |paths, split| gather(paths, |path| geoattn_data::find_shapes(path, split));
+        warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
+        tally(model, &read(paths, Split::Test, model.config)?)
+    }
+}
+
+struct Shapes {
+    config: Config,
+    /// For training, and held out.
+    parts: [Vec<Shape>; 2],
+}
+
+impl Examples for Shapes {
+    fn draw(&self, random: &mut Random) -> Result<Sample> {
+        let (shape, settings) = (&self.parts[0][random.random_range(0..self.parts[0].len())], &self.config.settings);
+        Ok(sample(
+            shape,
+            Config::recorded(settings.voxel, "voxel")?,
+            settings.augment.then_some(random),
+            target(&self.config, shape)?,
+        ))
+    }
+
+    fn validate(&self, model: Model) -> Result<Tally> {
+        tally(model, &self.parts[1])
+    }
+}
+
+impl Run {
+    /// The shapes in a file or under a folder, with as many points as the run was trained on.
+    pub fn read_shapes(&self, path: impl Into<PathBuf>) -> Result<Vec<Shape>> {
+        read(&[path.into()], Split::All, self.model(Task::Classify)?.config)
+    }
+
+    /// The class of each shape.
+    pub fn classify(&self, shapes: &[Shape]) -> Result<Vec<Guess>> {
+        let found = guesses(self.model(Task::Classify)?, shapes)?;
+        Ok(found
+            .into_iter()
+            .map(|(at, probability)| Guess { class: self.classes()[usize::from(at)].clone(), probability })
+            .collect())
+    }
+}

@@ -1,0 +1,41 @@
+//! RelFlexformer models that train on labelled data and label new data, on the CPU.
+//!
+//! A [`Training`] makes a run folder for a [`Task`], and a [`Run`] applies one.
+//!
+//! ```no_run
+//! use geoattn_models::{Overrides, Reading, Run, Task, Training};
+//!
+//! let overrides = Overrides::default().set("classes", [2, 3, 4, 5, 6]);
+//! Training::new(Task::Segment, "run").data(["tiles"]).overrides(overrides).run(&mut |_| ())?;
+//!
+//! let cloud = geoattn_data::read_cloud("new.laz")?;
+//! let labelled = Run::open("run")?.segment(cloud, "new.laz", &Reading::default())?;
+//! let file = geoattn_data::with_classes("new.laz".as_ref(), "labelled.laz".as_ref(), &labelled.codes)?;
+//! std::fs::write("labelled.laz", file)?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod classify;
+mod config;
+mod error;
+mod metrics;
+mod network;
+mod rgbd;
+mod run;
+mod segment;
+mod settings;
+mod task;
+mod train;
+
+pub use classify::Guess;
+pub use config::Class;
+pub use error::{Error, Result};
+pub use metrics::{ClassScore, Metrics};
+pub use rgbd::LabelledFrame;
+pub use run::{Evaluation, Run};
+pub use segment::Labelled;
+pub use settings::{Overrides, Reading};
+pub use task::Task;
+#[doc(hidden)]
+pub use train::Rehearsal;
+pub use train::{Event, History, Start, Training};

@@ -1,0 +1,102 @@
+//! Scores of predicted classes.
+
+use serde::Serialize;
+
+use crate::Class;
+
+/// Scores in percent. The means are over the classes that the data holds.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Metrics {
+    /// The mean of the classes' intersection over union.
+    pub miou: f64,
+    /// The mean of the classes' accuracy.
+    pub mean_accuracy: f64,
+    /// The share of all that is right.
+    pub accuracy: f64,
+    /// The points, pixels or shapes that were scored.
+    pub scored: u64,
+    /// Those that were left out, as their class is not one of the run's.
+    pub left_out: u64,
+    /// Each of the run's classes.
+    pub classes: Vec<ClassScore>,
+}
+
+/// One class's scores, which it lacks if the data does not hold it.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ClassScore {
+    /// Its count is that in the scored data.
+    #[serde(flatten)]
+    pub class: Class,
+    /// Intersection over union.
+    pub iou: Option<f64>,
+    /// The share of its own that were found.
+    pub accuracy: Option<f64>,
+}
+
+/// For each class, how often it was true, predicted, and both.
+pub(crate) struct Tally {
+    counts: Vec<[u64; 3]>,
+    left_out: u64,
+}
+
+impl Tally {
+    pub fn new(classes: &[Class]) -> Self {
+        Self { counts: vec![[0; 3]; classes.len()], left_out: 0 }
+    }
+
+    pub fn add(&mut self, truth: Option<u16>, guess: u16) {
+        let Some(truth) = truth else { return self.left_out += 1 };
+        self.counts[usize::from(truth)][0] += 1;
+        self.counts[usize::from(guess)][1] += 1;
+        self.counts[usize::from(truth)][2] += u64::from(truth == guess);
+    }
+
+    /// None if nothing was scored.
+    pub fn metrics(&self, classes: &[Class]) -> Option<Metrics> {
+        let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
+        let score = |(class, &[count, predicted, both]): (&Class, &[u64; 3])| ClassScore {
+            class: Class { count, ..class.clone() },
+            iou: (count > 0).then(|| percent(both, count + predicted - both)),
+            accuracy: (count > 0).then(|| percent(both, count)),
+        };
+        let classes: Vec<_> = classes.iter().zip(&self.counts).map(score).collect();
+        let mean = |of: fn(&ClassScore) -> Option<f64>| {
+            classes.iter().filter_map(of).sum::<f64>() / classes.iter().filter_map(of).count() as f64
+        };
+        let [scored, right] = [0, 2].map(|at| self.counts.iter().map(|counts| counts[at]).sum());
+        let (miou, mean_accuracy, accuracy) = (mean(|one| one.iou), mean(|one| one.accuracy), percent(right, scored));
+        (scored > 0).then_some(Metrics { miou, mean_accuracy, accuracy, scored, left_out: self.left_out, classes })
+    }
+}
+
+/// The middle one, or the upper of two.
+pub(crate) fn median(values: impl IntoIterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+/// To three significant digits, for a config that people read.
+pub(crate) fn rounded(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn means_skip_absent_classes_and_other_codes() {
+        let classes = [2, 5, 6].map(|code| Class { code, name: String::new(), count: 1 });
+        let mut tally = Tally::new(&classes);
+        assert!(tally.metrics(&classes).is_none());
+        for (truth, guess) in [(Some(0), 0), (Some(0), 0), (Some(0), 1), (Some(0), 2), (Some(1), 1), (None, 0)] {
+            tally.add(truth, guess);
+        }
+        let found = tally.metrics(&classes).unwrap();
+        assert_eq!([found.miou, found.mean_accuracy, found.accuracy], [50.0, 75.0, 60.0]);
+        assert_eq!((found.scored, found.left_out, found.classes[2].iou), (5, 1, None));
+    }
+}

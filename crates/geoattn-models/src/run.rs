@@ -1,0 +1,90 @@
+//! A finished run, opened to score data or to label it.
+
+use std::path::{Path, PathBuf};
+
+use burn::tensor::Device;
+use geoattn_burn::Weights;
+
+use crate::config::Config;
+use crate::error::{Result, in_file, unsuitable};
+use crate::network::Network;
+use crate::task::Model;
+use crate::{Class, Metrics, Reading, Task};
+
+pub(crate) const WEIGHTS: &str = "weights.safetensors";
+
+/// A trained model.
+#[derive(Debug)]
+pub struct Run {
+    config: Config,
+    network: Network,
+}
+
+/// How a [`Run`] did on labelled data.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Evaluation {
+    /// The scores.
+    pub metrics: Metrics,
+    /// What may make them mislead.
+    pub warnings: Vec<String>,
+}
+
+pub(crate) fn read_weights(path: &Path) -> Result<Weights> {
+    Weights::from_safetensors(&std::fs::read(path).map_err(in_file(path))?).map_err(in_file(path))
+}
+
+impl Run {
+    /// Opens the folder that a [`Training`](crate::Training) has finished.
+    pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
+        let folder = folder.as_ref();
+        let (config, path) = (Config::read(folder)?, &folder.join(WEIGHTS));
+        if !path.exists() {
+            return Err(unsuitable!("{}: its training has not finished; resume it", folder.display()));
+        }
+        let weights = read_weights(path)?;
+        let network = Network::new(&config.settings, config.task.recipe().layout(&config)?, &Device::flex())?;
+        Ok(Self { network: weights.load(network).map_err(in_file(path))?, config })
+    }
+
+    /// What it has learned to do.
+    pub fn task(&self) -> Task {
+        self.config.task
+    }
+
+    /// The classes that it tells apart.
+    pub fn classes(&self) -> &[Class] {
+        &self.config.found.classes
+    }
+
+    pub(crate) fn model(&self, task: Task) -> Result<Model<'_>> {
+        match self.task() {
+            own if own == task => Ok(Model { config: &self.config, network: &self.network }),
+            own => Err(unsuitable!("the run's task is {own}; expected {task}")),
+        }
+    }
+
+    /// Scores it on labelled files or folders. Of a folder with splits, that is `val` or else `test`.
+    ///
+    /// Without any, a run of procedural data gets new scenes, and any other its own validation data.
+    pub fn evaluate(&self, data: &[PathBuf], reading: &Reading) -> Result<Evaluation> {
+        let (recipe, model, mut warnings) = (self.task().recipe(), self.model(self.task())?, Vec::new());
+        let tally = if data.is_empty() && !self.config.data.is_empty() {
+            warnings.push("no data was named, so these are the scores on the run's own validation data".into());
+            crate::train::same_examples(&self.config)?.validate(model)?
+        } else {
+            recipe.score(model, data, reading, &mut warnings)?
+        };
+        let none = || unsuitable!("nothing to score: the data holds no label of the run's classes");
+        Ok(Evaluation { metrics: tally.metrics(self.classes()).ok_or_else(none)?, warnings })
+    }
+}
+
+/// Warns if any of the `scored` files are among those that training found. Files that are gone are not.
+pub(crate) fn warn_of_seen(scored: Vec<PathBuf>, trained: Vec<PathBuf>, warnings: &mut Vec<String>) {
+    let trained: std::collections::HashSet<_> =
+        trained.into_iter().filter_map(|path| path.canonicalize().ok()).collect();
+    if let Some(seen) = scored.into_iter().find(|path| path.canonicalize().is_ok_and(|path| trained.contains(&path))) {
+        warnings.push(format!("the run was trained on {}, so these scores are too high", seen.display()));
+    }
+}

@@ -1,0 +1,131 @@
+//! The training loop.
+
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use burn::module::Module;
+use geoattn_burn::{Weights, cross_entropy};
+use ndarray::Array1;
+use rayon::prelude::*;
+
+use super::{Event, State, Training, optimiser};
+use crate::Metrics;
+use crate::config::Config;
+use crate::error::{Result, unsuitable};
+use crate::network::Batch;
+use crate::task::{Examples, Model, random};
+
+/// The validations of a run. Each comes with a checkpoint.
+const VALIDATIONS: usize = 5;
+
+/// The most work that a kill can lose.
+const SAVE_EVERY: Duration = Duration::from_secs(30);
+
+fn batch(config: &Config, examples: &dyn Examples, step: usize) -> Result<Batch> {
+    let settings = &config.settings;
+    let draws = (step * settings.batch..(step + 1) * settings.batch).into_par_iter();
+    let samples = draws.map(|draw| examples.draw(&mut random(settings.seed, draw as u64)));
+    Batch::new(samples.collect::<Result<_>>()?, settings)
+}
+
+/// Rare classes count for more.
+fn class_weights(config: &Config) -> Vec<f32> {
+    config.found.classes.iter().map(|class| (class.count as f64).powf(-config.settings.balance) as f32).collect()
+}
+
+fn step(config: &Config, state: &mut State, batch: &Batch) -> Result<()> {
+    let (settings, number) = (&config.settings, state.history.losses.len());
+    let loss = cross_entropy(
+        state.network.forward(batch)?,
+        &batch.targets,
+        &class_weights(config),
+        settings.smoothing as f32,
+    )?;
+    let (gradients, loss) = (Weights::gradients(&state.network, &loss.backward()), loss.into_scalar::<f32>());
+    if !(loss + gradients.0.values().map(|gradient| gradient.sum()).sum::<f32>()).is_finite() {
+        return Err(unsuitable!("training diverged at step {}; lower `learning_rate`", number + 1));
+    }
+    optimiser::update(settings, number, &gradients, &mut state.arrays);
+    state.network = state.arrays[0].load(state.network.clone())?;
+    state.history.losses.push(loss);
+    Ok(())
+}
+
+pub(super) fn fit(
+    config: &Config,
+    examples: &dyn Examples,
+    mut state: State,
+    folder: &Path,
+    report: &mut (dyn FnMut(Event) + Send),
+) -> Result<Option<Metrics>> {
+    let validate = |state: &State| -> Result<_> {
+        Ok(examples.validate(Model { config, network: &state.network.valid() })?.metrics(&config.found.classes))
+    };
+    let (first, steps, mut saved) = (state.history.losses.len(), config.settings.steps, Instant::now());
+    let (mut next, mut metrics) = (batch(config, examples, first), None);
+    for done in first + 1..=steps {
+        let own = next?;
+        let stepped;
+        (stepped, next) = rayon::join(|| step(config, &mut state, &own), || batch(config, examples, done));
+        stepped?;
+        let validates = done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps;
+        if validates {
+            metrics = validate(&state)?;
+            let scores =
+                metrics.iter().map(|own| [own.miou, own.mean_accuracy, own.accuracy].map(|score| score as f32));
+            state.history.scores.extend(scores.map(|scores| (done, scores)));
+        }
+        report(Event::Step(&state.history));
+        if validates || saved.elapsed() > SAVE_EVERY {
+            report(Event::Saving(&state.history));
+            state.save(folder, &config.settings)?;
+            saved = Instant::now();
+        }
+    }
+    let metrics = if first < steps { metrics } else { validate(&state)? };
+    state.finish(folder).map(|()| metrics)
+}
+
+/// Steps on one fixed batch, for the benchmark that times the same model in PyTorch.
+pub struct Rehearsal(Config, State, Batch);
+
+#[allow(missing_docs)]
+impl Rehearsal {
+    pub fn new(training: &Training) -> Result<Self> {
+        let mut config = training.fresh()?;
+        let examples = config.task.recipe().survey(&mut config, &mut Vec::new())?;
+        let (state, batch) = (State::new(&config)?, batch(&config, &*examples, 0)?);
+        Ok(Self(config, state, batch))
+    }
+
+    /// The weights and the batch. Targets that are left out are −1.
+    pub fn arrays(&self) -> Weights {
+        let Self(config, state, batch) = self;
+        let list = |values: Vec<f32>| Array1::from(values).into_dyn();
+        let counts = |values: &[usize]| list(values.iter().map(|&x| x as f32).collect());
+        let mut all = state.arrays[0].clone();
+        all.0.insert("batch.features".into(), batch.features.clone().into_dyn());
+        all.0.insert(
+            "batch.targets".into(),
+            list(batch.targets.iter().map(|target| target.map_or(-1.0, f32::from)).collect()),
+        );
+        all.0.insert("batch.weights".into(), list(class_weights(config)));
+        for (at, level) in batch.levels.iter().enumerate() {
+            let positions = level.positions.mapv(|x| x as f32).into_dyn();
+            let own = [counts(&level.ends), level.offsets.clone().into_dyn(), positions, counts(level.index.offsets())];
+            all.0.extend(
+                ["ends", "offsets", "positions", "clouds"]
+                    .map(|name| format!("batch.{at}.{name}"))
+                    .into_iter()
+                    .zip(own),
+            );
+        }
+        all
+    }
+
+    /// Returns the loss before it.
+    pub fn step(&mut self) -> Result<f32> {
+        rayon::scope(|_| step(&self.0, &mut self.1, &self.2))?;
+        Ok(self.1.history.losses[self.1.history.losses.len() - 1])
+    }
+}

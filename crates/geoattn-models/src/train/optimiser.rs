@@ -1,0 +1,67 @@
+//! AdamW, with a clipped gradient and a schedule.
+
+use geoattn_burn::Weights;
+use ndarray::Zip;
+
+use crate::settings::Settings;
+
+/// How slowly the gradient's mean and its mean square forget. Runs are short, so the second is quicker than usual.
+const DECAYS: [f32; 2] = [0.9, 0.98];
+const EPSILON: f32 = 1e-8;
+
+/// The longest gradient, over all weights.
+const CLIP: f32 = 1.0;
+
+/// The share of the steps over which the rate rises.
+const WARM_UP: f64 = 0.06;
+
+/// It rises in a line, and falls along a cosine. Steps count from 0.
+pub(super) fn learning_rate(settings: &Settings, step: usize) -> f64 {
+    let done = (step as f64 + 0.5) / settings.steps as f64;
+    settings.learning_rate * (done / WARM_UP).min(1.0) * 0.5 * (1.0 + (std::f64::consts::PI * done).cos())
+}
+
+/// Only matrices decay: a norm's gain or a mask's scale has no reason to shrink.
+pub(super) fn update(
+    settings: &Settings,
+    step: usize,
+    gradients: &Weights,
+    [weights, means, squares]: &mut [Weights; 3],
+) {
+    let length = gradients.0.values().flatten().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt() as f32;
+    let (rate, clip) = (learning_rate(settings, step) as f32, (CLIP / length).min(1.0));
+    let [first, second] = DECAYS.map(|decay| 1.0 / (1.0 - f64::from(decay).powf(step as f64 + 1.0)) as f32);
+    for (((name, weight), mean), square) in weights.0.iter_mut().zip(means.0.values_mut()).zip(squares.0.values_mut()) {
+        let Some(gradient) = gradients.0.get(name) else { continue };
+        let kept = 1.0 - rate * if weight.ndim() == 2 { settings.weight_decay as f32 } else { 0.0 };
+        Zip::from(weight).and(mean).and(square).and(gradient).for_each(|weight, mean, square, &gradient| {
+            *mean += (1.0 - DECAYS[0]) * (clip * gradient - *mean);
+            *square += (1.0 - DECAYS[1]) * ((clip * gradient).powi(2) - *square);
+            *weight = kept * *weight - rate * first * *mean / ((second * *square).sqrt() + EPSILON);
+        });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steady_gradient_moves_a_weight_by_the_rate_and_only_matrices_decay() {
+        let filled = |value: f32| {
+            Weights(
+                [("matrix", 2), ("vector", 1)]
+                    .map(|(name, rank)| (name.into(), ndarray::ArrayD::from_elem(vec![1; rank], value)))
+                    .into(),
+            )
+        };
+        let (settings, mut state, mut exact) =
+            (Settings { steps: 20, learning_rate: 0.1, ..Settings::common() }, [1.0, 0.0, 0.0].map(filled), [1.0; 2]);
+        for step in 0..settings.steps {
+            update(&settings, step, &filled(30.0), &mut state);
+            let rate = learning_rate(&settings, step);
+            exact = [exact[0] * (1.0 - rate * settings.weight_decay) - rate, exact[1] - rate];
+        }
+        assert!(state[0].0.values().zip(exact).all(|(got, exact)| (f64::from(got.sum()) - exact).abs() < 1e-5));
+    }
+}
