@@ -39,6 +39,7 @@ impl<'a, T: Clone> Sides<'a, T> {
 }
 
 /// `[L, H, D]` each, or `[L, 3 H D]` with its number of heads, whose gradient then comes back in one piece.
+#[allow(clippy::large_enum_variant, reason = "it lives for one call")]
 pub(crate) enum Qkv {
     Apart([Tensor<3>; 3]),
     Fused(Tensor<2>, usize),

@@ -22,3 +22,7 @@ pub use sets::{
     Calibration, DepthFrame, FrameFiles, ScanFiles, Shape, Split, find_frames, find_scans, find_shapes, read_shapes,
 };
 pub use write::{check_classes, label_image, with_classes, write_whole};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -79,13 +79,13 @@ fn walk(path: &Path, split: Split, depth: usize) -> Result<Vec<PathBuf>, Error> 
     Ok(inner.iter().map(|entry| walk(entry, split, depth + 1)).collect::<Result<Vec<_>, _>>()?.concat())
 }
 
-/// The clouds among `files`. A `.txt` counts only where nothing else does and it is no list or note, as those abound.
+/// The clouds among `files`. Lists and notes abound, so a `.txt` counts only where nothing else does.
 fn clouds_among(mut files: Vec<PathBuf>, folder: &Path) -> Result<Vec<PathBuf>, Error> {
-    const NOTES: [&str; 7] = ["readme", "license", "licence", "classes", "filelist", "calib", "metadata"];
-    files.retain(|file| {
-        is_cloud_folder(file)
-            || (crate::read::is_cloud_file(file) && !NOTES.iter().any(|note| stem(file).starts_with(note)))
-    });
+    const NOTES: [&str; 7] = ["readme", "licen", "classes", "filelist", "calib", "metadata", "metrics"];
+    let is_note = |file: &Path| {
+        ["txt", "csv"].contains(&&extension(file)[..]) && NOTES.iter().any(|note| stem(file).starts_with(note))
+    };
+    files.retain(|file| is_cloud_folder(file) || (crate::read::is_cloud_file(file) && !is_note(file)));
     if files.iter().any(|file| extension(file) != "txt") {
         files.retain(|file| extension(file) != "txt");
     }

@@ -100,12 +100,14 @@ fn tally(model: Model, shapes: &[Shape]) -> Result<Tally> {
 impl Recipe for Classify {
     fn defaults(&self) -> Settings {
         Settings {
-            steps: 2000,
+            steps: 8000,
             batch: 16,
             learning_rate: 2e-3,
             smoothing: 0.1,
             validation: 0.1,
-            voxel: Some(0.16),
+            widths: vec![48, 96, 128],
+            blocks: vec![0, 1, 1],
+            voxel: Some(0.2),
             points: Some(1024),
             ..Settings::common()
         }

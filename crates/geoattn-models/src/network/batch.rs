@@ -105,8 +105,13 @@ impl Batch {
     }
 }
 
-fn ends_of(lengths: impl Iterator<Item = usize>) -> Vec<usize> {
-    lengths.scan(0, |end, length| Some(*end += length).map(|()| *end)).collect()
+/// The running totals.
+pub(crate) fn ends_of(lengths: impl Iterator<Item = usize>) -> Vec<usize> {
+    let add = |end: &mut usize, length| {
+        *end += length;
+        Some(*end)
+    };
+    lengths.scan(0, add).collect()
 }
 
 fn pooled(children: &[Node]) -> (Vec<usize>, Array2<f32>, Vec<Node>) {

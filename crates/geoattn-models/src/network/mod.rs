@@ -18,7 +18,7 @@ use rand::Rng;
 
 use crate::error::{Result, unsuitable};
 use crate::settings::Settings;
-pub(crate) use batch::{Batch, Sample};
+pub(crate) use batch::{Batch, Sample, ends_of};
 use block::Block;
 
 /// What a task asks of the network.

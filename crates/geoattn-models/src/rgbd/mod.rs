@@ -12,12 +12,12 @@ use rayon::prelude::*;
 use crate::config::{Census, Config, Found, classes_of, digest, room_class};
 use crate::error::{Result, unsuitable};
 use crate::metrics::{Tally, median, rounded};
-use crate::network::{Layout, Sample, likeliest};
+use crate::network::{Layout, Sample};
 use crate::run::warn_of_seen;
 use crate::settings::{Reading, Settings};
 use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
 use crate::{Run, Task};
-use patches::{CELL, FEATURES, PATCH, Patches, resized};
+use patches::{CELL, FEATURES, PATCH, Patches, enlarged, resized, with_holes};
 
 /// The codes of pixels without a label, in NYU v2's and SUN RGB-D's exports.
 const UNLABELLED: [i64; 2] = [0, 255];
@@ -79,15 +79,8 @@ fn predict(model: Model, frames: &[DepthFrame]) -> Result<Vec<Array2<u16>>> {
     let small: Vec<_> = frames.iter().map(|frame| resized(frame, patches.width)).collect();
     let all =
         model.network.predict(small.iter().map(|frame| patches.sample(frame, None, &|_| None)).collect(), settings)?;
-    let one = |((frame, small), probabilities): ((&DepthFrame, &DepthFrame), Array2<f32>)| {
-        let classes: Vec<_> = probabilities.outer_iter().map(likeliest).collect();
-        let ((rows, columns), (height, width)) = (frame.depth.dim(), small.depth.dim());
-        Array2::from_shape_fn((rows, columns), |(row, column)| {
-            let (y, x) = ((2 * row + 1) * height / (2 * rows), (2 * column + 1) * width / (2 * columns));
-            classes[((y / PATCH * (width / PATCH) + x / PATCH) * PATCH + y % PATCH) * PATCH + x % PATCH]
-        })
-    };
-    Ok(frames.iter().zip(&small).zip(all).map(one).collect())
+    let each = frames.iter().zip(&small).zip(&all);
+    Ok(each.map(|((frame, small), own)| enlarged(own, small.depth.dim(), frame.depth.dim())).collect())
 }
 
 fn add_to(tally: &mut Tally, model: Model, frames: &[DepthFrame]) -> Result<()> {
@@ -102,6 +95,7 @@ impl Recipe for Rgbd {
     fn defaults(&self) -> Settings {
         Settings {
             steps: 1500,
+            learning_rate: 6e-3,
             validation: 0.1,
             widths: vec![48, 64, 96],
             image_width: Some(160),
@@ -184,7 +178,12 @@ struct Frames {
 impl Examples for Frames {
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let frame = &self.parts[0][random.random_range(0..self.parts[0].len())];
-        Ok(self.patches.sample(frame, self.config.settings.augment.then_some(random), &self.config.targets()))
+        let holed = self.config.settings.augment.then(|| with_holes(frame.clone(), random));
+        Ok(self.patches.sample(
+            holed.as_ref().unwrap_or(frame),
+            holed.is_some().then_some(random),
+            &self.config.targets(),
+        ))
     }
 
     fn validate(&self, model: Model) -> Result<Tally> {

@@ -2,12 +2,12 @@
 
 use geoattn_data::DepthFrame;
 use glam::{UVec3, Vec3};
-use ndarray::{Array2, Array3, s};
+use ndarray::{Array1, Array2, Array3, s};
 use rand::Rng;
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::network::Sample;
+use crate::network::{Sample, likeliest};
 use crate::task::Random;
 
 /// The side of a patch, and of the finest cell, in pixels.
@@ -40,6 +40,26 @@ pub(super) fn resized(frame: &DepthFrame, width: usize) -> DepthFrame {
     small
 }
 
+/// Each pixel's likeliest class, from probabilities at a smaller size that come patch after patch. They are interpolated,
+/// so that borders have no steps.
+pub(super) fn enlarged(probabilities: &Array2<f32>, small: (usize, usize), size: (usize, usize)) -> Array2<u16> {
+    let taps = |at: usize, own: usize, whole: usize| {
+        let place = ((at as f32 + 0.5) * own as f32 / whole as f32 - 0.5).max(0.0);
+        [(place as usize, 1.0 - place.fract()), ((place as usize + 1).min(own - 1), place.fract())]
+    };
+    let mut mixed = Array1::zeros(probabilities.ncols());
+    Array2::from_shape_fn(size, |(row, column)| {
+        mixed.fill(0.0);
+        for (y, down) in taps(row, small.0, size.0) {
+            for (x, across) in taps(column, small.1, size.1).into_iter().filter(|tap| tap.1 * down > 0.0) {
+                let patch = y / PATCH * (small.1 / PATCH) + x / PATCH;
+                mixed.scaled_add(down * across, &probabilities.row((patch * PATCH + y % PATCH) * PATCH + x % PATCH));
+            }
+        }
+        likeliest(mixed.view())
+    })
+}
+
 /// A patch without any depth takes the farthest of its nearest neighbours', since what casts a sensor's shadow is in front.
 fn fill(depths: &mut Array2<f32>, fallback: f32) {
     if depths.iter().all(|&depth| depth == 0.0) {
@@ -52,6 +72,21 @@ fn fill(depths: &mut Array2<f32>, fallback: f32) {
             *depth = around.iter().filter_map(|&at| before.get(at)).fold(0.0, |most, &own| own.max(most));
         }
     }
+}
+
+/// Takes the depth from a few rectangles, some over an edge, as glass and a sensor's blind margins do.
+pub(super) fn with_holes(mut frame: DepthFrame, random: &mut Random) -> DepthFrame {
+    for _ in 0..random.random_range(0..5) {
+        let is_tall: bool = random.random();
+        let [rows, columns] =
+            [(frame.depth.nrows(), is_tall), (frame.depth.ncols(), !is_tall)].map(|(side, is_long)| {
+                let (middle, half) =
+                    (random.random_range(0..side), random.random_range(0..=side / if is_long { 2 } else { 12 }));
+                middle.saturating_sub(half)..side.min(middle + half)
+            });
+        frame.depth.slice_mut(s![rows, columns]).fill(0.0);
+    }
+    frame
 }
 
 pub(super) struct Patches {

@@ -80,23 +80,37 @@ pub(super) fn around(scan: &Scan, seed: u32, targets: &[Option<u16>], augments: 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct Tile(I64Vec2);
 
-/// Those that hold a point that is `wanted`.
-pub(super) fn tiles(scan: &Scan, wanted: impl Fn(usize) -> bool) -> Vec<Tile> {
+/// The tiles that hold a point that is `wanted`. Sparse ones share a batch, and so the cost of a call.
+pub(super) fn batches(scan: &Scan, wanted: impl Fn(usize) -> bool) -> Vec<Vec<Tile>> {
+    const POINTS: usize = 4096;
     let columns = scan.columns.iter().filter(|(_, points)| points.iter().any(|&point| wanted(point as usize)));
     let mut tiles: Vec<_> = columns.map(|(column, _)| Tile(column / CORE)).collect();
     tiles.sort_unstable_by_key(|tile| tile.0.to_array());
     tiles.dedup();
-    tiles
+    let (mut batches, mut points) = (Vec::new(), POINTS);
+    for tile in tiles {
+        if points >= POINTS {
+            batches.push(Vec::new());
+            points = 0;
+        }
+        points += tile.points(scan).count();
+        batches.last_mut().expect("one was just added").push(tile);
+    }
+    batches
 }
 
 impl Tile {
+    /// Its own, and those of its overlap.
+    fn points(self, scan: &Scan) -> impl Iterator<Item = u32> {
+        scan.within(self.0 * CORE - 1, (self.0 + 1) * CORE)
+    }
+
     pub fn owns(&self, scan: &Scan, point: u32) -> bool {
         scan.column_of(scan.positions[point as usize].xy()) / CORE == self.0
     }
 
-    /// Its own points and those of its overlap.
     pub fn sample(&self, scan: &Scan) -> (Vec<u32>, Sample) {
-        let points: Vec<_> = scan.within(self.0 * CORE - 1, (self.0 + 1) * CORE).collect();
+        let points: Vec<_> = self.points(scan).collect();
         let centre = ((self.0.as_dvec2() + 0.5) * CORE as f64 - PHASE) * scan.sizes.crop / COLUMNS as f64;
         let pose = Pose { centre, turn: DMat2::IDENTITY, phase: DVec3::splat(PHASE), heights: 0 };
         let sample = sample(scan, &points, &pose, Vec::new());

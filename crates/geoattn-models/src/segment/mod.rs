@@ -47,15 +47,18 @@ pub struct Labelled {
 
 /// The class of each point that is `wanted`, by tiles that overlap. Other points may get any.
 fn predict(model: Model, scan: &Scan, wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<u16>> {
-    let one = |tile: &crop::Tile| -> Result<Vec<(u32, u16)>> {
-        let (points, sample) = tile.sample(scan);
-        let found = model.network.predict(vec![sample], &model.config.settings)?;
-        let own = points.into_iter().zip(found[0].outer_iter()).filter(|&(point, _)| tile.owns(scan, point));
-        Ok(own.map(|(point, row)| (point, likeliest(row))).collect())
+    let one = |tiles: &Vec<crop::Tile>| -> Result<Vec<(u32, u16)>> {
+        let (points, samples): (Vec<_>, _) = tiles.iter().map(|tile| tile.sample(scan)).unzip();
+        let (found, mut classes) = (model.network.predict(samples, &model.config.settings)?, Vec::new());
+        for ((tile, points), found) in tiles.iter().zip(points).zip(found) {
+            let own = points.into_iter().zip(found.outer_iter()).filter(|&(point, _)| tile.owns(scan, point));
+            classes.extend(own.map(|(point, row)| (point, likeliest(row))));
+        }
+        Ok(classes)
     };
     let mut classes = vec![0; scan.positions.len()];
-    // A thread that waits inside one tile may start another, so their number at a time is bounded here.
-    for group in crop::tiles(scan, wanted).chunks(8 * rayon::current_num_threads()) {
+    // A thread that waits inside one batch may start another, so their number at a time is bounded here.
+    for group in crop::batches(scan, wanted).chunks(8 * rayon::current_num_threads()) {
         let found = group.par_iter().map(one).collect::<Result<Vec<_>>>()?;
         found.into_iter().flatten().for_each(|(point, class)| classes[point as usize] = class);
     }
@@ -77,13 +80,8 @@ fn unseen(config: &Config, cloud: Cloud, name: &str, reading: &Reading) -> Resul
 
 impl Recipe for Segment {
     fn defaults(&self) -> Settings {
-        Settings {
-            steps: 1000,
-            batch: 3,
-            widths: vec![32, 64, 96, 128],
-            blocks: vec![1, 1, 2, 2],
-            ..Settings::common()
-        }
+        let (widths, blocks) = (vec![32, 64, 96, 128], vec![1, 1, 2, 2]);
+        Settings { steps: 1200, batch: 2, balance: 0.25, widths, blocks, ..Settings::common() }
     }
 
     fn own_settings(&self) -> &'static [&'static str] {

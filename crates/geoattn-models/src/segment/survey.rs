@@ -15,12 +15,12 @@ use super::{crop, predict, spacing};
 use crate::config::{Census, Config, Found, classes_of, digest, room_class};
 use crate::error::{Result, unsuitable};
 use crate::metrics::{Tally, median, rounded};
-use crate::network::Sample;
+use crate::network::{Sample, ends_of};
 use crate::task::{Examples, Model, Random, is_held_out};
 
 /// A voxel's side in spacings, which puts about three points in each, and the points in a crop.
 const VOXEL: f64 = 3.5;
-const CROP_POINTS: usize = 12_000;
+const CROP_POINTS: usize = 5_000;
 
 /// From this many scans on, whole ones are held out. Of fewer, each gives a strip.
 const MANY: usize = 10;
@@ -84,7 +84,7 @@ pub(super) struct Scans {
     sources: Vec<Source>,
     cache: Vec<Arc<Loaded>>,
     /// For each scan, the training points up to its end.
-    ends: Vec<u64>,
+    ends: Vec<usize>,
 }
 
 /// Whether each point of scan `at` of `count` is held out. A strip lies across the scan's longer side, at its far end.
@@ -190,13 +190,13 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     settings.classes = Some(classes.iter().map(|class| class.code).collect());
     settings.attributes = Some(attributes.iter().map(|own| own.name.clone()).collect());
     let counts = all.iter().map(|own| classes.iter().filter_map(|class| own.census.get(&class.code)).sum::<u64>());
-    let ends = counts.scan(0, |end, count| Some(*end += count).map(|()| *end)).collect();
+    let ends = ends_of(counts.map(|count| count as usize));
     let digest = format!("{:016x}", digest(all.iter().map(|own| own.digest)));
     config.found =
         Found { items: all.len(), digest, spacing: Some(rounded(spacing)), depth: None, attributes, classes };
 
     let mut scans = Scans { config: config.clone(), sources, cache: Vec::new(), ends };
-    let totals: Vec<_> = all.iter().scan(0, |total, own| Some(*total += own.points).map(|()| *total)).collect();
+    let totals = ends_of(all.iter().map(|own| own.points));
     let variants = if totals[totals.len() - 1] < FEW && config.settings.augment { VARIANTS } else { 1 };
     scans.cache = (0..totals.partition_point(|&total| total <= CACHED).max(1))
         .map(|at| scans.load(at, variants))

@@ -15,6 +15,8 @@ const ROLES: [&[&str]; 3] = [
     &["label", "labels", "annotation", "annotations", "seg", "semantic"],
 ];
 
+const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
+
 /// `label40` counts as `label`.
 fn role_of(word: &str) -> Option<usize> {
     ROLES.iter().position(|words| words.contains(&word.to_lowercase().trim_end_matches(|c: char| c.is_ascii_digit())))
@@ -24,7 +26,7 @@ fn role_of(word: &str) -> Option<usize> {
 fn role_and_name(relative: &Path) -> Option<(usize, String)> {
     let bare = relative.with_extension("");
     let parts: Vec<_> = bare.iter().map(|part| part.to_string_lossy()).collect();
-    let words = |part| str::split(part, ['_', '-', '.', ' ']);
+    let words = |part| str::split(part, SEPARATORS);
     let (name, folders) = parts.split_last()?;
     let of_name = words(name).filter_map(role_of).max();
     let role = folders.iter().rev().find_map(|folder| words(folder).filter_map(role_of).max()).max(of_name)?;
@@ -43,6 +45,19 @@ fn role_and_name(relative: &Path) -> Option<(usize, String)> {
     ))
 }
 
+/// The folder that holds all roles of an image, and the files as deep in it as the image is.
+fn companions(image: &Path) -> Result<(&Path, Vec<PathBuf>), Error> {
+    let has_role = |folder: &Path| stem(folder).split(SEPARATORS).any(|word| role_of(word).is_some());
+    let above = image.ancestors().skip(1).take(2).position(has_role).map_or(0, |at| at + 1);
+    let root = image.ancestors().nth(above + 1).unwrap_or(image);
+    let mut found = entries(root)?;
+    found.retain(|entry| above == 0 || has_role(entry));
+    for _ in 0..above {
+        found = found.iter().flat_map(|folder| entries(folder).unwrap_or_default()).collect();
+    }
+    Ok((root, found))
+}
+
 /// The frames under a folder, or the one that an image belongs to.
 ///
 /// A word in an image's folder or name gives its role, as in `rgb/7.jpg` and `depth/7.png`, or `7_color.png` and
@@ -50,12 +65,9 @@ fn role_and_name(relative: &Path) -> Option<(usize, String)> {
 /// comes from the nearest `intrinsics.json` or `intrinsics.txt`, up to one folder above `path`.
 pub fn find_frames(path: &Path, split: Split, given: Calibration) -> Result<Vec<FrameFiles>, Error> {
     let path = &path.canonicalize().map_err(Error::io(path))?;
-    let start = if path.is_dir() { path } else { folder_of(path) };
-    let is_of_one_role = start.file_name().is_some_and(|name| role_of(&name.to_string_lossy()).is_some());
-    let root = if is_of_one_role && !path.is_dir() { folder_of(start) } else { start };
+    let (root, files) = if path.is_dir() { (path.as_path(), walk(path, split, 0)?) } else { companions(path)? };
     let mut by_name = BTreeMap::<String, [Option<PathBuf>; 3]>::new();
-    for file in walk(root, split, 0)?.into_iter().filter(|file| ["png", "jpg", "jpeg"].contains(&&extension(file)[..]))
-    {
+    for file in files.into_iter().filter(|file| ["png", "jpg", "jpeg"].contains(&&extension(file)[..])) {
         let Some((role, name)) = role_and_name(file.strip_prefix(root).unwrap_or(&file)) else { continue };
         if let Some(other) = by_name.entry(name).or_default()[role].replace(file.clone()) {
             return Err(Error::unsuitable(
