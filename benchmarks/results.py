@@ -35,9 +35,9 @@ def experiments(data: Path) -> dict[str, Experiment]:
     tiles, shapes = data / TILES, data / "classification/modelnet10"
     scores, scans = ["miou", "mean_accuracy", "accuracy"], [*sorted(tiles.glob("7705*")), "--classes=2,3,4,5,6"]
     return {
-        "segment": Experiment(scans, [tiles / "77060_627755.laz"], 200, "pointrope", scores),
-        "classify": Experiment([shapes], [shapes], 300, "pointrope", ["accuracy"]),
-        "rgbd": Experiment([], [], 200, "string", scores),
+        "segment": Experiment(scans, [tiles / "77060_627755.laz"], 300, "pointrope", scores),
+        "classify": Experiment([shapes], [shapes], 1000, "pointrope", ["accuracy"]),
+        "rgbd": Experiment([], [], 300, "string", scores),
     }
 
 

@@ -1,5 +1,6 @@
 //! Files that appear whole or not at all, and never in place of an input.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -18,7 +19,7 @@ impl OutputFolder {
     /// Creates the folder and checks that `names` can be written there, so that no long run ends in that failure.
     pub fn prepare(&self, names: &[&str], inputs: &[&Path]) -> anyhow::Result<()> {
         prepare_folder(&self.out)?;
-        names.iter().try_for_each(|name| check_file(&self.out.join(name), inputs))
+        check_files(names.iter().map(|name| self.out.join(name)), inputs)
     }
 
     /// Returns their paths.
@@ -29,10 +30,12 @@ impl OutputFolder {
     }
 }
 
-/// [`OutputFolder::prepare`] for one file.
-pub fn prepare_file(path: &Path, inputs: &[&Path]) -> anyhow::Result<()> {
-    check_file(path, inputs)?;
-    prepare_folder(path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new(".")))
+/// [`OutputFolder::prepare`] for files in any folders.
+pub fn prepare_files(paths: &[&Path], inputs: &[&Path]) -> anyhow::Result<()> {
+    check_files(paths, inputs)?;
+    let folders: BTreeSet<_> =
+        paths.iter().map(|path| path.parent().filter(|own| *own != "").unwrap_or(".".as_ref())).collect();
+    folders.into_iter().try_for_each(prepare_folder)
 }
 
 fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
@@ -40,13 +43,13 @@ fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
     tried.map(drop).map_err(|cause| bad_input!("--out {}: cannot write to this folder: {cause}", folder.display()))
 }
 
-fn check_file(path: &Path, inputs: &[&Path]) -> anyhow::Result<()> {
-    let Ok(existing) = path.canonicalize() else { return Ok(()) };
-    if existing.is_dir() {
-        return Err(bad_input!("{} is a folder; choose another --out", path.display()));
-    }
-    if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == existing)) {
-        return Err(bad_input!("{} is an input, and would be overwritten; choose another --out", path.display()));
-    }
-    Ok(())
+fn check_files(paths: impl IntoIterator<Item = impl AsRef<Path>>, inputs: &[&Path]) -> anyhow::Result<()> {
+    let inputs: BTreeSet<_> = inputs.iter().filter_map(|input| input.canonicalize().ok()).collect();
+    paths.into_iter().try_for_each(|path| match (path.as_ref().canonicalize(), path.as_ref().display()) {
+        (Ok(existing), path) if existing.is_dir() => Err(bad_input!("{path} is a folder; choose another --out")),
+        (Ok(existing), path) if inputs.contains(&existing) => {
+            Err(bad_input!("{path} is an input, and would be overwritten; choose another --out"))
+        }
+        _ => Ok(()),
+    })
 }

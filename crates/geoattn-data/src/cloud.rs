@@ -32,6 +32,8 @@ pub enum Units {
     Unstated,
     /// The metres in a unit of x and y, and in one of z.
     Metres([f64; 2]),
+    /// The metres in a unit of z. That of x and y is not stated.
+    Heights(f64),
     /// x and y are longitude and latitude.
     Degrees,
 }

@@ -110,7 +110,25 @@ impl Config {
         }
         let config: Self = table.try_into().map_err(in_file(path))?;
         config.settings.check().map_err(in_file(path))?;
+        if !config.is_consistent() {
+            return Err(unsuitable!(
+                "{}: `found` does not fit the settings, or itself; was it edited?",
+                path.display()
+            ));
+        }
         Ok(config)
+    }
+
+    fn is_consistent(&self) -> bool {
+        let (Found { spacing, depth, attributes, classes, .. }, settings) = (&self.found, &self.settings);
+        let is_whole = |own: &Attribute| {
+            let is_listed = settings.attributes.as_ref().is_some_and(|names| names.contains(&own.name));
+            is_listed && own.deviation.len() == own.width() && (own.name != "normal" || own.width() == 3)
+        };
+        spacing.iter().chain(depth).all(|length| (1e-30..1e30).contains(length))
+            && attributes.iter().all(is_whole)
+            && (2..=MOST_CLASSES).contains(&classes.len())
+            && settings.classes.as_ref().is_none_or(|codes| codes.iter().eq(classes.iter().map(|class| &class.code)))
     }
 
     pub fn text(&self) -> Result<String> {

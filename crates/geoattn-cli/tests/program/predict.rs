@@ -39,6 +39,8 @@ fn a_scan_gets_the_users_codes_wherever_it_is_and_in_any_unit() {
     fs::write(folder.path("bare.xyz"), "1 2 3\n4 5 6\n").unwrap();
     folder.refuses("predict run bare.xyz --out a.ply", "it has no `intensity`");
     folder.refuses("predict run new.csv --out new.csv", "is an input");
+    fs::write(folder.path("new.label"), []).unwrap();
+    folder.refuses("predict run new.csv --out new.label", "is an input");
     folder.refuses("predict run new.csv --out a.laz", "only a LAS file");
     folder.refuses("predict run new.csv --out a.ply --draw a.jpg", "--draw");
 }

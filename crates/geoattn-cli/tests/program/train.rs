@@ -114,3 +114,24 @@ fn bad_settings_and_data_are_refused() {
     fs::write(folder.path("tiles/config.toml"), "format = 2").unwrap();
     folder.refuses("eval tiles", "`format` is 2");
 }
+
+#[test]
+fn what_training_would_pass_over_is_said() {
+    let folder = with_villages();
+    fs::write(folder.path("tiles/feet.csv"), village(3, [0.0; 3], 0.3048, false)).unwrap();
+    fs::write(folder.path("tiles/0.csv"), village(0, [0.0; 3], 1.0, true) + "31,0,0,100,7,9\n").unwrap();
+    fs::write(folder.path("own.toml"), format!("{SMALL}attributes = [\"intensity\", \"nir\"]")).unwrap();
+    let train = "train segment tiles --config own.toml --steps 1";
+    let report = folder.report(train);
+    let warnings = report["warnings"].to_string();
+    assert!(warnings.contains("feet.csv: its points are") && warnings.contains("{9} are not learned"), "{warnings}");
+    assert!(report["metrics"]["left_out"].as_u64().unwrap() > 200);
+
+    fs::remove_file(folder.path("run/weights.safetensors")).unwrap();
+    folder.text(&format!("{train} --resume"));
+    let config = fs::read_to_string(folder.path("run/config.toml")).unwrap();
+    fs::write(folder.path("run/config.toml"), config.replace("classes = [2, 5, 6]", "classes = [2, 5]")).unwrap();
+    folder.refuses("eval run", "was it edited?");
+    fs::write(folder.path("metrics.csv"), "mine").unwrap();
+    folder.refuses(&format!("{train} --out . --overwrite"), "is not a run");
+}

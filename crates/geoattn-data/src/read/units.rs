@@ -2,9 +2,11 @@
 
 use crate::Units;
 
-fn lengths(across: f64, up: Option<f64>) -> Option<Units> {
-    let both = [across, up.unwrap_or(across)];
-    both.iter().all(|&metres| metres.is_normal() && metres > 0.0).then_some(Units::Metres(both))
+fn lengths(across: Option<f64>, up: Option<f64>) -> Option<Units> {
+    match [across, up].map(|metres| metres.filter(|&metres| metres.is_normal() && metres > 0.0)) {
+        [Some(across), up] => Some(Units::Metres([across, up.unwrap_or(across)])),
+        [None, up] => up.map(Units::Heights),
+    }
 }
 
 /// From well-known text of version 1 or 2.
@@ -29,9 +31,10 @@ pub(super) fn of_wkt(text: &str) -> Option<Units> {
             open.pop();
         }
     }
-    match across {
-        Some(across) => lengths(across, up),
-        None => (is_geographic && !bare.contains("PROJC")).then_some(Units::Degrees),
+    if is_geographic && !bare.contains("PROJC") && !bare.contains("PROJECTEDCRS") {
+        Some(Units::Degrees)
+    } else {
+        lengths(across, up)
     }
 }
 
@@ -54,7 +57,7 @@ pub(super) fn of_geotiff(directory: &[u8], doubles: &[u8]) -> Option<Units> {
     if value(MODEL) == Some(2) {
         return Some(Units::Degrees);
     }
-    lengths(metres(LINEAR_UNIT).or_else(own_size)?, metres(VERTICAL_UNIT))
+    lengths(metres(LINEAR_UNIT).or_else(own_size), metres(VERTICAL_UNIT))
 }
 
 #[cfg(test)]
@@ -80,6 +83,7 @@ mod tests {
     fn geotiff_keys_give_them_too() {
         let of = |words: &[u16]| of_geotiff(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(), &[]);
         assert_eq!(of(&[1, 1, 0, 2, 3076, 0, 1, 9002, 4099, 0, 1, 9001]), Some(Units::Metres([0.3048, 1.0])));
+        assert_eq!(of(&[1, 1, 0, 2, 3072, 0, 1, 26915, 4099, 0, 1, 9002]), Some(Units::Heights(0.3048)));
         assert_eq!(of(&[1, 1, 0, 1, 1024, 0, 1, 2]), Some(Units::Degrees));
         assert_eq!(of(&[1, 1, 0, 1, 3072, 0, 1, 2154]), None);
     }

@@ -12,7 +12,7 @@ pub use frames::{Calibration, DepthFrame, FrameFiles, find_frames};
 pub use scans::{ScanFiles, find_scans};
 pub use shapes::{Shape, find_shapes, read_shapes};
 
-/// Which part to take of a folder that has an entry called `train` beside one called `val` or `test`.
+/// Which part to take of a folder that has entries called `train`, `val` or `test`, or folders that start so.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Split {
@@ -46,10 +46,18 @@ pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-/// 0, 1 or 2 for an entry whose name says that it is for training, validation or testing.
-fn part_of(path: &Path) -> Option<usize> {
+const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
+
+/// 0, 1 or 2 for a word that names the part for training, validation or testing.
+fn part_named(word: &str) -> Option<usize> {
     let names: [&[&str]; 3] = [&["train", "training"], &["val", "valid", "validation"], &["test", "testing"]];
-    names.iter().position(|names| names.contains(&&stem(path)[..]))
+    names.iter().position(|names| names.contains(&word))
+}
+
+/// A folder's first word counts, as in `val_grid1mm`, and a file's whole stem.
+fn part_of(path: &Path) -> Option<usize> {
+    let name = stem(path);
+    part_named(&name).or_else(|| part_named(name.split(SEPARATORS).next()?).filter(|_| path.is_dir()))
 }
 
 impl Split {
@@ -62,7 +70,10 @@ impl Split {
             Self::Test if has(2) => 2,
             _ => return,
         };
-        paths.retain(|path| part_of(path).is_none_or(|own| own == wanted));
+        // Beside `train`, a `train_chunks` holds the same scenes again.
+        let is_exact = |path: &PathBuf| part_named(&stem(path)) == Some(wanted);
+        let has_exact = paths.iter().any(|path| is_exact(path) && path.is_dir());
+        paths.retain(|path| part_of(path).is_none_or(|own| own == wanted && (!has_exact || is_exact(path))));
     }
 }
 

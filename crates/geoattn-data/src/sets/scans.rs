@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use super::{Split, clouds_among, entries, extension, stem, walk};
 use crate::error::malformed;
-use crate::rig::parse::{folder_of, parse_bytes};
+use crate::rig::parse::parse_bytes;
 use crate::{Cloud, Error, Place, read_cloud};
 
 /// A cloud, and the file of its labels if they are kept apart.
@@ -57,8 +57,7 @@ pub fn find_scans(path: &Path, split: Split) -> Result<Vec<ScanFiles>, Error> {
     let scan = |cloud: PathBuf| {
         let own = cloud.with_extension("label");
         let name = own.file_name().unwrap_or_default();
-        let beside =
-            [folder_of(&cloud).join("../labels").join(name), own.clone()].into_iter().find(|path| path.is_file());
+        let beside = [above(&cloud, 2).join("labels").join(name), own.clone()].into_iter().find(|path| path.is_file());
         let listed = cloud.file_name().and_then(|name| by_name.get(name.to_str()?)).cloned();
         ScanFiles { labels: beside.or(listed), cloud }
     };
@@ -67,6 +66,11 @@ pub fn find_scans(path: &Path, split: Split) -> Result<Vec<ScanFiles>, Error> {
         scans.retain(|scan| scan.labels.is_some() || (extension(&scan.cloud) != "bin" && by_name.is_empty()));
     }
     Ok(scans)
+}
+
+/// By the path alone: a folder of sweeps is often a link to another disk, which `..` would follow.
+fn above(file: &Path, levels: usize) -> PathBuf {
+    std::path::absolute(file).unwrap_or_default().ancestors().nth(levels).unwrap_or(file).to_owned()
 }
 
 /// A row of nuScenes' `lidarseg` or `sample_data` table. The two share their tokens.
@@ -79,7 +83,7 @@ struct Row {
 
 /// For a sweep in `samples/LIDAR_TOP`, the label file of each sweep of its data set, by the sweep's name.
 fn lidarseg(sweep: &Path) -> Result<HashMap<String, PathBuf>, Error> {
-    let (root, mut found) = (folder_of(sweep).join("../.."), HashMap::new());
+    let (root, mut found) = (above(sweep, 3), HashMap::new());
     let table = |path: PathBuf| {
         let rows = |bytes: &[u8]| serde_json::from_str::<Vec<Row>>(&crate::read::text::decode(bytes));
         parse_bytes(&path, |bytes| {

@@ -6,11 +6,11 @@ use glam::DVec3;
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
-use super::{Split, clouds_among, extension, part_of, walk};
+use super::{Split, clouds_among, entries, extension, part_of, walk};
 use crate::error::{Result, excerpt, malformed};
 use crate::read::numpy::{Archive, POSITION_KEYS};
 use crate::read::off;
-use crate::rig::parse::parse_bytes;
+use crate::rig::parse::{folder_of, parse_bytes};
 use crate::{Error, Place, read_cloud};
 
 /// The steps of a sequence that fills the unit square evenly.
@@ -76,7 +76,10 @@ fn read_file(file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
     };
     let points = sampled.map_or_else(|| read_cloud(file).map(|cloud| cloud.positions), Ok)?;
     let whole = std::path::absolute(file).map_err(Error::io(file))?;
-    let folder = whole.ancestors().skip(1).find(|folder| part_of(folder).is_none());
+    // Among other classes, `train` is a class too.
+    let only_splits =
+        |folder: &Path| entries(folder).unwrap_or_default().iter().all(|own| !own.is_dir() || part_of(own).is_some());
+    let folder = whole.ancestors().skip(1).find(|folder| part_of(folder).is_none() || !only_splits(folder_of(folder)));
     let class = folder.and_then(Path::file_name).map(|name| name.to_string_lossy());
     Ok(vec![Shape::new(name, class.map(Into::into), points.view(), count)])
 }

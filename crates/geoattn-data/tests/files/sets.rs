@@ -76,6 +76,8 @@ fn pointcept_folders_are_clouds_in_splits() {
         ("train/a/segment.npy", npy(array![[3i16], [-1], [0]])),
         ("val/b/coord.npy", npy(points())),
         ("val/b/segment.npy", npy(array![[5i16, 9, -1], [6, -1, -1], [7, -1, -1]])),
+        ("val_grid1mm/b_0/coord.npy", npy(points())),
+        ("train_grid1mm/a_0/coord.npy", npy(points())),
         ("test/c/coord.npy", npy(points())),
         ("test/c/segment.npy", npy(array![1i16, 2])),
     ]);
@@ -93,11 +95,11 @@ fn meshes_are_sampled_by_area_and_named_by_their_folders() {
     let root = folder(&[
         ("chair/train/a.off", mesh.into()),
         ("chair/test/b.off", mesh.replace("5 6", "5 7").into()),
-        ("lamp/c.xyz", "0 0 0\n4 0 0\n".into()),
+        ("train/c.xyz", "0 0 0\n4 0 0\n".into()),
         ("README.txt", "words".into()),
     ]);
     let shapes = read_shapes(root.path(), Split::Train, 500).unwrap();
-    assert_eq!(Vec::from_iter(shapes.iter().flat_map(|shape| &shape.class)), ["chair", "lamp"]);
+    assert_eq!(Vec::from_iter(shapes.iter().flat_map(|shape| &shape.class)), ["chair", "train"]);
     assert_eq!(shapes[0].points.column(2).iter().filter(|&&z| z > 0.0).count(), 100);
     assert_eq!(shapes[1].points, array![[-1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]);
     assert!(read_shapes(root.path(), Split::Test, 500).unwrap_err().to_string().contains("the corner 7"));
@@ -187,4 +189,23 @@ fn frames_follow_their_lists_and_say_what_is_missing() {
         let error = find(inner, Split::All).and_then(|found| found[0].read()).unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
     }
+}
+
+#[test]
+fn a_list_tells_frames_of_one_name_apart() {
+    let names = ["a/color/0.png", "a/depth/0.png", "b/color/0.png", "b/depth/0.png"].map(|name| (name, Vec::new()));
+    let root =
+        folder(&[&names[..], &[("train.txt", "./a/color/0.png".into()), ("val.txt", "B\\color\\0".into())]].concat());
+    for (split, name) in [(Split::Train, "a/0"), (Split::Test, "b/0")] {
+        let found = find_frames(root.path(), split, Calibration::default()).unwrap();
+        assert_eq!(Vec::from_iter(found.iter().map(|frame| &frame.name)), [name]);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn sweeps_on_another_disk_keep_their_labels() {
+    let root = folder(&[("disk/sweeps/0.bin", sweep(&[0.5])), ("00/labels/0.label", [9, 0, 0, 0].repeat(3))]);
+    std::os::unix::fs::symlink(root.path().join("disk/sweeps"), root.path().join("00/velodyne")).unwrap();
+    assert_eq!(labels(&root.path().join("00"), Split::Train), [[9.0; 3]]);
 }

@@ -107,7 +107,7 @@ impl Recipe for Rgbd {
         &["classes", "image_width"]
     }
 
-    fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
+    fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>> {
         let width = Config::recorded(config.settings.image_width, "image_width")?;
         let sources = sources(&config.data, Split::Train, &config.reading)?;
         let frames: Vec<_> = sources.par_iter().map(|source| Ok(resized(&source.labelled()?, width))).collect();
@@ -122,6 +122,9 @@ impl Recipe for Rgbd {
             .flat_map(|frame| frame.labels.iter().flatten())
             .for_each(|&code| counts[usize::from(code)] += 1);
         let census: Census = (0..).zip(counts).filter(|one| one.1 > 0).collect();
+        if config.settings.classes.is_none() && UNLABELLED.iter().all(|code| census.contains_key(code)) {
+            warnings.push("both 0 and 255 are taken to mean no label; if 0 is a class, list the `classes`".into());
+        }
         let name = |code| room_class(code).filter(|_| config.data.is_empty());
         let classes = classes_of(&census, config.settings.classes.as_deref(), &UNLABELLED, name)?;
         let depth = median(parts[0].iter().filter_map(median_depth))

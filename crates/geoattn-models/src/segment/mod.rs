@@ -126,7 +126,12 @@ impl Run {
     pub fn segment(&self, cloud: Cloud, name: &str, reading: &Reading) -> Result<Labelled> {
         let model = self.model(Task::Segment)?;
         let (before, target) = (source::codes(&cloud, name, &model.config.settings)?, model.config.targets());
-        let (scan, warnings) = unseen(model.config, cloud, name, reading)?;
+        let own = model.config.settings.labels.as_ref().filter(|own| *own != "classification");
+        let replaced = own.filter(|_| cloud.attributes.contains_key("classification"));
+        let (scan, mut warnings) = unseen(model.config, cloud, name, reading)?;
+        warnings.extend(replaced.map(|own| {
+            format!("{name}: the run predicts `{own}`, which replaces all of `classification` in the output")
+        }));
         let kept = |point: usize| {
             before
                 .as_ref()

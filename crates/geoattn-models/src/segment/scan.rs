@@ -48,8 +48,16 @@ pub(super) struct Scan {
 /// In metres from the cloud's lowest corner. Positions without a stated unit count as metres.
 pub(super) fn positions(cloud: &Cloud, name: &str, reading: &Reading) -> Result<Vec<DVec3>> {
     let [across, up] = match (reading.unit, cloud.units) {
-        (Some(unit), _) if unit.is_normal() && unit > 0.0 => [unit; 2],
-        (Some(unit), _) => return Err(unsuitable!("`unit` is {unit}; expected the metres in a unit, above 0")),
+        (Some(unit), _) if !(unit.is_normal() && unit > 0.0) => {
+            return Err(unsuitable!("`unit` is {unit}; expected the metres in a unit, above 0"));
+        }
+        (Some(unit), Units::Heights(up)) => [unit, up],
+        (Some(unit), _) => [unit; 2],
+        (None, Units::Heights(up)) if up != 1.0 => {
+            return Err(unsuitable!(
+                "{name}: a unit of its z is {up:.4} m, but it states none for x and y; give their `unit`"
+            ));
+        }
         (None, Units::Metres(stated)) => stated,
         (None, Units::Degrees) => {
             return Err(unsuitable!("{name}: x and y are longitude and latitude; project them first"));

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use geoattn_data::{Cloud, ScanFiles, Split, find_scans, random_room};
+use geoattn_data::{Cloud, Format, ScanFiles, Split, find_scans, random_room};
 
 use crate::error::{Result, unsuitable};
 use crate::settings::Settings;
@@ -58,7 +58,9 @@ pub(super) fn codes(cloud: &Cloud, name: &str, settings: &Settings) -> Result<Op
 }
 
 pub(super) fn required_codes(cloud: &Cloud, name: &str, settings: &Settings) -> Result<Vec<i64>> {
-    codes(cloud, name, settings)?.ok_or_else(|| {
+    // The reader leaves out a LAS field that is zero throughout.
+    let zeros = || matches!(cloud.format, Format::Las | Format::Laz).then(|| vec![0; cloud.positions.nrows()]);
+    codes(cloud, name, settings)?.or_else(|| zeros().filter(|_| settings.labels.is_none())).ok_or_else(|| {
         let (wanted, own) = (label_names(settings)[0], Vec::from_iter(cloud.attributes.keys()));
         unsuitable!("{name}: it has no labels: no `{wanted}` among its attributes {own:?}, and no label file beside it")
     })

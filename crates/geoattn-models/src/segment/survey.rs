@@ -1,6 +1,6 @@
 //! Reads the training scans, takes the defaults from them, and draws crops.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use geoattn_data::{Cloud, Format, Split};
@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use super::attributes::{Attribute, Moments, USUAL};
 use super::scan::{Scan, positions};
 use super::source::{Source, required_codes};
-use super::{crop, predict, spacing};
+use super::{USUAL_SPACING, crop, predict, spacing};
 use crate::config::{Census, Config, Found, classes_of, digest, room_class};
 use crate::error::{Result, unsuitable};
 use crate::metrics::{Tally, median, rounded};
@@ -62,8 +62,8 @@ const LAS_CLASSES: [&str; 19] = [
 struct Summary {
     format: Format,
     points: usize,
-    /// Of the points that are not held out.
-    census: Census,
+    /// Of the points for training, and of those that are held out.
+    census: [Census; 2],
     moments: BTreeMap<String, Moments>,
     /// The spacing, and the side of a crop.
     lengths: Option<(f64, f64)>,
@@ -77,6 +77,8 @@ struct Loaded {
     targets: [Vec<Option<u16>>; 2],
     /// The points with a training target, by class.
     by_class: Vec<Vec<u32>>,
+    /// The held-out points of other classes.
+    others: usize,
 }
 
 pub(super) struct Scans {
@@ -102,9 +104,9 @@ fn held_out(points: &[DVec3], [at, count]: [usize; 2], share: f64) -> Vec<bool> 
 fn summary(config: &Config, source: &Source, place @ [at, count]: [usize; 2]) -> Result<Summary> {
     let (cloud, name): (Cloud, _) = (source.read()?, &source.name());
     let (codes, points) = (required_codes(&cloud, name, &config.settings)?, positions(&cloud, name, &config.reading)?);
-    let mut census = Census::new();
-    for (&code, _) in codes.iter().zip(held_out(&points, place, config.settings.validation)).filter(|one| !one.1) {
-        *census.entry(code).or_default() += 1;
+    let mut census = [Census::new(), Census::new()];
+    for (&code, is_held) in codes.iter().zip(held_out(&points, place, config.settings.validation)) {
+        *census[usize::from(is_held)].entry(code).or_default() += 1;
     }
     let is_wanted = |name: &str| {
         config.settings.attributes.as_ref().map_or(USUAL.contains(&name), |own| own.iter().any(|own| own == name))
@@ -168,7 +170,7 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
         all.extend(own.into_iter().collect::<Result<Vec<_>>>()?);
     }
     let mut census = Census::new();
-    all.iter().flat_map(|own| &own.census).for_each(|(&code, count)| *census.entry(code).or_default() += count);
+    all.iter().flat_map(|own| &own.census[0]).for_each(|(&code, count)| *census.entry(code).or_default() += count);
     let is_all = |formats: &[Format]| all.iter().all(|own| formats.contains(&own.format));
     let unlabelled: &[i64] =
         if is_all(&[Format::Las, Format::Laz, Format::Kitti, Format::NuScenes]) { &[0] } else { &[] };
@@ -177,19 +179,30 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
         false => room_class(code).filter(|_| config.data.is_empty()),
     };
     let classes = classes_of(&census, config.settings.classes.as_deref(), unlabelled, name)?;
+    let mut unseen = BTreeSet::from_iter(all.iter().flat_map(|own| own.census[1].keys()));
+    unseen.retain(|&code| *code >= 0 && !census.contains_key(code) && !unlabelled.contains(code));
+    if !unseen.is_empty() && config.settings.classes.is_none() {
+        warnings
+            .push(format!("the classes {unseen:?} are not learned, as all their points are held out for validation"));
+    }
     let attributes = attributes(config, &sources, &all, warnings)?;
 
     let lengths = || all.iter().filter_map(|own| own.lengths);
     let spacing = median(lengths().map(|own| own.0))
         .ok_or_else(|| unsuitable!("the points of each scan are all in one place"))?;
+    let is_odd = |own: &Summary| own.lengths.is_some_and(|own| !USUAL_SPACING.contains(&(own.0 / spacing)));
+    warnings.extend(all.iter().position(is_odd).map(|at| {
+        let (name, own, usual) = (sources[at].name(), rounded(all[at].lengths.unwrap_or_default().0), rounded(spacing));
+        format!("{name}: its points are {own} m apart, against {usual} m in other scans; are all in one unit?")
+    }));
     let settings = &mut config.settings;
     let voxel = *settings.voxel.get_or_insert(rounded(VOXEL * spacing));
     settings
         .crop
         .get_or_insert(rounded(median(lengths().map(|own| own.1)).unwrap_or(0.0).clamp(8.0 * voxel, 1024.0 * voxel)));
     settings.classes = Some(classes.iter().map(|class| class.code).collect());
-    settings.attributes = Some(attributes.iter().map(|own| own.name.clone()).collect());
-    let counts = all.iter().map(|own| classes.iter().filter_map(|class| own.census.get(&class.code)).sum::<u64>());
+    settings.attributes.get_or_insert_with(|| attributes.iter().map(|own| own.name.clone()).collect());
+    let counts = all.iter().map(|own| classes.iter().filter_map(|class| own.census[0].get(&class.code)).sum::<u64>());
     let ends = ends_of(counts.map(|count| count as usize));
     let digest = format!("{:016x}", digest(all.iter().map(|own| own.digest)));
     config.found =
@@ -221,7 +234,8 @@ impl Scans {
             .zip(0..)
             .for_each(|(target, point)| target.iter().for_each(|&class| by_class[usize::from(class)].push(point)));
         by_class.retain(|points| !points.is_empty());
-        Ok(Arc::new(Loaded { scan, targets, by_class }))
+        let others = held.iter().zip(&targets[1]).filter(|(is_held, target)| **is_held && target.is_none()).count();
+        Ok(Arc::new(Loaded { scan, targets, by_class, others }))
     }
 }
 
@@ -230,7 +244,7 @@ impl Examples for Scans {
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let point = random.random_range(0..self.ends[self.ends.len() - 1]);
         let at = self.ends.partition_point(|&end| end <= point);
-        let Loaded { scan, targets, by_class } = &*self.load(at, 1)?;
+        let Loaded { scan, targets, by_class, .. } = &*self.load(at, 1)?;
         let changed = || unsuitable!("{}: its labels have changed during training", self.sources[at].name());
         let points = by_class.get(random.random_range(0..by_class.len().max(1))).ok_or_else(changed)?;
         Ok(crop::around(
@@ -247,7 +261,8 @@ impl Examples for Scans {
         let held: Vec<_> =
             (0..count).filter(|&at| count < MANY || is_held_out(at, self.config.settings.validation)).collect();
         for &at in held.iter().step_by(held.len().div_ceil(SAMPLED).max(1)) {
-            let Loaded { scan, targets: [_, targets], .. } = &*self.load(at, 1)?;
+            let Loaded { scan, targets: [_, targets], others, .. } = &*self.load(at, 1)?;
+            (0..*others).for_each(|_| tally.add(None, 0));
             let guesses = predict(model, scan, |point| targets[point].is_some())?;
             targets
                 .iter()

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::{self, Config, Found};
 use crate::error::{Result, in_file, unsuitable};
-use crate::settings::{Settings, table_of};
+use crate::settings::{Settings, read_toml, table_of};
 use crate::task::Examples;
 use crate::{Class, Metrics, Overrides, Reading, Task};
 pub use fit::Rehearsal;
@@ -127,6 +127,12 @@ impl Training {
     /// Whether there is a run to resume.
     fn check_folder(&self) -> Result<bool> {
         let (has, folder) = (|name: &&str| self.folder.join(name).exists(), self.folder.display());
+        let is_run = read_toml(&self.folder.join(config::FILE)).is_ok_and(|own| own.contains_key("found"));
+        if let Some(name) = state::FILES.into_iter().find(has).filter(|_| !is_run) {
+            return Err(unsuitable!(
+                "{folder} is not a run, but has a {name} that one would replace; choose another folder"
+            ));
+        }
         match self.start {
             Start::Overwrite => Ok(false),
             _ if has(&crate::run::WEIGHTS) => {

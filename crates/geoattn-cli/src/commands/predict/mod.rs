@@ -93,7 +93,7 @@ impl Arguments {
         if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
             return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
         }
-        outputs.iter().copied().chain(self.draw.as_deref()).try_for_each(|path| output::prepare_file(path, inputs))
+        output::prepare_files(&[outputs, self.draw.as_deref().as_slice()].concat(), inputs)
     }
 
     fn title(&self) -> String {

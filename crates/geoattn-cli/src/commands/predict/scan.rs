@@ -1,6 +1,6 @@
 //! A class for each point of one cloud.
 
-use geoattn_data::{check_classes, read_cloud, with_classes};
+use geoattn_data::{Split, check_classes, find_scans, read_cloud, with_classes};
 use geoattn_models::Run;
 
 use super::{Arguments, Outcome, counts, picture};
@@ -13,7 +13,10 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let Arguments { input, out, .. } = arguments;
     check_classes(input, out, run.classes().iter().map(|class| class.code))?;
     let cloud = read_cloud(input)?;
-    arguments.prepare(&[out], &[input])?;
+    // Labels beside a sweep, and the arrays of a Pointcept folder, belong to the input.
+    let mut inputs = Vec::from_iter(find_scans(input, Split::All)?.into_iter().flat_map(|scan| scan.labels));
+    inputs.extend(input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([input.clone()]));
+    arguments.prepare(&[out], &inputs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
     let rows: Vec<_> = spread(cloud.positions.nrows(), if arguments.draw.is_some() { DRAWN } else { 0 }).collect();
     let points: Vec<_> = rows.iter().map(|&row| [0, 1, 2].map(|axis| cloud.positions[(row, axis)])).collect();
 

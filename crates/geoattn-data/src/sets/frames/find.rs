@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::{Calibration, FrameFiles};
 use crate::Error;
 use crate::rig::parse::{folder_of, lines, parse_text};
-use crate::sets::{Split, entries, extension, stem, walk};
+use crate::sets::{SEPARATORS, Split, entries, extension, stem, walk};
 
 /// The words that name colour, depth and labels.
 const ROLES: [&[&str]; 3] = [
@@ -14,8 +14,6 @@ const ROLES: [&[&str]; 3] = [
     &["depth", "depths"],
     &["label", "labels", "annotation", "annotations", "seg", "semantic"],
 ];
-
-const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
 
 /// `label40` counts as `label`.
 fn role_of(word: &str) -> Option<usize> {
@@ -79,7 +77,7 @@ pub fn find_frames(path: &Path, split: Split, given: Calibration) -> Result<Vec<
     let listed = listed(root, split)?;
     by_name.retain(|_, files| match &listed {
         _ if !path.is_dir() => files.contains(&Some(path.clone())),
-        Some(stems) => files.iter().flatten().any(|file| stems.contains(&stem(file))),
+        Some(lines) => files.iter().flatten().any(|file| is_among(lines, file)),
         None => true,
     });
     if by_name.is_empty() {
@@ -100,13 +98,26 @@ pub fn find_frames(path: &Path, split: Split, given: Calibration) -> Result<Vec<
     by_name.into_iter().map(frame).collect()
 }
 
-/// The stems in the first column of the split's list, if there is one.
+/// In lower case, without an extension, and with `/` between its parts.
+fn bare(path: &str) -> String {
+    let path = path.replace('\\', "/").to_lowercase();
+    let image = [".png", ".jpg", ".jpeg"].iter().find_map(|extension| path.strip_suffix(extension));
+    image.unwrap_or(&path).trim_start_matches(['.', '/']).to_owned()
+}
+
+/// Whether one of the `lines` is the end of the file's path.
+fn is_among(lines: &HashSet<String>, file: &Path) -> bool {
+    let path = bare(&file.to_string_lossy());
+    lines.contains(&path) || path.match_indices('/').any(|(at, _)| lines.contains(&path[at + 1..]))
+}
+
+/// The first column of the split's list, if there is one.
 fn listed(root: &Path, split: Split) -> Result<Option<HashSet<String>>, Error> {
     let mut lists = entries(root)?;
     lists.retain(|file| extension(file) == "txt" && ["train", "val", "test"].contains(&&stem(file)[..]));
     let count = lists.len();
     split.choose(&mut lists);
-    let first = |line: &str| Some(stem(Path::new(line.split_whitespace().next()?.rsplit('\\').next()?)));
+    let first = |line: &str| line.split_whitespace().next().map(bare);
     let read = |list: &PathBuf| parse_text(list, |text| Ok(lines(text).filter_map(|(_, line)| first(line)).collect()));
     lists.first().filter(|_| lists.len() < count).map(read).transpose()
 }
