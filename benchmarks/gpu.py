@@ -91,7 +91,8 @@ def spectral(run: Run) -> None:
 def scan(run: Run, positions: Tensor) -> None:
     heads = run.size(8, 1)
     qkv, mask, there = run.qkv(len(positions), heads, 16), masks.Gaussian(SCALES[-heads:]), positions.to(run.device)
-    reused, fresh = attention(geoattn.PointIndex(there), mask), attention(there, mask)
+    # The same tensor would find the live index, and its plan.
+    reused, fresh = attention(geoattn.PointIndex(there), mask), attention(there.clone(), mask)
     error, full = checked_cloud(reused, positions, mask, qkv), (peers.softmax, peers.windows(qkv, len(positions)))
     ours, planned, peer = run.times((reused, qkv), (fresh, qkv), full)
     table("Gaussians, points", "Error", "geoattn", "With a new index", "Full softmax", "Speed-up (≥ 10)")

@@ -68,6 +68,11 @@ def _obstacle(device: torch.device) -> str | None:
         return "the features are on the CPU, and TRITON_INTERPRET=1 is not set"
     if device.type != "cuda" or torch.version.hip is not None or torch.cuda.get_device_capability(device) < (8, 0):
         return f"{device} is not an NVIDIA GPU of compute capability 8.0 or later"
+    try:
+        triton.runtime.driver.active.get_current_target()
+    except Exception as error:
+        # Its launcher is built on first use, which takes a C compiler and Python's headers.
+        return f"Triton cannot start ({error})"
     return None
 
 

@@ -103,7 +103,7 @@ class Points(NamedTuple):
 
     def centred(self, sums: Tensor) -> "Points":
         """Relative to the means that `sums` give."""
-        means = sums[:, :-1] / sums[:, -1:].clamp(min=1)
+        means = (sums[:, :-1] / sums[:, -1:].clamp(min=1)).to(self.positions.device)
         means = means if self.stacked else means[self.clouds()]
         for _ in range(self.positions.dim() - 2):
             means = means.unsqueeze(1)

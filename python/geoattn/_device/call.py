@@ -36,7 +36,7 @@ class Call(NamedTuple):
     @property
     def products(self) -> str:
         """What the operands of matrix products are rounded to, if to anything: `"bf16"`, `"tf32"` or `"full"`."""
-        products: str = self.kernels.products(self.arguments["v"].dtype)
+        products: str = self.kernels.products(self.arguments["v"])
         return products
 
     @property

@@ -32,6 +32,12 @@ def like_positions(gradient: Tensor, positions: Tensor, stacked: bool) -> Tensor
     return shaped
 
 
+def allows_tf32() -> bool:
+    """Whether PyTorch's own float32 products on a GPU may use it."""
+    matmul = torch.backends.cuda.matmul
+    return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
+
+
 def upload(array: Array, device: torch.device) -> Tensor:
     # CUDA has taken its copy of pageable memory by the time that it returns, so the host need not wait for it.
     return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")

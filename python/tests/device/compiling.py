@@ -65,6 +65,8 @@ def others():
         partial(attend, lambda table: masks.Radial(table, 2.0)), qkv((70, 2, 5)), [points, torch.ones(9)], torch.float16
     )
     run(partial(product, lambda table: masks.Custom(table, 2.0)), [normal(70, 1, 5)], [points, torch.ones(7, 8, 9)])
+    run(partial(attend, masks.Gaussian, engine="grid"), qkv((70, 1, 64)), [points[:, :2], torch.ones(1)])
+    run(partial(attend, masks.Spectral), qkv((70, 2, 64)), [points, *waves])
     run(partial(urope, 2), qkv((2, 4, 32, 256)), dtype=torch.float32)
     run(turned, qkv((70, 2, 6), values=3), [points], torch.float16)
 

@@ -6,6 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..call import Call, recording
 from ..tensors import by_token, size
@@ -17,6 +18,8 @@ Geometry: TypeAlias = dict[str, Tensor]
 
 # Fused kernels want one width for q, k and v, in whole loads.
 _LOAD = 8
+
+_WITHOUT_CUDNN = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 def padded_width(call: Call) -> int:
@@ -74,7 +77,10 @@ class _Part:
     def attend(self) -> Attention:
         qkv, given = [self.empty(of_keys) for of_keys in (False, True, True)], self.call.arguments
         self.fill(qkv)
-        return Attention(qkv, given["q"].shape[-1] ** -0.5 if given["scale"] is None else given["scale"])
+        # cuDNN makes a plan for each new length, and clouds and masks bring new ones at every step.
+        is_ragged = given["q"].dim() == 3 or given["key_mask"] is not None
+        with sdpa_kernel(_WITHOUT_CUDNN) if is_ragged and self.call.device.type == "cuda" else nullcontext():
+            return Attention(qkv, given["q"].shape[-1] ** -0.5 if given["scale"] is None else given["scale"])
 
     def again(self, graph: Attention | None, out: Tensor) -> AbstractContextManager[Attention]:
         def fill(tensors: list[Tensor]) -> None:
@@ -82,6 +88,13 @@ class _Part:
             self.turn_queries(self.outputs, out, tensors[3])
 
         return nullcontext(self.attend()) if graph is None else graph.restored(fill)
+
+
+def _is_fused(v: Tensor) -> bool:
+    """Whether PyTorch has an attention for it that does not hold the logits."""
+    if v.is_cuda and v.dtype == torch.bfloat16:
+        return torch.cuda.get_device_capability(v.device) >= (8, 0)
+    return (v.is_cuda or v.is_cpu) and v.dtype != torch.float64
 
 
 def _in_one_view(queries: Tensor) -> Tensor:
@@ -94,8 +107,7 @@ def forward(
 ) -> tuple[Tensor, Kept]:
     q, k, v = (call.arguments[name] for name in "qkv")
     out, rows = v.new_zeros(*q.shape[:-1], v.shape[-1]), q.shape[:-1].numel() + k.shape[:-1].numel()
-    is_fused = call.device.type in ("cuda", "cpu") and v.dtype != torch.float64
-    groups = list(cut(whole, q.shape[1], padded_width(call), rows, is_fused)) if out.numel() > 0 else []
+    groups = list(cut(whole, q.shape[1], padded_width(call), rows, _is_fused(v))) if out.numel() > 0 else []
     all_turns = turns(geometry)
 
     def one_group(group: Group) -> Attention | None:

@@ -2,6 +2,7 @@
 
 import torch
 
+from ..tensors import allows_tf32
 from .bounds import bounds
 from .grid import convolve, gather, splines, spread
 from .pairs import pairs
@@ -27,6 +28,6 @@ __all__ = [
 ]
 
 
-def products(dtype: torch.dtype) -> str:
+def products(features: torch.Tensor) -> str:
     """Half precision is widened."""
-    return "full"
+    return "tf32" if features.is_cuda and features.dtype != torch.float64 and allows_tf32() else "full"

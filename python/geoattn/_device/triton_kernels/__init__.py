@@ -2,6 +2,7 @@
 
 import torch
 
+from ..tensors import allows_tf32
 from .bounds import bounds
 from .grid import convolve, gather, splines, spread
 from .pairs import pairs
@@ -27,8 +28,8 @@ __all__ = [
 ]
 
 
-def products(dtype: torch.dtype) -> str:
+def products(features: torch.Tensor) -> str:
     """float32 follows PyTorch's setting. float16 takes TF32, which has its precision, as sums would leave its range."""
-    matmul = torch.backends.cuda.matmul
-    allows_tf32 = matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
-    return "bf16" if dtype == torch.bfloat16 else "tf32" if dtype == torch.float16 or allows_tf32 else "full"
+    if features.dtype == torch.bfloat16:
+        return "bf16"
+    return "tf32" if features.dtype == torch.float16 or allows_tf32() else "full"
