@@ -8,10 +8,9 @@ from typing import Any
 from unittest.mock import patch
 
 import geoattn
-import points
 import torch
-import views
 from geoattn import _core
+from scenes import DEPTHS, SCALES, SIZE, attention, cameras, rig
 from timing import PASSES, Timer, best, ms, normal_qkv, row, rust, step, table
 from torch import Tensor
 
@@ -50,18 +49,14 @@ def overhead() -> None:
         tensors = dict(
             zip("qkv", normal_qkv(length, 8, 16), strict=True), positions=torch.rand(length, 3).double() * 30
         )
-        function = points.attention(tensors["positions"], geoattn.masks.Gaussian(points.SCALES))
-        compare(f"Gaussian, {length:,} points", function, tensors, operator="gaussian", scales=points.SCALES)
+        function = attention(tensors["positions"], geoattn.masks.Gaussian(SCALES))
+        compare(f"Gaussian, {length:,} points", function, tensors, operator="gaussian", scales=SCALES)
         mask = geoattn.masks.Spectral.paper(8)
         tensors |= {"frequencies": mask.frequencies, "weights": mask.weights}
-        compare(
-            f"Spectral, {length:,} points", points.attention(tensors["positions"], mask), tensors, operator="spectral"
-        )
+        compare(f"Spectral, {length:,} points", attention(tensors["positions"], mask), tensors, operator="spectral")
     for side in (4, 16):
-        intrinsics, poses = views.rig(3)
+        intrinsics, poses = rig(3)
         tensors = dict(zip("qkv", normal_qkv(1, 8, 3 * side**2, 32), strict=True), intrinsics=intrinsics, poses=poses)
-        function = partial(
-            geoattn.urope_attention, cameras=views.cameras(intrinsics, poses, side), anchors=views.DEPTHS
-        )
-        request = {"operator": "urope", "size": views.SIZE, "patches": side, "depths": views.DEPTHS}
+        function = partial(geoattn.urope_attention, cameras=cameras(intrinsics, poses, side), anchors=DEPTHS)
+        request = {"operator": "urope", "size": SIZE, "patches": side, "depths": DEPTHS}
         compare(f"URoPE, 3 × {side**2} tokens", function, tensors, **request)

@@ -7,6 +7,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,18 +43,16 @@ def experiments(data: Path) -> dict[str, Experiment]:
 
 
 def geoattn(*arguments: object) -> Any:
-    done = subprocess.run(
-        [PROGRAM, *map(str, arguments), "--json", "--threads=2"], capture_output=True, text=True, check=False
-    )
+    done = subprocess.run([PROGRAM, *map(str, arguments), "--json"], capture_output=True, text=True, check=False)
     if done.returncode != 0:
         raise SystemExit(done.stderr)
     return json.loads(done.stdout)
 
 
-def scored(task: str, own: Experiment, run: Path, *flags: str) -> list[float]:
+def scored(task: str, own: Experiment, run: Path, threads: int, *flags: str) -> list[float]:
     """The metrics on the test data, and then the seconds of training."""
-    seconds = geoattn("train", task, *own.train, "--overwrite", "--out", run, *flags)["seconds"]
-    metrics = geoattn("eval", run, *own.test)["metrics"]
+    seconds = geoattn("train", task, *own.train, "--overwrite", "--out", run, f"--threads={threads}", *flags)["seconds"]
+    metrics = geoattn("eval", run, *own.test, f"--threads={threads}")["metrics"]
     return [*(metrics[name] for name in own.metrics), seconds]
 
 
@@ -62,19 +61,24 @@ def defaults(task: str, own: Experiment, runs: Path) -> None:
     for attention in {"segment": ["relflex", "performer", "softmax"], "rgbd": ["relflex", "performer"]}.get(
         task, ["relflex"]
     ):
-        *scores, seconds = scored(task, own, runs / f"{task}-{attention}", f"--attention={attention}")
+        *scores, seconds = scored(task, own, runs / f"{task}-{attention}", 2, f"--attention={attention}")
         row(attention, *(f"{score:.1f}" for score in scores), f"{seconds:.0f}")
 
 
 def variants(task: str, own: Experiment, runs: Path) -> None:
+    """Two runs at a time, on a thread each."""
+
+    def one(variant: tuple[str, str], seed: int) -> list[float]:
+        flags = f"--attention={variant[0]}", f"--rotary={variant[1]}", f"--seed={seed}"
+        return scored(task, own, runs / "short" / "".join(flags), 1, *flags, f"--steps={own.short}")
+
     table(f"{task}, {own.short} steps", *own.metrics, "Seconds")
-    for attention, rotary in [*ATTENTIONS, ("performer", own.rotary), ("relflex", own.rotary)]:
-        flags = f"--attention={attention}", f"--rotary={rotary}", f"--steps={own.short}"
-        *scores, seconds = zip(
-            *(scored(task, own, runs / "short", *flags, f"--seed={seed}") for seed in SEEDS), strict=True
-        )
-        spreads = (f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}" for own in scores)
-        row(attention + ("" if rotary == "none" else f" + {rotary}"), *spreads, f"{statistics.mean(seconds):.0f}")
+    with ThreadPoolExecutor(2) as pool:
+        listed = [*ATTENTIONS, ("performer", own.rotary), ("relflex", own.rotary)]
+        for (attention, rotary), jobs in [(each, [pool.submit(one, each, seed) for seed in SEEDS]) for each in listed]:
+            *scores, seconds = zip(*(job.result() for job in jobs), strict=True)
+            spreads = (f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}" for own in scores)
+            row(attention + ("" if rotary == "none" else f" + {rotary}"), *spreads, f"{statistics.mean(seconds):.0f}")
 
 
 def large(data: Path, runs: Path) -> None:

@@ -117,7 +117,7 @@ impl ModuleVisitor for Collector<'_> {
             None => Some(param.val()),
         };
         if let Some(tensor) = tensor {
-            let (shape, values) = (tensor.dims(), tensor.into_data().iter().collect());
+            let (shape, values) = (tensor.dims(), tensor.into_data().convert::<f32>().try_into_vec().expect("floats"));
             self.found
                 .0
                 .insert(self.path.join("."), ArrayD::from_shape_vec(&shape[..], values).expect("as many values"));
@@ -139,7 +139,7 @@ impl ModuleMapper for Loader<'_> {
         let (name, shape) = (self.path.join("."), param.val().dims());
         let found = match self.left.remove(&name[..]) {
             Some(array) if array.shape() == shape || [array.len()] == shape[..] => {
-                let data = TensorData::new(array.iter().copied().collect::<Vec<_>>(), shape);
+                let data = TensorData::new(array.flatten().to_vec(), shape);
                 return param.map(|old| Tensor::from_data(data, &old.device()).set_require_grad(old.is_require_grad()));
             }
             Some(array) => format!("{name:?} of shape {:?}", array.shape()),

@@ -41,11 +41,11 @@ pub fn check_classes(input: &Path, output: &Path, codes: impl IntoIterator<Item 
         "las" | "laz" => return Err(Error::unsuitable(output, "only a LAS file is written as LAS; use .ply or .csv")),
         "label" => ("a .label file".into(), u16::MAX.into()),
         "bin" => ("a .bin file of labels".into(), u8::MAX.into()),
-        "ply" | "csv" | "npy" => ("this format".into(), i32::MAX.into()),
+        "ply" | "pcd" | "csv" | "xyz" | "txt" | "npy" => ("this format".into(), i32::MAX.into()),
         _ => {
             return Err(Error::unsuitable(
                 output,
-                "expected a name ending in .las, .laz, .ply, .csv, .npy, .label or .bin",
+                "expected a name ending in .las, .laz, .ply, .pcd, .csv, .xyz, .txt, .npy, .label or .bin",
             ));
         }
     };
@@ -57,8 +57,9 @@ pub fn check_classes(input: &Path, output: &Path, codes: impl IntoIterator<Item 
 
 /// The bytes of `output`: the cloud at `input`, with a class for each of its points that has a finite position.
 ///
-/// LAS keeps all else that the input holds, but COPC's index. PLY and CSV keep the attributes. `.npy`, SemanticKITTI's
-/// `.label` and nuScenes' `.bin` hold the codes alone. Rows without a position stay in their places, with the class 0.
+/// LAS keeps all else that the input holds, but COPC's index. PLY, PCD and text keep the attributes. `.npy`,
+/// SemanticKITTI's `.label` and nuScenes' `.bin` hold the codes alone.
+/// Rows without a position stay in their places, with the class 0.
 pub fn with_classes(input: &Path, output: &Path, codes: &[i64]) -> Result<Vec<u8>, Error> {
     check_classes(input, output, codes.iter().copied())?;
     let kind = extension(output);
@@ -76,7 +77,9 @@ pub fn with_classes(input: &Path, output: &Path, codes: &[i64]) -> Result<Vec<u8
     cloud.kept_rows().into_iter().zip(codes).for_each(|(row, &code)| by_row[row] = code as i32);
     Ok(match &kind[..] {
         "ply" => table::ply(&cloud, &by_row),
-        "csv" => table::csv(&cloud, &by_row),
+        "pcd" => table::pcd(&cloud, &by_row),
+        "csv" => table::text(&cloud, &by_row, ','),
+        "xyz" | "txt" => table::text(&cloud, &by_row, ' '),
         "label" => by_row.iter().flat_map(|code| code.to_le_bytes()).collect(),
         "bin" => by_row.iter().map(|&code| code as u8).collect(),
         _ => {

@@ -1,27 +1,62 @@
-//! A cloud with its attributes and classes, as binary PLY or as CSV.
+//! A cloud with its attributes and classes, as binary PLY or PCD, or as text.
+
+use std::io::Write;
 
 use ndarray::ArrayView1;
 
 use crate::Cloud;
 
-/// Every column but the classes: its name, its values, and their factor to the file's.
-fn columns(cloud: &Cloud) -> Vec<(String, ArrayView1<'_, f64>, f64)> {
-    let is_bytes = |values: &ndarray::Array2<f64>| {
-        values.iter().all(|x| (x * 255.0 - (x * 255.0).round()).abs() < 1e-9 && (0.0..=1.0).contains(x))
-    };
+/// The narrowest type that holds a column exactly.
+#[derive(Clone, Copy, PartialEq)]
+enum Stored {
+    /// A colour, from 0 to 255.
+    Byte,
+    Single,
+    Double,
+}
+
+struct Column<'a> {
+    /// Only letters, digits and underscores, so it never needs quotes.
+    name: String,
+    values: ArrayView1<'a, f64>,
+    stored: Stored,
+}
+
+impl Column<'_> {
+    fn value(&self, point: Option<usize>) -> f64 {
+        let value = point.map_or(f64::NAN, |point| self.values[point]);
+        if self.stored == Stored::Byte { (value * 255.0).round() } else { value }
+    }
+
+    fn write(&self, point: Option<usize>, out: &mut Vec<u8>) {
+        match (self.stored, self.value(point)) {
+            (Stored::Byte, value) => out.push(value as u8),
+            (Stored::Single, value) => out.extend((value as f32).to_le_bytes()),
+            (Stored::Double, value) => out.extend(value.to_le_bytes()),
+        }
+    }
+}
+
+/// All but the classes. `normal` is the format's prefix for a normal's axes.
+fn columns<'a>(cloud: &'a Cloud, normal: &str) -> Vec<Column<'a>> {
+    let is_byte = |&x: &f64| (0.0..=1.0).contains(&x) && (x * 255.0 - (x * 255.0).round()).abs() < 1e-9;
     let others =
         cloud.attributes.iter().filter(|(name, _)| *name != "classification").map(|(name, all)| (&name[..], all));
     let each = [("", &cloud.positions)].into_iter().chain(others).flat_map(|(name, all)| {
-        let factor = if name == "color" && is_bytes(all) { 255.0 } else { 1.0 };
-        all.columns().into_iter().enumerate().map(move |(at, values)| {
-            let own = match name {
+        let stored = match name {
+            "color" if all.iter().all(is_byte) => Stored::Byte,
+            _ if all.iter().all(|&x| f64::from(x as f32) == x || x.is_nan()) => Stored::Single,
+            _ => Stored::Double,
+        };
+        (0..all.ncols()).map(move |at| {
+            let name = match name {
                 "" => ["x", "y", "z"][at].into(),
                 "color" => ["red", "green", "blue"][at].into(),
-                "normal" => ["nx", "ny", "nz"][at].into(),
+                "normal" => format!("{normal}{}", ["x", "y", "z"][at]),
                 _ if all.ncols() == 1 => name.into(),
                 _ => format!("{name}_{at}"),
             };
-            (own, values, factor)
+            Column { name, values: all.column(at), stored }
         })
     });
     each.collect()
@@ -34,33 +69,47 @@ fn rows<'a>(cloud: &Cloud, codes: &'a [i32]) -> impl Iterator<Item = (Option<usi
 }
 
 pub(super) fn ply(cloud: &Cloud, codes: &[i32]) -> Vec<u8> {
-    let columns = columns(cloud);
-    let properties: String = columns
-        .iter()
-        .map(|(name, _, factor)| format!("property {} {name}\n", if *factor == 1.0 { "double" } else { "uchar" }))
-        .collect();
+    let columns = columns(cloud, "n");
+    let property =
+        |own: &Column| format!("property {} {}\n", ["uchar", "float", "double"][own.stored as usize], own.name);
     let start = format!("ply\nformat binary_little_endian 1.0\nelement vertex {}\n", codes.len());
-    let mut out = format!("{start}{properties}property int classification\nend_header\n").into_bytes();
+    let mut out =
+        (start + &columns.iter().map(property).collect::<String>() + "property int classification\nend_header\n")
+            .into_bytes();
     for (point, code) in rows(cloud, codes) {
-        for (_, values, factor) in &columns {
-            let value = point.map_or(f64::NAN, |point| values[point]);
-            if *factor == 1.0 { out.extend(value.to_le_bytes()) } else { out.push((value * factor).round() as u8) }
-        }
+        columns.iter().for_each(|column| column.write(point, &mut out));
         out.extend(code.to_le_bytes());
     }
     out
 }
 
-/// Names hold only letters, digits and underscores, so nothing needs quotes.
-pub(super) fn csv(cloud: &Cloud, codes: &[i32]) -> Vec<u8> {
-    let columns = columns(cloud);
-    let mut out = columns.iter().map(|(name, ..)| format!("{name},")).collect::<String>() + "classification\n";
+/// As PCL has them: colour is packed in `rgb`, and the class is `label`.
+pub(super) fn pcd(cloud: &Cloud, codes: &[i32]) -> Vec<u8> {
+    let (color, floats): (Vec<_>, Vec<_>) =
+        columns(cloud, "normal_").into_iter().partition(|own| own.stored == Stored::Byte);
+    let fields =
+        floats.iter().map(|own| [&own.name[..], if own.stored == Stored::Single { "4" } else { "8" }, "F", "1"]);
+    let packed = color.first().map(|_| ["rgb", "4", "U", "1"]);
+    let fields: Vec<_> = fields.chain(packed).chain([["label", "4", "U", "1"]]).collect();
+    let [names, sizes, types, counts] =
+        [0, 1, 2, 3].map(|at| Vec::from_iter(fields.iter().map(|own| own[at])).join(" "));
+    let layout = format!("VERSION 0.7\nFIELDS {names}\nSIZE {sizes}\nTYPE {types}\nCOUNT {counts}\n");
+    let size = format!("WIDTH {0}\nHEIGHT 1\nVIEWPOINT 0 0 0 1 0 0 0\nPOINTS {0}\nDATA binary\n", codes.len());
+    let mut out = (layout + &size).into_bytes();
     for (point, code) in rows(cloud, codes) {
-        for (_, values, factor) in &columns {
-            let value = point.map_or(f64::NAN, |point| values[point]);
-            out += &format!("{},", if *factor == 1.0 { value } else { (value * factor).round() });
-        }
-        out += &format!("{code}\n");
+        floats.iter().chain(color.iter().rev()).for_each(|column| column.write(point, &mut out));
+        out.extend(packed.map(|_| u8::MAX).into_iter().chain(code.to_le_bytes()));
     }
-    out.into_bytes()
+    out
+}
+
+pub(super) fn text(cloud: &Cloud, codes: &[i32], gap: char) -> Vec<u8> {
+    let columns = columns(cloud, "n");
+    let mut out =
+        (columns.iter().map(|own| format!("{}{gap}", own.name)).collect::<String>() + "classification\n").into_bytes();
+    for (point, code) in rows(cloud, codes) {
+        let values = columns.iter().try_for_each(|column| write!(out, "{}{gap}", column.value(point)));
+        values.and_then(|()| writeln!(out, "{code}")).expect("writing to memory");
+    }
+    out
 }

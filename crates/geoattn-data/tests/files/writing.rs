@@ -80,7 +80,7 @@ fn tables_keep_their_rows_and_attributes() {
     let input = &root.path().join("in.csv");
     let mut expected = read_cloud(input).unwrap();
     expected.attributes.insert("classification".into(), ndarray::array![[2.0], [300.0]]);
-    for name in ["out.ply", "out.csv"] {
+    for name in ["out.ply", "out.pcd", "out.csv", "out.xyz"] {
         let cloud = read(name, with_classes(input, name.as_ref(), &[2, 300]).unwrap()).unwrap();
         assert_eq!(
             (&cloud.positions, &cloud.attributes, &cloud.dropped_rows[..]),

@@ -1,7 +1,8 @@
 //! AdamW, with a clipped gradient and a schedule.
 
 use geoattn_burn::Weights;
-use ndarray::Zip;
+use ndarray::{ArrayD, Zip};
+use rayon::prelude::*;
 
 use crate::settings::Settings;
 
@@ -28,18 +29,20 @@ pub(super) fn update(
     gradients: &Weights,
     [weights, means, squares]: &mut [Weights; 3],
 ) {
-    let length = gradients.0.values().flatten().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt() as f32;
+    let square = |gradient: &ArrayD<f32>| gradient.flatten().fold(0.0, |sum, &x| sum + f64::from(x).powi(2));
+    let length = gradients.0.values().map(square).sum::<f64>().sqrt() as f32;
     let (rate, clip) = (learning_rate(settings, step) as f32, (CLIP / length).min(1.0));
     let [first, second] = DECAYS.map(|decay| 1.0 / (1.0 - f64::from(decay).powf(step as f64 + 1.0)) as f32);
-    for (((name, weight), mean), square) in weights.0.iter_mut().zip(means.0.values_mut()).zip(squares.0.values_mut()) {
-        let Some(gradient) = gradients.0.get(name) else { continue };
+    let all = Vec::from_iter(weights.0.iter_mut().zip(means.0.values_mut()).zip(squares.0.values_mut()));
+    all.into_par_iter().for_each(|(((name, weight), mean), square)| {
+        let Some(gradient) = gradients.0.get(name) else { return };
         let kept = 1.0 - rate * if weight.ndim() == 2 { settings.weight_decay as f32 } else { 0.0 };
         Zip::from(weight).and(mean).and(square).and(gradient).for_each(|weight, mean, square, &gradient| {
             *mean += (1.0 - DECAYS[0]) * (clip * gradient - *mean);
             *square += (1.0 - DECAYS[1]) * ((clip * gradient).powi(2) - *square);
             *weight = kept * *weight - rate * first * *mean / ((second * *square).sqrt() + EPSILON);
         });
-    }
+    });
 }
 
 #[cfg(test)]
@@ -51,7 +54,7 @@ mod tests {
         let filled = |value: f32| {
             Weights(
                 [("matrix", 2), ("vector", 1)]
-                    .map(|(name, rank)| (name.into(), ndarray::ArrayD::from_elem(vec![1; rank], value)))
+                    .map(|(name, rank)| (name.into(), ArrayD::from_elem(vec![1; rank], value)))
                     .into(),
             )
         };

@@ -111,7 +111,8 @@ class Guarded(NamedTuple):
         errors, sizes, counts = sample.by_job(torch.stack(squares, 1).masked_fill_(sample.padding, 0), jobs).unbind(1)
         sizes = torch.maximum(sizes / counts, self._mean_square(plan, ours.square().mean(1, keepdim=True).sqrt()))
         least = 0 if self.query_x is None else 1e-6
-        return (errors / counts > (0.75 * self.call.arguments["tol"]) ** 2 * sizes.clamp(min=least)).tolist()
+        tol: float = self.call.arguments["tol"]
+        return (errors / counts > (0.75 * tol) ** 2 * sizes.clamp(min=least)).tolist()
 
     def _with_nans(self, plan: Plan, sums: Tensor) -> Tensor:
         """A NaN shows wherever the dense sum would show it, even if its key was out of every query's reach."""

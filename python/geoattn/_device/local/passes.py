@@ -122,7 +122,7 @@ def _both_ways(call: Call, kept: _Kept, sides: list[Vectors], results: list[Resu
 
     if rescued is not None:
         picked = Vectors(rescued, rescued.take(sides[0].x), rescued.take(sides[0].y))
-        own = Results(*map(rescued.take, results[0][:4]), results[0].table)
+        own = Results(*map(rescued.take, results[0][:4]))._replace(table=results[0].table)
         for this in passes([picked, sides[1]], [own, results[1]]):
             run(call.kernels, rescued.programs[this.mirrored], this)
         for whole, part in zip(results[0][:4], own[:4], strict=True):

@@ -23,9 +23,9 @@ class Attention:
             return saved[-1]
 
         self._batch = qkv[0].shape[:2]
-        self._leaves = [self._by_head(x).detach().requires_grad_() for x in qkv]
+        q, k, v = self._leaves = [self._by_head(x).detach().requires_grad_() for x in qkv]
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self._out = scaled_dot_product_attention(*self._leaves, scale=scale)
+            self._out = scaled_dot_product_attention(q, k, v, scale=scale)
         self._storages = [x.untyped_storage() for x in (*self._leaves, self._out)]
         self._bytes = [storage.nbytes() for storage in self._storages]
         own = {storage.data_ptr() for storage in self._storages}

@@ -15,7 +15,8 @@ from .links import links
 def _table(profile: Profile, coefficients: Tensor, jobs: Tensor, coordinates: list[Tensor]) -> Tensor:
     """At coordinates that run from 0 to 1 over the table."""
     heads = profile.heads[jobs].long() % len(coefficients)
-    first, stride, inside, axes = (heads * coefficients.shape[1])[:, None, None], 1, 1, []
+    first, stride, axes = (heads * coefficients.shape[1])[:, None, None], 1, []
+    inside: Tensor | int = 1
     for x, length in zip(coordinates, profile.lengths, strict=True):
         at = x.clamp(0, 1) * (length - 3)
         cell = at.detach().floor().clamp(max=length - 4)
@@ -49,7 +50,7 @@ def _near_part(whole: Tensor, square: Tensor, numbers: Tensor, terms: int) -> Te
     z, smooth = square.clamp(max=limit) * gain + offset, torch.zeros_like(square)
     for coefficient in coefficients[-terms:]:
         smooth = smooth * z + coefficient
-    return (whole - smooth) * (square < limit)
+    return (whole - smooth).mul(square < limit)
 
 
 def pairs(listed: Record, near_parts: Tensor, this: Pass) -> None:

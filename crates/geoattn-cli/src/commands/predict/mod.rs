@@ -25,7 +25,8 @@ pub struct Arguments {
     /// A cloud; a shape, an archive or a folder of them; or a colour image with its depth, or a folder of frames
     input: PathBuf,
 
-    /// A .las, .laz, .ply, .csv, .npy, .label or .bin for a cloud; a .csv for shapes; a .png for one frame, or a folder
+    /// For a cloud, a .las, .laz, .ply, .pcd, .csv, .xyz, .txt, .npy, .label or .bin; for shapes, a .csv; for frames,
+    /// a folder or one .png
     #[arg(long, value_name = "OUTPUT")]
     out: PathBuf,
 
