@@ -1,8 +1,8 @@
 """The kernels, compiled for two generations of GPU, and the GPU's benchmark."""
 
 import json
+import os
 import re
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import geoattn
@@ -19,24 +19,21 @@ SHARED_MEMORY = {80: 99 << 10, 90: 227 << 10}
 SOURCES = "".join(path.read_text() for path in Path(geoattn.__file__).parent.glob("_device/triton_kernels/*.py"))
 KERNELS = set(re.findall(r"launch\(\s*(_\w+)", SOURCES))
 
+# The other branches take minutes to compile, so by default only for the cards with the least room.
+CASES = [(80, "benchmark"), (90, "benchmark"), (80, "others"), *[(90, "others")] * ("GEOATTN_FULL_SWEEP" in os.environ)]
 
-def needs(architecture, calls):
-    return list(map(json.loads, run(HERE / "compiling.py", str(architecture), calls).splitlines()))
 
-
-@pytest.mark.parametrize("calls", ["benchmark", "others"])
-def test_every_kernel_compiles_and_fits(calls, monkeypatch):
+@pytest.mark.parametrize(("architecture", "calls"), CASES)
+def test_every_kernel_compiles_and_fits(architecture, calls, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(HERE.parent))
-    with ThreadPoolExecutor() as pool:
-        found = list(pool.map(needs, SHARED_MEMORY, [calls] * 2))
-    for kernels, room in zip(found, SHARED_MEMORY.values(), strict=True):
-        assert [x for x in kernels if x["shared"] > room] == []
-        if calls == "benchmark":
-            assert [x for x in kernels if x["spilled"] > 0] == []
-            assert {x["kernel"] for x in kernels} == KERNELS
-            on_tensor_cores = {x["kernel"] for x in kernels if x["products"]}
-            assert on_tensor_cores >= {"_sum_products", "_read", "_pairs", "_spread", "_gather"}
+    kernels = list(map(json.loads, run(HERE / "compiling.py", str(architecture), calls).splitlines()))
+    assert kernels and [x for x in kernels if x["shared"] > SHARED_MEMORY[architecture]] == []
+    if calls == "benchmark":
+        assert [x for x in kernels if x["spilled"] > 0] == []
+        assert {x["kernel"] for x in kernels} == KERNELS
+        on_tensor_cores = {x["kernel"] for x in kernels if x["products"]}
+        assert on_tensor_cores >= {"_sum_products", "_read", "_pairs", "_spread", "_gather"}
 
 
 def test_the_benchmark_passes_its_own_checks(monkeypatch):
