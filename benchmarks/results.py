@@ -75,6 +75,7 @@ def variants(task: str, own: Experiment, runs: Path) -> None:
     table(f"{task}, {own.short} steps", *own.metrics, "Seconds")
     with ThreadPoolExecutor(2) as pool:
         listed = [*ATTENTIONS, ("performer", own.rotary), ("relflex", own.rotary)]
+        listed += [("softmax", own.rotary)] if task == "segment" else []
         for (attention, rotary), jobs in [(each, [pool.submit(one, each, seed) for seed in SEEDS]) for each in listed]:
             *scores, seconds = zip(*(job.result() for job in jobs), strict=True)
             spreads = (f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}" for own in scores)
