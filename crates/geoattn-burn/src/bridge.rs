@@ -1,4 +1,7 @@
 //! Makes a function of plain floats, with its pullback, into one node of Burn's graph.
+//!
+//! It is public for `geoattn-models` alone, and may change.
+#![allow(missing_docs)]
 
 use std::fmt::{self, Debug, Display};
 use std::sync::Arc;
@@ -20,7 +23,7 @@ const INPUTS: usize = 8;
 
 /// A tensor's floats, in row-major order. Clones share them.
 #[derive(Clone)]
-pub(crate) struct Values(FlexTensor);
+pub struct Values(FlexTensor);
 
 impl Values {
     pub fn new(values: Vec<f32>, shape: &[usize]) -> Self {
@@ -54,25 +57,25 @@ impl<D: Dimension> From<Array<f32, D>> for Values {
 }
 
 /// From the inputs, the output's gradient and which inputs want one, to at least their gradients, in the inputs' sizes.
-pub(crate) type Pullback = Box<dyn Fn(&[Values], &Values, &[bool]) -> Vec<Option<Values>> + Send + Sync>;
+pub type Pullback = Box<dyn Fn(&[Values], &Values, &[bool]) -> Vec<Option<Values>> + Send + Sync>;
 
 /// A tensor of any rank, with the argument's name.
-pub(crate) struct Input(&'static str, DispatchTensor);
+pub struct Input(&'static str, DispatchTensor);
 
-pub(crate) fn input<const D: usize>(name: &'static str, tensor: Tensor<D>) -> Input {
+pub fn input<const D: usize>(name: &'static str, tensor: Tensor<D>) -> Input {
     Input(name, tensor.into_dispatch())
 }
 
-pub(crate) fn shape_error(argument: &'static str, shape: &[usize], expected: impl Display) -> Error {
+pub fn shape_error(argument: &'static str, shape: &[usize], expected: impl Display) -> Error {
     Error::Shape { argument, found: format!("shape {shape:?}"), expected: expected.to_string() }
 }
 
-pub(crate) fn value_error(argument: &'static str, found: impl Display, expected: impl Display) -> Error {
+pub fn value_error(argument: &'static str, found: impl Display, expected: impl Display) -> Error {
     Error::Value { argument, found: found.to_string(), expected: expected.to_string() }
 }
 
 /// `forward` is told whether its pullback will be kept.
-pub(crate) fn apply<const D: usize>(
+pub fn apply<const D: usize>(
     inputs: Vec<Input>,
     forward: impl Fn(&[Values], bool) -> Result<(Values, Pullback)>,
 ) -> Result<Tensor<D>> {

@@ -29,7 +29,8 @@
 //! ```
 
 mod attention;
-mod bridge;
+#[doc(hidden)]
+pub mod bridge;
 mod cayley;
 mod dense;
 mod layers;

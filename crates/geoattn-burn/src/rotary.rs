@@ -16,12 +16,19 @@ pub struct Rotary {
     skew: Option<Param<Tensor<3>>>,
     #[module(skip)]
     rope: Rope,
+    #[module(skip)]
+    rotate_values: bool,
 }
 
 impl Rotary {
     /// Fixed frequencies. `Rope::default()` over voxels is PointRoPE.
     pub fn new(rope: Rope) -> Self {
-        Self { frequencies: None, skew: None, rope }
+        Self { frequencies: None, skew: None, rope, rotate_values: false }
+    }
+
+    /// Says whether attention turns values too, and its output back. By default it does not.
+    pub fn rotate_values(self, rotate_values: bool) -> Self {
+        Self { rotate_values, ..self }
     }
 
     /// STRING for heads of `size` channels. It starts as `Rope::base(base)` in another order of the channels.
@@ -35,7 +42,7 @@ impl Rotary {
         });
         let frequencies = TensorData::new(start.into_raw_vec_and_offset().0, [heads, size / 2, axes]);
         let skew = Param::from_tensor(Tensor::zeros([heads, size, size], device));
-        Ok(Self { frequencies: Some(Param::from_data(frequencies, device)), skew: Some(skew), rope })
+        Ok(Self { frequencies: Some(Param::from_data(frequencies, device)), skew: Some(skew), ..Self::new(rope) })
     }
 
     /// STRING's P for each head.
@@ -92,10 +99,14 @@ impl Rotary {
         inputs.extend(self.inputs());
         apply(inputs, |inputs, keeps| {
             let (rope, kept) = (self.rope(inputs.get(packing.count()))?, places.kept(keeps));
-            let forward = RopeAttention::new(&rope).attention(packing.views(inputs), places.get::<Places>())?;
+            let rotates = self.rotate_values;
+            let forward = RopeAttention::new(&rope)
+                .rotate_values(rotates)
+                .attention(packing.views(inputs), places.get::<Places>())?;
             let out = forward.out.clone().into();
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) = (RopeAttention::new(&rope), Sides::of(&kept).get::<Places>());
+                let (operator, places) =
+                    (RopeAttention::new(&rope).rotate_values(rotates), Sides::of(&kept).get::<Places>());
                 let all = packing.wanted(wanted) | Wanted::FREQUENCIES.when(wanted[packing.count()..] == [true]);
                 let mut found = repeated(operator.attention_backward(
                     packing.views(inputs),

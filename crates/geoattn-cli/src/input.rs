@@ -39,17 +39,23 @@ pub struct ReadingFlags {
     unit: Option<f64>,
 
     /// The depth camera's intrinsics, in pixels [default: from intrinsics.json or intrinsics.txt]
-    #[arg(long, value_name = "FX,FY,CX,CY", value_parser = four_numbers)]
+    #[arg(long, value_name = "FX,FY,CX,CY", value_parser = numbers::<4>)]
     intrinsics: Option<[f64; 4]>,
 
     /// The units in a metre of the depth images [default: from intrinsics.json, or 1000]
     #[arg(long, value_name = "N")]
     depth_units_per_metre: Option<f64>,
+
+    /// The depths that a stereo pair's scene lies between [default: from its calibration or its points; 0.5,10 for RGB-D]
+    #[arg(long, value_name = "NEAR,FAR", value_parser = numbers::<2>)]
+    depth_range: Option<[f64; 2]>,
 }
 
-fn four_numbers(text: &str) -> Result<[f64; 4], &'static str> {
+fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
     let numbers: Option<Vec<f64>> = text.split(',').map(|part| part.trim().parse().ok()).collect();
-    numbers.and_then(|numbers| numbers.try_into().ok()).ok_or("expected four numbers, such as 525,525,319.5,239.5")
+    numbers
+        .and_then(|numbers| numbers.try_into().ok())
+        .ok_or_else(|| format!("expected {N} numbers with commas between them"))
 }
 
 impl ReadingFlags {
@@ -57,6 +63,7 @@ impl ReadingFlags {
         let mut reading = Reading::default();
         (reading.unit, reading.intrinsics, reading.depth_units_per_metre) =
             (self.unit, self.intrinsics, self.depth_units_per_metre);
+        reading.depth_range = self.depth_range;
         reading
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use geoattn_models::{Class, Metrics, Task};
+use geoattn_models::{Class, ClassMetrics, DetectMetrics, Metrics, Score, Task};
 
 use crate::numbers::{counted, grouped};
 use crate::report::table;
@@ -21,13 +21,55 @@ pub fn name(task: Task, class: &Class) -> String {
     if task == Task::Classify { class.name.escape_debug().to_string() } else { class.to_string() }
 }
 
+/// With its unit, unless that is percent.
+pub fn shown(score: Score, value: f64) -> String {
+    format!("{value:.*} {}", score.decimals, score.unit.replace('%', "")).trim_end().to_owned()
+}
+
+type Lines = Vec<(&'static str, String)>;
+
 pub fn write(f: &mut fmt::Formatter, task: Task, metrics: &Metrics) -> fmt::Result {
-    let mut lines = vec![
-        ("mIoU", format!("{:.1}", metrics.miou)),
-        ("mean accuracy", format!("{:.1}", metrics.mean_accuracy)),
-        ("overall accuracy", format!("{:.1}", metrics.accuracy)),
-        ("scored", counted(metrics.scored as usize, noun(task))),
-    ];
+    let mut lines: Lines = task
+        .scores()
+        .into_iter()
+        .zip(metrics.main())
+        .map(|(score, value)| (score.title, shown(score, value)))
+        .collect();
+    match metrics {
+        Metrics::Classes(own) => return classes(f, task, own, lines),
+        Metrics::Detect(own) => return objects(f, own, lines),
+        Metrics::Views(own) => lines.extend([
+            ("PSNR of the nearest view", format!("{:.2} dB", own.nearest_psnr)),
+            ("PSNR of the context's mean", format!("{:.2} dB", own.mean_psnr)),
+            ("scored", counted(own.scored, "image")),
+        ]),
+        Metrics::Stereo(own) => {
+            lines.extend([("off by over 2 px", format!("{:.1}%", own.bad2)), ("scored", counted(own.scored, "pair"))])
+        }
+        _ => {}
+    }
+    table(f, &lines)
+}
+
+fn objects(f: &mut fmt::Formatter, metrics: &DetectMetrics, mut lines: Lines) -> fmt::Result {
+    let [place, size, yaw, velocity, attribute] = metrics.errors;
+    lines.extend([
+        ("errors", format!("place {place:.2} m, size {size:.2}, yaw {yaw:.2} rad, velocity {velocity:.2} m/s, attribute {attribute:.2}")),
+        ("scored", counted(metrics.scored, "keyframe")),
+    ]);
+    table(f, &lines)?;
+    writeln!(f, "\n{:20}     AP  AMOTA      boxes", "class")?;
+    metrics.classes.iter().try_for_each(|own| {
+        writeln!(f, "{:20}  {:>5.1}  {:>5}  {:>9}", own.name, own.ap, or_dash(own.amota), grouped(own.count))
+    })
+}
+
+fn or_dash(score: Option<f64>) -> String {
+    score.map_or("-".into(), |own| format!("{own:.1}"))
+}
+
+fn classes(f: &mut fmt::Formatter, task: Task, metrics: &ClassMetrics, mut lines: Lines) -> fmt::Result {
+    lines.push(("scored", counted(metrics.scored as usize, noun(task))));
     if metrics.left_out > 0 {
         lines.push(("left out", format!("{} of other classes", counted(metrics.left_out as usize, noun(task)))));
     }
@@ -36,7 +78,7 @@ pub fn write(f: &mut fmt::Formatter, task: Task, metrics: &Metrics) -> fmt::Resu
     let width = names.iter().map(|name| name.chars().count()).fold(5, usize::max);
     writeln!(f, "\n{:width$}    IoU  accuracy  {:>11}", "class", format!("{}s", noun(task)))?;
     for (name, score) in names.iter().zip(&metrics.classes) {
-        let [iou, accuracy] = [score.iou, score.accuracy].map(|own| own.map_or("-".into(), |own| format!("{own:.1}")));
+        let [iou, accuracy] = [score.iou, score.accuracy].map(or_dash);
         writeln!(f, "{name:width$}  {iou:>5}  {accuracy:>8}  {:>11}", grouped(score.class.count as usize))?;
     }
     Ok(())

@@ -3,9 +3,11 @@
 //! [`read_cloud`] gives the same [`Cloud`] whatever the format: float64 positions, and attributes under common names.
 //! [`read_rig`] gives posed cameras with their images. [`room`] and [`room_rig`] give one of each without a file.
 //! [`find_scans`], [`read_shapes`] and [`find_frames`] know the layouts of labelled data sets, and [`with_classes`]
-//! writes labels back.
+//! writes labels back. [`find_rigs`], [`find_pairs`] and [`read_drives`] do so for sets of posed images, and
+//! [`random_rig`], [`random_pair`] and [`random_drive`] make them up.
 
 mod cloud;
+mod drives;
 mod error;
 mod read;
 mod rig;
@@ -14,14 +16,24 @@ mod sets;
 mod write;
 
 pub use cloud::{Cloud, Format, Units};
+pub use drives::{
+    Drive, Keyframe, OBJECT_ATTRIBUTES, OBJECT_CLASSES, Object, detections_json, has_drives, read_drives, tracks_json,
+    write_drives,
+};
 pub use error::{Error, Place};
 pub use read::read_cloud;
 pub use rig::{Direction, Frame, Rig, RigFormat, is_rig, read_rig};
-pub use scene::{ROOM_CLASSES, random_frame, random_room, random_shape, room, room_rig};
-pub use sets::{
-    Calibration, DepthFrame, FrameFiles, ScanFiles, Shape, Split, find_frames, find_scans, find_shapes, read_shapes,
+pub use scene::{
+    ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape, room, room_rig,
 };
-pub use write::{check_classes, label_image, with_classes, write_whole};
+pub use sets::{
+    Calibration, DepthFrame, FrameFiles, Pair, ScanFiles, Shape, Split, find_frames, find_pairs, find_rigs, find_scans,
+    find_shapes, read_shapes,
+};
+pub use write::{
+    check_classes, color_image, depth_image, float_image, label_image, with_classes, write_rectified, write_rig,
+    write_whole,
+};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

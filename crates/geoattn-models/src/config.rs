@@ -28,7 +28,7 @@ pub(crate) struct Config {
 /// What the training data showed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Found {
-    /// Scans, shapes or frames.
+    /// Scans, shapes, frames, rigs, pairs or drives. 0 for procedural ones without end.
     pub items: usize,
     /// Of the labels and the geometry, by which a resumed run knows its data.
     pub digest: String,
@@ -38,6 +38,7 @@ pub(crate) struct Found {
     pub depth: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attributes: Vec<Attribute>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub classes: Vec<Class>,
 }
 
@@ -108,7 +109,10 @@ impl Config {
                 path.display()
             ));
         }
-        let config: Self = table.try_into().map_err(in_file(path))?;
+        let config: Self = table.clone().try_into().map_err(in_file(path))?;
+        if let Some(name) = config.settings.of(config.task).keys().find(|&name| table["settings"].get(name).is_none()) {
+            return Err(unsuitable!("{}: its settings lack `{name}`", path.display()));
+        }
         config.settings.check().map_err(in_file(path))?;
         if !config.is_consistent() {
             return Err(unsuitable!(
@@ -127,12 +131,15 @@ impl Config {
         };
         spacing.iter().chain(depth).all(|length| (1e-30..1e30).contains(length))
             && attributes.iter().all(is_whole)
-            && (2..=MOST_CLASSES).contains(&classes.len())
+            && (2..=MOST_CLASSES).contains(&classes.len()) == self.task.has_classes()
             && settings.classes.as_ref().is_none_or(|codes| codes.iter().eq(classes.iter().map(|class| &class.code)))
     }
 
     pub fn text(&self) -> Result<String> {
-        toml::to_string(self).map_err(|cause| unsuitable!("the data's paths cannot be recorded: {cause}"))
+        let mut table =
+            toml::Table::try_from(self).map_err(|cause| unsuitable!("the data's paths cannot be recorded: {cause}"))?;
+        table["settings"] = self.settings.of(self.task).into();
+        Ok(table.to_string())
     }
 
     /// A value that training always records.

@@ -1,4 +1,4 @@
-//! RelFlexformer models that train on labelled data and label new data, on the CPU.
+//! RelFlexformer models for point clouds and URoPE models for posed images, which train and run on the CPU.
 //!
 //! A [`Training`] makes a run folder for a [`Task`], and a [`Run`] applies one.
 //!
@@ -17,25 +17,33 @@
 
 mod classify;
 mod config;
+mod detect;
 mod error;
 mod metrics;
 mod network;
+mod points;
 mod rgbd;
 mod run;
 mod segment;
 mod settings;
+mod stereo;
 mod task;
 mod train;
+mod views;
+mod vision;
 
 pub use classify::Guess;
 pub use config::Class;
+pub use detect::{DetectMetrics, ObjectScore, score_detections};
 pub use error::{Error, Result};
-pub use metrics::{ClassScore, Metrics};
+pub use metrics::{ClassMetrics, ClassScore, Metrics};
 pub use rgbd::LabelledFrame;
 pub use run::{Evaluation, Run};
 pub use segment::Labelled;
 pub use settings::{Overrides, Reading};
-pub use task::Task;
+pub use stereo::{Depth, StereoMetrics};
+pub use task::{Score, Task};
 #[doc(hidden)]
 pub use train::Rehearsal;
 pub use train::{Event, History, Start, Training};
+pub use views::{Rendered, Study, ViewMetrics, psnr, ssim};

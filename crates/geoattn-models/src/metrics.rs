@@ -1,13 +1,40 @@
-//! Scores of predicted classes.
+//! The scores of all tasks, and the counting of predicted classes.
 
 use serde::Serialize;
 
-use crate::Class;
+use crate::{Class, DetectMetrics, StereoMetrics, ViewMetrics};
+
+/// A run's scores, of the kind that its task has.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[serde(untagged)]
+#[non_exhaustive]
+pub enum Metrics {
+    /// Of `segment`, `classify` and `rgbd`.
+    Classes(ClassMetrics),
+    /// Of `views`.
+    Views(ViewMetrics),
+    /// Of `stereo`.
+    Stereo(StereoMetrics),
+    /// Of `detect`.
+    Detect(DetectMetrics),
+}
+
+impl Metrics {
+    /// The values of [`Task::scores`](crate::Task::scores).
+    pub fn main(&self) -> Vec<f64> {
+        match self {
+            Self::Classes(own) => vec![own.miou, own.mean_accuracy, own.accuracy],
+            Self::Views(own) => vec![own.psnr, own.ssim],
+            Self::Stereo(own) => vec![own.epe, own.abs_rel, own.rmse],
+            Self::Detect(own) => vec![own.map, own.nds, own.amota],
+        }
+    }
+}
 
 /// Scores in percent. The means are over the classes that the data holds.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
-pub struct Metrics {
+pub struct ClassMetrics {
     /// The mean of the classes' intersection over union.
     pub miou: f64,
     /// The mean of the classes' accuracy.
@@ -67,8 +94,14 @@ impl Tally {
         };
         let [scored, right] = [0, 2].map(|at| self.counts.iter().map(|counts| counts[at]).sum());
         let (miou, mean_accuracy, accuracy) = (mean(|one| one.iou), mean(|one| one.accuracy), percent(right, scored));
-        (scored > 0).then_some(Metrics { miou, mean_accuracy, accuracy, scored, left_out: self.left_out, classes })
+        let all = ClassMetrics { miou, mean_accuracy, accuracy, scored, left_out: self.left_out, classes };
+        (scored > 0).then_some(Metrics::Classes(all))
     }
+}
+
+/// Of each column. NaN without any rows.
+pub(crate) fn means<const N: usize>(rows: &[[f64; N]]) -> [f64; N] {
+    std::array::from_fn(|at| rows.iter().map(|row| row[at]).sum::<f64>() / rows.len() as f64)
 }
 
 /// The middle one, or the upper of two.
@@ -95,7 +128,7 @@ mod tests {
         for (truth, guess) in [(Some(0), 0), (Some(0), 0), (Some(0), 1), (Some(0), 2), (Some(1), 1), (None, 0)] {
             tally.add(truth, guess);
         }
-        let found = tally.metrics(&classes).unwrap();
+        let Some(Metrics::Classes(found)) = tally.metrics(&classes) else { panic!("no scores") };
         assert_eq!([found.miou, found.mean_accuracy, found.accuracy], [50.0, 75.0, 60.0]);
         assert_eq!((found.scored, found.left_out, found.classes[2].iou), (5, 1, None));
     }

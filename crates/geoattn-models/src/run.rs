@@ -16,7 +16,7 @@ pub(crate) const WEIGHTS: &str = "weights.safetensors";
 /// A trained model.
 #[derive(Debug)]
 pub struct Run {
-    config: Config,
+    pub(crate) config: Config,
     network: Network,
 }
 
@@ -28,6 +28,17 @@ pub struct Evaluation {
     pub metrics: Metrics,
     /// What may make them mislead.
     pub warnings: Vec<String>,
+}
+
+impl Evaluation {
+    pub(crate) fn of(task: Task, metrics: Option<Metrics>, warnings: Vec<String>) -> Result<Self> {
+        let cause = match task {
+            Task::Views => "none of the data's frames is held out",
+            Task::Stereo => "the data holds no true depth within its range",
+            _ => "the data holds no label of the run's classes",
+        };
+        Ok(Self { metrics: metrics.ok_or_else(|| unsuitable!("nothing to score: {cause}"))?, warnings })
+    }
 }
 
 pub(crate) fn read_weights(path: &Path) -> Result<Weights> {
@@ -43,8 +54,8 @@ impl Run {
             return Err(unsuitable!("{}: its training has not finished; resume it", folder.display()));
         }
         let weights = read_weights(path)?;
-        let network = Network::new(&config.settings, config.task.recipe().layout(&config)?, &Device::flex())?;
-        Ok(Self { network: weights.load(network).map_err(in_file(path))?, config })
+        let network = config.task.recipe().network(&config, &Device::flex())?;
+        Ok(Self { network: network.load(&weights).map_err(in_file(path))?, config })
     }
 
     /// What it has learned to do.
@@ -52,7 +63,7 @@ impl Run {
         self.config.task
     }
 
-    /// The classes that it tells apart.
+    /// The classes that it tells apart, if its task [has any](Task::has_classes).
     pub fn classes(&self) -> &[Class] {
         &self.config.found.classes
     }
@@ -69,14 +80,13 @@ impl Run {
     /// Without any, a run of procedural data gets new scenes, and any other its own validation data.
     pub fn evaluate(&self, data: &[PathBuf], reading: &Reading) -> Result<Evaluation> {
         let (recipe, model, mut warnings) = (self.task().recipe(), self.model(self.task())?, Vec::new());
-        let tally = if data.is_empty() && !self.config.data.is_empty() {
+        let metrics = if data.is_empty() && !self.config.data.is_empty() {
             warnings.push("no data was named, so these are the scores on the run's own validation data".into());
             crate::train::same_examples(&self.config)?.validate(model)?
         } else {
             recipe.score(model, data, reading, &mut warnings)?
         };
-        let none = || unsuitable!("nothing to score: the data holds no label of the run's classes");
-        Ok(Evaluation { metrics: tally.metrics(self.classes()).ok_or_else(none)?, warnings })
+        Evaluation::of(self.task(), metrics, warnings)
     }
 }
 

@@ -6,10 +6,13 @@ use geoattn_data::Calibration;
 use serde::{Deserialize, Serialize};
 use toml::{Table, Value};
 
+use crate::Task;
 use crate::error::{Result, in_file, unsuitable};
 
 /// The channels of a head.
 pub(crate) const HEAD_SIZE: usize = 16;
+
+pub(crate) const MOST_CONTEXT: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -28,13 +31,46 @@ pub(crate) enum Rotary {
     String,
 }
 
-/// A `None` is found from the data, or belongs to another task.
+/// How attention between images learns where their tokens are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Encoding {
+    Urope,
+    Plucker,
+    Rope6d,
+    Prope,
+    Gta,
+    None,
+    Petr,
+    Relflex,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum AnchorsBy {
+    Head,
+    Channel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Optimiser {
+    Adamw,
+    Muon,
+}
+
+/// Those that every task has.
+const COMMON: [&str; 8] =
+    ["seed", "steps", "batch", "optimiser", "learning_rate", "weight_decay", "augment", "validation"];
+
+/// A task reads only [its own](Settings::of). A `None` among those is found from the data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, default = "Settings::common")]
 pub(crate) struct Settings {
     pub seed: u32,
     pub steps: usize,
     pub batch: usize,
+    pub optimiser: Optimiser,
     pub learning_rate: f64,
     pub weight_decay: f64,
     pub balance: f64,
@@ -53,6 +89,20 @@ pub(crate) struct Settings {
     pub crop: Option<f64>,
     pub points: Option<usize>,
     pub image_width: Option<usize>,
+    pub encoding: Encoding,
+    pub width: usize,
+    pub layers: usize,
+    pub heads: usize,
+    pub expansion: usize,
+    pub patch: usize,
+    pub anchors: usize,
+    pub anchors_by: AnchorsBy,
+    pub context: usize,
+    pub stride: usize,
+    pub candidates: usize,
+    pub queries: usize,
+    pub memory: bool,
+    pub reach: Option<f64>,
 }
 
 impl Settings {
@@ -62,6 +112,7 @@ impl Settings {
             seed: 0,
             steps: 1000,
             batch: 8,
+            optimiser: Optimiser::Adamw,
             learning_rate: 4e-3,
             weight_decay: 0.05,
             balance: 0.5,
@@ -80,7 +131,30 @@ impl Settings {
             crop: None,
             points: None,
             image_width: None,
+            encoding: Encoding::Urope,
+            width: 128,
+            layers: 3,
+            heads: 8,
+            expansion: 2,
+            patch: 4,
+            anchors: 4,
+            anchors_by: AnchorsBy::Head,
+            context: 2,
+            stride: 1,
+            candidates: 32,
+            queries: 96,
+            memory: false,
+            reach: None,
         }
+    }
+
+    pub fn belongs(name: &str, task: Task) -> bool {
+        COMMON.contains(&name) || task.recipe().own_settings().contains(&name)
+    }
+
+    /// Those that the task has, and that are set.
+    pub fn of(&self, task: Task) -> Table {
+        table_of(self).into_iter().filter(|(name, _)| Self::belongs(name, task)).collect()
     }
 
     pub fn check(&self) -> Result<()> {
@@ -115,6 +189,27 @@ impl Settings {
             ("crop", is_length(self.crop), "a length above 0"),
             ("points", self.points.is_none_or(|points| (16..=65_536).contains(&points)), "16 to 65,536"),
             ("image_width", self.image_width.is_none_or(|width| (16..=2048).contains(&width)), "16 to 2,048"),
+            ("layers", (1..=48).contains(&self.layers), "1 to 48"),
+            ("heads", (1..=64).contains(&self.heads), "1 to 64"),
+            (
+                "width",
+                (1..=2048).contains(&self.width)
+                    && self.width.is_multiple_of(8 * self.heads)
+                    && self.width >= 16 * self.heads,
+                "up to 2,048, and for each of the `heads` a multiple of 8 from 16 on",
+            ),
+            ("expansion", (1..=8).contains(&self.expansion), "1 to 8"),
+            ("patch", (2..=16).contains(&self.patch), "2 to 16"),
+            ("anchors", self.heads.is_multiple_of(self.anchors), "a divisor of `heads`"),
+            ("context", (1..=MOST_CONTEXT).contains(&self.context), "1 to 32"),
+            ("stride", (1..=1000).contains(&self.stride), "1 to 1,000"),
+            (
+                "candidates",
+                (8..=256).contains(&self.candidates) && self.candidates.is_multiple_of(4),
+                "a multiple of 4, 8 to 256",
+            ),
+            ("queries", (8..=2000).contains(&self.queries), "8 to 2,000"),
+            ("reach", self.reach.is_none_or(|reach| (1.0..=1000.0).contains(&reach)), "1 to 1,000 metres"),
         ];
         match checks.into_iter().find(|check| !check.1) {
             Some((name, _, expected)) => Err(unsuitable!("`{name}` is {}; expected {expected}", table_of(self)[name])),
@@ -182,6 +277,8 @@ pub struct Reading {
     pub intrinsics: Option<[f64; 4]>,
     /// The units in a metre of its images.
     pub depth_units_per_metre: Option<f64>,
+    /// The nearest and the furthest depth that a pair's scene can have.
+    pub depth_range: Option<[f64; 2]>,
 }
 
 impl Reading {

@@ -2,16 +2,17 @@
 
 use std::path::PathBuf;
 
+use burn::tensor::Device;
 use geoattn_data::Split;
 use rand::SeedableRng;
 use serde::{Deserialize, Serialize};
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::metrics::Tally;
-use crate::network::{Layout, Network, Sample};
+use crate::metrics::Metrics;
+use crate::network::{Lesson, Network};
 use crate::settings::{Reading, Settings};
-use crate::{classify, rgbd, segment};
+use crate::{classify, detect, rgbd, segment, stereo, views};
 
 /// What a model learns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -24,6 +25,26 @@ pub enum Task {
     Classify,
     /// A class for each pixel of an image with depth.
     Rgbd,
+    /// The image of a camera, from those of others.
+    Views,
+    /// The depth of one view, from two.
+    Stereo,
+    /// Boxes and tracks in 3D, from a vehicle's cameras.
+    Detect,
+}
+
+/// One of a task's main scores.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Score {
+    /// In JSON and in `metrics.csv`.
+    pub key: &'static str,
+    /// For people.
+    pub title: &'static str,
+    /// Empty if it has none.
+    pub unit: &'static str,
+    /// How many are worth showing.
+    pub decimals: usize,
 }
 
 impl std::fmt::Display for Task {
@@ -33,11 +54,36 @@ impl std::fmt::Display for Task {
 }
 
 impl Task {
+    /// The scores that a [`History`](crate::History) follows, in the order of [`Metrics::main`].
+    pub fn scores(self) -> Vec<Score> {
+        let all: &[_] = match self {
+            Self::Views => &[("psnr", "PSNR", "dB", 2), ("ssim", "SSIM", "", 3)],
+            Self::Stereo => {
+                &[("epe", "end-point error", "px", 2), ("abs_rel", "Abs Rel", "", 4), ("rmse", "RMSE", "m", 3)]
+            }
+            Self::Detect => &[("map", "mAP", "%", 1), ("nds", "NDS", "%", 1), ("amota", "AMOTA", "%", 1)],
+            _ => &[
+                ("miou", "mIoU", "%", 1),
+                ("mean_accuracy", "mean accuracy", "%", 1),
+                ("accuracy", "overall accuracy", "%", 1),
+            ],
+        };
+        all.iter().map(|&(key, title, unit, decimals)| Score { key, title, unit, decimals }).collect()
+    }
+
+    /// Whether it gives each point, shape or pixel a class.
+    pub fn has_classes(self) -> bool {
+        matches!(self, Self::Segment | Self::Classify | Self::Rgbd)
+    }
+
     pub(crate) fn recipe(self) -> &'static dyn Recipe {
         match self {
             Self::Segment => &segment::Segment,
             Self::Classify => &classify::Classify,
             Self::Rgbd => &rgbd::Rgbd,
+            Self::Views => &views::Views,
+            Self::Stereo => &stereo::Stereo,
+            Self::Detect => &detect::Detect,
         }
     }
 }
@@ -65,25 +111,37 @@ pub(crate) fn is_held_out(item: usize, share: f64) -> bool {
 pub(crate) trait Recipe: Sync {
     fn defaults(&self) -> Settings;
 
-    /// Those of the optional settings that it has.
-    fn own_settings(&self) -> &'static [&'static str];
+    /// The paper's model, where it states one.
+    fn paper(&self) -> Option<Settings> {
+        None
+    }
+
+    /// Those that not every task has.
+    fn own_settings(&self) -> Vec<&'static str>;
 
     /// Reads the training data, and completes `config` from it.
     fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>>;
 
-    fn layout(&self, config: &Config) -> Result<Layout>;
+    /// Its matrices are yet to be drawn from the seed.
+    fn network(&self, config: &Config, device: &Device) -> Result<Network>;
 
     /// Without `paths`, on procedural scenes that training has not seen.
-    fn score(&self, model: Model, paths: &[PathBuf], reading: &Reading, warnings: &mut Vec<String>) -> Result<Tally>;
+    fn score(
+        &self,
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>>;
 }
 
 /// A task's training data.
 pub(crate) trait Examples: Sync {
-    /// A random one, augmented.
-    fn draw(&self, random: &mut Random) -> Result<Sample>;
+    /// A batch with one random example for each generator, augmented.
+    fn lesson(&self, randoms: Vec<Random>) -> Result<Lesson>;
 
-    /// On the part that is held out.
-    fn validate(&self, model: Model) -> Result<Tally>;
+    /// On the part that is held out, if there is one.
+    fn validate(&self, model: Model) -> Result<Option<Metrics>>;
 }
 
 #[derive(Clone, Copy)]

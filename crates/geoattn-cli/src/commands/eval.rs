@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use geoattn_models::{Metrics, Run, Task};
+use geoattn_models::{Metrics, Run, Study, Task};
 use serde::Serialize;
 
 use crate::input::ReadingFlags;
@@ -14,8 +14,20 @@ pub struct Arguments {
     /// The folder that `train` made
     run: PathBuf,
 
-    /// Labelled files or folders [default: new procedural scenes, or the run's own validation data]
+    /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: new procedural scenes, or the run's own validation data]
     data: Vec<PathBuf>,
+
+    /// For views: the number of context views [default: as in training]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
+
+    /// For views: a factor on the focal lengths of the procedural scenes
+    #[arg(long, value_name = "FACTOR")]
+    zoom: Option<f64>,
+
+    /// For views: turn and shift each example's world frame at random
+    #[arg(long)]
+    move_world: bool,
 
     #[command(flatten)]
     reading: ReadingFlags,
@@ -30,7 +42,13 @@ pub struct Report {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let run = Run::open(&arguments.run)?;
-    let found = run.evaluate(&arguments.data, &arguments.reading.get())?;
+    let mut study = Study::default();
+    (study.context, study.zoom, study.move_world) = (arguments.context, arguments.zoom, arguments.move_world);
+    let found = if study == Study::default() {
+        run.evaluate(&arguments.data, &arguments.reading.get())
+    } else {
+        run.study(&arguments.data, &study)
+    }?;
     found.warnings.iter().for_each(report::warn);
     Ok(Report { task: run.task(), metrics: found.metrics, warnings: found.warnings })
 }

@@ -4,6 +4,7 @@ mod attend;
 mod bench;
 mod cameras;
 mod eval;
+mod generate;
 mod info;
 mod predict;
 mod train;
@@ -18,12 +19,14 @@ pub enum Command {
     Attend(attend::Arguments),
     /// Run URoPE over a rig's images, check its poses and depth anchors, and draw them
     Cameras(cameras::Arguments),
-    /// Train a model on labelled scans, shapes or depth images
+    /// Train a model on scans, shapes, depth images or posed images
     Train(train::Arguments),
-    /// Score a trained run on labelled data that it has not seen
+    /// Score a trained run on data that it has not seen
     Eval(eval::Arguments),
-    /// Label new data with a trained run
+    /// Apply a trained run to new data
     Predict(predict::Arguments),
+    /// Write procedural scenes in the layout of a real data set
+    Generate(generate::Arguments),
     /// Measure time and memory against the number of points, and plot them
     Bench(bench::Arguments),
 }
@@ -37,6 +40,7 @@ impl Command {
             Self::Train(arguments) => report::print(&train::run(&arguments)?, json),
             Self::Eval(arguments) => report::print(&eval::run(&arguments)?, json),
             Self::Predict(arguments) => report::print(&predict::run(&arguments)?, json),
+            Self::Generate(arguments) => report::print(&generate::run(&arguments)?, json),
             Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }
     }

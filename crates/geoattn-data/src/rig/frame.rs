@@ -4,10 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use geoattn::{Axes, Camera, Pose};
+use glam::{DAffine3, DMat4, DVec3};
 use image::{DynamicImage, ImageReader, imageops::FilterType};
 use ndarray::{Array2, Array3, array};
 
 use crate::error::malformed;
+use crate::scene::Exposure;
 use crate::{Error, Place};
 
 /// Which way a pose maps.
@@ -43,6 +45,8 @@ pub struct Frame {
 pub(crate) enum Photo {
     File(PathBuf),
     Rendered(Arc<DynamicImage>),
+    /// Cast anew at each size.
+    Cast(Arc<Exposure>),
     Missing,
 }
 
@@ -64,8 +68,21 @@ pub(crate) fn pinhole([fx, fy, cx, cy]: [f64; 4]) -> Array2<f64> {
 }
 
 /// K for pixel centres at halves, from one for pixel centres at whole numbers.
-pub(super) fn from_whole_centres(k: &Array2<f64>) -> Array2<f64> {
+pub(crate) fn from_whole_centres(k: &Array2<f64>) -> Array2<f64> {
     pinhole([1.0, 1.0, 0.5, 0.5]).dot(k)
+}
+
+pub(crate) fn to_whole_centres(k: &Array2<f64>) -> Array2<f64> {
+    pinhole([1.0, 1.0, -0.5, -0.5]).dot(k)
+}
+
+/// 4 × 4.
+pub(crate) fn matrix_of(pose: DAffine3) -> Array2<f64> {
+    DMat4::from(pose).transpose().to_cols_array_2d().to_vec().into()
+}
+
+pub(crate) fn affine_of(matrix: &Array2<f64>) -> DAffine3 {
+    DAffine3::from_cols_array(&std::array::from_fn(|at| matrix[(at % 3, at / 3)]))
 }
 
 impl Frame {
@@ -83,13 +100,25 @@ impl Frame {
         resize.dot(&(fixed + by_width * own[0] + by_height * own[1]))
     }
 
-    /// The camera, for the image resized to `size`, as in [`Self::intrinsics`].
-    pub fn camera(&self, size: [usize; 2]) -> geoattn::Result<Camera> {
-        let pose = match self.direction {
+    fn stated_pose(&self) -> geoattn::Result<Pose> {
+        match self.direction {
             Direction::WorldToCamera => Pose::world_to_camera(self.pose.view(), self.axes),
             Direction::CameraToWorld => Pose::camera_to_world(self.pose.view(), self.axes),
-        };
-        Camera::new(self.intrinsics(size).view(), pose?, size)?.distortion(&self.distortion)
+        }
+    }
+
+    /// The camera, for the image resized to `size`, as in [`Self::intrinsics`].
+    pub fn camera(&self, size: [usize; 2]) -> geoattn::Result<Camera> {
+        Camera::new(self.intrinsics(size).view(), self.stated_pose()?, size)?.distortion(&self.distortion)
+    }
+
+    /// 4 × 4, from OpenCV's axes, whatever the convention of [`Self::pose`].
+    pub fn camera_to_world(&self) -> geoattn::Result<Array2<f64>> {
+        let camera = Camera::new(pinhole([64.0; 4]).view(), self.stated_pose()?, [128; 2])?;
+        let [ahead, right, below] =
+            [[64.0, 64.0], [128.0, 64.0], [64.0, 128.0]].map(|pixel| camera.lift(pixel, 1.0).map(DVec3::from));
+        let (centre, ahead) = (DVec3::from(camera.centre()), ahead?);
+        Ok(matrix_of(DAffine3::from_cols(right? - ahead, below? - ahead, ahead - centre, centre)))
     }
 
     /// Whether its image was found.
@@ -107,6 +136,7 @@ impl Frame {
         let (width, height) = match &self.photo {
             Photo::File(path) => open(path)?.into_dimensions().map_err(undecodable(path))?,
             Photo::Rendered(image) => (image.width(), image.height()),
+            Photo::Cast(exposure) => return Ok(Some(exposure.size)),
             Photo::Missing => return Ok(None),
         };
         Ok(Some([width as usize, height as usize]))
@@ -118,6 +148,7 @@ impl Frame {
         let pixels = match &self.photo {
             Photo::File(path) => resize(&decode_image(path)?).into_rgba8(),
             Photo::Rendered(image) => resize(image).into_rgba8(),
+            Photo::Cast(exposure) => return Ok(Some(exposure.image([width, height]))),
             Photo::Missing => return Ok(None),
         };
         Ok(Some(Array3::from_shape_fn((height, width, 3), |(row, column, channel)| {

@@ -2,7 +2,7 @@
 //!
 //! The world is the left camera's frame, in millimetres. `doffs` repeats the gap between the two principal points.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, aview1};
 
@@ -17,10 +17,14 @@ const STRIDE: usize = 4;
 
 pub(super) fn read(file: &Path) -> Result<Contents, Error> {
     let frames = parse_text(file, |text| frames(&Entries::new(text), folder_of(file)))?;
-    let truth =
-        ["disp0GT.pfm", "disp0.pfm"].map(|name| folder_of(file).join(name)).into_iter().find(|path| path.is_file());
+    let truth = truth_in(folder_of(file));
     let points = truth.map(|path| parse_bytes(&path, |bytes| Ok(points(&disparities(bytes)?, &frames)))).transpose()?;
     Ok((frames, points))
+}
+
+/// The left view's true disparities.
+pub(crate) fn truth_in(folder: &Path) -> Option<PathBuf> {
+    ["disp0GT.pfm", "disp0.pfm"].map(|name| folder.join(name)).into_iter().find(|path| path.is_file())
 }
 
 fn frames(entries: &Entries, folder: &Path) -> Result<Vec<Frame>> {
@@ -37,7 +41,7 @@ fn frames(entries: &Entries, folder: &Path) -> Result<Vec<Frame>> {
 }
 
 /// A one-channel PFM file. Its rows run upwards, and its scale gives only the byte order.
-fn disparities(bytes: &[u8]) -> Result<Array2<f32>> {
+pub(crate) fn disparities(bytes: &[u8]) -> Result<Array2<f32>> {
     let mut parts = bytes.splitn(4, |&byte| byte == b'\n');
     let header: Vec<_> = parts.by_ref().take(3).map(String::from_utf8_lossy).collect();
     let mut fields = header.iter().flat_map(|line| line.split_whitespace());

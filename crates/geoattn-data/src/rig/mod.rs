@@ -18,7 +18,8 @@ use crate::error::{Result, malformed};
 use crate::read::text::decode;
 use crate::{Error, Place};
 pub use frame::{Direction, Frame};
-pub(crate) use frame::{Photo, decode_image, pinhole};
+pub(crate) use frame::{Photo, affine_of, decode_image, from_whole_centres, matrix_of, pinhole, to_whole_centres};
+pub(crate) use middlebury::{disparities, truth_in};
 use parse::{key_and_value, lines, parse_text};
 
 /// Cameras in one world frame.
@@ -111,7 +112,7 @@ pub fn is_rig(path: impl AsRef<Path>) -> bool {
 /// What a reader gives: the frames, and any points.
 type Contents = (Vec<Frame>, Option<Array2<f64>>);
 
-fn main_file(folder: &Path) -> Option<PathBuf> {
+pub(crate) fn main_file(folder: &Path) -> Option<PathBuf> {
     let models = ["", "sparse/0", "sparse", "0", "colmap/sparse/0", "sparse_binary", "sparse_text"]
         .map(|inner| folder.join(inner));
     let colmap = models.into_iter().flat_map(|model| ["cameras.bin", "cameras.txt"].map(|name| model.join(name)));
@@ -120,7 +121,7 @@ fn main_file(folder: &Path) -> Option<PathBuf> {
 }
 
 /// By the name or, since three formats and many clouds end in `.txt`, by the first lines.
-fn format_of(file: &Path) -> Option<RigFormat> {
+pub(crate) fn format_of(file: &Path) -> Option<RigFormat> {
     let name = file.file_name()?.to_string_lossy().to_lowercase();
     match name.rsplit_once('.')? {
         (_, "json") => return Some(RigFormat::Transforms),

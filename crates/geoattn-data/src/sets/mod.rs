@@ -1,6 +1,8 @@
 //! Labelled data sets, in the layouts that they come in.
 
 mod frames;
+mod pairs;
+mod rigs;
 mod scans;
 mod shapes;
 
@@ -9,6 +11,9 @@ use std::path::{Path, PathBuf};
 use crate::Error;
 use crate::read::is_cloud_folder;
 pub use frames::{Calibration, DepthFrame, FrameFiles, find_frames};
+pub(crate) use pairs::Truth;
+pub use pairs::{Pair, find_pairs};
+pub use rigs::find_rigs;
 pub use scans::{ScanFiles, find_scans};
 pub use shapes::{Shape, find_shapes, read_shapes};
 
@@ -46,10 +51,10 @@ pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
+pub(crate) const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
 
 /// 0, 1 or 2 for a word that names the part for training, validation or testing.
-fn part_named(word: &str) -> Option<usize> {
+pub(crate) fn part_named(word: &str) -> Option<usize> {
     let names: [&[&str]; 3] = [&["train", "training"], &["val", "valid", "validation"], &["test", "testing"]];
     names.iter().position(|names| names.contains(&word))
 }

@@ -1,16 +1,19 @@
-//! Labels, written back in the format that an output's extension names.
+//! Files that appear whole, and labels in the format that an output's extension names.
 
+mod images;
 mod las;
+mod scenes;
 mod table;
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use ndarray::ArrayView2;
-
 use crate::rig::parse::{folder_of, parse_bytes};
 use crate::sets::extension;
 use crate::{Error, read_cloud};
+pub use images::{color_image, depth_image, float_image, label_image};
+pub(crate) use scenes::{photograph, put};
+pub use scenes::{write_rectified, write_rig};
 
 /// Writes all files under temporary names, and only then renames them, so that each appears whole or not at all.
 pub fn write_whole(files: &[(&Path, &[u8])]) -> io::Result<()> {
@@ -88,15 +91,4 @@ pub fn with_classes(input: &Path, output: &Path, codes: &[i64]) -> Result<Vec<u8
             bytes
         }
     })
-}
-
-/// A grey PNG whose values are the codes, of 8 bits where they fit.
-pub fn label_image(codes: ArrayView2<u16>) -> Vec<u8> {
-    let (mut file, is_wide) = (Vec::new(), codes.iter().any(|&code| code > 255));
-    let mut encoder = png::Encoder::new(&mut file, codes.ncols() as u32, codes.nrows() as u32);
-    encoder.set_depth(if is_wide { png::BitDepth::Sixteen } else { png::BitDepth::Eight });
-    let data: Vec<_> =
-        codes.iter().flat_map(|code| code.to_be_bytes().into_iter().skip(usize::from(!is_wide))).collect();
-    encoder.write_header().and_then(|mut writer| writer.write_image_data(&data)).expect("an image with pixels");
-    file
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use burn::tensor::Device;
 use geoattn_data::{Shape, Split, random_shape, read_shapes};
 use glam::{Mat3, Vec3};
 use ndarray::Array2;
@@ -11,8 +12,9 @@ use rayon::prelude::*;
 
 use crate::config::{Config, Found, MOST_CLASSES, digest};
 use crate::error::{Result, unsuitable};
-use crate::metrics::Tally;
-use crate::network::{Layout, Sample, likeliest};
+use crate::metrics::{Metrics, Tally};
+use crate::network::{Lesson, Network};
+use crate::points::{self, Layout, Sample, likeliest};
 use crate::run::warn_of_seen;
 use crate::settings::{Reading, Settings};
 use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
@@ -81,20 +83,18 @@ fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option
 fn guesses(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
     let voxel = Config::recorded(model.config.settings.voxel, "voxel")?;
     let group = |group: &[Shape]| {
-        let all = model
-            .network
-            .predict(group.iter().map(|shape| sample(shape, voxel, None, None)).collect(), &model.config.settings)?;
+        let all = model.predict(group.iter().map(|shape| sample(shape, voxel, None, None)).collect())?;
         Ok(all.iter().map(|own| (likeliest(own.row(0)), own.fold(0.0, |most, &x| x.max(most)))).collect::<Vec<_>>())
     };
     Ok(shapes.par_chunks(GROUP).map(group).collect::<Result<Vec<_>>>()?.concat())
 }
 
-fn tally(model: Model, shapes: &[Shape]) -> Result<Tally> {
+fn score(model: Model, shapes: &[Shape]) -> Result<Option<Metrics>> {
     let mut tally = Tally::new(&model.config.found.classes);
     for (shape, (guess, _)) in shapes.iter().zip(guesses(model, shapes)?) {
         tally.add(target(model.config, shape)?, guess);
     }
-    Ok(tally)
+    Ok(tally.metrics(&model.config.found.classes))
 }
 
 impl Recipe for Classify {
@@ -113,8 +113,8 @@ impl Recipe for Classify {
         }
     }
 
-    fn own_settings(&self) -> &'static [&'static str] {
-        &["voxel", "points"]
+    fn own_settings(&self) -> Vec<&'static str> {
+        [&points::SETTINGS[..], &["voxel", "points"]].concat()
     }
 
     fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
@@ -146,15 +146,21 @@ impl Recipe for Classify {
         Ok(Box::new(shapes))
     }
 
-    fn layout(&self, config: &Config) -> Result<Layout> {
+    fn network(&self, config: &Config, device: &Device) -> Result<Network> {
         let extent = 2.0 / Config::recorded(config.settings.voxel, "voxel")?;
-        Ok(Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent })
+        Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent }.network(config, device)
     }
 
-    fn score(&self, model: Model, paths: &[PathBuf], _: &Reading, warnings: &mut Vec<String>) -> Result<Tally> {
+    fn score(
+        &self,
+        model: Model,
+        paths: &[PathBuf],
+        _: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
         let files = |paths, split| gather(paths, |path| geoattn_data::find_shapes(path, split));
         warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
-        tally(model, &read(paths, Split::Test, model.config)?)
+        score(model, &read(paths, Split::Test, model.config)?)
     }
 }
 
@@ -164,7 +170,7 @@ struct Shapes {
     parts: [Vec<Shape>; 2],
 }
 
-impl Examples for Shapes {
+impl Shapes {
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let (shape, settings) = (&self.parts[0][random.random_range(0..self.parts[0].len())], &self.config.settings);
         Ok(sample(
@@ -174,9 +180,15 @@ impl Examples for Shapes {
             target(&self.config, shape)?,
         ))
     }
+}
 
-    fn validate(&self, model: Model) -> Result<Tally> {
-        tally(model, &self.parts[1])
+impl Examples for Shapes {
+    fn lesson(&self, randoms: Vec<Random>) -> Result<Lesson> {
+        points::lesson(&self.config.settings, randoms, |random| self.draw(random))
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
+        score(model, &self.parts[1])
     }
 }
 

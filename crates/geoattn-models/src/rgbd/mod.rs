@@ -4,6 +4,7 @@ mod patches;
 
 use std::path::PathBuf;
 
+use burn::tensor::Device;
 use geoattn_data::{DepthFrame, FrameFiles, Split, find_frames, random_frame};
 use ndarray::Array2;
 use rand::Rng;
@@ -11,8 +12,9 @@ use rayon::prelude::*;
 
 use crate::config::{Census, Config, Found, classes_of, digest, room_class};
 use crate::error::{Result, unsuitable};
-use crate::metrics::{Tally, median, rounded};
-use crate::network::{Layout, Sample};
+use crate::metrics::{Metrics, Tally, median, rounded};
+use crate::network::{Lesson, Network};
+use crate::points::{self, Layout, Sample};
 use crate::run::warn_of_seen;
 use crate::settings::{Reading, Settings};
 use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
@@ -75,10 +77,9 @@ fn warning(config: &Config, frame: &DepthFrame) -> Option<String> {
 
 /// Each pixel's class, from the probabilities at the working size.
 fn predict(model: Model, frames: &[DepthFrame]) -> Result<Vec<Array2<u16>>> {
-    let (patches, settings) = (Patches::new(model.config)?, &model.config.settings);
+    let patches = Patches::new(model.config)?;
     let small: Vec<_> = frames.iter().map(|frame| resized(frame, patches.width)).collect();
-    let all =
-        model.network.predict(small.iter().map(|frame| patches.sample(frame, None, &|_| None)).collect(), settings)?;
+    let all = model.predict(small.iter().map(|frame| patches.sample(frame, None, &|_| None)).collect())?;
     let each = frames.iter().zip(&small).zip(&all);
     Ok(each.map(|((frame, small), own)| enlarged(own, small.depth.dim(), frame.depth.dim())).collect())
 }
@@ -103,8 +104,8 @@ impl Recipe for Rgbd {
         }
     }
 
-    fn own_settings(&self) -> &'static [&'static str] {
-        &["classes", "image_width"]
+    fn own_settings(&self) -> Vec<&'static str> {
+        [&points::SETTINGS[..], &["classes", "image_width"]].concat()
     }
 
     fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>> {
@@ -139,12 +140,19 @@ impl Recipe for Rgbd {
         Ok(Box::new(Frames { patches: Patches::new(config)?, config: config.clone(), parts }))
     }
 
-    fn layout(&self, config: &Config) -> Result<Layout> {
+    fn network(&self, config: &Config, device: &Device) -> Result<Network> {
         let extent = Patches::new(config)?.width as f64 / CELL as f64;
-        Ok(Layout { inputs: FEATURES, classes: config.found.classes.len(), targets: PATCH * PATCH, extent })
+        Layout { inputs: FEATURES, classes: config.found.classes.len(), targets: PATCH * PATCH, extent }
+            .network(config, device)
     }
 
-    fn score(&self, model: Model, paths: &[PathBuf], reading: &Reading, warnings: &mut Vec<String>) -> Result<Tally> {
+    fn score(
+        &self,
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
         let (config, mut tally) = (model.config, Tally::new(&model.config.found.classes));
         let files = |sources: &[Source]| {
             sources
@@ -167,7 +175,7 @@ impl Recipe for Rgbd {
         warnings.extend(odd.first().map(|first| {
             format!("{} of {} frames are unlike training's. Of the first, {first}", odd.len(), own.len())
         }));
-        Ok(tally)
+        Ok(tally.metrics(&model.config.found.classes))
     }
 }
 
@@ -178,7 +186,7 @@ struct Frames {
     parts: [Vec<DepthFrame>; 2],
 }
 
-impl Examples for Frames {
+impl Frames {
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let frame = &self.parts[0][random.random_range(0..self.parts[0].len())];
         let holed = self.config.settings.augment.then(|| with_holes(frame.clone(), random));
@@ -188,11 +196,17 @@ impl Examples for Frames {
             &self.config.targets(),
         ))
     }
+}
 
-    fn validate(&self, model: Model) -> Result<Tally> {
+impl Examples for Frames {
+    fn lesson(&self, randoms: Vec<Random>) -> Result<Lesson> {
+        points::lesson(&self.config.settings, randoms, |random| self.draw(random))
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
         let mut tally = Tally::new(&self.config.found.classes);
         self.parts[1].chunks(GROUP).try_for_each(|frames| add_to(&mut tally, model, frames))?;
-        Ok(tally)
+        Ok(tally.metrics(&model.config.found.classes))
     }
 }
 

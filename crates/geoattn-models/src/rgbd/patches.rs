@@ -7,7 +7,7 @@ use rand::Rng;
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::network::{Sample, likeliest};
+use crate::points::{Sample, likeliest};
 use crate::task::Random;
 
 /// The side of a patch, and of the finest cell, in pixels.

@@ -6,7 +6,7 @@ use rand::Rng;
 
 use super::heights::FEATURES;
 use super::scan::Scan;
-use crate::network::Sample;
+use crate::points::Sample;
 use crate::task::Random;
 
 /// The columns along a side of a crop. A tile labels all but the outermost, which are its overlap.

@@ -10,13 +10,15 @@ mod survey;
 
 use std::path::PathBuf;
 
+use burn::tensor::Device;
 use geoattn_data::{Cloud, Split};
 use rayon::prelude::*;
 
 use crate::config::Config;
 use crate::error::Result;
-use crate::metrics::{Tally, rounded};
-use crate::network::{Layout, likeliest};
+use crate::metrics::{Metrics, Tally, rounded};
+use crate::network::Network;
+use crate::points::{self, Layout, likeliest};
 use crate::run::warn_of_seen;
 use crate::settings::{Reading, Settings};
 use crate::task::{Examples, Model, Recipe};
@@ -49,7 +51,7 @@ pub struct Labelled {
 fn predict(model: Model, scan: &Scan, wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<u16>> {
     let one = |tiles: &Vec<crop::Tile>| -> Result<Vec<(u32, u16)>> {
         let (points, samples): (Vec<_>, _) = tiles.iter().map(|tile| tile.sample(scan)).unzip();
-        let (found, mut classes) = (model.network.predict(samples, &model.config.settings)?, Vec::new());
+        let (found, mut classes) = (model.predict(samples)?, Vec::new());
         for ((tile, points), found) in tiles.iter().zip(points).zip(found) {
             let own = points.into_iter().zip(found.outer_iter()).filter(|&(point, _)| tile.owns(scan, point));
             classes.extend(own.map(|(point, row)| (point, likeliest(row))));
@@ -84,21 +86,27 @@ impl Recipe for Segment {
         Settings { steps: 1200, batch: 2, balance: 0.25, widths, blocks, ..Settings::common() }
     }
 
-    fn own_settings(&self) -> &'static [&'static str] {
-        &["classes", "labels", "attributes", "voxel", "crop"]
+    fn own_settings(&self) -> Vec<&'static str> {
+        [&points::SETTINGS[..], &["classes", "labels", "attributes", "voxel", "crop"]].concat()
     }
 
     fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>> {
         Ok(Box::new(survey::survey(config, warnings)?))
     }
 
-    fn layout(&self, config: &Config) -> Result<Layout> {
+    fn network(&self, config: &Config, device: &Device) -> Result<Network> {
         let Sizes { voxel, crop } = Sizes::of(config)?;
         let inputs = heights::FEATURES + config.found.attributes.iter().map(Attribute::width).sum::<usize>();
-        Ok(Layout { inputs, classes: config.found.classes.len(), targets: 1, extent: crop / voxel })
+        Layout { inputs, classes: config.found.classes.len(), targets: 1, extent: crop / voxel }.network(config, device)
     }
 
-    fn score(&self, model: Model, paths: &[PathBuf], reading: &Reading, warnings: &mut Vec<String>) -> Result<Tally> {
+    fn score(
+        &self,
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
         let (config, sources) = (model.config, Source::all(paths, Split::Test)?);
         let files = |sources: &[Source]| sources.iter().filter_map(Source::path).collect();
         warn_of_seen(files(&sources), files(&Source::all(&config.data, Split::Train).unwrap_or_default()), warnings);
@@ -115,7 +123,7 @@ impl Recipe for Segment {
         }
         warnings.extend(odd.first().into_iter().flatten().cloned());
         warnings.extend((odd.len() > 1).then(|| format!("{} more clouds are unlike training's", odd.len() - 1)));
-        Ok(tally)
+        Ok(tally.metrics(&model.config.found.classes))
     }
 }
 

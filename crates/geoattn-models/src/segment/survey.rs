@@ -14,8 +14,9 @@ use super::source::{Source, required_codes};
 use super::{USUAL_SPACING, crop, predict, spacing};
 use crate::config::{Census, Config, Found, classes_of, digest, room_class};
 use crate::error::{Result, unsuitable};
-use crate::metrics::{Tally, median, rounded};
-use crate::network::{Sample, ends_of};
+use crate::metrics::{Metrics, Tally, median, rounded};
+use crate::network::Lesson;
+use crate::points::{self, Sample, ends_of};
 use crate::task::{Examples, Model, Random, is_held_out};
 
 /// A voxel's side in spacings, which puts about three points in each, and the points in a crop.
@@ -239,7 +240,7 @@ impl Scans {
     }
 }
 
-impl Examples for Scans {
+impl Scans {
     /// Each of a scan's classes is as likely to be at the middle of the crop.
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let point = random.random_range(0..self.ends[self.ends.len() - 1]);
@@ -255,8 +256,14 @@ impl Examples for Scans {
             random,
         ))
     }
+}
 
-    fn validate(&self, model: Model) -> Result<Tally> {
+impl Examples for Scans {
+    fn lesson(&self, randoms: Vec<Random>) -> Result<Lesson> {
+        points::lesson(&self.config.settings, randoms, |random| self.draw(random))
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
         let (count, mut tally) = (self.sources.len(), Tally::new(&self.config.found.classes));
         let held: Vec<_> =
             (0..count).filter(|&at| count < MANY || is_held_out(at, self.config.settings.validation)).collect();
@@ -270,6 +277,6 @@ impl Examples for Scans {
                 .filter(|one| one.0.is_some())
                 .for_each(|(&truth, guess)| tally.add(truth, guess));
         }
-        Ok(tally)
+        Ok(tally.metrics(&model.config.found.classes))
     }
 }

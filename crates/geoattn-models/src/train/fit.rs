@@ -3,16 +3,15 @@
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use burn::module::Module;
-use geoattn_burn::{Weights, cross_entropy};
+use geoattn_burn::Weights;
 use ndarray::Array1;
-use rayon::prelude::*;
 
 use super::{Event, State, Training, optimiser};
 use crate::Metrics;
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
-use crate::network::Batch;
+use crate::network::Lesson;
+use crate::points::class_weights;
 use crate::task::{Examples, Model, random};
 
 /// The validations of a run. Each comes with a checkpoint.
@@ -21,32 +20,21 @@ const VALIDATIONS: usize = 5;
 /// The most work that a kill can lose.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
 
-fn batch(config: &Config, examples: &dyn Examples, step: usize) -> Result<Batch> {
+fn batch(config: &Config, examples: &dyn Examples, step: usize) -> Result<Lesson> {
     let settings = &config.settings;
-    let draws = (step * settings.batch..(step + 1) * settings.batch).into_par_iter();
-    let samples = draws.map(|draw| examples.draw(&mut random(settings.seed, draw as u64)));
-    Batch::new(samples.collect::<Result<_>>()?, settings)
+    let draws = step * settings.batch..(step + 1) * settings.batch;
+    examples.lesson(draws.map(|draw| random(settings.seed, draw as u64)).collect())
 }
 
-/// Rare classes count for more.
-fn class_weights(config: &Config) -> Vec<f32> {
-    config.found.classes.iter().map(|class| (class.count as f64).powf(-config.settings.balance) as f32).collect()
-}
-
-fn step(config: &Config, state: &mut State, batch: &Batch) -> Result<()> {
+fn step(config: &Config, state: &mut State, lesson: &Lesson) -> Result<()> {
     let (settings, number) = (&config.settings, state.history.losses.len());
-    let loss = cross_entropy(
-        state.network.forward(batch)?,
-        &batch.targets,
-        &class_weights(config),
-        settings.smoothing as f32,
-    )?;
-    let (gradients, loss) = (Weights::gradients(&state.network, &loss.backward()), loss.into_scalar::<f32>());
+    let loss = state.network.loss(config, lesson)?;
+    let (gradients, loss) = (state.network.gradients(&loss), loss.into_scalar::<f32>());
     if !(loss + gradients.0.values().map(|gradient| gradient.sum()).sum::<f32>()).is_finite() {
         return Err(unsuitable!("training diverged at step {}; lower `learning_rate`", number + 1));
     }
     optimiser::update(settings, number, &gradients, &mut state.arrays);
-    state.network = state.arrays[0].load(state.network.clone())?;
+    state.network = state.network.load(&state.arrays[0])?;
     state.history.losses.push(loss);
     Ok(())
 }
@@ -58,9 +46,7 @@ pub(super) fn fit(
     folder: &Path,
     report: &mut (dyn FnMut(Event) + Send),
 ) -> Result<Option<Metrics>> {
-    let validate = |state: &State| -> Result<_> {
-        Ok(examples.validate(Model { config, network: &state.network.valid() })?.metrics(&config.found.classes))
-    };
+    let validate = |state: &State| examples.validate(Model { config, network: &state.network.valid() });
     let (first, steps, mut saved) = (state.history.losses.len(), config.settings.steps, Instant::now());
     let (mut next, mut metrics) = (batch(config, examples, first), None);
     for done in first + 1..=steps {
@@ -71,14 +57,13 @@ pub(super) fn fit(
         let validates = done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps;
         if validates {
             metrics = validate(&state)?;
-            let scores =
-                metrics.iter().map(|own| [own.miou, own.mean_accuracy, own.accuracy].map(|score| score as f32));
+            let scores = metrics.iter().map(|own| own.main().into_iter().map(|score| score as f32).collect());
             state.history.scores.extend(scores.map(|scores| (done, scores)));
         }
         report(Event::Step(&state.history));
         if validates || saved.elapsed() > SAVE_EVERY {
             report(Event::Saving(&state.history));
-            state.save(folder, &config.settings)?;
+            state.save(folder, config)?;
             saved = Instant::now();
         }
     }
@@ -87,7 +72,7 @@ pub(super) fn fit(
 }
 
 /// Steps on one fixed batch, for the benchmark that times the same model in PyTorch.
-pub struct Rehearsal(Config, State, Batch);
+pub struct Rehearsal(Config, State, Lesson);
 
 #[allow(missing_docs)]
 impl Rehearsal {
@@ -100,7 +85,7 @@ impl Rehearsal {
 
     /// The weights and the batch. Targets that are left out are −1.
     pub fn arrays(&self) -> Weights {
-        let Self(config, state, batch) = self;
+        let Self(config, state, Lesson::Points(batch)) = self else { return self.1.arrays[0].clone() };
         let list = |values: Vec<f32>| Array1::from(values).into_dyn();
         let counts = |values: &[usize]| list(values.iter().map(|&x| x as f32).collect());
         let mut all = state.arrays[0].clone();

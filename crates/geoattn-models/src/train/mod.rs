@@ -37,7 +37,7 @@ pub enum Event<'a> {
     /// The data has been read.
     #[non_exhaustive]
     Started {
-        /// The scans, shapes or frames.
+        /// The scans, shapes, frames, rigs, pairs or drives. 0 for procedural ones without end.
         items: usize,
         /// What will be learned.
         classes: &'a [Class],
@@ -61,18 +61,24 @@ pub struct Training {
     overrides: Overrides,
     reading: Reading,
     start: Start,
+    like_the_paper: bool,
 }
 
 impl Training {
     /// On procedural scenes, with the task's defaults.
     pub fn new(task: Task, folder: impl Into<PathBuf>) -> Self {
         let (overrides, reading, start) = Default::default();
-        Self { task, folder: folder.into(), data: Vec::new(), overrides, reading, start }
+        Self { task, folder: folder.into(), data: Vec::new(), overrides, reading, start, like_the_paper: false }
     }
 
     /// Sets the labelled files or folders. Of a folder with splits, `train` is taken.
     pub fn data(self, paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Self {
         Self { data: paths.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// Takes the paper's model size for the defaults, which only [`Task::Views`] has.
+    pub fn like_the_paper(self, like_the_paper: bool) -> Self {
+        Self { like_the_paper, ..self }
     }
 
     /// Sets what differs from the defaults.
@@ -102,7 +108,7 @@ impl Training {
         let mut state = State::new(&config)?;
         let text = config.text()?;
         if resumes {
-            state.restore(folder)?;
+            state.restore(folder, &config)?;
         } else {
             std::fs::create_dir_all(folder).map_err(in_file(folder))?;
             // The weights go first: without them, what is left cannot pass for a finished run.
@@ -147,9 +153,8 @@ impl Training {
     }
 
     fn settings(&self, defaults: &Settings) -> Result<Settings> {
-        let (settings, common) = (self.overrides.over(defaults)?, table_of(&Settings::common()));
-        let is_foreign = |name: &&str| !common.contains_key(*name) && !self.task.recipe().own_settings().contains(name);
-        if let Some(name) = self.overrides.names().find(is_foreign) {
+        let settings = self.overrides.over(defaults)?;
+        if let Some(name) = self.overrides.names().find(|name| !Settings::belongs(name, self.task)) {
             return Err(unsuitable!("`{name}` is not a setting of {}", self.task));
         }
         settings.check().map(|()| settings)
@@ -160,7 +165,9 @@ impl Training {
     }
 
     fn fresh(&self) -> Result<Config> {
-        let (task, settings) = (self.task, self.settings(&self.task.recipe().defaults())?);
+        let (task, recipe) = (self.task, self.task.recipe());
+        let defaults = if self.like_the_paper { recipe.paper() } else { Some(recipe.defaults()) };
+        let settings = self.settings(&defaults.ok_or_else(|| unsuitable!("{task} has no preset from the paper"))?)?;
         Ok(Config {
             format: config::FORMAT,
             task,

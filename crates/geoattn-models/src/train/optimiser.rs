@@ -1,10 +1,10 @@
-//! AdamW, with a clipped gradient and a schedule.
+//! AdamW and Muon, with a clipped gradient and a schedule.
 
 use geoattn_burn::Weights;
-use ndarray::{ArrayD, Zip};
+use ndarray::{Array2, ArrayD, ArrayView2, Zip};
 use rayon::prelude::*;
 
-use crate::settings::Settings;
+use crate::settings::{Optimiser, Settings};
 
 /// How slowly the gradient's mean and its mean square forget. Runs are short, so the second is quicker than usual.
 const DECAYS: [f32; 2] = [0.9, 0.98];
@@ -22,6 +22,22 @@ pub(super) fn learning_rate(settings: &Settings, step: usize) -> f64 {
     settings.learning_rate * (done / WARM_UP).min(1.0) * 0.5 * (1.0 + (std::f64::consts::PI * done).cos())
 }
 
+/// The matrix with its singular values moved to about 1, by Newton–Schulz steps with the coefficients of Jordan et al.
+fn levelled(matrix: ArrayView2<f32>) -> Array2<f32> {
+    const COEFFICIENTS: [f32; 3] = [3.4445, -4.7750, 2.0315];
+    if matrix.nrows() > matrix.ncols() {
+        return levelled(matrix.t()).reversed_axes();
+    }
+    let start = &matrix / (matrix.fold(0.0, |sum: f32, x| sum + x * x).sqrt() + 1e-20);
+    (0..5).fold(start, |x, _| {
+        let square = x.dot(&x.t());
+        let mut factor = square.dot(&square) * COEFFICIENTS[2];
+        factor.scaled_add(COEFFICIENTS[1], &square);
+        factor.diag_mut().mapv_inplace(|own| own + COEFFICIENTS[0]);
+        factor.dot(&x)
+    })
+}
+
 /// Only matrices decay: a norm's gain or a mask's scale has no reason to shrink.
 pub(super) fn update(
     settings: &Settings,
@@ -37,6 +53,16 @@ pub(super) fn update(
     all.into_par_iter().for_each(|(((name, weight), mean), square)| {
         let Some(gradient) = gradients.0.get(name) else { return };
         let kept = 1.0 - rate * if weight.ndim() == 2 { settings.weight_decay as f32 } else { 0.0 };
+        if settings.optimiser == Optimiser::Muon && weight.ndim() == 2 {
+            let ahead = Zip::from(mean).and(gradient).map_collect(|mean, &gradient| {
+                *mean += (1.0 - DECAYS[0]) * (clip * gradient - *mean);
+                *mean + (1.0 - DECAYS[0]) * (clip * gradient - *mean)
+            });
+            let step = levelled(ahead.view().into_dimensionality().expect("a matrix"));
+            // This gives its entries the size that AdamW's have, so that one rate serves both.
+            let rate = rate * 0.2 * (step.nrows().max(step.ncols()) as f32).sqrt();
+            return weight.zip_mut_with(&step, |weight, step| *weight = kept * *weight - rate * step);
+        }
         Zip::from(weight).and(mean).and(square).and(gradient).for_each(|weight, mean, square, &gradient| {
             *mean += (1.0 - DECAYS[0]) * (clip * gradient - *mean);
             *square += (1.0 - DECAYS[1]) * ((clip * gradient).powi(2) - *square);
@@ -48,6 +74,14 @@ pub(super) fn update(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn muon_evens_out_singular_values_that_differ_a_hundredfold() {
+        let found = levelled(ndarray::array![[60.0, -0.8], [80.0, 0.6], [0.0, 0.0]].view());
+        let square = found.t().dot(&found);
+        assert!(square.diag().iter().all(|own| (0.4..1.5).contains(own)) && square[(0, 1)].abs() < 1e-3, "{square}");
+        assert!(found[(0, 0)] > 0.0 && found[(0, 1)] < 0.0);
+    }
 
     #[test]
     fn a_steady_gradient_moves_a_weight_by_the_rate_and_only_matrices_decay() {

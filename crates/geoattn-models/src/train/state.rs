@@ -4,14 +4,13 @@ use std::path::Path;
 
 use burn::tensor::Device;
 use geoattn_burn::Weights;
-use ndarray::{Array1, Array2, ArrayD};
+use ndarray::{Array1, ArrayD};
 
 use super::optimiser::learning_rate;
 use crate::config::{self, Config};
 use crate::error::{Result, in_file, unsuitable};
 use crate::network::Network;
 use crate::run::{WEIGHTS, read_weights};
-use crate::settings::Settings;
 
 const CHECKPOINT: &str = "checkpoint.safetensors";
 const LOG: &str = "metrics.csv";
@@ -28,18 +27,20 @@ pub struct History {
     pub steps: usize,
     /// The loss of each step that is done.
     pub losses: Vec<f32>,
-    /// After some steps, the validation data's mIoU, mean accuracy and overall accuracy, in percent.
-    pub scores: Vec<(usize, [f32; 3])>,
+    /// After some steps, the task's [main scores](crate::Task::scores) on the validation data.
+    pub scores: Vec<(usize, Vec<f32>)>,
 }
 
 impl History {
-    fn csv(&self, settings: &Settings) -> String {
+    fn csv(&self, Config { task, settings, .. }: &Config) -> String {
+        let all = task.scores();
         let line = |(step, loss): (usize, &f32)| {
             let scores = self.scores.iter().find(|one| one.0 == step + 1);
-            let scores = scores.map_or(",,".into(), |(_, scores)| scores.map(|score| format!("{score:.2}")).join(","));
-            format!("{},{loss:.5},{:.3e},{scores}\n", step + 1, learning_rate(settings, step))
+            let cell = |at: usize| scores.map_or(",".into(), |own| format!(",{:.*}", all[at].decimals + 1, own.1[at]));
+            let scores: String = (0..all.len()).map(cell).collect();
+            format!("{},{loss:.5},{:.3e}{scores}\n", step + 1, learning_rate(settings, step))
         };
-        "step,loss,learning_rate,miou,mean_accuracy,accuracy\n".to_owned()
+        format!("step,loss,learning_rate,{}\n", all.iter().map(|score| score.key).collect::<Vec<_>>().join(","))
             + &self.losses.iter().enumerate().map(line).collect::<String>()
     }
 }
@@ -53,8 +54,8 @@ pub(super) struct State {
 
 impl State {
     pub fn new(config: &Config) -> Result<Self> {
-        let network = Network::new(&config.settings, config.task.recipe().layout(config)?, &Device::flex().autodiff())?;
-        let weights = Weights::of(&network);
+        let network = Network::new(config, &Device::flex().autodiff())?;
+        let weights = network.weights();
         let zeros =
             Weights(weights.0.iter().map(|(name, array)| (name.clone(), ArrayD::zeros(array.raw_dim()))).collect());
         let history = History { steps: config.settings.steps, losses: Vec::new(), scores: Vec::new() };
@@ -66,15 +67,15 @@ impl State {
     }
 
     /// From the checkpoint, if the run got as far as one.
-    pub fn restore(&mut self, folder: &Path) -> Result<()> {
+    pub fn restore(&mut self, folder: &Path, config: &Config) -> Result<()> {
         let path = &folder.join(CHECKPOINT);
         if !path.exists() {
             return Ok(());
         }
         let all = read_weights(path)?;
         for (arrays, part) in self.arrays.iter_mut().zip(PARTS).rev() {
-            self.network = all.under(part).load(self.network.clone()).map_err(in_file(path))?;
-            *arrays = Weights::of(&self.network);
+            self.network = self.network.load(&all.under(part)).map_err(in_file(path))?;
+            *arrays = self.network.weights();
         }
         let flat = |name| {
             all.0
@@ -83,23 +84,23 @@ impl State {
                 .ok_or_else(|| unsuitable!("{}: it has no {name}", path.display()))
         };
         self.history.losses = flat("losses")?.to_vec();
-        self.history.scores =
-            flat("scores")?.as_chunks().0.iter().map(|&[step, a, b, c]| (step as usize, [a, b, c])).collect();
+        let rows = flat("scores")?.chunks_exact(1 + config.task.scores().len());
+        self.history.scores = rows.map(|row| (row[0] as usize, row[1..].to_vec())).collect();
         Ok(())
     }
 
     /// One file holds the whole state, so a kill leaves either the old one or the new.
-    pub fn save(&self, folder: &Path, settings: &Settings) -> Result<()> {
+    pub fn save(&self, folder: &Path, config: &Config) -> Result<()> {
         let parts = PARTS.iter().zip(&self.arrays);
         let mut all = Weights(
             parts
                 .flat_map(|(part, own)| own.0.iter().map(move |(name, x)| (format!("{part}.{name}"), x.clone())))
                 .collect(),
         );
-        let scores: Vec<_> = self.history.scores.iter().map(|&(step, [a, b, c])| [step as f32, a, b, c]).collect();
-        all.0.insert("scores".into(), Array2::from(scores).into_dyn());
+        let scores = self.history.scores.iter().flat_map(|(step, own)| [&[*step as f32], &own[..]].concat());
+        all.0.insert("scores".into(), Array1::from_iter(scores).into_dyn());
         all.0.insert("losses".into(), Array1::from(self.history.losses.clone()).into_dyn());
-        let log = self.history.csv(settings);
+        let log = self.history.csv(config);
         Ok(geoattn_data::write_whole(&[
             (&folder.join(CHECKPOINT), &all.to_safetensors()),
             (&folder.join(LOG), log.as_bytes()),

@@ -14,13 +14,19 @@ enum TaskName {
     Classify,
     /// A class for each pixel of an image with depth
     Rgbd,
+    /// The image of a camera, from those of others
+    Views,
+    /// The depth of one view, from two
+    Stereo,
+    /// Boxes and tracks in 3D, from a vehicle's cameras
+    Detect,
 }
 
 #[derive(clap::Args)]
 pub struct Arguments {
     task: TaskName,
 
-    /// Labelled files or folders [default: procedural rooms]
+    /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: procedural scenes]
     data: Vec<PathBuf>,
 
     /// The run's folder, created if missing
@@ -38,6 +44,19 @@ pub struct Arguments {
     /// A rotary embedding on top of it [default: none]
     #[arg(long, value_parser = ["none", "pointrope", "string"])]
     rotary: Option<String>,
+
+    /// How tokens of images learn where they are. views has plucker, rope6d, prope and gta; stereo prope and none; and
+    /// detect petr and relflex [default: urope]
+    #[arg(long, value_parser = ["urope", "plucker", "rope6d", "prope", "gta", "none", "petr", "relflex"])]
+    encoding: Option<String>,
+
+    /// For detect: carry queries from one keyframe to the next
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    memory: Option<bool>,
+
+    /// For views: the paper's model size in place of the defaults
+    #[arg(long, value_parser = ["paper"])]
+    preset: Option<String>,
 
     /// The number of steps [default: a few minutes' worth on two cores]
     #[arg(long, value_name = "N")]
@@ -69,6 +88,9 @@ impl Arguments {
             TaskName::Segment => Task::Segment,
             TaskName::Classify => Task::Classify,
             TaskName::Rgbd => Task::Rgbd,
+            TaskName::Views => Task::Views,
+            TaskName::Stereo => Task::Stereo,
+            TaskName::Detect => Task::Detect,
         }
     }
 
@@ -81,7 +103,7 @@ impl Arguments {
                 }
             )*};
         }
-        flags!(classes, attention, rotary, steps, seed);
+        flags!(classes, attention, rotary, encoding, memory, steps, seed);
         let start = match (self.resume, self.overwrite) {
             (true, _) => Start::Resume,
             (_, true) => Start::Overwrite,
@@ -89,6 +111,7 @@ impl Arguments {
         };
         Ok(Training::new(self.task(), &self.out)
             .data(&self.data)
+            .like_the_paper(self.preset.is_some())
             .overrides(overrides)
             .reading(self.reading.get())
             .start(start))

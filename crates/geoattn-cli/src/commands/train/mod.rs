@@ -1,4 +1,4 @@
-//! `geoattn train`: from labelled data to a run folder.
+//! `geoattn train`: from data to a run folder.
 
 mod arguments;
 mod picture;
@@ -36,6 +36,18 @@ fn recent_loss(history: &History) -> f32 {
     history.losses.iter().rev().take(RECENT).sum::<f32>() / history.losses.len().min(RECENT) as f32
 }
 
+/// What a task's data is made of.
+fn item(task: Task) -> &'static str {
+    match task {
+        Task::Classify => "shape",
+        Task::Rgbd => "frame",
+        Task::Views => "rig",
+        Task::Stereo => "pair",
+        Task::Detect => "drive",
+        _ => "scan",
+    }
+}
+
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let (start, task, run) = (Instant::now(), arguments.task(), arguments.out.display().to_string());
     let mut found = Report { task, run, steps: 0, loss: 0.0, seconds: 0.0, metrics: None, warnings: Vec::new() };
@@ -47,20 +59,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
             found.warnings.push(warning.into());
         }
         Event::Started { items, classes, parameters, chosen, .. } => {
-            let noun = if task == Task::Segment {
-                "scan"
-            } else if task == Task::Rgbd {
-                "frame"
-            } else {
-                "shape"
-            };
             let names: Vec<_> = classes.iter().map(|class| scores::name(task, class)).collect();
-            report::progress(format_args!(
-                "training {} weights on {}: {}",
-                grouped(parameters),
-                counted(items, noun),
-                listed(&names)
-            ));
+            let names = if names.is_empty() { String::new() } else { format!(": {}", listed(&names)) };
+            let items = if items == 0 { format!("procedural {}s", item(task)) } else { counted(items, item(task)) };
+            report::progress(format_args!("training {} weights on {items}{names}", grouped(parameters)));
             chosen.iter().for_each(|line| report::progress(format_args!("  from the data: {line}")));
         }
         Event::Step(history) => {
@@ -74,13 +76,14 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
             }
             bar.set_message(format!("loss {loss:.3}"));
             (found.steps, found.loss) = (done, loss);
-            if let Some((_, [miou, _, accuracy])) = history.scores.last().filter(|scores| scores.0 == done) {
-                let steps = history.steps;
-                bar.suspend(|| {
-                    report::progress(format_args!(
-                        "step {done}/{steps}: loss {loss:.3}, validation mIoU {miou:.1}, accuracy {accuracy:.1}"
-                    ))
-                });
+            if let Some((_, own)) = history.scores.last().filter(|scores| scores.0 == done) {
+                let each = task
+                    .scores()
+                    .into_iter()
+                    .zip(own)
+                    .map(|(score, &value)| format!("{} {}", score.title, scores::shown(score, value.into())));
+                let (steps, all) = (history.steps, each.collect::<Vec<_>>().join(", "));
+                bar.suspend(|| report::progress(format_args!("step {done}/{steps}: loss {loss:.3}, validation {all}")));
             }
         }
         Event::Saving(history) => {
@@ -99,7 +102,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "The run is in {}, after {} and {:.0} s.", self.run, counted(self.steps, "step"), self.seconds)?;
         let Some(metrics) = &self.metrics else {
-            return writeln!(f, "No labels were held out, so it has no scores yet.");
+            return writeln!(f, "No data was held out, so it has no scores yet.");
         };
         writeln!(f, "On the validation data:\n")?;
         scores::write(f, self.task, metrics)

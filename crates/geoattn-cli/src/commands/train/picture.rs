@@ -22,20 +22,28 @@ pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>
     canvas.text("(a) Training loss", [MARGIN, 122.0], Text::TITLE);
     legend(&mut canvas, [MARGIN, 172.0], &[(Key::Dot(BLUE), "each batch"), (Key::Line(BLUE), "mean")]);
     let [low, high] = quantiles(losses.iter().map(|point| point[1]).filter(|&loss| loss > 0.0), [0.002, 1.0]);
-    let mut chart = Chart::new(&mut canvas, panel, steps, (Axis::log(low / 1.1, high * 1.1), "cross entropy"))?;
+    let mut chart = Chart::new(&mut canvas, panel, steps, (Axis::log(low / 1.1, high * 1.1), "loss"))?;
     chart.dots(spread(done, DOTS).map(|step| losses[step]), 3.0, BLUE, 0.25);
     let mean =
         |run: &[[f64; 2]]| [0, 1].map(|axis| run.iter().map(|point| point[axis]).sum::<f64>() / run.len() as f64);
     chart.line(&losses.chunks(history.steps.div_ceil(CORNERS)).map(mean).collect::<Vec<_>>(), BLUE);
 
-    let (left, series) =
-        (WIDTH / 2.0 + MARGIN, [(ORANGE, "mIoU"), (PURPLE, "mean accuracy"), (GREEN, "overall accuracy")]);
+    // Only scores in the first one's unit can share its axis.
+    let (left, scores) = (WIDTH / 2.0 + MARGIN, task.scores());
+    let series: Vec<_> =
+        scores.iter().take_while(|own| own.unit == scores[0].unit).zip([ORANGE, PURPLE, GREEN]).collect();
     canvas.text("(b) Validation", [left, 122.0], Text::TITLE);
-    legend(&mut canvas, [left, 172.0], &series.map(|(color, name)| (Key::Line(color), name)));
-    let [lowest] = quantiles(history.scores.iter().flat_map(|own| own.1.map(f64::from)), [0.0]);
-    let percent = (Axis::linear((lowest - 5.0).max(0.0), 101.0), "percent");
-    let mut chart = Chart::new(&mut canvas, Frame { left, ..panel }, steps, percent)?;
-    for (at, (color, _)) in series.into_iter().enumerate() {
+    legend(
+        &mut canvas,
+        [left, 172.0],
+        &series.iter().map(|&(score, color)| (Key::Line(color), score.title)).collect::<Vec<_>>(),
+    );
+    let [lowest, highest] =
+        quantiles(history.scores.iter().flat_map(|own| &own.1[..series.len()]).map(|&own| own.into()), [0.0, 1.0]);
+    let margin = 0.1 * (highest - lowest) + 0.5;
+    let axis = (Axis::linear((lowest - margin).max(0.0), highest + margin), scores[0].unit);
+    let mut chart = Chart::new(&mut canvas, Frame { left, ..panel }, steps, axis)?;
+    for (at, (_, color)) in series.into_iter().enumerate() {
         let points: Vec<_> = history.scores.iter().map(|(step, own)| [*step as f64, own[at].into()]).collect();
         chart.line(&points, color);
         chart.dots(points, 7.0, color, 1.0);

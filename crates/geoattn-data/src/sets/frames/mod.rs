@@ -43,6 +43,11 @@ pub struct FrameFiles {
 }
 
 impl FrameFiles {
+    /// As in [`DepthFrame`], for a colour image of this width and height.
+    pub(super) fn intrinsics(&self, size: [usize; 2]) -> Result<[f64; 4], Error> {
+        Ok(self.calibration.for_image(size, &self.color)?.0)
+    }
+
     /// Reads the images, which must have one size.
     pub fn read(&self) -> Result<DepthFrame, Error> {
         let color = decode_image(&self.color)?.into_rgb8();

@@ -1,4 +1,4 @@
-//! The one network of all tasks: attention blocks over ever coarser cells, in the manner of Point Transformer V3.
+//! The network of the tasks with classes: attention blocks over ever coarser cells, in the manner of Point Transformer V3.
 //!
 //! ```text
 //! points ─ embed ─────────────────────────────────────────── + ─ head ─ a class for each point
@@ -12,14 +12,21 @@ mod block;
 
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, TensorData};
-use geoattn_burn::{LayerNorm, Linear, Mlp, Weights, max_pool, unpool};
+use geoattn_burn::{LayerNorm, Linear, Mlp, cross_entropy, max_pool, unpool};
 use ndarray::Array2;
 use rand::Rng;
+use rayon::prelude::*;
 
+use crate::config::Config;
 use crate::error::{Result, unsuitable};
+use crate::network::{Lesson, Network};
 use crate::settings::Settings;
+use crate::task::{Model, Random};
 pub(crate) use batch::{Batch, Sample, ends_of};
 use block::Block;
+
+/// Those that all tasks with classes have.
+pub(crate) const SETTINGS: [&str; 7] = ["balance", "smoothing", "attention", "rotary", "widths", "blocks", "tol"];
 
 /// What a task asks of the network.
 #[derive(Clone, Copy, Debug)]
@@ -33,8 +40,14 @@ pub(crate) struct Layout {
     pub extent: f64,
 }
 
+impl Layout {
+    pub fn network(self, config: &Config, device: &Device) -> Result<Network> {
+        PointNetwork::new(&config.settings, self, device).map(Network::Points)
+    }
+}
+
 #[derive(Module, Debug)]
-pub(crate) struct Network {
+pub(crate) struct PointNetwork {
     embed: Mlp,
     down: Vec<Stage>,
     /// From the finest level on. The coarsest has none, and nor has a network for whole clouds.
@@ -72,8 +85,7 @@ fn tensor(array: &Array2<f32>, device: &Device) -> Tensor<2> {
     Tensor::from_data(TensorData::new(values, [array.nrows(), array.ncols()]), device)
 }
 
-impl Network {
-    /// Its weights follow from the seed alone.
+impl PointNetwork {
     pub fn new(settings: &Settings, layout: Layout, device: &Device) -> Result<Self> {
         let (widths, mut random) = (&settings.widths, crate::task::random(settings.seed, u64::MAX));
         let mut stage = |from: Option<usize>, level: usize, count: usize, is_down: bool| -> Result<Stage> {
@@ -95,23 +107,14 @@ impl Network {
         let up =
             (0..ups).map(|at| stage(Some(at + 1), at, settings.blocks[at].min(1), false)).collect::<Result<_>>()?;
         let last = if layout.targets == 0 { widths[widths.len() - 1] } else { widths[0] };
-        let network = Self {
+        Ok(Self {
             embed: Mlp::new([layout.inputs + 3, 2 * widths[0], widths[0]], device),
             down,
             up,
             norm: LayerNorm::new(last, device),
             head: Mlp::new([last, 2 * last, layout.classes * layout.targets.max(1)], device),
             layout,
-        };
-        // Burn's generator is shared by all threads, and is the same for every variant only by chance.
-        let mut weights = Weights::of(&network);
-        for (name, weight) in weights.0.iter_mut().filter(|(_, weight)| weight.ndim() == 2) {
-            let name = name.replace("softmax", "relflex");
-            let mut random = crate::task::random(settings.seed, crate::config::digest(name.bytes().map(u64::from)));
-            let bound = (weight.shape()[1] as f32).powf(-0.5);
-            weight.map_inplace(|x| *x = random.random_range(-bound..bound));
-        }
-        Ok(weights.load(network)?)
+        })
     }
 
     /// `[targets, classes]`, in the order of the batch's own targets.
@@ -134,10 +137,22 @@ impl Network {
         Ok(logits.reshape([batch.features.nrows() * self.layout.targets, self.layout.classes]))
     }
 
+    pub fn loss(&self, config: &Config, batch: &Batch) -> Result<Tensor<1>> {
+        Ok(cross_entropy(
+            self.forward(batch)?,
+            &batch.targets,
+            &class_weights(config),
+            config.settings.smoothing as f32,
+        )?)
+    }
+}
+
+impl Model<'_> {
     /// Each sample's probabilities, `[targets, classes]`, in its own order.
-    pub fn predict(&self, samples: Vec<Sample>, settings: &Settings) -> Result<Vec<Array2<f32>>> {
-        let (batch, Layout { classes, targets, .. }) = (Batch::new(samples, settings)?, self.layout);
-        let data = self.forward(&batch)?.into_data();
+    pub fn predict(self, samples: Vec<Sample>) -> Result<Vec<Array2<f32>>> {
+        let Network::Points(network) = self.network else { unreachable!("the task has classes") };
+        let (batch, Layout { classes, targets, .. }) = (Batch::new(samples, &self.config.settings)?, network.layout);
+        let data = network.forward(&batch)?.into_data();
         let mut rows = data.as_slice::<f32>().expect("floats").chunks_exact(classes * targets.max(1));
         let one = |order: &Vec<u32>| {
             let order = if targets == 0 { &[0] } else { &order[..] };
@@ -161,6 +176,20 @@ impl Network {
     }
 }
 
+/// Rare classes count for more.
+pub(crate) fn class_weights(config: &Config) -> Vec<f32> {
+    config.found.classes.iter().map(|class| (class.count as f64).powf(-config.settings.balance) as f32).collect()
+}
+
+pub(crate) fn lesson(
+    settings: &Settings,
+    randoms: Vec<Random>,
+    draw: impl Fn(&mut Random) -> Result<Sample> + Sync,
+) -> Result<Lesson> {
+    let samples = randoms.into_par_iter().map(|mut random| draw(&mut random));
+    Ok(Lesson::Points(Batch::new(samples.collect::<Result<_>>()?, settings)?))
+}
+
 /// The first class with the highest probability.
 pub(crate) fn likeliest(probabilities: ndarray::ArrayView1<f32>) -> u16 {
     (0..probabilities.len()).fold(0, |best, at| if probabilities[at] > probabilities[best] { at } else { best }) as u16
@@ -168,6 +197,8 @@ pub(crate) fn likeliest(probabilities: ndarray::ArrayView1<f32>) -> u16 {
 
 #[cfg(test)]
 mod tests {
+    use geoattn_burn::Weights;
+
     use super::*;
     use crate::settings::{Attention::*, Rotary};
 
@@ -187,10 +218,9 @@ mod tests {
                 let settings =
                     Settings { attention, rotary, widths: vec![16, 32], blocks: vec![1, 1], ..Settings::common() };
                 let layout = Layout { inputs: 3, classes: 3, targets, extent: 12.0 };
-                let network = Network::new(&settings, layout, &Device::flex().autodiff()).unwrap();
+                let network = PointNetwork::new(&settings, layout, &Device::flex().autodiff()).unwrap();
                 let batch = Batch::new(vec![sample(0, targets), sample(1, targets)], &settings).unwrap();
-                let loss =
-                    geoattn_burn::cross_entropy(network.forward(&batch).unwrap(), &batch.targets, &[1.0; 3], 0.0);
+                let loss = cross_entropy(network.forward(&batch).unwrap(), &batch.targets, &[1.0; 3], 0.0);
                 let gradients = Weights::gradients(&network, &loss.unwrap().backward());
                 for name in
                     Weights::of(&network).0.keys().filter(|name| attention != RelflexSampled || !name.contains("mask"))

@@ -1,0 +1,92 @@
+//! `geoattn generate`: procedural scenes, as files that `train`, `eval` and `predict` read.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+
+use geoattn_data::{random_drive, random_pair, random_rig, write_drives, write_rectified, write_rig};
+use rayon::prelude::*;
+use serde::Serialize;
+
+use crate::input::bad_input;
+use crate::numbers::counted;
+use crate::output;
+
+/// The first seed of the scenes that no procedural run trains on.
+const UNSEEN: u64 = 1 << 32;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    /// Rigs of eight views, each a transforms.json
+    Views,
+    /// Rectified pairs, each a Middlebury scene
+    Stereo,
+    /// Drives of twelve keyframes, as nuScenes' tables
+    Detect,
+}
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    task: Kind,
+
+    /// A folder that does not exist yet
+    #[arg(long, value_name = "DIR")]
+    out: PathBuf,
+
+    /// The scenes for training
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u64).range(..=10_000))]
+    train: u64,
+
+    /// The scenes for scoring, which no procedural run has seen
+    #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=10_000))]
+    val: u64,
+}
+
+#[derive(Serialize)]
+pub struct Report {
+    folder: String,
+    train: u64,
+    val: u64,
+}
+
+fn write(task: Kind, folder: &Path, [train, val]: [u64; 2]) -> std::io::Result<()> {
+    let parts = [("train", 0, train), ("val", UNSEEN, val)];
+    let each = |write: &(dyn Fn(&Path, u64, u64) -> std::io::Result<()> + Sync)| {
+        parts.iter().try_for_each(|&(name, first, count)| {
+            (0..count).into_par_iter().try_for_each(|at| write(&folder.join(format!("{name}/{at:04}")), first, at))
+        })
+    };
+    match task {
+        Kind::Views => each(&|folder, first, at| write_rig(folder, &random_rig(first + at, 1.0))),
+        Kind::Stereo => each(&|folder, first, at| write_rectified(folder, &random_pair(first + 2 * at))),
+        Kind::Detect => {
+            let [train, val] =
+                parts.map(|(_, first, count)| (first..first + count).map(random_drive).collect::<Vec<_>>());
+            write_drives(folder, &train, &val)
+        }
+    }
+}
+
+pub fn run(&Arguments { task, ref out, train, val }: &Arguments) -> anyhow::Result<Report> {
+    if out.exists() {
+        return Err(bad_input!("--out {}: it exists; choose a new folder", out.display()));
+    }
+    output::prepare_files(&[out], &[])?;
+    // The folder gets its name once it is whole.
+    let staging = tempfile::tempdir_in(std::path::absolute(out)?.parent().unwrap_or(out))?;
+    let whole = staging.path().join("scenes");
+    write(task, &whole, [train, val])?;
+    std::fs::rename(whole, out)?;
+    Ok(Report { folder: out.display().to_string(), train, val })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(
+            f,
+            "Wrote {} for training and {} for scoring to {}.",
+            counted(self.train as usize, "scene"),
+            self.val,
+            self.folder
+        )
+    }
+}

@@ -1,0 +1,146 @@
+//! A vehicle with six cameras, among boxes that stand or move on a plain.
+
+use std::f64::consts::{PI, TAU};
+use std::sync::Arc;
+
+use glam::{DAffine3, DQuat, DVec2, DVec3, Mat3, Vec2, Vec3};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::cast::{Exposure, Form, Solid};
+use super::paint::{Paint, scatter};
+use super::staged::looking;
+use crate::drives::{CAMERAS, add_velocities};
+use crate::rig::matrix_of;
+use crate::{Drive, Keyframe, Object};
+
+const KEYFRAMES: usize = 12;
+
+/// In seconds, as in nuScenes.
+const INTERVAL: f64 = 0.5;
+
+/// In metres. Further things are neither drawn nor labelled.
+const SIGHT: f64 = 22.0;
+
+/// Where each camera faces, in degrees to the left, and its focal length in widths.
+const MOUNTS: [(f32, f32); 6] =
+    [(55.0, 0.74), (0.0, 0.74), (-55.0, 0.74), (110.0, 0.74), (180.0, 0.52), (-110.0, 0.74)];
+
+/// For each class: how common it is, its length, width and height, its top speed, and its colour.
+const KINDS: [(u32, [f64; 3], f64, [f32; 3]); 10] = [
+    (6, [4.5, 1.9, 1.6], 6.0, [0.8, 0.15, 0.15]),
+    (2, [6.5, 2.4, 2.8], 5.0, [0.15, 0.3, 0.8]),
+    (1, [10.0, 2.8, 3.3], 5.0, [0.9, 0.85, 0.15]),
+    (1, [8.0, 2.6, 3.6], 4.0, [0.15, 0.6, 0.6]),
+    (1, [6.0, 2.7, 3.0], 2.0, [0.6, 0.4, 0.1]),
+    (4, [0.7, 0.7, 1.75], 1.6, [0.85, 0.3, 0.8]),
+    (2, [2.1, 0.8, 1.5], 6.0, [0.35, 0.1, 0.55]),
+    (2, [1.7, 0.6, 1.3], 4.0, [0.2, 0.8, 0.2]),
+    (2, [0.5, 0.5, 1.0], 0.0, [1.0, 0.5, 0.05]),
+    (2, [0.5, 2.5, 1.0], 0.0, [0.95, 0.95, 0.95]),
+];
+
+/// A thing at time 0, which keeps its velocity.
+struct Actor {
+    object: Object,
+    paint: Arc<Paint>,
+}
+
+impl Actor {
+    fn new(track: u64, path: &[(DVec2, f64)], random: &mut ChaCha8Rng) -> Self {
+        let kinds = rand::distr::weighted::WeightedIndex::new(KINDS.map(|kind| kind.0)).expect("positive weights");
+        let (class, keyframe, yaw) =
+            (random.sample(kinds), random.random_range(0..KEYFRAMES), random.random_range(-PI..PI));
+        let (_, size, top, color) = KINDS[class];
+        let size = DVec3::from(size) * (1.0 + 0.1 * scatter(random).as_dvec3());
+        let velocity = DVec2::from_angle(yaw) * if random.random() { top * random.random_range(0.5..1.0) } else { 0.0 };
+        let offset = DVec2::from_angle(random.random_range(0.0..TAU)) * random.random_range(4.0..SIGHT);
+        let start = path[keyframe].0 + offset - velocity * INTERVAL * keyframe as f64;
+        let object = Object::new(class, start.extend(size.z / 2.0).into(), size.into(), yaw).moving(velocity.into());
+        let paint = Paint::new(Vec3::from(color) + 0.1 * scatter(random), [0.6, 3.0], 0.05, random);
+        Self { object: Object { track, ..object }, paint: Arc::new(paint) }
+    }
+
+    fn place(&self, keyframe: usize) -> DVec2 {
+        DVec3::from(self.object.centre).truncate() + DVec2::from(self.object.velocity) * INTERVAL * keyframe as f64
+    }
+
+    fn radius(&self) -> f64 {
+        self.object.size[0].hypot(self.object.size[1]) / 2.0
+    }
+
+    fn solid(&self, keyframe: usize) -> Solid {
+        let (centre, half) = (self.place(keyframe).extend(self.object.centre[2]), DVec3::from(self.object.size) / 2.0);
+        let turn = Mat3::from_rotation_z(self.object.yaw as f32);
+        Solid { form: Form::Headed, centre: centre.as_vec3(), half: half.as_vec3(), turn, paint: self.paint.clone() }
+    }
+}
+
+/// How many of four points of a solid can be seen from `eye`. They stand in for a LiDAR's returns.
+fn returns(own: usize, solids: &[Solid], eye: Vec3) -> u32 {
+    let probes = [[0.7, 0.7, 0.7], [-0.7, -0.7, 0.7], [0.7, -0.7, 0.0], [-0.7, 0.7, 0.0]];
+    let steps =
+        probes.map(|probe| solids[own].centre + solids[own].turn * (solids[own].half * Vec3::from(probe)) - eye);
+    let is_free = |step: &&Vec3| (0..solids.len()).all(|at| at == own || solids[at].distance(eye, **step) > 1.0);
+    steps.iter().filter(is_free).count() as u32
+}
+
+/// Twelve keyframes, half a second apart, with things of all ten classes up to 22 m away. Each class has its colour.
+pub fn random_drive(seed: u64) -> Drive {
+    let random = &mut ChaCha8Rng::seed_from_u64(seed);
+    let (speed, swerve) = (random.random_range(0.0..6.0), random.random_range(-0.15..0.15));
+    let mut path = vec![(DVec2::ZERO, random.random_range(0.0..TAU))];
+    for at in 1..KEYFRAMES {
+        let (place, heading) = path[at - 1];
+        path.push((place + DVec2::from_angle(heading) * speed * INTERVAL, heading + swerve * INTERVAL));
+    }
+    let mut actors = Vec::<Actor>::new();
+    for track in 0..32 {
+        let new = Actor::new(track, &path, random);
+        let is_clear = |at: usize| {
+            let others = actors.iter().map(|other| (other.place(at), other.radius())).chain([(path[at].0, 2.5)]);
+            others.into_iter().all(|(place, radius)| place.distance(new.place(at)) > radius + new.radius())
+        };
+        actors.extend((0..KEYFRAMES).all(is_clear).then_some(new));
+    }
+    let paint = Arc::new(Paint::new(0.36 + 0.05 * scatter(random), [1.5, 12.0], 0.04, random));
+    let ground = Solid { form: Form::Ground, centre: Vec3::ZERO, half: Vec3::ONE, turn: Mat3::IDENTITY, paint };
+    let mounts = MOUNTS.map(|(degrees, focal)| {
+        let facing = Vec2::from_angle((degrees + random.random_range(-2.0..2.0)).to_radians()).extend(0.0);
+        let eye = 0.6 * facing + 1.6 * Vec3::Z;
+        (looking(eye, eye + facing, 0.0), focal * random.random_range(0.95..1.05))
+    });
+    // As on a real map, the drive is far from the origin.
+    let map = DAffine3::from_translation(DVec3::new(
+        random.random_range(200.0..2000.0),
+        random.random_range(200.0..2000.0),
+        0.0,
+    ));
+
+    let keyframe = |(at, &(place, heading)): (usize, &(DVec2, f64))| {
+        let ego = DAffine3::from_rotation_translation(DQuat::from_rotation_z(heading), place.extend(0.0));
+        let near: Vec<_> = actors.iter().filter(|actor| actor.place(at).distance(place) < SIGHT).collect();
+        let solids: Vec<_> = near.iter().map(|actor| actor.solid(at)).collect();
+        let objects = near.iter().enumerate().map(|(own, actor)| Object {
+            centre: map.transform_point3(actor.place(at).extend(actor.object.centre[2])).into(),
+            points: Some(returns(own, &solids, place.extend(1.8).as_vec3())),
+            ..actor.object
+        });
+        let (objects, world) = (objects.collect(), Arc::new([vec![ground.clone()], solids].concat()));
+        let frames = mounts.iter().zip(CAMERAS).map(|(&(mount, focal), name)| {
+            let (world, pose) = (world.clone(), ego.as_affine3a() * mount);
+            Exposure { world, pose, focal, centre: Vec2::splat(0.5), size: [384, 192] }.frame(name.into(), map)
+        });
+        Keyframe {
+            token: format!("{seed:016x}{at:016x}"),
+            time: 1_600_000_000_000_000 + (seed % 100_000 * 100_000_000) as i64 + (at as f64 * INTERVAL * 1e6) as i64,
+            ego: matrix_of(map * ego),
+            frames: frames.collect(),
+            objects,
+            racks: Vec::new(),
+        }
+    };
+    let mut keyframes: Vec<_> = path.iter().enumerate().map(keyframe).collect();
+    add_velocities(&mut keyframes);
+    Drive { name: format!("scene-{seed}"), keyframes }
+}

@@ -1,0 +1,75 @@
+//! The two halves of a transformer block, under any [`Geometry`].
+
+use burn::module::{Module, Param};
+use burn::tensor::{Device, Tensor};
+use geoattn_burn::{LayerNorm, Linear, Mlp, RelFlex};
+
+use super::Geometry;
+use crate::error::Result;
+use crate::settings::Settings;
+
+/// The bias that queries and keys start with. As they share it, a rotary embedding makes attention local from the first step.
+const FOCUS: f32 = 1.0;
+
+#[derive(Module, Debug)]
+pub(crate) struct Attention {
+    pub norm: LayerNorm,
+    q: Linear,
+    k: Linear,
+    v: Linear,
+    out: Linear,
+    pub mask: Option<RelFlex>,
+    #[module(skip)]
+    heads: usize,
+}
+
+impl Attention {
+    /// A layer for queries or keys.
+    pub fn focused(inputs: usize, outputs: usize, device: &Device) -> Linear {
+        let focus = std::env::var("FOCUS").map_or(FOCUS, |own| own.parse().unwrap());
+        Linear {
+            bias: Some(Param::from_tensor(Tensor::full([outputs], focus, device))),
+            ..Linear::new(inputs, outputs, device)
+        }
+    }
+
+    pub fn new(&Settings { width, heads, .. }: &Settings, device: &Device) -> Self {
+        let ([q, k], [v, out]) = (
+            [(); 2].map(|()| Self::focused(width, width, device)),
+            [(); 2].map(|()| Linear::new(width, width, device)),
+        );
+        Self { norm: LayerNorm::new(width, device), q, k, v, out, mask: None, heads }
+    }
+
+    /// `x`, plus what `queries` find among `sources`. Both have been through a norm.
+    pub fn forward(&self, x: Tensor<2>, [queries, sources]: [Tensor<2>; 2], geometry: &Geometry) -> Result<Tensor<2>> {
+        let split = |layer: &Linear, x: Tensor<2>| -> Result<Tensor<3>> {
+            let [count, width] = x.dims();
+            Ok(layer.forward(x)?.reshape([count, self.heads, width / self.heads]))
+        };
+        let qkv = [split(&self.q, queries)?, split(&self.k, sources.clone())?, split(&self.v, sources)?];
+        Ok(self.out.fused(geometry.attend(qkv, self.mask.as_ref())?.reshape(x.dims()), None, Some(x))?)
+    }
+
+    /// Self attention.
+    pub fn within(&self, x: Tensor<2>, geometry: &Geometry) -> Result<Tensor<2>> {
+        let normed = self.norm.forward(x.clone())?;
+        self.forward(x, [normed.clone(), normed], geometry)
+    }
+}
+
+#[derive(Module, Debug)]
+pub(crate) struct Feed {
+    norm: LayerNorm,
+    mlp: Mlp,
+}
+
+impl Feed {
+    pub fn new(&Settings { width, expansion, .. }: &Settings, device: &Device) -> Self {
+        Self { norm: LayerNorm::new(width, device), mlp: Mlp::new([width, expansion * width, width], device) }
+    }
+
+    pub fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
+        Ok(self.mlp.fused(x.clone(), Some(&self.norm), Some(x))?)
+    }
+}

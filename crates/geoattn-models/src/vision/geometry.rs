@@ -1,0 +1,130 @@
+//! Where queries and keys are, in the terms of each encoding, and the attention that follows from it.
+
+use burn::tensor::Tensor;
+use geoattn::{Anchors, Camera, Cameras, PointIndex, Rope};
+use geoattn_burn::{RelFlex, Rotary, URope};
+use ndarray::Array2;
+
+use super::projective::Role;
+use super::{Projective, Rows};
+use crate::error::Result;
+
+/// Each array has the queries' side, and then the keys'.
+pub(crate) enum Geometry {
+    /// Over [`unplaced`] tokens this is plain attention.
+    Rotary(Box<Rotary>, [PointIndex; 2]),
+    URope(URope, [Cameras; 2]),
+    Projective([Projective; 2], [PointIndex; 2]),
+    /// The keys are repeated first.
+    Repeated(Rows, Box<Geometry>),
+    /// Under the layer's own mask.
+    Masked([PointIndex; 2]),
+}
+
+/// The running sums.
+pub(crate) fn ends(counts: impl IntoIterator<Item = usize>) -> Vec<usize> {
+    let mut sum = 0;
+    let add = |count| {
+        sum += count;
+        sum
+    };
+    counts.into_iter().map(add).collect()
+}
+
+/// Sequences of these lengths.
+pub(crate) fn unplaced(counts: impl IntoIterator<Item = usize>) -> Result<PointIndex> {
+    Ok(PointIndex::unplaced(&ends(counts))?)
+}
+
+/// A camera, and its columns and rows of patches.
+type Gridded = (Camera, [usize; 2]);
+
+impl Geometry {
+    pub fn rotary(rope: Rope, rotates_values: bool, sides: [PointIndex; 2]) -> Self {
+        Self::Rotary(Box::new(Rotary::new(rope).rotate_values(rotates_values)), sides)
+    }
+
+    pub fn plain(sides: [PointIndex; 2]) -> Self {
+        Self::rotary(Rope::default(), false, sides)
+    }
+
+    /// The column and row of each patch, for grids that are each a sequence of their own.
+    pub fn patch_index(grids: &[[usize; 2]]) -> Result<PointIndex> {
+        let own = |&[columns, rows]: &[usize; 2]| {
+            (0..columns * rows).map(move |at| [at % columns, at / columns].map(|x| x as f64))
+        };
+        let places = Array2::from(grids.iter().flat_map(own).collect::<Vec<_>>());
+        Ok(PointIndex::packed(places.view(), &ends(grids.iter().map(|grid| grid[0] * grid[1])))?)
+    }
+
+    /// URoPE with each head at one anchor. Each side has a list of views for each sequence.
+    pub fn by_head(anchors: Anchors, sides: [&[Vec<Gridded>]; 2]) -> Result<Self> {
+        let cameras = |rigs: &[Vec<Gridded>]| {
+            Cameras::batch(rigs.iter().map(|rig| rig.iter().map(|(camera, grid)| camera.clone().patches(*grid))))
+        };
+        Ok(Self::URope(URope::new(anchors), [cameras(sides[0])?, cameras(sides[1])?]))
+    }
+
+    /// URoPE with all anchors in every head, each in its share of the channels.
+    ///
+    /// Keys have other positions for each view of the queries, so each such view becomes a sequence with its own copy.
+    pub fn by_channel(anchors: &Anchors, [queries, keys]: [&[Vec<Gridded>]; 2]) -> Result<Self> {
+        /// In patches: where a point is put that the queries' camera has behind it.
+        const AWAY: f64 = 1e3;
+        let centres = |(camera, [columns, rows]): &Gridded| {
+            let (side, columns) = (camera.size()[0] as f64 / *columns as f64, *columns);
+            (0..columns * rows).map(move |at| [at % columns, at / columns].map(|own| (own as f64 + 0.5) * side))
+        };
+        let (depths, mut places, mut counts, mut rows, mut first) =
+            (anchors.depths(), [vec![], vec![]], [vec![], vec![]], vec![], 0);
+        for (queries, keys) in queries.iter().zip(keys) {
+            let lifted = keys.iter().flat_map(|view| {
+                centres(view).flat_map(move |pixel| depths.iter().map(move |&depth| view.0.lift(pixel, depth)))
+            });
+            let lifted = lifted.collect::<geoattn::Result<Vec<_>>>()?;
+            let count = lifted.len() / depths.len();
+            for view @ (camera, grid) in queries {
+                let side = camera.size()[0] as f64 / grid[0] as f64;
+                places[0].extend(centres(view).flat_map(|pixel| pixel.map(|x| x / side).repeat(depths.len())));
+                places[1].extend(lifted.iter().flat_map(|&point| {
+                    camera.project(point).map_or([AWAY; 2], |pixel| pixel.map(|x| (x / side).clamp(-AWAY, AWAY)))
+                }));
+                counts[0].push(grid[0] * grid[1]);
+                counts[1].push(count);
+                rows.extend(first..first + count);
+            }
+            first += count;
+        }
+        let index = |side: usize| {
+            let places = ndarray::ArrayView2::from_shape(
+                (places[side].len() / (2 * depths.len()), 2 * depths.len()),
+                &places[side],
+            );
+            PointIndex::packed(places.expect("a pair for each anchor"), &ends(counts[side].iter().copied()))
+        };
+        Ok(Self::Repeated(Rows::new(rows), Box::new(Self::rotary(Rope::default(), true, [index(0)?, index(1)?]))))
+    }
+
+    /// On `[L, H, D]`.
+    pub fn attend(&self, [q, k, v]: [Tensor<3>; 3], mask: Option<&RelFlex>) -> Result<Tensor<3>> {
+        Ok(match self {
+            Self::Rotary(rotary, [queries, keys]) => rotary.attention([q, k, v], (queries, keys))?,
+            Self::URope(operator, [queries, keys]) => operator.attention([q, k, v], (queries, keys))?,
+            Self::Masked([queries, keys]) => {
+                mask.expect("the layer has a mask").attention([q, k, v], (queries, keys))?
+            }
+            Self::Projective([queries, keys], sides) => {
+                let mapped =
+                    [queries.map(q, Role::Query)?, keys.map(k, Role::KeyOrValue)?, keys.map(v, Role::KeyOrValue)?];
+                queries.map(Self::plain(sides.clone()).attend(mapped, None)?, Role::Output)?
+            }
+            Self::Repeated(rows, inner) => {
+                let repeated = |x: Tensor<3>| -> Result<Tensor<3>> {
+                    let [count, heads, size] = x.dims();
+                    Ok(rows.of(x.reshape([count, heads * size]))?.reshape([rows.all().len(), heads, size]))
+                };
+                inner.attend([q, repeated(k)?, repeated(v)?], mask)?
+            }
+        })
+    }
+}
