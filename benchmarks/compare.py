@@ -8,7 +8,8 @@ import points
 import torch
 import training
 import views
-from timing import DATA, THREADS
+from common import DATA
+from timing import THREADS
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
 ON_SCANS = {

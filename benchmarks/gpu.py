@@ -11,7 +11,8 @@ import peers
 import torch
 from geoattn import masks
 from scenes import DEPTHS, SCALES, attention, cameras, driving_scan, rig
-from timing import DATA, best, ms, normal_qkv, relative, row, step, table
+from common import DATA, row, table
+from timing import best, ms, normal_qkv, relative, step
 from torch import Tensor
 
 # Of the output and of the gradients. It is the rounding of bfloat16 products.

@@ -11,7 +11,8 @@ import geoattn
 import torch
 from geoattn import _core
 from scenes import DEPTHS, SCALES, SIZE, attention, cameras, rig
-from timing import PASSES, Timer, best, ms, normal_qkv, row, rust, step, table
+from common import row, table
+from timing import PASSES, Timer, best, ms, normal_qkv, rust, step
 from torch import Tensor
 
 

@@ -11,7 +11,8 @@ import torch
 from geoattn import masks
 from nufft import Nufft
 from scenes import SCALES, attention, driving_scan
-from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table, timer
+from common import row, table
+from timing import PASSES, best, ms, normal_qkv, relative, rust, step, timer
 from torch import Tensor
 
 

@@ -1,7 +1,6 @@
 """Trains and scores the models through the program, and prints the tables of docs/results.md."""
 
 import argparse
-import json
 import os
 import statistics
 import subprocess
@@ -9,13 +8,12 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import laspy
 import numpy as np
-from timing import DATA, ROOT, row, table
+from common import DATA, PROGRAM, geoattn, row, table
 
-PROGRAM = ROOT / "target/release/geoattn"
 TILES = "segmentation/ign_lidarhd"
 SEEDS = range(3)
 
@@ -40,13 +38,6 @@ def experiments(data: Path) -> dict[str, Experiment]:
         "classify": Experiment([shapes], [shapes], 1000, "pointrope", ["accuracy"]),
         "rgbd": Experiment([], [], 300, "string", scores),
     }
-
-
-def geoattn(*arguments: object) -> Any:
-    done = subprocess.run([PROGRAM, *map(str, arguments), "--json"], capture_output=True, text=True, check=False)
-    if done.returncode != 0:
-        raise SystemExit(done.stderr)
-    return json.loads(done.stdout)
 
 
 def scored(task: str, own: Experiment, run: Path, threads: int, *flags: str) -> list[float]:

@@ -1,4 +1,4 @@
-"""Timing in turns, the Rust kernels alone, and Markdown tables."""
+"""Timing in turns, and the Rust kernels alone."""
 
 import json
 import subprocess
@@ -11,10 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from common import ROOT
 from torch import Tensor
 
-ROOT = Path(__file__).resolve().parent.parent
-DATA = ROOT.parent / "shared/data"
 THREADS = 2
 PASSES = {"forward": False, "forward + backward": True}
 
@@ -87,13 +86,3 @@ def relative(got: Tensor, exact: Tensor) -> float:
 
 def ms(seconds: float) -> str:
     return f"{seconds * 1e3:,.{0 if seconds >= 0.02 else 2}f} ms"
-
-
-def row(*cells: object) -> None:
-    print("|", " | ".join(map(str, cells)), "|", flush=True)
-
-
-def table(*columns: str) -> None:
-    print()
-    row(*columns)
-    row(*["---"] * len(columns))

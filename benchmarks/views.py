@@ -5,7 +5,8 @@ from functools import partial
 import geoattn
 import peers
 from scenes import DEPTHS, SIZE, cameras, rig
-from timing import PASSES, best, ms, normal_qkv, relative, row, rust, step, table
+from common import row, table
+from timing import PASSES, best, ms, normal_qkv, relative, rust, step
 from torch import Tensor
 
 

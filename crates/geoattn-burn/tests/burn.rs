@@ -176,6 +176,15 @@ fn softmax_under_string_matches_turning_first() {
 }
 
 #[test]
+fn turned_values_leave_a_lone_token_as_it_was_and_turn_another() {
+    let (rotary, x) = (Rotary::new(Rope::default()).rotate_values(true), leaf::<3>(&numbers(&[1, 2, 6], 0)));
+    let [here, there] = [[3.0, 1.0, 2.0], [0.0; 3]].map(|own| PointIndex::new(aview2(&[own])).unwrap());
+    let from = |queries| rotary.attention([x.clone(), x.clone(), x.clone()], (queries, &here)).unwrap();
+    assert_same([&|| from(&here), &|| x.clone() * 1], &[], &None::<Linear>);
+    assert_close(&values(from(&there)), &values(rotary.turn(x.clone(), &here).unwrap()), "from the origin");
+}
+
+#[test]
 fn bad_arguments_are_named() {
     let (x, layer) = (|| leaf::<2>(&numbers(&[4, 3], 0)), || Linear::new(5, 2, &device()));
     let mut spare = Weights::of(&layer());

@@ -31,7 +31,7 @@ impl OutputFolder {
 }
 
 /// [`OutputFolder::prepare`] for files in any folders.
-pub fn prepare_files(paths: &[&Path], inputs: &[&Path]) -> anyhow::Result<()> {
+pub fn prepare_files(paths: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> anyhow::Result<()> {
     check_files(paths, inputs)?;
     let folders: BTreeSet<_> =
         paths.iter().map(|path| path.parent().filter(|own| *own != "").unwrap_or(".".as_ref())).collect();
@@ -43,8 +43,11 @@ fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
     tried.map(drop).map_err(|cause| bad_input!("--out {}: cannot write to this folder: {cause}", folder.display()))
 }
 
-fn check_files(paths: impl IntoIterator<Item = impl AsRef<Path>>, inputs: &[&Path]) -> anyhow::Result<()> {
-    let inputs: BTreeSet<_> = inputs.iter().filter_map(|input| input.canonicalize().ok()).collect();
+fn check_files(
+    paths: impl IntoIterator<Item = impl AsRef<Path>>,
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+) -> anyhow::Result<()> {
+    let inputs: BTreeSet<_> = inputs.into_iter().filter_map(|input| input.as_ref().canonicalize().ok()).collect();
     paths.into_iter().try_for_each(|path| match (path.as_ref().canonicalize(), path.as_ref().display()) {
         (Ok(existing), path) if existing.is_dir() => Err(bad_input!("{path} is a folder; choose another --out")),
         (Ok(existing), path) if inputs.contains(&existing) => {

@@ -7,11 +7,14 @@ use geoattn_models::{Class, ClassMetrics, DetectMetrics, Metrics, Score, Task};
 use crate::numbers::{counted, grouped};
 use crate::report::table;
 
-/// What has a class in a task.
+/// What a task gives a result for.
 pub fn noun(task: Task) -> &'static str {
     match task {
         Task::Classify => "shape",
         Task::Rgbd => "pixel",
+        Task::Views => "view",
+        Task::Stereo => "pair",
+        Task::Detect => "keyframe",
         _ => "point",
     }
 }

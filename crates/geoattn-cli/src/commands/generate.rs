@@ -70,7 +70,7 @@ pub fn run(&Arguments { task, ref out, train, val }: &Arguments) -> anyhow::Resu
     if out.exists() {
         return Err(bad_input!("--out {}: it exists; choose a new folder", out.display()));
     }
-    output::prepare_files(&[out], &[])?;
+    output::prepare_files(&[out], None::<&Path>)?;
     // The folder gets its name once it is whole.
     let staging = tempfile::tempdir_in(std::path::absolute(out)?.parent().unwrap_or(out))?;
     let whole = staging.path().join("scenes");

@@ -1,6 +1,7 @@
 //! A white page, with anti-aliased shapes and text. The font is compiled in.
 
 use ab_glyph::{Font, FontRef, ScaleFont};
+use ndarray::ArrayView3;
 use tiny_skia::{FillRule, LineCap, LineJoin, Paint, Path, PathBuilder, Pixmap, Stroke, Transform};
 
 pub type Color = [u8; 3];
@@ -24,6 +25,13 @@ impl Frame {
 
     pub fn bottom(&self) -> f64 {
         self.top + self.height
+    }
+
+    /// The largest frame of whole pixels in its top left corner that has these proportions.
+    pub fn fitted(&self, size: [usize; 2]) -> Self {
+        let scale = (self.width / size[0] as f64).min(self.height / size[1] as f64);
+        let [width, height] = size.map(|side| (side as f64 * scale).round().max(1.0));
+        Self { left: self.left.round(), top: self.top.round(), width, height }
     }
 
     /// Clockwise from the top left, and back to it.
@@ -112,6 +120,27 @@ impl Canvas {
                 *old = (f64::from(*old) + (f64::from(new) - f64::from(*old)) * opacity.min(1.0)).round() as u8;
             }
         }
+    }
+
+    /// Fills a frame with so many rows and columns of cells, each of one colour.
+    pub fn cells(&mut self, frame: Frame, (rows, columns): (usize, usize), color: impl Fn((usize, usize)) -> Color) {
+        let (height, width) = (frame.height as usize, frame.width as usize);
+        for (y, x) in ndarray::indices((height, width)) {
+            let own = color((y * rows / height, x * columns / width));
+            self.blend([frame.left as i32 + x as i32, frame.top as i32 + y as i32], own, 1.0);
+        }
+    }
+
+    /// `[rows, columns, 3]`, with no smoothing.
+    pub fn image(&mut self, frame: Frame, pixels: ArrayView3<u8>) {
+        let (rows, columns, _) = pixels.dim();
+        self.cells(frame, (rows, columns), |(row, column)| [0, 1, 2].map(|channel| pixels[(row, column, channel)]));
+    }
+
+    /// What is drawn on a page of its own cannot run out of its frame.
+    pub fn paste(&mut self, frame: Frame, page: &Self) {
+        let (x, y) = (frame.left as i32, frame.top as i32);
+        self.0.draw_pixmap(x, y, page.0.as_ref(), &Default::default(), Transform::identity(), None);
     }
 
     pub fn line(&mut self, points: impl IntoIterator<Item = [f64; 2]>, width: f64, color: Color) {

@@ -4,9 +4,11 @@ mod attend;
 mod bench;
 mod cameras;
 mod info;
+mod nuscenes;
 mod predict;
 mod tensors;
 mod train;
+mod vision;
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};

@@ -34,7 +34,7 @@ fn a_scan_gets_the_users_codes_wherever_it_is_and_in_any_unit() {
     let warnings = report["warnings"].to_string();
     assert!(warnings.contains("times training's") && warnings.contains("its `intensity` is"), "{warnings}");
     assert!(report["kept"] == 0 && !last_column(&labelled).contains(&"1"));
-    assert_eq!(predict("x,y,z,intensity\n1,2,3,nan\n1e4,2,3,120\n".into(), "").0["labelled"], 2);
+    assert_eq!(predict("x,y,z,intensity\n1,2,3,nan\n1e4,2,3,120\n".into(), "").0["predicted"], 2);
 
     fs::write(folder.path("bare.xyz"), "1 2 3\n4 5 6\n").unwrap();
     folder.refuses("predict run bare.xyz --out a.ply", "it has no `intensity`");
@@ -91,7 +91,7 @@ fn frames_get_label_images_of_their_own_size() {
     folder.refuses(&format!("{predict} --out one.png"), "2 frames");
     let report = folder.report(&format!("{predict} --out labels --draw frames.png"));
     assert_eq!(
-        (folder.names("labels"), &report["labelled"]),
+        (folder.names("labels"), &report["predicted"]),
         (vec!["a.png".into(), "b.png".into()], &(2 * 160 * 120).into())
     );
     assert!(report["warnings"][0].as_str().unwrap().contains("b_depth.png: it has no depth at all"));

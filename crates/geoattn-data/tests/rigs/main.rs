@@ -1,6 +1,8 @@
 //! Reading rigs: small files written here, and the real ones in `../shared` where that folder exists.
 
+mod drives;
 mod formats;
+mod pairs;
 mod real;
 
 use geoattn::Camera;

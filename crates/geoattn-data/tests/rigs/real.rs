@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{camera, distance};
 
-fn shared(path: &str) -> Option<PathBuf> {
+pub fn shared(path: &str) -> Option<PathBuf> {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
     if !data.is_dir() {
         eprintln!("skipped: ../shared is absent");

@@ -178,3 +178,34 @@ impl Matcher {
         self.read(windows, &self.forward(windows)?, |own| own.shares())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Reading, Task};
+
+    /// This covers the slopes that are worked out by hand: the correlation's, the readout's and those of chosen rows.
+    #[test]
+    fn each_weights_gradient_is_the_slope_of_the_loss() {
+        let settings = Settings { width: 32, heads: 2, anchors: 2, layers: 1, ..Task::Stereo.recipe().defaults() };
+        let (pair, network) = (geoattn_data::random_pair(1), Matcher::new(&settings, &Device::flex().autodiff()));
+        let whole = Stereogram::new(&pair, pair.depth().unwrap().as_ref(), &settings, &Reading::default()).unwrap();
+        let (windows, mut weights) =
+            ([whole.window([0, 8]), whole.window([70, 50])], geoattn_burn::Weights::of(&network));
+        for (at, weight) in weights.0.values_mut().filter(|own| own.ndim() == 2).flatten().enumerate() {
+            *weight = 0.15 * ((at * at) as f64).sin() as f32;
+        }
+        let network = weights.load(network).unwrap();
+        let gradients = geoattn_burn::Weights::gradients(&network, &network.loss(&windows).unwrap().backward());
+        for (name, gradient) in gradients.0.iter().filter(|own| own.1.ndim() == 2) {
+            let length = gradient.pow2().sum().sqrt();
+            let moved = |step: f32| {
+                let mut own = weights.clone();
+                own.0.get_mut(name).unwrap().scaled_add(step / length, gradient);
+                own.load(network.clone()).unwrap().loss(&windows).unwrap().into_scalar::<f32>()
+            };
+            let slope = (moved(0.01) - moved(-0.01)) / 0.02;
+            assert!((slope - length).abs() < 0.01 * length + 1e-4, "{name}: {length}; expected {slope}");
+        }
+    }
+}

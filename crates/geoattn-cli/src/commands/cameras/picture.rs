@@ -55,14 +55,14 @@ impl Picture<'_> {
         for (column, &at) in shown.iter().enumerate() {
             let (shot, shift) = (&self.shots[at], column as f64 * (width + GAP));
             let [above, below] =
-                [photographs, maps].map(|cell| fitted(Frame { left: cell.left + shift, ..cell }, shot));
+                [photographs, maps].map(|cell| Frame { left: cell.left + shift, ..cell }.fitted(shot.camera.size()));
             let image = shot.frame.image([above.width as usize, above.height as usize])?;
             let title = format!("{}{}", shot.frame.name, if image.is_some() { "" } else { " (no image)" });
             let style = if at == 0 { Text { bold: true, ..Text::BODY } } else { Text::BODY };
             canvas.text(&style.fit(&title, width), [photographs.left + shift, photographs.top - LINE / 2.0], style);
             let image =
                 image.unwrap_or_else(|| Array3::from_elem((above.height as usize, above.width as usize, 3), BLANK));
-            paint(&mut canvas, above, |row, column| [0, 1, 2].map(|channel| image[(row, column, channel)]));
+            canvas.image(above, image.view());
             self.map(&mut canvas, below, at, &image, scale);
             if at == 0 {
                 [above, below].into_iter().for_each(|frame| self.mark_patch(&mut canvas, frame));
@@ -100,7 +100,7 @@ impl Picture<'_> {
     /// The weights of one view's patches, over its dimmed image.
     fn map(&self, canvas: &mut Canvas, frame: Frame, at: usize, image: &Array3<u8>, scale: Axis) {
         let ([columns, rows], weights) = (self.shots[at].patches, self.relative(at));
-        paint(canvas, frame, |row, column| {
+        canvas.cells(frame, (image.dim().0, image.dim().1), |(row, column)| {
             let token = row * rows / image.dim().0 * columns + column * columns / image.dim().1;
             let level = scale.fraction(weights[token]).clamp(0.0, 1.0);
             let grey = 0.15 * (0..3).map(|channel| f64::from(image[(row, column, channel)])).sum::<f64>();
@@ -163,22 +163,9 @@ impl Picture<'_> {
     }
 }
 
-/// The largest frame of whole pixels in `cell` that has the view's proportions.
-fn fitted(cell: Frame, shot: &Shot) -> Frame {
-    let sides = sides(shot.camera.size());
-    let size = (sides * (DVec2::new(cell.width, cell.height) / sides).min_element()).round().max(DVec2::ONE);
-    Frame { left: cell.left.round(), top: cell.top.round(), width: size.x, height: size.y }
-}
-
 fn place(frame: Frame, camera: &Camera, pixel: [f64; 2]) -> DVec2 {
     DVec2::new(frame.left, frame.top)
         + DVec2::from(pixel) / sides(camera.size()) * DVec2::new(frame.width, frame.height)
-}
-
-fn paint(canvas: &mut Canvas, frame: Frame, color: impl Fn(usize, usize) -> Color) {
-    for (row, column) in ndarray::indices((frame.height as usize, frame.width as usize)) {
-        canvas.blend([frame.left as i32 + column as i32, frame.top as i32 + row as i32], color(row, column), 1.0);
-    }
 }
 
 fn heat(fraction: f64) -> Color {

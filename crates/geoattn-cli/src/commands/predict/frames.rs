@@ -25,10 +25,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let inputs =
         all.iter().flat_map(|FrameFiles { color, depth, labels, .. }| [color, depth].into_iter().chain(labels));
     all[0].read()?;
-    arguments.prepare(
-        &paths.iter().map(AsRef::as_ref).collect::<Vec<_>>(),
-        &inputs.map(AsRef::as_ref).collect::<Vec<_>>(),
-    )?;
+    arguments.prepare(&paths, inputs)?;
 
     let (mut outcome, mut shown) = (Outcome::default(), Vec::new());
     for (at, (files, path)) in all.iter().zip(paths).enumerate() {

@@ -1,9 +1,12 @@
-//! `geoattn predict`: a run's labels for new data.
+//! `geoattn predict`: a run's results for new data.
 
+mod boxes;
+mod depths;
 mod frames;
 mod picture;
 mod scan;
 mod shapes;
+mod views;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -22,17 +25,21 @@ pub struct Arguments {
     /// The folder that `train` made
     run: PathBuf,
 
-    /// A cloud; a shape, an archive or a folder of them; or a colour image with its depth, or a folder of frames
+    /// A cloud; shapes; a colour image with its depth, or a folder of frames; a rig; stereo pairs; or nuScenes' tables
     input: PathBuf,
 
     /// For a cloud, a .las, .laz, .ply, .pcd, .csv, .xyz, .txt, .npy, .label or .bin; for shapes, a .csv; for frames,
-    /// a folder or one .png
+    /// a folder or one .png; for pairs, a folder, one .png of depth or one .pfm of disparity; otherwise a folder
     #[arg(long, value_name = "OUTPUT")]
     out: PathBuf,
 
     /// Draw the result too
     #[arg(long, value_name = "PNG")]
     draw: Option<PathBuf>,
+
+    /// For views: the number of context views [default: as in training]
+    #[arg(long, value_name = "N")]
+    context: Option<usize>,
 
     #[command(flatten)]
     reading: ReadingFlags,
@@ -42,6 +49,7 @@ pub struct Arguments {
 #[derive(Default)]
 struct Outcome {
     files: Vec<(PathBuf, Vec<u8>)>,
+    predicted: usize,
     counts: BTreeMap<i64, usize>,
     kept: usize,
     warnings: Vec<String>,
@@ -56,8 +64,8 @@ impl Outcome {
 #[derive(Serialize)]
 pub struct Report {
     task: Task,
-    /// Points, shapes or pixels.
-    labelled: usize,
+    /// Points, shapes, pixels, views, pairs or keyframes.
+    predicted: usize,
     /// Those that keep a class that the run never learned.
     kept: usize,
     classes: Vec<Count>,
@@ -79,6 +87,10 @@ struct Count {
 fn counts(run: &Run, outcome: &Outcome) -> Vec<Count> {
     let one = |(&code, &count): (&i64, &usize)| match run.classes().iter().find(|class| class.code == code) {
         Some(class) => Count { code, name: class.name.clone(), count, title: scores::name(run.task(), class) },
+        None if run.task() == Task::Detect => {
+            let name = geoattn_data::OBJECT_CLASSES[code as usize];
+            Count { code, name: name.into(), count, title: name.into() }
+        }
         None => Count { code, name: String::new(), count, title: format!("{code} (kept)") },
     };
     outcome.counts.iter().map(one).collect()
@@ -90,11 +102,25 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 
 impl Arguments {
     /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs`.
-    fn prepare(&self, outputs: &[&Path], inputs: &[&Path]) -> anyhow::Result<()> {
+    fn prepare(
+        &self,
+        outputs: impl IntoIterator<Item = impl AsRef<Path>>,
+        inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    ) -> anyhow::Result<()> {
+        let outputs = Vec::from_iter(outputs);
+        let outputs: Vec<_> = outputs.iter().map(AsRef::as_ref).collect();
         if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
             return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
         }
-        output::prepare_files(&[outputs, self.draw.as_deref().as_slice()].concat(), inputs)
+        output::prepare_files(&[&outputs, self.draw.as_deref().as_slice()].concat(), inputs)
+    }
+
+    /// The output, for a task that writes several files.
+    fn folder(&self) -> anyhow::Result<&Path> {
+        if ["png", "jpg", "json"].iter().any(|own| has_extension(&self.out, own)) {
+            return Err(bad_input!("--out {}: expected a folder", self.out.display()));
+        }
+        Ok(&self.out)
     }
 
     fn title(&self) -> String {
@@ -104,7 +130,13 @@ impl Arguments {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let (start, run) = (Instant::now(), Run::open(&arguments.run)?);
+    if arguments.context.is_some() && run.task() != Task::Views {
+        return Err(bad_input!("--context is for views; the run's task is {}", run.task()));
+    }
     let outcome = match run.task() {
+        Task::Views => views::predict(&run, arguments),
+        Task::Stereo => depths::predict(&run, arguments),
+        Task::Detect => boxes::predict(&run, arguments),
         Task::Classify => shapes::predict(&run, arguments),
         Task::Rgbd => frames::predict(&run, arguments),
         _ => scan::predict(&run, arguments),
@@ -115,7 +147,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     )?;
     Ok(Report {
         task: run.task(),
-        labelled: outcome.counts.values().sum(),
+        predicted: if run.task().has_classes() { outcome.counts.values().sum() } else { outcome.predicted },
         kept: outcome.kept,
         classes: counts(&run, &outcome),
         seconds: start.elapsed().as_secs_f64(),
@@ -127,17 +159,25 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let noun = scores::noun(self.task);
+        let verb = match self.task {
+            Task::Views => "Rendered",
+            Task::Stereo => "Matched",
+            Task::Detect => "Searched",
+            _ => "Labelled",
+        };
         writeln!(
             f,
-            "Labelled {} in {:.1} s, and wrote {}.",
-            counted(self.labelled, noun),
+            "{verb} {} in {:.1} s, and wrote {}.",
+            counted(self.predicted, noun),
             self.seconds,
             listed(&self.files)
         )?;
         if self.kept > 0 {
             writeln!(f, "{} kept a class that the run never learned.", counted(self.kept, noun))?;
         }
-        writeln!(f)?;
+        if !self.classes.is_empty() {
+            writeln!(f)?;
+        }
         report::table(
             f,
             &self.classes.iter().map(|own| (&own.title[..], format!("{:>11}", grouped(own.count)))).collect::<Vec<_>>(),

@@ -6,14 +6,9 @@ use ndarray::Array2;
 
 use super::Count;
 use crate::commands::attend::spacing;
-use crate::figure::{Align, Canvas, Color, Frame, GREY, Splats, Text, View, Window};
+use crate::figure::{Align, Canvas, Color, Frame, GAP, GREY, LINE, MARGIN, Splats, Text, View, WIDTH, Window};
 use crate::numbers::{counted, percent, quantiles, spread};
 use crate::scores::noun;
-
-const WIDTH: f64 = 1800.0;
-const MARGIN: f64 = 36.0;
-const GAP: f64 = 18.0;
-const LINE: f64 = 44.0;
 
 /// The most classes in the legend, which are the commonest.
 const NAMED: usize = 24;
@@ -138,24 +133,20 @@ impl<'a> Page<'a> {
         for (frame, codes) in frames {
             let [near, far] =
                 quantiles(frame.depth.iter().filter(|&&own| own > 0.0).map(|&own| own.into()), [0.01, 0.99]);
-            for (x, y) in (0..height(codes) as usize).flat_map(|y| (0..width as usize).map(move |x| (x, y))) {
-                let (row, column) = (y * codes.nrows() / height(codes) as usize, x * codes.ncols() / width as usize);
-                let depth = f64::from(frame.depth[(row, column)]);
-                let shade = colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - depth) / (far - near).max(1e-3));
-                let own = [0, 1, 2].map(|channel| frame.color[(row, column, channel)]);
-                let colors = [
-                    own,
-                    if depth > 0.0 { shade.into_array() } else { [0; 3] },
-                    self.color(codes[(row, column)].into()),
-                ];
-                for (panel, color) in colors.into_iter().enumerate() {
-                    canvas.blend(
-                        [(all.left + panel as f64 * (width + GAP)) as i32 + x as i32, top as i32 + y as i32],
-                        color,
-                        1.0,
-                    );
+            let [color, depth, classes] = [0.0, 1.0, 2.0].map(|at| Frame {
+                left: all.left + at * (width + GAP),
+                top,
+                width,
+                height: height(codes),
+            });
+            canvas.image(color, frame.color.view());
+            canvas.cells(depth, codes.dim(), |place| match f64::from(frame.depth[place]) {
+                own if own > 0.0 => {
+                    colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - own) / (far - near).max(1e-3)).into_array()
                 }
-            }
+                _ => [0; 3],
+            });
+            canvas.cells(classes, codes.dim(), |place| self.color(codes[place].into()));
             top += height(codes) + GAP;
         }
         Ok(canvas.png()?)

@@ -16,7 +16,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     // Labels beside a sweep, and the arrays of a Pointcept folder, belong to the input.
     let mut inputs = Vec::from_iter(find_scans(input, Split::All)?.into_iter().flat_map(|scan| scan.labels));
     inputs.extend(input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([input.clone()]));
-    arguments.prepare(&[out], &inputs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+    arguments.prepare([out], inputs)?;
     let rows: Vec<_> = spread(cloud.positions.nrows(), if arguments.draw.is_some() { DRAWN } else { 0 }).collect();
     let points: Vec<_> = rows.iter().map(|&row| [0, 1, 2].map(|axis| cloud.positions[(row, axis)])).collect();
 

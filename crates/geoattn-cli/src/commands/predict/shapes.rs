@@ -18,7 +18,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
         return Err(bad_input!("--out {}: expected a name that ends in .csv, for a table of shapes", out.display()));
     }
     let inputs = find_shapes(input, Split::All)?;
-    arguments.prepare(&[out], &inputs.iter().map(AsRef::as_ref).collect::<Vec<_>>())?;
+    arguments.prepare([out], inputs)?;
     let shapes = run.read_shapes(input)?;
     let guesses = run.classify(&shapes)?;
     let lines = shapes.iter().zip(&guesses).map(|(shape, guess)| {
