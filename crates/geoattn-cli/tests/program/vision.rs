@@ -79,6 +79,8 @@ fn stereo_learns_and_writes_depths_and_disparities() {
 fn detect_learns_and_writes_submissions() {
     let folder = small("layers = 2\nimage_width = 64\nqueries = 48\nbatch = 4\nvalidation = 0");
     folder.text("generate detect --out drives --train 1 --val 2");
+    let held = folder.report("info drives");
+    assert!(held["drives"] == 3 && held["keyframes"] == 36 && held["boxes"]["car"].is_u64(), "{held}");
     folder.text("train detect --config small.toml --steps 300 --memory");
     let scored = folder.report("eval run drives");
     assert!(score(&scored, "map") > 2.0 && scored["metrics"]["scored"] == 24, "{scored}");

@@ -6,6 +6,7 @@ use geoattn_data::{OBJECT_CLASSES, Object};
 use glam::{DVec2, DVec3};
 
 use super::assignment::cheapest;
+use super::memory::LINK;
 use super::moment::place;
 
 const CLASSES: usize = OBJECT_CLASSES.len();
@@ -23,11 +24,15 @@ const STEP: f64 = 2.0;
 /// What a unit of each error costs, beside the focal loss: the place, the height, the size, the yaw, the velocity.
 const WEIGHTS: [f64; 5] = [0.25, 0.25, 0.25, 0.2, 0.05];
 
+/// The cost of an object that is too far from a carried query to be its own.
+const LOST: f64 = 100.0;
+
 /// Where a layer starts from.
 #[derive(Clone, Copy)]
 pub(super) struct Query {
     pub place: DVec3,
     pub velocity: DVec2,
+    pub is_carried: bool,
 }
 
 /// One query's outputs.
@@ -95,7 +100,14 @@ impl Guess<'_> {
         let ([length, width, height], yaw) = (truth.size.map(f64::ln), inwards.rotate(DVec2::from_angle(truth.yaw)));
         let velocity = inwards.rotate(DVec2::from(truth.velocity) - self.0.velocity) / STEP;
         let targets = [truth.centre[2] - self.0.place.z, length, width, height, yaw.x, yaw.y, velocity.x, velocity.y];
-        let weights = [1, 2, 2, 2, 3, 3, 4, 4].map(|kind| WEIGHTS[kind] * if kind == 4 { STEP } else { 1.0 });
+        let weights = [1, 2, 2, 2, 3, 3, 4, 4].map(|kind| {
+            WEIGHTS[kind]
+                * if kind == 4 {
+                    STEP * if self.0.is_carried { crate::vision::knob("VEL", 3.0) } else { 1.0 }
+                } else {
+                    1.0
+                }
+        });
         for (at, found) in self.get::<8>(4).into_iter().enumerate().filter(|(at, _)| !targets[*at].is_nan()) {
             loss += weights[at] * (found - targets[at]).abs();
             slopes[4 + at] = weights[at] * (found - targets[at]).signum();
@@ -109,21 +121,28 @@ pub(super) fn guesses<'a>(queries: &'a [Query], outputs: &'a [f32]) -> impl Iter
 }
 
 /// Each guess's object, by Hungarian matching on the class and the place.
+///
+/// Fixed and carried queries are matched apart. If they competed, neither could tell whose turn it is, and both would
+/// learn low scores.
 pub(super) fn matched(guesses: &[Guess], objects: &[Object]) -> Vec<Option<usize>> {
     let row = |guess: &Guess| {
         let found = guess.place()[0];
         let class =
             |object: &Object| focal(guess.logit(object.class), true)[0] - focal(guess.logit(object.class), false)[0];
-        objects
-            .iter()
-            .map(|object| class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)))
-            .collect::<Vec<_>>()
+        let cost = |object: &Object| {
+            let is_lost = guess.0.is_carried && guess.0.place.truncate().distance(place(object)) > LINK;
+            if is_lost { LOST } else { class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)) }
+        };
+        objects.iter().map(cost).collect::<Vec<_>>()
     };
-    let (costs, mut owners) = (guesses.iter().map(row).collect::<Vec<_>>(), vec![None; guesses.len()]);
-    for [guess, object] in cheapest(guesses.len(), objects.len(), &|guess, object| costs[guess][object]) {
-        owners[guess] = Some(object);
-    }
-    owners
+    let group = |group: &[Guess]| {
+        let (costs, mut owners) = (group.iter().map(row).collect::<Vec<_>>(), vec![None; group.len()]);
+        for [guess, object] in cheapest(group.len(), objects.len(), &|guess, object| costs[guess][object]) {
+            owners[guess] = (costs[guess][object] != LOST).then_some(object);
+        }
+        owners
+    };
+    guesses.chunk_by(|a, b| a.0.is_carried == b.0.is_carried).flat_map(group).collect()
 }
 
 /// The sum over the guesses times `weight`, and its slopes.
@@ -131,7 +150,9 @@ pub(super) fn loss(guesses: &[Guess], owners: &[Option<usize>], objects: &[Objec
     let (mut sum, mut all) = (0.0, Vec::with_capacity(guesses.len() * OUTPUTS));
     for (guess, owner) in guesses.iter().zip(owners) {
         let mut slopes = [0.0; OUTPUTS];
-        sum += guess.loss(owner.map(|at| &objects[at]), &mut slopes);
+        let share = if guess.0.is_carried { crate::vision::knob("SHARE", 1.0) } else { 1.0 };
+        sum += share * guess.loss(owner.map(|at| &objects[at]), &mut slopes);
+        let weight = weight * share;
         // Tiny slopes would turn subnormal in the backward pass, which is slow.
         all.extend(slopes.map(|slope| if slope.abs() < 1e-12 { 0.0 } else { (weight * slope) as f32 }));
     }
@@ -144,7 +165,7 @@ mod tests {
 
     #[test]
     fn the_slopes_are_those_of_the_loss() {
-        let query = Query { place: DVec3::new(-6.0, 9.0, 0.8), velocity: DVec2::new(1.0, -2.0) };
+        let query = Query { place: DVec3::new(-6.0, 9.0, 0.8), velocity: DVec2::new(1.0, -2.0), is_carried: true };
         let truth = [Object::new(3, [-4.0, 11.0, 1.5], [8.0, 2.5, 3.0], 2.0).moving([3.0, 0.5])];
         let outputs: Vec<_> =
             (0..OUTPUTS).map(|at| (at as f32 * 1.7).sin() + if at < CLASSES { 3.0 } else { 0.0 }).collect();

@@ -158,7 +158,7 @@ impl Detector {
         });
         let start = |[centre, step]: &[DVec3; 2]| {
             let place = centre.truncate() + step.truncate().normalize_or(DVec2::X) * self.distance(0.5);
-            Query { place: place.extend(HEIGHT), velocity: DVec2::ZERO }
+            Query { place: place.extend(HEIGHT), velocity: DVec2::ZERO, is_carried: false }
         };
         let index = PointIndex::packed(lifted.view(), &ends(lines.iter().map(Vec::len)))?;
         Ok((self.token_norm.forward(x)?, index, lines.iter().map(|own| own.iter().map(start).collect()).collect()))
@@ -168,7 +168,8 @@ impl Detector {
     fn geometry(&self, queries: &[Vec<Query>], tokens: &PointIndex) -> Result<[Geometry; 2]> {
         let places = Array2::from(queries.iter().flatten().map(|own| own.place.to_array()).collect::<Vec<_>>());
         let own = PointIndex::packed(places.view(), &ends(queries.iter().map(Vec::len)))?;
-        let rope = Rope::wavelengths(self.reach * WAVELENGTHS[0], self.reach * WAVELENGTHS[1])?;
+        let rope =
+            Rope::wavelengths(self.reach * crate::vision::knob("WAVE", WAVELENGTHS[0]), self.reach * WAVELENGTHS[1])?;
         let among = Geometry::rotary(rope.clone(), true, [own.clone(), own.clone()]);
         let look = match self.settings.encoding {
             Encoding::Petr => {
@@ -187,7 +188,12 @@ impl Detector {
         let recalled: Vec<_> = memories
             .iter()
             .zip(moments)
-            .map(|(own, moment)| own.recall(moment, usize::from(*memory) * fixed / CARRIED))
+            .map(|(own, moment)| {
+                own.recall(
+                    moment,
+                    usize::from(*memory) * fixed / crate::vision::knob("CARRIED", CARRIED as f64) as usize,
+                )
+            })
             .collect();
         let traces: Vec<_> =
             recalled.iter().flat_map(|own| std::iter::repeat_n(None, *fixed).chain(own.iter().map(Some))).collect();
@@ -196,8 +202,13 @@ impl Detector {
             place: (DVec2::from_angle(f64::from(at) * PI * (3.0 - 5.0_f64.sqrt())) * self.distance(share.powf(0.7)))
                 .extend(HEIGHT),
             velocity: DVec2::ZERO,
+            is_carried: false,
         });
-        let carried = |own: &Trace| Query { place: own.object.centre.into(), velocity: own.object.velocity.into() };
+        let carried = |own: &Trace| Query {
+            place: own.object.centre.into(),
+            velocity: own.object.velocity.into(),
+            is_carried: true,
+        };
         let mut queries: Vec<Vec<_>> =
             recalled.iter().map(|own| spiral.clone().chain(own.iter().map(carried)).collect()).collect();
 
@@ -227,10 +238,11 @@ impl Detector {
         let found = stages[stages.len() - 1].read(|_, own| own.iter().map(boxes::Guess::object).collect::<Vec<_>>())?;
         let update = |((objects, own), moment): ((Vec<Object>, &mut Memory), &&Moment)| {
             let trace = |(mut object, (state, before)): (Object, (&[f32], Option<&Trace>))| {
-                object.track = before.map_or(0, |own| own.object.track);
+                let before = before.map(|own| own.object).filter(|own| own.class == object.class);
+                object.track = before.map_or(0, |own| own.track);
                 Trace { object, state: state.to_vec() }
             };
-            own.update(moment, objects.into_iter().zip(&mut rest).map(trace).collect(), !memory)
+            own.update(moment, objects.into_iter().zip(&mut rest).map(trace).collect())
         };
         Ok((stages, found.into_iter().zip(memories).zip(moments).map(update).collect()))
     }

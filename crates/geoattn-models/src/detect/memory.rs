@@ -14,7 +14,10 @@ const MOST_BOXES: usize = 500;
 const LONGEST_GAP: f64 = 2.0;
 
 /// In metres: how far a box may be from where the last keyframe's would have gone, to go on with its track.
-const LINK: f64 = 4.0;
+pub(super) const LINK: f64 = 4.0;
+
+/// The share of a new box's score from which a carried one in the same spot takes its place, for it knows its velocity.
+const HEIR: f64 = 0.6;
 
 /// A query's box, and its state if it is to be carried.
 #[derive(Clone)]
@@ -47,28 +50,34 @@ impl Memory {
 
     /// Takes all queries' boxes, and returns those that stand, in the map's frame and with their tracks.
     ///
-    /// A box gives way to a better one of its class in the same spot, and the older of their tracks goes on. With `links`,
-    /// a box without a track takes that of the nearest earlier box of its class.
-    pub fn update(&mut self, moment: &Moment, mut all: Vec<Trace>, links: bool) -> Vec<Object> {
-        all.retain(|own| own.object.score >= LEAST_SCORE);
+    /// A box gives way to a better one of its class in the same spot. A box
+    /// without a track takes that of the nearest earlier box of its class that no query has carried on.
+    pub fn update(&mut self, moment: &Moment, mut all: Vec<Trace>) -> Vec<Object> {
+        all.retain(|own| own.object.score >= crate::vision::knob("LEAST", LEAST_SCORE));
+        all.iter_mut().filter(|o| o.object.track == 0).for_each(|o| o.object.score *= crate::vision::knob("NEW", 1.0));
+        all.iter_mut().filter(|o| o.object.track > 0).for_each(|o| o.object.score *= crate::vision::knob("OLD", 1.0));
         all.sort_by(|a, b| b.object.score.total_cmp(&a.object.score));
         let gap = |a: &Object, b: &Object| if a.class == b.class { place(a).distance(place(b)) } else { f64::INFINITY };
         let mut kept = Vec::<Trace>::new();
-        for trace in all {
+        for mut trace in all {
             let object = trace.object;
-            match kept
-                .iter_mut()
-                .map(|own| &mut own.object)
-                .find(|own| gap(own, &object) < (0.6 * own.size[0].hypot(own.size[1])).max(1.2))
-            {
-                Some(better) => {
-                    better.track = [better.track, object.track].into_iter().filter(|&own| own > 0).min().unwrap_or(0)
+            let is_rival = |own: &Object| {
+                gap(own, &object) < (0.6 * own.size[0].hypot(own.size[1])).max(crate::vision::knob("RAD", 1.2))
+            };
+            match kept.iter_mut().find(|own| is_rival(&own.object)) {
+                Some(better) if better.object.track == 0 && object.track > 0 => {
+                    if object.score > crate::vision::knob("HEIR", HEIR) * better.object.score {
+                        trace.object.score = better.object.score;
+                        *better = trace;
+                    }
                 }
+                Some(_) => {}
                 None => kept.push(trace),
             }
         }
         kept.truncate(MOST_BOXES);
-        let mut earlier = self.recall(moment, if links { MOST_BOXES } else { 0 });
+        let mut earlier = self.recall(moment, MOST_BOXES);
+        earlier.retain(|before| kept.iter().all(|own| own.object.track != before.object.track));
         for Trace { object, .. } in kept.iter_mut().filter(|own| own.object.track == 0) {
             let nearest =
                 earlier.iter().map(|own| gap(&own.object, object)).enumerate().min_by(|a, b| a.1.total_cmp(&b.1));

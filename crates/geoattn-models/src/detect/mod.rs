@@ -156,11 +156,11 @@ impl Examples for Drives {
                 |drive, key, random| take(length, drive, key, random),
             )
         };
-        randoms
-            .par_chunks_mut(if self.settings.memory { CLIP } else { 1 })
-            .map(clip)
-            .collect::<Result<_>>()
-            .map(Lesson::Detect)
+        let lengths: Vec<usize> =
+            (crate::vision::knob("CLIP", 1.0) as u64).to_string().bytes().map(|b| (b - b'0') as usize).collect();
+        let mut rest = &mut randoms[..];
+        let clips = lengths.iter().cycle().map_while(|&length| rest.split_off_mut(..length.min(rest.len()).max(1)));
+        clips.collect::<Vec<_>>().into_par_iter().map(clip).collect::<Result<_>>().map(Lesson::Detect)
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {

@@ -29,6 +29,9 @@ const INPUTS: usize = 3 + 3 * FIELD * FIELD;
 /// The channels that are correlated.
 const MATCHED: usize = 32;
 
+/// Of the rotary embeddings across views.
+const BASE: f64 = 100.0;
+
 #[derive(Module, Debug)]
 pub(crate) struct Matcher {
     embed: Mlp,
@@ -98,20 +101,21 @@ impl Matcher {
                     Anchors::new(middles(self.settings.anchors).map(|share| 1.0 / (2.0 - share)).collect::<Vec<_>>())?;
                 let rig = |&(window, view): &(&Stereogram, usize)| Ok(vec![(window.camera(view)?, window.grid(view))]);
                 let [queries, keys] = sides.map(|views| views.iter().map(rig).collect::<Result<Vec<_>>>());
-                Geometry::by_head(anchors, [&queries?, &keys?])?
+                Geometry::by_head(anchors, BASE, [&queries?, &keys?])?
             }
             Encoding::Prope => {
                 let view = |&(window, view): &(&Stereogram, usize)| {
                     let unit = |view: usize| DMat4::from_mat3(Projective::unit_image(window.size(view)));
                     (unit(view) * window.sweep.projections()[view] * unit(0).inverse(), window.grid(view))
                 };
-                let maps = sides
-                    .map(|views| Projective::new(views.iter().map(view), self.settings.width / self.settings.heads));
+                let maps = sides.map(|views| {
+                    Projective::new(views.iter().map(view), self.settings.width / self.settings.heads, BASE)
+                });
                 let [queries, keys] = grids.map(|grids| unplaced(grids.iter().map(|grid| grid[0] * grid[1])));
                 Geometry::Projective(maps, [queries?, keys?])
             }
             _ => Geometry::rotary(
-                Rope::default(),
+                Rope::base(BASE)?,
                 true,
                 [Geometry::patch_index(&grids[0])?, Geometry::patch_index(&grids[1])?],
             ),

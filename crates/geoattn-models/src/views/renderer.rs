@@ -9,6 +9,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 
 use super::Example;
+use crate::config::Config;
 use crate::error::Result;
 use crate::settings::{AnchorsBy, Encoding, Settings};
 use crate::vision::{
@@ -100,6 +101,8 @@ impl Renderer {
         let counts = sides
             .map(|rigs| rigs.iter().map(|rig| rig.iter().map(|shot| self.tokens(shot)).sum()).collect::<Vec<usize>>());
         let sequences = [unplaced(counts[0].clone())?, unplaced(counts[1].clone())?];
+        // The slowest pair of channels then turns by a radian or two across an image, however small it is.
+        let base = (Config::recorded(self.settings.image_width, "image_width")? / patch).max(2) as f64;
         Ok(match encoding {
             Encoding::Urope => {
                 let depths = middles(anchors).map(|share| 1.0 / ((1.0 - share) / DEPTHS[0] + share / DEPTHS[1]));
@@ -108,8 +111,8 @@ impl Renderer {
                 let [queries, keys] =
                     sides.map(|rigs| rigs.iter().map(|rig| rig.iter().map(view).collect()).collect::<Result<Vec<_>>>());
                 match anchors_by {
-                    AnchorsBy::Head => Geometry::by_head(anchors, [&queries?, &keys?])?,
-                    AnchorsBy::Channel => Geometry::by_channel(&anchors, [&queries?, &keys?])?,
+                    AnchorsBy::Head => Geometry::by_head(anchors, base, [&queries?, &keys?])?,
+                    AnchorsBy::Channel => Geometry::by_channel(&anchors, base, [&queries?, &keys?])?,
                 }
             }
             Encoding::Rope6d => {
@@ -131,7 +134,7 @@ impl Renderer {
                     (DMat4::from_mat3(k) * shot.pose.inverse(), shot.grid(patch))
                 };
                 Geometry::Projective(
-                    sides.map(|rigs| Projective::new(rigs.iter().copied().flatten().map(view), width / heads)),
+                    sides.map(|rigs| Projective::new(rigs.iter().copied().flatten().map(view), width / heads, base)),
                     sequences,
                 )
             }
@@ -174,6 +177,18 @@ impl Renderer {
     pub fn loss(&self, examples: &[Example]) -> Result<Tensor<1>> {
         let out = self.forward(examples)?;
         let mut slopes = floats(&out)?;
+        if crate::vision::knob("LOG", 0.0) > 0.0 {
+            let (mut rest, mut loss) = (&mut slopes[..], 0.0);
+            for example in examples {
+                let truth = &example.images[example.context()];
+                let errors = rest.split_off_mut(..truth.len()).expect("an output for each value");
+                errors.iter_mut().zip(self.places(example)).for_each(|(own, place)| *own -= level(truth[place]));
+                let mean = errors.iter().map(|own| own * own).sum::<f32>() / truth.len() as f32 + 1e-4;
+                errors.iter_mut().for_each(|own| *own *= 2.0 / (mean * (truth.len() * examples.len()) as f32));
+                loss += f64::from(mean.ln()) / examples.len() as f64;
+            }
+            return steered(loss, vec![(out, slopes)]);
+        }
         let truth =
             examples.iter().flat_map(|own| self.places(own).map(|place| level(own.images[own.context()][place])));
         let (share, mut loss) = (1.0 / slopes.len() as f32, 0.0);

@@ -9,7 +9,7 @@ use crate::error::Result;
 use crate::settings::Settings;
 
 /// The bias that queries and keys start with. As they share it, a rotary embedding makes attention local from the first step.
-const FOCUS: f32 = 1.0;
+const FOCUS: f32 = 2.0;
 
 #[derive(Module, Debug)]
 pub(crate) struct Attention {

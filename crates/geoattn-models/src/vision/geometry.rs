@@ -58,17 +58,17 @@ impl Geometry {
     }
 
     /// URoPE with each head at one anchor. Each side has a list of views for each sequence.
-    pub fn by_head(anchors: Anchors, sides: [&[Vec<Gridded>]; 2]) -> Result<Self> {
+    pub fn by_head(anchors: Anchors, base: f64, sides: [&[Vec<Gridded>]; 2]) -> Result<Self> {
         let cameras = |rigs: &[Vec<Gridded>]| {
             Cameras::batch(rigs.iter().map(|rig| rig.iter().map(|(camera, grid)| camera.clone().patches(*grid))))
         };
-        Ok(Self::URope(URope::new(anchors), [cameras(sides[0])?, cameras(sides[1])?]))
+        Ok(Self::URope(URope::new(anchors).base(base), [cameras(sides[0])?, cameras(sides[1])?]))
     }
 
     /// URoPE with all anchors in every head, each in its share of the channels.
     ///
     /// Keys have other positions for each view of the queries, so each such view becomes a sequence with its own copy.
-    pub fn by_channel(anchors: &Anchors, [queries, keys]: [&[Vec<Gridded>]; 2]) -> Result<Self> {
+    pub fn by_channel(anchors: &Anchors, base: f64, [queries, keys]: [&[Vec<Gridded>]; 2]) -> Result<Self> {
         /// In patches: where a point is put that the queries' camera has behind it.
         const AWAY: f64 = 1e3;
         let centres = |(camera, [columns, rows]): &Gridded| {
@@ -102,7 +102,7 @@ impl Geometry {
             );
             PointIndex::packed(places.expect("a pair for each anchor"), &ends(counts[side].iter().copied()))
         };
-        Ok(Self::Repeated(Rows::new(rows), Box::new(Self::rotary(Rope::default(), true, [index(0)?, index(1)?]))))
+        Ok(Self::Repeated(Rows::new(rows), Box::new(Self::rotary(Rope::base(base)?, true, [index(0)?, index(1)?]))))
     }
 
     /// On `[L, H, D]`.

@@ -9,8 +9,6 @@ use rayon::prelude::*;
 
 use crate::error::Result;
 
-const BASE: f32 = 100.0;
-
 /// One linear map for each token, the same for all its heads.
 #[derive(Clone)]
 pub(crate) struct Projective {
@@ -35,11 +33,11 @@ impl Projective {
     }
 
     /// From each view's P and its columns and rows of patches, for heads of `size` channels.
-    pub fn new(views: impl IntoIterator<Item = (DMat4, [usize; 2])>, size: usize) -> Self {
+    pub fn new(views: impl IntoIterator<Item = (DMat4, [usize; 2])>, size: usize, base: f64) -> Self {
         let (mut matrices, mut turns, count) = (Vec::new(), Vec::new(), size / 8);
         for (matrix, [columns, rows]) in views {
             let along = |at: usize| {
-                let angles = (0..count).map(|pair| at as f32 * BASE.powf(-(pair as f32) / count as f32));
+                let angles = (0..count).map(|pair| at as f32 * (base as f32).powf(-(pair as f32) / count as f32));
                 angles.map(|angle| [angle.cos(), angle.sin()]).collect::<Vec<_>>()
             };
             let table: Vec<_> = (0..columns.max(rows)).map(along).collect();
@@ -109,7 +107,7 @@ mod tests {
                     .then(|| Projective::unit_image([64, 48]) * DMat3::from_cols_slice(&entries("Ks")));
                 (DMat4::from_mat3(k.unwrap_or(DMat3::IDENTITY)) * DMat4::from_cols_slice(&entries("viewmats")), [4, 3])
             };
-            let (maps, index) = (Projective::new((0..6).map(view), 16), unplaced([36, 36]).unwrap());
+            let (maps, index) = (Projective::new((0..6).map(view), 16, 100.0), unplaced([36, 36]).unwrap());
             let qkv = ["q", "k", "v"].map(|name| tensor(name).require_grad());
             let out =
                 Geometry::Projective([maps.clone(), maps], [index.clone(), index]).attend(qkv.clone(), None).unwrap();

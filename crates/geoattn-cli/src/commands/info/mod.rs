@@ -1,6 +1,7 @@
 //! `geoattn info`: what a file holds.
 
 mod cloud;
+mod drives;
 mod rig;
 
 use std::path::PathBuf;
@@ -10,12 +11,15 @@ use crate::report::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// A cloud, as for `attend`, or a rig, as for `cameras` [default: a procedural room]
+    /// A cloud, as for `attend`; a rig, as for `cameras`; or nuScenes' tables [default: a procedural room]
     path: Option<PathBuf>,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
     match arguments.path.as_deref() {
+        Some(path) if geoattn_data::has_drives(path) => {
+            print(&drives::describe(&geoattn_data::read_drives(path, geoattn_data::Split::All)?), json)
+        }
         Some(path) if geoattn_data::is_rig(path) => print(&rig::describe(&geoattn_data::read_rig(path)?)?, json),
         path => print(&cloud::describe(&load_cloud(path)?), json),
     }
