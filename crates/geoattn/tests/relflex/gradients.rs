@@ -123,12 +123,14 @@ fn curves_by_head(scale: f64) -> [Mask; 3] {
 fn local_engines_match_the_reference_at_every_tolerance() {
     for axes in 1..=3 {
         let index = PointIndex::new(uniform((601, axes), [40.0, 9.0, 5.0][axes - 1], 1).view()).unwrap();
-        for mask in curves_by_head(1.0).into_iter().chain(local_masks(1.0, axes).split_off(3)) {
-            let runs = [1e-2, 1e-3, 1e-4, 1e-5].map(|tol| {
+        let masks = curves_by_head(1.0).into_iter().chain(local_masks(1.0, axes).split_off(3));
+        for (mask, turn) in masks.zip(axes..) {
+            let at = |&tol: &f64| {
                 [Engine::Grid, Engine::Pairs]
                     .map(|engine| (RelFlex::new(&mask).tol(tol).engine(engine), tol, 10.0 * tol))
-            });
-            check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, runs.as_flattened());
+            };
+            let runs: Vec<_> = in_turn(&[[1e-2, 1e-4], [1e-3, 1e-5]], turn).iter().flatten().flat_map(at).collect();
+            check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, &runs);
         }
     }
 }

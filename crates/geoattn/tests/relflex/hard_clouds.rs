@@ -11,9 +11,9 @@ fn check(queries: &Array2<f64>, keys: Option<&Array2<f64>>, case: &str) {
         (PointIndex::new(queries.view()).unwrap(), keys.map(|keys| PointIndex::new(keys.view()).unwrap()));
     let places = key_index.as_ref().map_or((&index).into(), |keys| (&index, keys).into());
     let qkv = qkv([queries.nrows(), keys.unwrap_or(queries).nrows()], 2, [5, 3]);
-    for mask in local_masks(1.0, queries.ncols()) {
+    for (mask, turn) in local_masks(1.0, queries.ncols()).into_iter().zip(case.len()..) {
         let exact = reference::fast_mult(qkv[2].view(), places, &mask).unwrap();
-        for tol in [1e-2, 1e-3, 1e-5] {
+        for &tol in in_turn(&[1e-2, 1e-3, 1e-5], turn) {
             check_attention(&qkv, places, &mask, tol, case);
             for engine in ENGINES {
                 let forward =

@@ -15,12 +15,6 @@ fn sampled_rows(points: &Array2<f64>, count: usize) -> (Vec<usize>, PointIndex) 
     (rows, index)
 }
 
-/// One of the four, by `turn`, so that each mask and engine meets all over a scan's four scales. With the variable
-/// `GEOATTN_FULL_SWEEP` set, every case takes all four.
-fn tolerances(turn: usize) -> &'static [f64] {
-    if std::env::var_os("GEOATTN_FULL_SWEEP").is_some() { &TOLERANCES } else { &TOLERANCES[turn % 4..][..1] }
-}
-
 /// Compares a sample of the rows at each tolerance. Unless `whole`, only those rows are queries, which for pairs is
 /// the same work for each of them.
 fn check(points: &Array2<f64>, mask: &Mask, engine: Engine, whole: bool, (case, turn): (&str, usize)) {
@@ -29,7 +23,7 @@ fn check(points: &Array2<f64>, mask: &Mask, engine: Engine, whole: bool, (case, 
     let sampled = [qkv[0].select(Axis(0), &rows), qkv[1].clone(), qkv[2].clone()];
     let exact = reference::relflex_attention(views(&sampled), (&sample, &index), mask, Features::Relu).unwrap();
     let inputs = if whole { &qkv } else { &sampled }.each_ref().map(single);
-    for &tol in tolerances(turn) {
+    for &tol in in_turn(&TOLERANCES, turn) {
         let (relflex, start) = (RelFlex::new(mask).tol(tol).engine(engine), std::time::Instant::now());
         let places: Places = if whole { (&index).into() } else { (&sample, &index).into() };
         let forward = relflex.attention(views(&inputs), places).unwrap();

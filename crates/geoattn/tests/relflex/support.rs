@@ -71,3 +71,8 @@ pub fn check_attention(
     };
     ENGINES.map(check).into()
 }
+
+/// One of `all`, so that a sweep meets each in some of its cases. With the variable `GEOATTN_FULL_SWEEP` set, all.
+pub fn in_turn<T>(all: &[T], turn: usize) -> &[T] {
+    if std::env::var_os("GEOATTN_FULL_SWEEP").is_some() { all } else { &all[turn % all.len()..][..1] }
+}
