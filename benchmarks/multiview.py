@@ -1,6 +1,7 @@
 """Trains and scores the models of posed images through the program, and prints the tables of docs/multiview.md."""
 
 import argparse
+import functools
 import json
 import statistics
 import tempfile
@@ -69,8 +70,10 @@ def summary(title: str, groups: dict[str, list[Future[Path]]], *data: Path, **de
 
 def views(runs: Runs, data: Path, scratch: Path) -> None:
     encodings = runs.seeds("views", ["urope", "plucker"], ["prope", "gta", "rope6d"])
-    anchors = {f"{count} by head": [runs.start("views", anchors=count)] for count in (1, 2, 8)}
-    anchors["4 by channel"] = [runs.start("views", anchors_by="channel")]
+    # Eight anchors need eight heads.
+    wide = functools.partial(runs.start, "views", heads=8, width=128, layers=3, steps=1800, learning_rate=0.01)
+    anchors = {f"{count} by head": [wide(anchors=count)] for count in (1, 2, 4, 8)}
+    anchors["4 by channel"] = [wide(anchors_by="channel")]
     fox = data / "multiview/fox"
     foxes = {name: [runs.start("views", [fox], encoding=name, batch=7)] for name in ("urope", "plucker")}
     summary("fox", foxes, fox, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
@@ -123,6 +126,7 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
 
 
 def detect(runs: Runs, data: Path, scratch: Path) -> None:
+    runs.start("detect", encoding="relflex", seed=0)  # It takes longest.
     memory = runs.start("detect", memory=True)
     groups = runs.seeds("detect", ["urope", "petr"], ["relflex"]) | {"urope, memory": [memory]}
     summary("detect", groups, map=1, nds=1, amota=1)

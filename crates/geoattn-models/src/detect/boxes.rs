@@ -22,7 +22,7 @@ const PRIOR: f64 = -4.0;
 const STEP: f64 = 2.0;
 
 /// What a unit of each error costs, beside the focal loss: the place, the height, the size, the yaw, the velocity.
-const WEIGHTS: [f64; 5] = [0.25, 0.25, 0.25, 0.2, 0.05];
+const WEIGHTS: [f64; 5] = [0.25, 0.25, 0.25, 0.2, 0.05 * STEP];
 
 /// The cost of an object that is too far from a carried query to be its own.
 const LOST: f64 = 100.0;
@@ -100,14 +100,7 @@ impl Guess<'_> {
         let ([length, width, height], yaw) = (truth.size.map(f64::ln), inwards.rotate(DVec2::from_angle(truth.yaw)));
         let velocity = inwards.rotate(DVec2::from(truth.velocity) - self.0.velocity) / STEP;
         let targets = [truth.centre[2] - self.0.place.z, length, width, height, yaw.x, yaw.y, velocity.x, velocity.y];
-        let weights = [1, 2, 2, 2, 3, 3, 4, 4].map(|kind| {
-            WEIGHTS[kind]
-                * if kind == 4 {
-                    STEP * if self.0.is_carried { crate::vision::knob("VEL", 3.0) } else { 1.0 }
-                } else {
-                    1.0
-                }
-        });
+        let weights = [1, 2, 2, 2, 3, 3, 4, 4].map(|kind| WEIGHTS[kind]);
         for (at, found) in self.get::<8>(4).into_iter().enumerate().filter(|(at, _)| !targets[*at].is_nan()) {
             loss += weights[at] * (found - targets[at]).abs();
             slopes[4 + at] = weights[at] * (found - targets[at]).signum();
@@ -150,9 +143,7 @@ pub(super) fn loss(guesses: &[Guess], owners: &[Option<usize>], objects: &[Objec
     let (mut sum, mut all) = (0.0, Vec::with_capacity(guesses.len() * OUTPUTS));
     for (guess, owner) in guesses.iter().zip(owners) {
         let mut slopes = [0.0; OUTPUTS];
-        let share = if guess.0.is_carried { crate::vision::knob("SHARE", 1.0) } else { 1.0 };
-        sum += share * guess.loss(owner.map(|at| &objects[at]), &mut slopes);
-        let weight = weight * share;
+        sum += guess.loss(owner.map(|at| &objects[at]), &mut slopes);
         // Tiny slopes would turn subnormal in the backward pass, which is slow.
         all.extend(slopes.map(|slope| if slope.abs() < 1e-12 { 0.0 } else { (weight * slope) as f32 }));
     }

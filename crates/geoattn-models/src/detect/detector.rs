@@ -43,6 +43,9 @@ const POINT: usize = 3 + 16;
 /// A query's point, its distance and direction, and if it is carried a flag, its score, its velocity and its shift so far.
 const QUERY: usize = POINT + 3 + 6;
 
+/// See [`Attention::focused`]. PETR does better without.
+const FOCUS: f32 = 1.0;
+
 #[derive(Module, Debug)]
 pub(crate) struct Detector {
     embed: Mlp,
@@ -86,8 +89,9 @@ impl Detector {
         let mask = (settings.encoding == Encoding::Relflex)
             .then(|| Mask::gaussian(0.5 * reach / settings.anchors as f64))
             .transpose()?;
+        let focus = if settings.encoding == Encoding::Petr { 0.0 } else { FOCUS };
         let look = |_| {
-            let mut layer = Attention::new(settings, device);
+            let mut layer = Attention::new(settings, focus, device);
             layer.mask = mask
                 .as_ref()
                 .map(|mask| RelFlex::new(mask, settings.heads, device).map(|own| own.tol(1e-2)))
@@ -104,7 +108,7 @@ impl Detector {
             token_head: Linear::new(width, OUTPUTS, device),
             recall: settings.memory.then(|| Linear::new(width, width, device)),
             locate: Mlp::new([QUERY, width, width], device),
-            among: layers.clone().map(|_| Attention::new(settings, device)).collect(),
+            among: layers.clone().map(|_| Attention::new(settings, focus, device)).collect(),
             look: layers.clone().map(look).collect::<Result<_>>()?,
             feed: layers.map(|_| Feed::new(settings, device)).collect(),
             norm: LayerNorm::new(width, device),
@@ -168,8 +172,7 @@ impl Detector {
     fn geometry(&self, queries: &[Vec<Query>], tokens: &PointIndex) -> Result<[Geometry; 2]> {
         let places = Array2::from(queries.iter().flatten().map(|own| own.place.to_array()).collect::<Vec<_>>());
         let own = PointIndex::packed(places.view(), &ends(queries.iter().map(Vec::len)))?;
-        let rope =
-            Rope::wavelengths(self.reach * crate::vision::knob("WAVE", WAVELENGTHS[0]), self.reach * WAVELENGTHS[1])?;
+        let rope = Rope::wavelengths(self.reach * WAVELENGTHS[0], self.reach * WAVELENGTHS[1])?;
         let among = Geometry::rotary(rope.clone(), true, [own.clone(), own.clone()]);
         let look = match self.settings.encoding {
             Encoding::Petr => {
@@ -188,12 +191,7 @@ impl Detector {
         let recalled: Vec<_> = memories
             .iter()
             .zip(moments)
-            .map(|(own, moment)| {
-                own.recall(
-                    moment,
-                    usize::from(*memory) * fixed / crate::vision::knob("CARRIED", CARRIED as f64) as usize,
-                )
-            })
+            .map(|(own, moment)| own.recall(moment, usize::from(*memory) * fixed / CARRIED))
             .collect();
         let traces: Vec<_> =
             recalled.iter().flat_map(|own| std::iter::repeat_n(None, *fixed).chain(own.iter().map(Some))).collect();

@@ -16,6 +16,9 @@ const LONGEST_GAP: f64 = 2.0;
 /// In metres: how far a box may be from where the last keyframe's would have gone, to go on with its track.
 pub(super) const LINK: f64 = 4.0;
 
+/// In metres: boxes that are closer are in the same spot, however small they are.
+const SPOT: f64 = 2.5;
+
 /// The share of a new box's score from which a carried one in the same spot takes its place, for it knows its velocity.
 const HEIR: f64 = 0.6;
 
@@ -50,23 +53,19 @@ impl Memory {
 
     /// Takes all queries' boxes, and returns those that stand, in the map's frame and with their tracks.
     ///
-    /// A box gives way to a better one of its class in the same spot. A box
-    /// without a track takes that of the nearest earlier box of its class that no query has carried on.
+    /// A box gives way to a better one of its class in the same spot. A box without a track takes that of the nearest
+    /// earlier box of its class that no query has carried on.
     pub fn update(&mut self, moment: &Moment, mut all: Vec<Trace>) -> Vec<Object> {
-        all.retain(|own| own.object.score >= crate::vision::knob("LEAST", LEAST_SCORE));
-        all.iter_mut().filter(|o| o.object.track == 0).for_each(|o| o.object.score *= crate::vision::knob("NEW", 1.0));
-        all.iter_mut().filter(|o| o.object.track > 0).for_each(|o| o.object.score *= crate::vision::knob("OLD", 1.0));
+        all.retain(|own| own.object.score >= LEAST_SCORE);
         all.sort_by(|a, b| b.object.score.total_cmp(&a.object.score));
         let gap = |a: &Object, b: &Object| if a.class == b.class { place(a).distance(place(b)) } else { f64::INFINITY };
         let mut kept = Vec::<Trace>::new();
         for mut trace in all {
             let object = trace.object;
-            let is_rival = |own: &Object| {
-                gap(own, &object) < (0.6 * own.size[0].hypot(own.size[1])).max(crate::vision::knob("RAD", 1.2))
-            };
+            let is_rival = |own: &Object| gap(own, &object) < (0.6 * own.size[0].hypot(own.size[1])).max(SPOT);
             match kept.iter_mut().find(|own| is_rival(&own.object)) {
                 Some(better) if better.object.track == 0 && object.track > 0 => {
-                    if object.score > crate::vision::knob("HEIR", HEIR) * better.object.score {
+                    if object.score > HEIR * better.object.score {
                         trace.object.score = better.object.score;
                         *better = trace;
                     }

@@ -26,8 +26,8 @@ pub(crate) use detector::Detector;
 pub(crate) use moment::Moment;
 pub use scores::{DetectMetrics, ObjectScore, score_detections};
 
-/// The keyframes of a clip, when there is memory to train.
-const CLIP: usize = 4;
+/// The keyframes of a clip, when there is memory to train. Longer clips leave a batch too few scenes.
+const CLIP: usize = 2;
 
 /// The procedural drives of a validation, and of a test.
 const DRIVES: [u64; 2] = [10, 60];
@@ -63,11 +63,10 @@ impl Recipe for Detect {
             steps: 4000,
             batch: 8,
             optimiser: Optimiser::Muon,
-            learning_rate: 4e-3,
+            learning_rate: 8e-3,
             weight_decay: 0.01,
             validation: 0.1,
             width: 96,
-            heads: 4,
             patch: 8,
             image_width: Some(96),
             ..Settings::common()
@@ -156,11 +155,8 @@ impl Examples for Drives {
                 |drive, key, random| take(length, drive, key, random),
             )
         };
-        let lengths: Vec<usize> =
-            (crate::vision::knob("CLIP", 1.0) as u64).to_string().bytes().map(|b| (b - b'0') as usize).collect();
-        let mut rest = &mut randoms[..];
-        let clips = lengths.iter().cycle().map_while(|&length| rest.split_off_mut(..length.min(rest.len()).max(1)));
-        clips.collect::<Vec<_>>().into_par_iter().map(clip).collect::<Result<_>>().map(Lesson::Detect)
+        let length = if self.settings.memory { CLIP } else { 1 };
+        randoms.par_chunks_mut(length).map(clip).collect::<Result<_>>().map(Lesson::Detect)
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {

@@ -32,6 +32,9 @@ const MATCHED: usize = 32;
 /// Of the rotary embeddings across views.
 const BASE: f64 = 100.0;
 
+/// See [`Attention::focused`].
+const FOCUS: f32 = 2.0;
+
 #[derive(Module, Debug)]
 pub(crate) struct Matcher {
     embed: Mlp,
@@ -79,12 +82,12 @@ impl Matcher {
         let (width, candidates, layers) = (settings.width, settings.candidates, 0..settings.layers);
         Self {
             embed: Mlp::new([INPUTS, settings.expansion * width, width], device),
-            within: layers.clone().map(|_| Attention::new(settings, device)).collect(),
-            across: layers.clone().map(|_| Attention::new(settings, device)).collect(),
+            within: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
+            across: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
             feed: layers.map(|_| Feed::new(settings, device)).collect(),
             norm: LayerNorm::new(width, device),
             matched: Linear::new(width, MATCHED, device),
-            pool: (0..2).map(|_| Attention::focused(width, candidates, device)).collect(),
+            pool: (0..2).map(|_| Attention::focused(width, candidates, FOCUS, device)).collect(),
             costs: (0..2).map(|_| Linear::new(candidates, width, device)).collect(),
             scores: Mlp::new([width, settings.expansion * width, candidates], device),
             blend: Mlp::new([width, width, BLEND], device),

@@ -151,15 +151,13 @@ fn read(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Pair>>
 impl Recipe for Stereo {
     fn defaults(&self) -> Settings {
         Settings {
-            steps: 2500,
+            steps: 2400,
             batch: 4,
             optimiser: Optimiser::Muon,
-            learning_rate: 6e-3,
+            learning_rate: 0.01,
             weight_decay: 0.01,
             validation: 0.1,
-            width: 64,
             layers: 2,
-            heads: 4,
             image_width: Some(512),
             ..Settings::common()
         }

@@ -188,12 +188,13 @@ fn holds_out_frames(config: &Config) -> bool {
 impl Recipe for Views {
     fn defaults(&self) -> Settings {
         Settings {
-            steps: 2000,
+            steps: 3000,
             batch: 12,
             optimiser: Optimiser::Muon,
-            learning_rate: 6e-3,
+            learning_rate: 0.02,
             weight_decay: 0.01,
             validation: 0.1,
+            layers: 5,
             image_width: Some(32),
             ..Settings::common()
         }

@@ -22,6 +22,12 @@ const DEPTHS: [f64; 2] = [0.5, 2.5];
 /// The radians a unit of the first and the last head of 6D RoPE, whose heads may have only one pair for each axis.
 const RATES: [f64; 2] = [1.0, 12.0];
 
+/// A squared error that is as good as none.
+const FLOOR: f32 = 1e-4;
+
+/// See [`Attention::focused`].
+const FOCUS: f32 = 2.0;
+
 #[derive(Module, Debug)]
 pub(crate) struct Renderer {
     embed: Linear,
@@ -42,7 +48,7 @@ impl Renderer {
     pub fn new(settings: &Settings, device: &Device) -> Self {
         Self {
             embed: Linear::new(inputs(settings), settings.width, device),
-            attention: (0..settings.layers).map(|_| Attention::new(settings, device)).collect(),
+            attention: (0..settings.layers).map(|_| Attention::new(settings, FOCUS, device)).collect(),
             feed: (0..settings.layers).map(|_| Feed::new(settings, device)).collect(),
             norm: LayerNorm::new(settings.width, device),
             head: Linear::new(settings.width, 3 * settings.patch.pow(2), device),
@@ -173,28 +179,18 @@ impl Renderer {
         pixels.flat_map(|[column, row]| [0, 1, 2].map(|channel| (row, column, channel)))
     }
 
-    /// The mean squared error.
+    /// The mean logarithm of each image's squared error. Like the PSNR, it lets no hard image outweigh the easy ones.
     pub fn loss(&self, examples: &[Example]) -> Result<Tensor<1>> {
         let out = self.forward(examples)?;
         let mut slopes = floats(&out)?;
-        if crate::vision::knob("LOG", 0.0) > 0.0 {
-            let (mut rest, mut loss) = (&mut slopes[..], 0.0);
-            for example in examples {
-                let truth = &example.images[example.context()];
-                let errors = rest.split_off_mut(..truth.len()).expect("an output for each value");
-                errors.iter_mut().zip(self.places(example)).for_each(|(own, place)| *own -= level(truth[place]));
-                let mean = errors.iter().map(|own| own * own).sum::<f32>() / truth.len() as f32 + 1e-4;
-                errors.iter_mut().for_each(|own| *own *= 2.0 / (mean * (truth.len() * examples.len()) as f32));
-                loss += f64::from(mean.ln()) / examples.len() as f64;
-            }
-            return steered(loss, vec![(out, slopes)]);
-        }
-        let truth =
-            examples.iter().flat_map(|own| self.places(own).map(|place| level(own.images[own.context()][place])));
-        let (share, mut loss) = (1.0 / slopes.len() as f32, 0.0);
-        for (slope, truth) in slopes.iter_mut().zip(truth) {
-            loss += f64::from(share * (*slope - truth).powi(2));
-            *slope = 2.0 * share * (*slope - truth);
+        let (mut rest, mut loss) = (&mut slopes[..], 0.0);
+        for example in examples {
+            let truth = &example.images[example.context()];
+            let errors = rest.split_off_mut(..truth.len()).expect("an output for each value");
+            errors.iter_mut().zip(self.places(example)).for_each(|(own, place)| *own -= level(truth[place]));
+            let mean = errors.iter().map(|own| own * own).sum::<f32>() / truth.len() as f32 + FLOOR;
+            errors.iter_mut().for_each(|own| *own *= 2.0 / (mean * (truth.len() * examples.len()) as f32));
+            loss += f64::from((mean / FLOOR).ln()) / examples.len() as f64;
         }
         steered(loss, vec![(out, slopes)])
     }

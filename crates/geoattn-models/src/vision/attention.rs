@@ -8,9 +8,6 @@ use super::Geometry;
 use crate::error::Result;
 use crate::settings::Settings;
 
-/// The bias that queries and keys start with. As they share it, a rotary embedding makes attention local from the first step.
-const FOCUS: f32 = 2.0;
-
 #[derive(Module, Debug)]
 pub(crate) struct Attention {
     pub norm: LayerNorm,
@@ -24,18 +21,19 @@ pub(crate) struct Attention {
 }
 
 impl Attention {
-    /// A layer for queries or keys.
-    pub fn focused(inputs: usize, outputs: usize, device: &Device) -> Linear {
-        let focus = std::env::var("FOCUS").map_or(FOCUS, |own| own.parse().unwrap());
+    /// A layer for queries or keys, whose bias starts at `focus`.
+    ///
+    /// As the two share it, a rotary embedding makes attention local from the first step.
+    pub fn focused(inputs: usize, outputs: usize, focus: f32, device: &Device) -> Linear {
         Linear {
             bias: Some(Param::from_tensor(Tensor::full([outputs], focus, device))),
             ..Linear::new(inputs, outputs, device)
         }
     }
 
-    pub fn new(&Settings { width, heads, .. }: &Settings, device: &Device) -> Self {
+    pub fn new(&Settings { width, heads, .. }: &Settings, focus: f32, device: &Device) -> Self {
         let ([q, k], [v, out]) = (
-            [(); 2].map(|()| Self::focused(width, width, device)),
+            [(); 2].map(|()| Self::focused(width, width, focus, device)),
             [(); 2].map(|()| Linear::new(width, width, device)),
         );
         Self { norm: LayerNorm::new(width, device), q, k, v, out, mask: None, heads }

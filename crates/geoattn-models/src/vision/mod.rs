@@ -84,9 +84,3 @@ pub(crate) fn middles(count: usize) -> impl Iterator<Item = f64> + Clone {
 pub(crate) fn digest_of(values: impl IntoIterator<Item = f64>) -> String {
     format!("{:016x}", crate::config::digest(values.into_iter().map(f64::to_bits)))
 }
-
-pub(crate) fn knob(name: &str, or: f64) -> f64 {
-    static ALL: std::sync::LazyLock<Vec<(String, String)>> =
-        std::sync::LazyLock::new(|| std::env::vars().filter(|x| x.0.starts_with("K_")).collect());
-    ALL.iter().find(|x| &x.0[2..] == name).map_or(or, |x| x.1.parse().unwrap())
-}
