@@ -9,9 +9,9 @@ from typing import NamedTuple
 import geoattn
 import peers
 import torch
+from common import DATA, row, table
 from geoattn import masks
 from scenes import DEPTHS, SCALES, attention, cameras, driving_scan, rig
-from common import DATA, row, table
 from timing import best, ms, normal_qkv, relative, step
 from torch import Tensor
 

@@ -1,4 +1,4 @@
-"""Trains and scores the models of posed images through the program, and prints the tables of docs/multiview.md."""
+"""Trains and scores the models of posed images, and prints the tables of docs/multiview-results.md."""
 
 import argparse
 import functools

@@ -9,9 +9,9 @@ from unittest.mock import patch
 
 import geoattn
 import torch
+from common import row, table
 from geoattn import _core
 from scenes import DEPTHS, SCALES, SIZE, attention, cameras, rig
-from common import row, table
 from timing import PASSES, Timer, best, ms, normal_qkv, rust, step
 from torch import Tensor
 

@@ -8,10 +8,10 @@ import laspy
 import numpy as np
 import peers
 import torch
+from common import row, table
 from geoattn import masks
 from nufft import Nufft
 from scenes import SCALES, attention, driving_scan
-from common import row, table
 from timing import PASSES, best, ms, normal_qkv, relative, rust, step, timer
 from torch import Tensor
 

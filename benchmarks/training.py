@@ -7,8 +7,8 @@ from pathlib import Path
 
 import geoattn
 import torch
-from safetensors.torch import load_file
 from common import ROOT, row, table
+from safetensors.torch import load_file
 from timing import best, ms, timer
 from torch import Tensor
 from torch.nn import functional as F

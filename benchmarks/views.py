@@ -4,8 +4,8 @@ from functools import partial
 
 import geoattn
 import peers
-from scenes import DEPTHS, SIZE, cameras, rig
 from common import row, table
+from scenes import DEPTHS, SIZE, cameras, rig
 from timing import PASSES, best, ms, normal_qkv, relative, rust, step
 from torch import Tensor
 
