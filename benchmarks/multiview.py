@@ -51,21 +51,20 @@ class Runs:
 
 
 def scores(run: Future[Path], *arguments: object) -> Any:
-    seconds = json.loads((run.result() / "report.json").read_text())["seconds"]
-    return geoattn("eval", run.result(), *arguments)["metrics"] | {"seconds": seconds}
+    return geoattn("eval", run.result(), *arguments)["metrics"]
 
 
 def summary(title: str, groups: dict[str, list[Future[Path]]], *data: Path, **decimals: int) -> None:
     """Scoring waits for all the training, so that it does not disturb the times."""
     [run.result() for runs in groups.values() for run in runs]
-    table(title, *decimals, "seconds")
+    table(title, *decimals, "seconds, seed 0")
     for name, runs in groups.items():
         found, cells = [scores(run, *data) for run in runs], []
-        for key, places in (decimals | {"seconds": 0}).items():
+        for key, places in decimals.items():
             values = [own[key] for own in found]
-            spread = f" ± {statistics.stdev(values):.{places}f}" if len(values) > 1 and key != "seconds" else ""
+            spread = f" ± {statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
             cells.append(f"{statistics.mean(values):.{places}f}{spread}")
-        row(name, *cells)
+        row(name, *cells, round(json.loads((runs[0].result() / "report.json").read_text())["seconds"]))
 
 
 def views(runs: Runs, data: Path, scratch: Path) -> None:

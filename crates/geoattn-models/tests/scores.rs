@@ -52,14 +52,9 @@ fn spoiled(drives: &[Drive]) -> Vec<Vec<Vec<Object>>> {
 fn map_nds_and_amota_match_the_devkit() {
     let drives = [5, 6, 7, 8].map(random_drive);
     let found = score_detections(&drives, &spoiled(&drives)).unwrap();
-    if let Some(path) = std::env::var_os("KEEP") {
-        let path = std::path::Path::new(&path);
-        geoattn_data::write_drives(path, &[], &drives).unwrap();
-        std::fs::write(path.join("detections.json"), geoattn_data::detections_json(&drives, &spoiled(&drives)))
-            .unwrap();
-        std::fs::write(path.join("tracks.json"), geoattn_data::tracks_json(&drives, &spoiled(&drives))).unwrap();
-    }
-    let exact = [0.0; 8];
+    let scores = [46.250_019_459, 51.033_213_482, 61.465_983_951];
+    let errors = [0.461_367_012, 0.318_452_717, 0.705_190_607, 0.450_546_132, 0.273_623_158];
+    let exact = scores.into_iter().chain(errors);
     for (found, exact) in [found.map, found.nds, found.amota].into_iter().chain(found.errors).zip(exact) {
         assert!((found - exact).abs() < 1e-6, "{found}; expected {exact}");
     }

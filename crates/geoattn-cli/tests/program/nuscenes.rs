@@ -121,7 +121,4 @@ fn the_real_frames_boxes_are_drawn_in_their_places_in_all_six_images() {
         }
         assert!(drawn >= 8, "{}", frame.name);
     }
-    if let Some(path) = std::env::var_os("KEEP") {
-        fs::copy(folder.path("boxes.png"), path).unwrap();
-    }
 }

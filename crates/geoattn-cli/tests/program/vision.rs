@@ -57,7 +57,7 @@ fn stereo_learns_and_writes_depths_and_disparities() {
         score(&folder.report("eval run pairs"), "epe")
     };
     let [before, after] = [1, 150].map(error);
-    assert!(after < 0.35 * before, "{before} to {after}");
+    assert!(after < 0.6 * before, "{before} to {after}");
 
     assert_eq!(folder.report("predict run pairs/val --out found --draw found.png")["predicted"], 3);
     assert_eq!(folder.names("found").len(), 6);

@@ -63,13 +63,13 @@ fn faults_in_the_tables_are_named() {
         ("sensor", "\"token\":\"CAM_FRONT\"", "\"token\":\"gone\"", "no row has the token \"CAM_FRONT\""),
         ("sensor", "\"camera\"", "\"radar\"", "no camera's key frame"),
         ("sensor", "\"token\":\"CAM_FRONT\"", "\"token\":\"LIDAR_TOP\"", "the same token"),
-        ("calibrated_sensor", "\"rotation\":[1.0", "\"rotation\":[2.0", "unit quaternion"),
+        ("calibrated_sensor", "\"rotation\":[-0.", "\"rotation\":[-2.", "unit quaternion"),
         ("sample_annotation", "\"size\":[", "\"size\":[-", "lengths above 0"),
     ] {
         let path = folder.path().join(format!("v1.0-synthetic/{table}.json"));
         let text = fs::read_to_string(&path).unwrap();
         fs::write(&path, text.replace(old, new)).unwrap();
-        let error = read_drives(folder.path(), Split::All).unwrap_err().to_string();
+        let error = read_drives(folder.path(), Split::All).err().expect(message).to_string();
         assert!(error.contains(message), "{error}");
         fs::write(path, text).unwrap();
     }

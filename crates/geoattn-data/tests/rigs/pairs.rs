@@ -101,7 +101,8 @@ fn poses_of_depth_frames_come_in_the_order_of_their_numbers() {
         ("2 0 0 0 0 0 1", "it has 1 poses"),
         ("2 0 0 0 0 0 2", "unit quaternion"),
         ("2,5 0,5 0 0 0 0 1", "decimal points"),
-        ("0 0 0 2,5 0 0 1", "decimal points"),
+        ("2,5 0 0 0 0 0 1", "decimal points"),
+        ("2, 0, 0, 0, 0, 1", "has 6 numbers"),
     ] {
         assert!(with(poses).unwrap_err().contains(message), "{poses}: {:?}", with(poses).err());
     }

@@ -60,7 +60,7 @@ impl Geometry {
     /// URoPE with each head at one anchor. Each side has a list of views for each sequence.
     pub fn by_head(anchors: Anchors, base: f64, sides: [&[Vec<Gridded>]; 2]) -> Result<Self> {
         let cameras = |rigs: &[Vec<Gridded>]| {
-            Cameras::batch(rigs.iter().map(|rig| rig.iter().map(|(camera, grid)| camera.clone().patches(*grid))))
+            Cameras::batch(rigs.iter().map(|rig| rig.iter().map(|(camera, grid)| camera.patches(*grid))))
         };
         Ok(Self::URope(URope::new(anchors).base(base), [cameras(sides[0])?, cameras(sides[1])?]))
     }

@@ -29,6 +29,12 @@ pub(super) fn has_poses(folder: &Path) -> bool {
 
 /// `None` for a frame that the tracker lost, which ScanNet marks by infinities.
 fn pose(text: &str, place: Place) -> Result<Option<Array2<f64>>> {
+    if text.lines().any(|line| line.contains(',') && line.split(',').any(|own| own.split_whitespace().count() > 1)) {
+        return Err(malformed!(
+            place,
+            "both commas and spaces part the numbers; expected one kind, and decimal points"
+        ));
+    }
     let fields: Vec<_> =
         text.split(|c: char| c.is_whitespace() || c == ',').filter(|field| !field.is_empty()).collect();
     if fields.iter().any(|field| field.parse().is_ok_and(f64::is_infinite)) {
@@ -45,7 +51,7 @@ fn pose(text: &str, place: Place) -> Result<Option<Array2<f64>>> {
         _ if [12, 16].contains(&values.len()) => Ok(Array2::from_shape_vec((values.len() / 4, 4), values).ok()),
         _ => Err(malformed!(
             place,
-            "a pose has {} numbers; expected tx ty tz qx qy qz qw or a matrix by rows, with decimal points",
+            "a pose has {} numbers; expected tx ty tz qx qy qz qw or a matrix by rows",
             values.len()
         )),
     }
