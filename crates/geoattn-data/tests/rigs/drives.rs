@@ -69,7 +69,7 @@ fn faults_in_the_tables_are_named() {
         let path = folder.path().join(format!("v1.0-synthetic/{table}.json"));
         let text = fs::read_to_string(&path).unwrap();
         fs::write(&path, text.replace(old, new)).unwrap();
-        let error = read_drives(folder.path(), Split::All).err().expect(message).to_string();
+        let error = read_drives(folder.path(), Split::All).expect_err(message).to_string();
         assert!(error.contains(message), "{error}");
         fs::write(path, text).unwrap();
     }
