@@ -1,5 +1,6 @@
 """What OpenCV, scikit-image and nuscenes-devkit make of the same files as the multi-view models."""
 
+import re
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -32,8 +33,8 @@ def image_scores(image: Path, truth: Path) -> list[float]:
 def middlebury(scene: Path) -> tuple[list[Image], Image, int]:
     """The two images, the true disparities with infinity where they are unknown, and how many to search."""
     if (scene / "calib.txt").exists():
-        calibration = dict(line.split("=") for line in (scene / "calib.txt").read_text().split("\n") if line)
-        return [read(scene / f"im{at}.png") for at in (0, 1)], read(scene / "disp0GT.pfm"), int(calibration["ndisp"])
+        (count,) = re.findall(r"ndisp\s*=\s*(\d+)", (scene / "calib.txt").read_text())
+        return [read(scene / f"im{at}.png") for at in (0, 1)], read(scene / "disp0GT.pfm"), int(count)
     # These are a third of the size that the stored disparities are for.
     truth = cv2.imread(str(scene / "disp1.png"), cv2.IMREAD_GRAYSCALE)
     return [read(scene / f"view{at}.png") for at in (1, 5)], np.where(truth > 0, truth / 3, np.inf), 85
