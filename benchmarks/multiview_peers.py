@@ -34,7 +34,9 @@ def middlebury(scene: Path) -> tuple[list[Image], Image, int]:
     """The two images, the true disparities with infinity where they are unknown, and how many to search."""
     if (scene / "calib.txt").exists():
         (count,) = re.findall(r"ndisp\s*=\s*(\d+)", (scene / "calib.txt").read_text())
-        return [read(scene / f"im{at}.png") for at in (0, 1)], read(scene / "disp0GT.pfm"), int(count)
+        # OpenCV divides by the header's scale, of which Middlebury means only the sign.
+        scale = abs(float((scene / "disp0GT.pfm").read_bytes().split(maxsplit=4)[3]))
+        return [read(scene / f"im{at}.png") for at in (0, 1)], scale * read(scene / "disp0GT.pfm"), int(count)
     # These are a third of the size that the stored disparities are for.
     truth = cv2.imread(str(scene / "disp1.png"), cv2.IMREAD_GRAYSCALE)
     return [read(scene / f"view{at}.png") for at in (1, 5)], np.where(truth > 0, truth / 3, np.inf), 85
