@@ -109,7 +109,7 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
     def report(name: str, found: list[peers.Image]) -> None:
         errors = [peers.disparity_errors(own, scene[1]) for own, scene in zip(found, scenes.values(), strict=False)]
         columns = errors[:2] + ([np.mean(errors[2:], axis=0)] if errors[2:] else [])
-        row(name, *(f"{epe:.2f} px, {bad:.1f}%" for epe, bad in columns))
+        row(name, *(f"{epe:.2f} px, {bad:.1f}%" for epe, bad in columns), *[""] * (3 - len(columns)))
 
     table("Middlebury", *(path.name for path in list(scenes)[:2]), "the six others")
     for name, (run, *_) in encodings.items():
