@@ -24,8 +24,11 @@ class Attention:
 
         self._batch = qkv[0].shape[:2]
         q, k, v = self._leaves = [self._by_head(x).detach().requires_grad_() for x in qkv]
+        # A CPU's half-precision attention rounds in a way that depends on its instruction set, and the cameras'
+        # gradients, which are small differences, magnify that.
+        dtype = torch.promote_types(q.dtype, torch.float32) if q.is_cpu else q.dtype
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self._out = scaled_dot_product_attention(q, k, v, scale=scale)
+            self._out = scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), scale=scale).to(q.dtype)
         self._storages = [x.untyped_storage() for x in (*self._leaves, self._out)]
         self._bytes = [storage.nbytes() for storage in self._storages]
         own = {storage.data_ptr() for storage in self._storages}
