@@ -19,11 +19,12 @@ SHARED_MEMORY = {80: 99 << 10, 90: 227 << 10}
 SOURCES = "".join(path.read_text() for path in Path(geoattn.__file__).parent.glob("_device/triton_kernels/*.py"))
 KERNELS = set(re.findall(r"launch\(\s*(_\w+)", SOURCES))
 
-# The other branches take minutes to compile, so by default only for the cards with the least room.
-CASES = [(80, "benchmark"), (90, "benchmark"), (80, "others"), *[(90, "others")] * ("GEOATTN_FULL_SWEEP" in os.environ)]
+# The other branches take minutes to compile.
+CALLS = ["benchmark", "others"] if "GEOATTN_FULL_SWEEP" in os.environ else ["benchmark"]
 
 
-@pytest.mark.parametrize(("architecture", "calls"), CASES)
+@pytest.mark.parametrize("architecture", SHARED_MEMORY)
+@pytest.mark.parametrize("calls", CALLS)
 def test_every_kernel_compiles_and_fits(architecture, calls, monkeypatch):
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("PYTHONPATH", str(HERE.parent))

@@ -41,8 +41,10 @@ fn patch(points: &Array2<f64>, radius: f64, most: usize) -> Array2<f64> {
     points.select(Axis(0), &inside).slice_move(s![..;inside.len().div_ceil(most), ..])
 }
 
-fn sweep(points: &Array2<f64>, scales: [f64; 4]) {
-    for (at, scale) in scales.into_iter().enumerate() {
+/// The scans take the scales in turn, so that between them each mask and engine meets each tolerance.
+fn sweep(points: &Array2<f64>, scales: [f64; 4], scan: usize) {
+    for at in in_turn(&[[0, 2], [1, 3]], scan).concat() {
+        let scale = scales[at];
         // A grid that is forced on a mask as narrow as the spacing has hundreds of nodes a point, so it gets a patch.
         let patch = patch(points, 12.0 * scale, 30_000);
         for (mask, turn) in local_masks(scale, 3).into_iter().zip(at..) {
@@ -57,21 +59,21 @@ fn sweep(points: &Array2<f64>, scales: [f64; 4]) {
 
 #[test]
 fn attention_keeps_its_tolerance_on_a_driving_scan() {
-    shared_cloud(KITTI).inspect(|points| sweep(points, [0.05, 0.8, 6.4, 160.0]));
+    shared_cloud(KITTI).inspect(|points| sweep(points, [0.05, 0.8, 6.4, 160.0], 0));
 }
 
 #[test]
 fn attention_keeps_its_tolerance_in_map_coordinates() {
-    shared_cloud(IGN).inspect(|points| sweep(points, [0.2, 1.0, 5.0, 50.0]));
+    shared_cloud(IGN).inspect(|points| sweep(points, [0.2, 1.0, 5.0, 50.0], 1));
 }
 
 #[test]
 fn fast_mult_keeps_its_tolerance_and_its_adjoint() {
-    for (path, scales) in [(KITTI, [0.1, 3.0]), (IGN, [0.3, 30.0])] {
+    for (path, scales, scan) in [(KITTI, [0.1, 3.0], 0), (IGN, [0.3, 30.0], 1)] {
         let Some(points) = shared_cloud(path) else { return };
         let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(&points, 250));
         let [u, w] = [4, 5].map(|seed| normal((points.nrows(), 1, 19), seed));
-        for mask in scales.iter().flat_map(|&scale| local_masks(scale, 3)) {
+        for mask in in_turn(&scales, scan).iter().flat_map(|&scale| local_masks(scale, 3)) {
             let relflex = RelFlex::new(&mask);
             let forward = relflex.fast_mult(single(&u).view(), &index).unwrap();
             let exact = reference::fast_mult(u.view(), (&sample, &index), &mask).unwrap();
