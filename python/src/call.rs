@@ -11,6 +11,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::arrays::{Carried, give, lend, view};
+use crate::memory::Extent;
 use crate::operator::{Kind, Operator, places, rigs};
 use crate::{pool, refusal};
 
@@ -94,8 +95,8 @@ impl Feature for f64 {
     fn forward<D: Layout>(kind: &Kind, qkv: Qkv<f64, D>) -> geoattn::Result<Kept<f64, D>> {
         Ok(Kept::Out(match kind {
             Kind::Linear(sides, linear) => match linear.features {
-                Some(features) => reference::relflex_attention(qkv, places(sides), &linear.mask.get().0, features),
-                None => reference::fast_mult(qkv[2], places(sides), &linear.mask.get().0),
+                Some(features) => reference::relflex_attention(qkv, places(sides), &linear.mask.get().mask, features),
+                None => reference::fast_mult(qkv[2], places(sides), &linear.mask.get().mask),
             },
             Kind::Turn(index, rope) => reference::rope(qkv[2], &index.get().0, rope),
             Kind::Rope(sides, rope, softmax) => reference::rope_attention(qkv, places(sides), &softmax.rope(rope)),
@@ -113,7 +114,7 @@ impl Feature for f64 {
         wanted: Wanted,
     ) -> Option<geoattn::Result<Gradients<f64, D>>> {
         Some(match kind {
-            Kind::Linear(sides, linear) => match (linear.features, &linear.mask.get().0) {
+            Kind::Linear(sides, linear) => match (linear.features, &linear.mask.get().mask) {
                 (Some(features), mask) => {
                     reference::relflex_attention_backward(qkv, places(sides), mask, features, pull, wanted)
                 }
@@ -152,6 +153,26 @@ fn borrow<'py, T: Carried, D: Layout>(
     Ok(array.cast::<PyArray<T::Carrier, D>>()?.try_readonly()?)
 }
 
+/// The bytes that a pass may allocate beside the core's large arrays.
+fn allowance<T, D: Layout>(kind: &Kind, qkv: Qkv<T, D>, wanted: Wanted) -> usize {
+    let heads = qkv[2].shape()[1];
+    let rows_of = |x: &ArrayView<T, D>| x.shape()[0] * if x.ndim() == 4 { x.shape()[2] } else { 1 };
+    let queries = if let Kind::Linear((queries, _), _) = kind { queries.get().0.len() } else { rows_of(&qkv[0]) };
+    let extent = Extent { rows: queries + rows_of(&qkv[2]), heads };
+    // Rotations hold float64 positions for each head, and so do the gradients of any geometry.
+    let (positions, table) = match kind {
+        Kind::Linear(_, linear) => (0, linear.mask.get().table_bytes(heads)),
+        Kind::Turn(..) | Kind::Rope(..) | Kind::URope(..) => (32, 0),
+    };
+    let gradients = if [Wanted::POSITIONS, Wanted::CAMERAS].iter().any(|&one| wanted | one == wanted) { 64 } else { 0 };
+    // The float64 references copy whole heads, and their features.
+    let features = if let Kind::Linear(_, linear) = kind { linear.random_features() } else { 0 };
+    let channels = qkv.iter().map(|x| x.shape()[x.ndim() - 1]).fold(features, usize::saturating_add);
+    let copies = if size_of::<T>() == 8 { channels.saturating_mul(24) } else { 0 };
+    let by_row = [positions, gradients, copies].map(|bytes| extent.for_all_heads(bytes));
+    by_row.into_iter().fold(extent.bookkeeping().saturating_add(table), usize::saturating_add)
+}
+
 /// Raises what went wrong between ranks, which the core cannot know of.
 fn check_ranks(py: Python, kind: &Kind) -> PyResult<()> {
     let failure = if let Kind::Linear(_, linear) = kind { linear.failure.get() } else { None };
@@ -178,7 +199,8 @@ fn forward_as<'py, T: Feature, D: Layout + 'static>(
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, borrowed) = (q.py(), [borrow::<T, D>(q)?, borrow::<T, D>(k)?, borrow::<T, D>(v)?]);
     let qkv = borrowed.each_ref().map(view);
-    let kept = pool::run(py, threads, || T::forward(kind, qkv))?.map_err(refusal)?;
+    let kept =
+        pool::run(py, threads, allowance(kind, qkv, Wanted::NONE), || T::forward(kind, qkv))?.map_err(refusal)?;
     check_ranks(py, kind)?;
     let saved = Bound::new(py, Saved { kept: Box::new(kept), companion })?;
     let out = match saved.get().kept.downcast_ref::<Kept<T, D>>().expect("just boxed") {
@@ -223,7 +245,8 @@ fn backward_as<'py, T: Feature, D: Layout + 'static>(
         (q.py(), [borrow::<T, D>(q)?, borrow::<T, D>(k)?, borrow::<T, D>(v)?, borrow::<T, D>(grad_out)?]);
     let ([q, k, v, grad_out], kept) =
         (borrowed.each_ref().map(view), saved.and_then(|saved| saved.kept.downcast_ref::<Kept<T, D>>()));
-    let gradients = pool::run(py, threads, || T::backward(kind, [q, k, v], kept, grad_out, wanted))?;
+    let bytes = allowance(kind, [q, k, v], wanted);
+    let gradients = pool::run(py, threads, bytes, || T::backward(kind, [q, k, v], kept, grad_out, wanted))?;
     check_ranks(py, kind)?;
     named(py, kind, gradients.ok_or_else(|| refusal("`out` is the result of another call"))?.map_err(refusal)?)
 }

@@ -7,7 +7,12 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::mask::{Doubles, shaped};
+use crate::memory::guarded;
 use crate::refusal;
+
+/// About the most that the core takes for a view, and for a token's ray with its gradient.
+const VIEW_BYTES: usize = 1024;
+const TOKEN_BYTES: usize = 128;
 
 #[pyclass(frozen)]
 pub struct Anchors(pub geoattn::Anchors);
@@ -32,7 +37,12 @@ impl Anchors {
     #[staticmethod]
     fn propose(cameras: &Cameras, points: Option<Doubles>, count: usize) -> PyResult<Vec<f64>> {
         let points = points.as_ref().map(|points| shaped("points", points.as_array(), "[N, 3]")).transpose()?;
-        Ok(geoattn::Anchors::propose(&cameras.all, points, count).map_err(refusal)?.depths().to_vec())
+        let bytes = points.map_or(0, |points| points.len()).saturating_mul(16 * cameras.shape.0 * cameras.shape.1);
+        let bytes = cameras.bytes().saturating_add(bytes.min(1 << 30));
+        Ok(guarded(bytes, || geoattn::Anchors::propose(&cameras.all, points, count))?
+            .map_err(refusal)?
+            .depths()
+            .to_vec())
     }
 }
 
@@ -80,14 +90,27 @@ impl Cameras {
                 |at| view(rig, at, &mut first_pixel).map_err(|error| refusal(format!("{error} (view [{rig}, {at}])")));
             (0..layout.len()).map(located).collect::<PyResult<Vec<_>>>()
         };
-        let all = geoattn::Cameras::batch((0..poses.dim().0).map(rig).collect::<PyResult<Vec<_>>>()?);
-        let all = if convention.contains("authors") { all.and_then(geoattn::Cameras::like_the_authors) } else { all };
+        let of_view = |&[_, _, columns, rows, extra, pixels]: &[isize; 6]| {
+            let tokens = extra as f64 + if pixels < 0 { columns as f64 * rows as f64 } else { pixels as f64 };
+            VIEW_BYTES as f64 + tokens * TOKEN_BYTES as f64
+        };
+        // A rig past the core's limit is refused before its rays are made.
+        let of_rig = Some(layout.iter().map(of_view).sum::<f64>()).filter(|&bytes| bytes < (TOKEN_BYTES << 28) as f64);
+        let all = guarded((of_rig.unwrap_or(0.0) * poses.dim().0 as f64) as usize, || {
+            let all = geoattn::Cameras::batch((0..poses.dim().0).map(rig).collect::<PyResult<Vec<_>>>()?);
+            PyResult::Ok(if convention.contains("authors") {
+                all.and_then(geoattn::Cameras::like_the_authors)
+            } else {
+                all
+            })
+        })??;
         Ok(Self { all: all.map_err(refusal)?, shape: poses.dim() })
     }
 
     /// `[B · L, H, 3]`.
     fn lift<'py>(&self, py: Python<'py>, anchors: &Anchors, heads: usize) -> PyResult<Bound<'py, PyArray3<f64>>> {
-        Ok(py.detach(|| geoattn::lift(&self.all, &anchors.0, heads)).map_err(refusal)?.into_pyarray(py))
+        let lifted = guarded(self.bytes(), || py.detach(|| geoattn::lift(&self.all, &anchors.0, heads)))?;
+        Ok(lifted.map_err(refusal)?.into_pyarray(py))
     }
 
     fn lift_backward<'py>(
@@ -96,19 +119,26 @@ impl Cameras {
         grad_out: PyReadonlyArray3<'py, f64>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let (py, grad_out) = (grad_out.py(), grad_out.as_array());
-        self.named(py, "", &py.detach(|| geoattn::lift_backward(&self.all, &anchors.0, grad_out)).map_err(refusal)?)
+        let views = guarded(self.bytes(), || py.detach(|| geoattn::lift_backward(&self.all, &anchors.0, grad_out)))?;
+        self.named(py, "", &views.map_err(refusal)?)
     }
 
-    fn projections<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray1<f64>> {
-        self.all.projections().into_pyarray(py)
+    fn projections<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<f64>>> {
+        Ok(guarded(self.bytes(), || self.all.projections())?.into_pyarray(py))
     }
 
     fn projections_backward<'py>(&self, grad_out: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyDict>> {
-        self.named(grad_out.py(), "", &self.all.projections_backward(grad_out.as_slice()?).map_err(refusal)?)
+        let (py, grad_out) = (grad_out.py(), grad_out.as_slice()?);
+        self.named(py, "", &guarded(self.bytes(), || self.all.projections_backward(grad_out))?.map_err(refusal)?)
     }
 }
 
 impl Cameras {
+    /// About the most that work on all views and tokens takes.
+    fn bytes(&self) -> usize {
+        self.shape.0 * self.shape.1 * VIEW_BYTES + self.all.offsets().last().unwrap_or(&0) * TOKEN_BYTES
+    }
+
     /// The gradients of the poses and the intrinsics, under their arguments' names.
     pub fn named<'py>(&self, py: Python<'py>, prefix: &str, views: &[CameraGradient]) -> PyResult<Bound<'py, PyDict>> {
         let (rigs, count, rows, columns) = self.shape;

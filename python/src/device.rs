@@ -11,6 +11,7 @@ use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
 
+use crate::memory::Extent;
 use crate::operator::{Kind, Operator, RopeArguments, places, rigs, rope};
 use crate::{pool, refusal};
 
@@ -76,9 +77,13 @@ fn plain(py: Python<'_>, data: Data) -> PyResult<Bound<'_, PyAny>> {
     }
 }
 
-/// An operator under a local mask, and how many threads and bytes it may take.
+/// About the most that a plan and its lists take for each query and key of each head.
+const PLAN_BYTES: usize = 256;
+
+/// An operator under a local mask, its heads, and how many threads and bytes it may take.
 struct Setting {
     operator: Py<Operator>,
+    heads: usize,
     threads: usize,
     memory: usize,
 }
@@ -88,7 +93,10 @@ impl Setting {
         let Kind::Linear(sides, linear) = &self.operator.get().0 else {
             return Err(refusal("`operator` has no mask; expected attention or FastMult"));
         };
-        pool::run(py, self.threads, || linear.with(|relflex| work(&relflex.memory(self.memory), places(sides))))
+        let rows = sides.0.get().0.len() + sides.1.as_ref().unwrap_or(&sides.0).get().0.len();
+        let lists = Extent { rows, heads: self.heads }.for_all_heads(PLAN_BYTES);
+        let bytes = lists.saturating_add(linear.mask.get().table_bytes(self.heads));
+        pool::run(py, self.threads, bytes, || linear.with(|relflex| work(&relflex.memory(self.memory), places(sides))))
     }
 }
 
@@ -107,7 +115,7 @@ impl Plan {
         threads: usize,
         memory: usize,
     ) -> PyResult<Self> {
-        let (py, setting) = (operator.py(), Setting { operator: operator.unbind(), threads, memory });
+        let (py, setting) = (operator.py(), Setting { operator: operator.unbind(), heads, threads, memory });
         let plan = setting.run(py, |op, places| DevicePlan::new(op, places, heads, widths, exact))?;
         Ok(Self(plan.map_err(refusal)?, Arc::new(setting)))
     }

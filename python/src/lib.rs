@@ -5,6 +5,7 @@ mod call;
 mod cameras;
 mod device;
 mod mask;
+mod memory;
 mod operator;
 mod pool;
 

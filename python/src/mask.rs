@@ -1,13 +1,15 @@
 //! Masks from their kinds' names and their parameters.
 
-use std::cell::RefCell;
-
-use geoattn::Spectral;
-use ndarray::{Array2, ArrayView, ArrayViewD, Dimension};
+use geoattn::{Fit, Spectral};
+use ndarray::{ArrayView, ArrayView2, ArrayViewD, Dimension};
 use numpy::{IntoPyArray, PyArrayDyn, PyReadonlyArray1, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 
+use crate::memory::guarded;
 use crate::refusal;
+
+/// The most that fitting a table takes.
+const FIT_BYTES: usize = 160 << 20;
 
 pub type Doubles<'py> = PyReadonlyArrayDyn<'py, f64>;
 
@@ -22,7 +24,33 @@ pub fn shaped<'a, D: Dimension>(
 }
 
 #[pyclass(frozen)]
-pub struct Mask(pub geoattn::Mask);
+pub struct Mask {
+    pub mask: geoattn::Mask,
+    /// The entries of its table, if it has one.
+    entries: usize,
+}
+
+impl From<geoattn::Mask> for Mask {
+    fn from(mask: geoattn::Mask) -> Self {
+        Self { mask, entries: 0 }
+    }
+}
+
+impl Mask {
+    /// About the most that a call on so many heads takes for copies of a table, its gradients and its FFTs.
+    pub fn table_bytes(&self, heads: usize) -> usize {
+        if self.entries == 0 { 0 } else { self.entries.saturating_mul(heads + 8).saturating_mul(24) + (96 << 20) }
+    }
+}
+
+/// Why a fit failed: the core's refusal, or what the user's function raised.
+struct FitError(PyErr);
+
+impl From<geoattn::Error> for FitError {
+    fn from(error: geoattn::Error) -> Self {
+        Self(refusal(error))
+    }
+}
 
 #[pymethods]
 impl Mask {
@@ -30,16 +58,19 @@ impl Mask {
     #[staticmethod]
     fn local(kind: &str, scale: Doubles, table: Option<Doubles>) -> PyResult<Self> {
         let scale = scale.as_array().to_owned();
-        let mask = match (kind, table.as_ref().map(|table| table.as_array())) {
-            ("gaussian", None) => geoattn::Mask::gaussian(scale),
-            ("laplace", None) => geoattn::Mask::laplace(scale),
-            ("poisson", None) => geoattn::Mask::poisson(scale),
-            ("radial", Some(table)) => geoattn::Mask::radial(table, scale),
-            ("custom", Some(table)) => geoattn::Mask::custom(table, scale),
-            ("custom_by_head", Some(tables)) => geoattn::Mask::custom_by_head(tables, scale),
-            _ => return Err(refusal(format!("`mask` is {kind:?}; expected one of geoattn.masks"))),
-        };
-        mask.map(Self).map_err(refusal)
+        let table = table.as_ref().map(|table| table.as_array());
+        let entries = table.as_ref().map_or(0, |table| table.len());
+        let mask = guarded(entries.saturating_mul(16), || match (kind, table) {
+            ("gaussian", None) => Some(geoattn::Mask::gaussian(scale)),
+            ("laplace", None) => Some(geoattn::Mask::laplace(scale)),
+            ("poisson", None) => Some(geoattn::Mask::poisson(scale)),
+            ("radial", Some(table)) => Some(geoattn::Mask::radial(table, scale)),
+            ("custom", Some(table)) => Some(geoattn::Mask::custom(table, scale)),
+            ("custom_by_head", Some(tables)) => Some(geoattn::Mask::custom_by_head(tables, scale)),
+            _ => None,
+        })?;
+        let mask = mask.ok_or_else(|| refusal(format!("`mask` is {kind:?}; expected one of geoattn.masks")))?;
+        Ok(Self { mask: mask.map_err(refusal)?, entries })
     }
 
     #[staticmethod]
@@ -49,12 +80,12 @@ impl Mask {
         if let Some(phases) = phases {
             mask = mask.phases(shaped("phases", phases.as_array(), "[H, S]")?).map_err(refusal)?;
         }
-        Ok(Self(mask.floor(floor).map_err(refusal)?.into()))
+        Ok(geoattn::Mask::from(mask.floor(floor).map_err(refusal)?).into())
     }
 
     #[staticmethod]
     fn uniform() -> Self {
-        Self(geoattn::Mask::uniform())
+        geoattn::Mask::uniform().into()
     }
 
     /// The frequencies and weights of the paper's setting.
@@ -71,21 +102,15 @@ impl Mask {
         Ok([frequencies.into_dyn(), weights.into_dyn()].map(|array| array.to_owned().into_pyarray(py)))
     }
 
-    /// The table that fits `function`, which is called once, with all points `[N, n]`.
+    /// The table that fits `function`, which is called a few times, each with points `[N, n]`.
     #[staticmethod]
     fn fit<'py>(function: Bound<'py, PyAny>, reach: Vec<f64>, radial: bool) -> PyResult<Bound<'py, PyArrayDyn<f64>>> {
-        let fit = |at: &dyn Fn(&[f64]) -> f64| match reach[..] {
-            [reach] if radial => geoattn::Mask::radial_from_function(|distance| at(&[distance]), reach),
-            _ => geoattn::Mask::custom_from_function(at, &reach),
+        let at_each = |points: ArrayView2<f64>| {
+            let values = function.call1((points.to_owned().into_pyarray(function.py()),));
+            let values = values.and_then(|values| Ok(values.extract::<PyReadonlyArray1<f64>>()?.as_array().to_owned()));
+            values.map_err(FitError)
         };
-        // The core asks point by point, so it is run once to learn the points, and again for the answers.
-        let points = RefCell::new(Array2::zeros((0, reach.len())));
-        let note = |point: &[f64]| points.borrow_mut().push_row(point.into()).map_or(f64::NAN, |()| 0.0);
-        fit(&note).map_err(refusal)?;
-        let values: PyReadonlyArray1<f64> =
-            function.call1((points.into_inner().into_pyarray(function.py()),))?.extract()?;
-        let values = RefCell::new(values.as_array().into_iter());
-        let mask = fit(&|_| values.borrow_mut().next().copied().unwrap_or(f64::NAN)).map_err(refusal)?;
-        Ok(mask.table().expect("a fitted mask has a table").into_pyarray(function.py()))
+        let table = guarded(FIT_BYTES, || Fit { reach: &reach, radial }.table(at_each))?;
+        Ok(table.map_err(|error| error.0)?.into_pyarray(function.py()))
     }
 }

@@ -9,6 +9,7 @@ use pyo3::prelude::*;
 
 use crate::cameras::{Anchors, Cameras};
 use crate::mask::{Doubles, Mask, shaped};
+use crate::memory::guarded;
 use crate::refusal;
 
 #[pyclass(frozen, eq)]
@@ -22,13 +23,13 @@ impl Index {
         let end = |&end: &i64| {
             usize::try_from(end).map_err(|_| refusal(format!("`offsets` is {end}; expected cumulative ends")))
         };
-        let index = match offsets {
-            _ if stacked => PointIndex::stacked(positions.as_array()),
-            Some(ends) => {
-                PointIndex::packed(positions.as_array(), &ends.iter().map(end).collect::<PyResult<Vec<_>>>()?)
-            }
-            None => PointIndex::new(positions.as_array()),
-        };
+        let ends = offsets.map(|ends| ends.iter().map(end).collect::<PyResult<Vec<_>>>()).transpose()?;
+        let positions = positions.as_array();
+        let index = guarded(positions.len().saturating_mul(16), || match ends {
+            _ if stacked => PointIndex::stacked(positions),
+            Some(ends) => PointIndex::packed(positions, &ends),
+            None => PointIndex::new(positions),
+        })?;
         index.map(Self).map_err(refusal)
     }
 
@@ -154,8 +155,13 @@ impl Operator {
 }
 
 impl Linear {
+    /// The number of FAVOR's features, or 0.
+    pub fn random_features(&self) -> usize {
+        if let Some(Features::Favor { count, .. }) = self.features { count } else { 0 }
+    }
+
     pub fn with<R>(&self, work: impl FnOnce(RelFlex) -> R) -> R {
-        let relflex = RelFlex::new(&self.mask.get().0).features(self.features.unwrap_or_default());
+        let relflex = RelFlex::new(&self.mask.get().mask).features(self.features.unwrap_or_default());
         let relflex = relflex.tol(self.tol).engine(self.engine);
         let Some(all_reduce) = &self.all_reduce else { return work(relflex) };
         let sum = |values: &mut [f32]| {

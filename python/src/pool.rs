@@ -2,18 +2,22 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use pyo3::exceptions::PyRuntimeError;
+use pyo3::exceptions::PyMemoryError;
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use crate::memory;
 
 /// The last pool, and the process that made it. It is only locked under the GIL, so no fork finds it locked.
 static POOL: Mutex<Option<(u32, Arc<ThreadPool>)>> = Mutex::new(None);
 
-/// Runs `work` on so many threads, without the GIL.
-pub fn run<R: Send>(py: Python, threads: usize, work: impl FnOnce() -> R + Send) -> PyResult<R> {
-    let pool =
-        pool(threads).map_err(|cause| PyRuntimeError::new_err(format!("cannot start {threads} threads: {cause}")))?;
-    Ok(py.detach(|| pool.install(work)))
+/// Runs `work` on so many threads, without the GIL. `bytes` are as for [`memory::guarded`].
+pub fn run<R: Send>(py: Python, threads: usize, bytes: usize, work: impl FnOnce() -> R + Send) -> PyResult<R> {
+    memory::guarded(bytes, || {
+        let refusal = |cause| PyMemoryError::new_err(format!("no room to start {threads} threads: {cause}"));
+        let pool = pool(threads).map_err(refusal)?;
+        Ok(py.detach(|| pool.install(work)))
+    })?
 }
 
 fn pool(threads: usize) -> Result<Arc<ThreadPool>, rayon::ThreadPoolBuildError> {

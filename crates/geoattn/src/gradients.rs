@@ -95,7 +95,7 @@ pub struct Gradients<T, D: Layout> {
 /// Where one cloud's gradients of q, k and v go, each `[L, H, D]`.
 pub(crate) type Sinks<'a, T> = [Option<ArrayViewMut3<'a, T>>; 3];
 
-impl<T: Clone + Default, D: Layout> Gradients<T, D> {
+impl<T: bytemuck::Zeroable, D: Layout> Gradients<T, D> {
     /// Checks the shape of the output's gradient, and makes room for those of the wanted features.
     pub(crate) fn zeros(qkv: [Option<D>; 3], out: D, grad_out: &ArrayView<T, D>, wanted: Wanted) -> Result<Self> {
         if grad_out.raw_dim() != out {

@@ -48,12 +48,16 @@ pub use error::{Error, Result};
 pub use gradients::{Gradients, Wanted};
 pub use half;
 pub use index::PointIndex;
+#[doc(hidden)]
+pub use mask::Fit;
 pub use mask::{Mask, MaskGradient, Scale, Spectral};
 pub use ndarray;
 pub use places::Places;
 pub use relflex::{Engine, Features, Forward, GridPlan, Plan, RelFlex};
 pub use rope::{Rope, RopeAttention};
 pub use simd::InstructionSet;
+#[doc(hidden)]
+pub use simd::reserve;
 pub use softmax::SoftmaxForward;
 pub use tensor::{Element, Layout};
 pub use urope::{Anchors, URope, lift, lift_backward};

@@ -15,7 +15,10 @@ pub trait Element: Stored {}
 pub trait Layout: Split {}
 
 /// The conversions behind [`Element`]. It cannot be named outside the crate, which seals that trait.
-pub trait Stored: Copy + Default + Send + Sync + Into<f64> + 'static {
+pub trait Stored: Copy + Default + Send + Sync + Into<f64> + bytemuck::Zeroable + 'static {
+    /// The step from 1 to the next number.
+    const EPSILON: f32;
+
     fn widen(from: &[Self], to: &mut [f32]);
     fn narrow(from: &[f32], to: &mut [Self]);
     /// The same memory, if it already is `f32`.
@@ -31,6 +34,8 @@ pub trait Stored: Copy + Default + Send + Sync + Into<f64> + 'static {
 impl Element for f32 {}
 
 impl Stored for f32 {
+    const EPSILON: f32 = f32::EPSILON;
+
     #[inline(always)]
     fn widen(from: &[f32], to: &mut [f32]) {
         // The commonest head sizes are copied inline: a call to memcpy costs more than the copy.
@@ -57,6 +62,8 @@ macro_rules! half_element {
         impl Element for $half {}
 
         impl Stored for $half {
+            const EPSILON: f32 = <$half>::EPSILON.to_f32_const();
+
             fn widen(from: &[Self], to: &mut [f32]) {
                 from.convert_to_f32_slice(to);
             }

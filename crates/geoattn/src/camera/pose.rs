@@ -9,6 +9,9 @@ use crate::error::{Error, Result};
 /// How far a pose may be from rigid. Poses that were stored as text or in float32 are well inside it.
 const RIGID: f64 = 1e-3;
 
+/// How far from rigid a few products in bfloat16 can leave a pose.
+const ROUNDED: f64 = 3e-2;
+
 /// The camera's own axes. Pixels count from the image's top left corner in both.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -91,7 +94,14 @@ impl Pose {
             ..0.0 => "a reflection".to_owned(),
             _ => return Ok(pose),
         };
-        Err(Error::value("pose", found, "a rotation, to within 1e-3; pass a scaled or mirrored pose as a projection"))
+        let remedy = match off > RIGID && off < ROUNDED {
+            true => {
+                "so small an error is likely rounding, as from composing poses in half precision or under autocast. \
+                     Compose them in float32 or float64, or pass a pose that is meant to be scaled as a projection"
+            }
+            false => "pass a scaled or mirrored pose as a projection",
+        };
+        Err(Error::value("pose", found, format!("a rotation, to within 1e-3; {remedy}")))
     }
 
     pub(super) fn projection(matrix: ArrayView2<f64>) -> Result<Self> {

@@ -1,13 +1,15 @@
 //! Relative-position masks: their definitions and derivatives, in float64.
 
+mod fit;
 mod parameters;
 mod scale;
 mod spectral;
 pub(crate) mod table;
 
-use ndarray::{Array2, Array3, ArrayD, ArrayView, Axis, Dimension};
+use ndarray::{Array2, Array3, ArrayD, ArrayView, ArrayView2, Axis, Dimension};
 
 use crate::error::{Error, Result};
+pub use fit::Fit;
 pub use scale::Scale;
 pub use spectral::Spectral;
 use table::Table;
@@ -141,10 +143,11 @@ impl Mask {
         Self::tabled(Table::new(table.into_dyn(), true, by_head)?, reach.into())
     }
 
-    /// A [`Self::radial`] mask of 257 entries, fitted to a non-negative function of the distance.
+    /// A [`Self::radial`] mask fitted to a non-negative function of the distance. It has 257 entries, or more if the
+    /// function needs them. One that 16,385 cannot follow to 1e-3 is refused.
     pub fn radial_from_function(function: impl Fn(f64) -> f64, reach: f64) -> Result<Self> {
-        Scale::from(reach).checked("reach")?;
-        Self::radial(table::fit(&[257], |at| function(at[0] * reach))?.view(), reach)
+        let at_each = |distances: ArrayView2<f64>| Ok::<_, Error>(distances.column(0).mapv(&function));
+        Self::radial(Fit { reach: &[reach], radial: true }.table(at_each)?.view(), reach)
     }
 
     /// Any function of Δ, even or not: non-negative cubic B-spline coefficients at even steps from −`reach` to `reach`,
@@ -158,17 +161,12 @@ impl Mask {
         Self::tabled(Table::new(tables.into_dyn(), false, true)?, reach.into())
     }
 
-    /// A [`Self::custom`] mask of 49 entries an axis, fitted to a smooth non-negative function of Δ. `reach` has a
-    /// value for each axis.
+    /// A [`Self::custom`] mask fitted to a smooth non-negative function of Δ. `reach` has a value for each axis. It has
+    /// 49 entries an axis, or more if the function needs them. One that a million cannot follow to 1e-3 is refused.
     pub fn custom_from_function(function: impl Fn(&[f64]) -> f64, reach: &[f64]) -> Result<Self> {
-        if !(1..=3).contains(&reach.len()) {
-            return Err(Error::dimensions("reach", &[reach.len()], "a value for each of 1 to 3 axes"));
-        }
-        let scale = Scale::from(ndarray::aview1(reach).insert_axis(Axis(0)).to_owned()).checked("reach")?;
-        let table = table::fit(&vec![49; reach.len()], |at| {
-            function(&at.iter().zip(reach).map(|(at, reach)| (2.0 * at - 1.0) * reach).collect::<Vec<_>>())
-        })?;
-        Self::custom(table.view(), scale)
+        let at_each = |offsets: ArrayView2<f64>| Ok::<_, Error>(offsets.map_axis(Axis(1), |x| function(&x.to_vec())));
+        let table = Fit { reach, radial: false }.table(at_each)?;
+        Self::custom(table.view(), ndarray::aview1(reach).insert_axis(Axis(0)).to_owned())
     }
 
     /// A Radial or Custom mask's table, for instance to start learning from a fitted one.

@@ -3,7 +3,7 @@
 //! A spline needs one entry beyond each end. That entry continues the last two in a straight line, so the spline
 //! meets the end entry exactly, may have a slope there, and stays non-negative.
 
-use ndarray::{Array2, ArrayD, ArrayViewD, Axis, Dimension};
+use ndarray::{Array2, ArrayD, ArrayViewD};
 
 use crate::error::{Error, Result, check_entries};
 
@@ -124,27 +124,4 @@ impl Table {
         });
         by_x
     }
-}
-
-/// Coefficients whose spline follows `function`, of coordinates from 0 to 1, to fourth order in the step.
-pub(super) fn fit(lengths: &[usize], function: impl Fn(&[f64]) -> f64) -> Result<ArrayD<f64>> {
-    let mut table = ArrayD::from_shape_fn(lengths, |index| {
-        function(&index.slice().iter().zip(lengths).map(|(&i, &n)| i as f64 / (n - 1) as f64).collect::<Vec<_>>())
-    });
-    // A function that ends at zero may round to just below it.
-    let rounding = -1e-12 * table.fold(0.0f64, |most, &x| most.max(x));
-    check_entries("function", table.view(), "finite values, at least 0, at every step", |value| value >= rounding)?;
-    for axis in 0..lengths.len() {
-        for mut line in table.lanes_mut(Axis(axis)) {
-            // Two rounds of correcting the spline's blur come close to interpolation, without its ringing where the
-            // function is cut off.
-            let values = line.to_vec();
-            for _ in 0..2 {
-                for (i, around) in line.to_vec().windows(3).enumerate() {
-                    line[i + 1] = values[i + 1] - (around[0] - 2.0 * around[1] + around[2]) / 6.0;
-                }
-            }
-        }
-    }
-    Ok(table.mapv(|entry| entry.max(0.0)))
 }

@@ -21,7 +21,7 @@ pub(super) struct Call<'a, T, D: Layout> {
     pub heads: usize,
     pub out_shape: D,
     qk: Option<(Features, [ArrayView<'a, T, D>; 2])>,
-    v: ArrayView<'a, T, D>,
+    pub v: ArrayView<'a, T, D>,
 }
 
 /// A call's tensors, each as one `[L, H, D]` view for each cloud. `q` and `k` are empty for FastMult.
@@ -93,6 +93,12 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         self.qk.as_ref().map(|(features, [q, _])| (*features, width(q.shape())))
     }
 
+    /// The same call with other values of the same shape.
+    pub fn with_values<'b>(&'b self, v: ArrayView<'b, T, D>) -> Call<'b, T, D> {
+        let qk = self.qk.as_ref().map(|(features, [q, k])| (*features, [q.view(), k.view()]));
+        Call { mask: self.mask, places: self.places, heads: self.heads, out_shape: self.out_shape, qk, v }
+    }
+
     pub fn clouds(&self) -> Clouds<'a, T> {
         let (queries, keys) = (self.places.queries.offsets(), self.places.keys.offsets());
         let (q, k) = self.qk.map_or_else(Default::default, |(_, [q, k])| (D::clouds(q, queries), D::clouds(k, keys)));
@@ -109,7 +115,7 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
     }
 }
 
-impl<T: Clone + Default, D: Layout> Call<'_, T, D> {
+impl<T: bytemuck::Zeroable, D: Layout> Call<'_, T, D> {
     /// Checks a backward pass's own arguments, and makes room for the features' gradients.
     pub fn zero_gradients(&self, grad_out: &ArrayView<T, D>, wanted: Wanted) -> Result<Gradients<T, D>> {
         if wanted.has(Wanted::MASK) && self.mask.0 == Kind::Uniform {

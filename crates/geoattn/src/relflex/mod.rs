@@ -12,25 +12,33 @@
 //! [`local`] for all others.
 
 mod call;
+mod centring;
+mod favor;
+mod feature_map;
 mod features;
 mod gradients;
 mod local;
+mod peaks;
 mod plan;
 pub(crate) mod reference;
 mod spectral;
 
-use ndarray::{Array, Array1, ArrayView, Ix3};
+use std::sync::Arc;
+
+use ndarray::{Array, Array1, Array2, ArrayView, Ix3};
 
 use crate::error::{Error, Result};
 use crate::mask::Kind;
 use crate::tensor::{Element, Layout, View};
 use crate::{Gradients, InstructionSet, Mask, Places, Wanted};
 use call::Call;
-use features::FeatureMap;
+use centring::Centres;
+use feature_map::FeatureMap;
 pub use features::Features;
 use gradients::GeometryGradients;
 use local::Costs;
 pub use local::DevicePlan;
+use peaks::Peaks;
 pub use plan::{Engine, GridPlan, Plan};
 
 const EPSILON: f64 = 1e-6;
@@ -84,6 +92,8 @@ pub struct Forward<T, D: Layout> {
     /// What the planner picked for each head of each cloud that has both queries and keys.
     pub plans: Vec<Plan>,
     saved: Saved,
+    /// FAVOR's peaks for each cloud and head.
+    peaks: Arc<[Vec<Peaks>]>,
     /// Identifies the call's shapes, so that a backward pass cannot read past what another call saved.
     signature: u64,
 }
@@ -130,7 +140,8 @@ impl<'a> RelFlex<'a> {
     }
 
     /// Takes each cloud as one shard of a larger one, under a Spectral or uniform mask. `all_reduce` must replace each
-    /// number by its sum over all shards; each pass calls it once for each cloud, in order, even for an empty one.
+    /// number by its sum over all shards; each pass calls it once for each cloud, in order, even for an empty one. FAVOR's
+    /// scaling takes further calls, which are the same on every shard.
     ///
     /// The shards must share a frame whose origin is near the cloud. Each gets its own share of the mask's gradient.
     pub fn shard(self, all_reduce: &'a (dyn Fn(&mut [f32]) + Sync)) -> Self {
@@ -230,7 +241,10 @@ impl<'a> RelFlex<'a> {
         self.check()?;
         let mut out = crate::simd::zeros(call.out_shape);
         let clouds = D::clouds_mut(out.view_mut(), call.places.queries.offsets());
-        let map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
+        let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
+        if let Some(map) = map.as_mut().filter(|map| map.is_favor()) {
+            map.peaks = Peaks::find(map, &call.clouds(), self.shard).into();
+        }
         let (saved, plans) = match &self.mask.0 {
             Kind::Local(..) => {
                 let (saved, plans) = local::forward(self, &call.clouds(), map.as_ref(), clouds)?;
@@ -241,7 +255,13 @@ impl<'a> RelFlex<'a> {
                 (Saved::Spectral(saved), plans)
             }
         };
-        Ok(Forward { out, plans, saved, signature: call.signature() })
+        Ok(Forward {
+            out,
+            plans,
+            saved,
+            peaks: map.map(|map| map.peaks).unwrap_or_default(),
+            signature: call.signature(),
+        })
     }
 
     fn backward<T: Element, D: Layout>(
@@ -256,18 +276,86 @@ impl<'a> RelFlex<'a> {
             return Err(Error::value("forward", "the result of another call", "that of the same operator and inputs"));
         }
         let mut gradients = call.zero_gradients(&grad_out, wanted)?;
-        let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
-        let ends = call.places.queries.offsets();
+        let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
+        map.iter_mut().for_each(|map| map.peaks = forward.peaks.clone());
+        let (ends, map) = (call.places.queries.offsets(), map.as_ref());
         let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
-        let sinks = gradients.sinks(call.places.ends());
-        let map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
-        let (clouds, map) = (call.clouds(), map.as_ref());
-        match &forward.saved {
-            Saved::Local(saved) => local::backward(self, &clouds, map, saved, &outputs, sinks, &mut geometry)?,
-            Saved::Spectral(saved) => spectral::backward(self, &clouds, map, saved, &outputs, sinks, &mut geometry),
+        match self.centred(call, forward, wanted)? {
+            Some((v, forward)) => {
+                let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
+                self.run_backward(
+                    &call.with_values(v.view()),
+                    map,
+                    (&forward.saved, &outputs),
+                    wanted,
+                    &mut gradients,
+                )?;
+            }
+            None => self.run_backward(call, map, (&forward.saved, &outputs), wanted, &mut gradients)?,
         }
-        geometry.finish(self.mask, call.places, &mut gradients);
+        if let Some(map) = map.filter(|map| map.is_favor()) {
+            let (fading, sinks) = (forward.fading(call), gradients.sinks(call.places.ends()));
+            Peaks::pull_back(map, &call.clouds(), (&outputs, &fading), sinks, self.shard);
+        }
         Ok(gradients)
+    }
+
+    /// Where the values have a common part that would drown the gradients: the values and the result without it.
+    /// Shards would have to agree on that part, and keep it.
+    #[allow(clippy::type_complexity)]
+    fn centred<T: Element, D: Layout>(
+        &self,
+        call: &Call<T, D>,
+        forward: &Forward<T, D>,
+        wanted: Wanted,
+    ) -> Result<Option<(Array<T, D>, Forward<T, D>)>> {
+        if call.features().is_none() || self.shard.is_some() || wanted == Wanted::V {
+            return Ok(None);
+        }
+        let [query_ends, key_ends] = call.places.ends();
+        let mut centres = Centres::find(&call.clouds().v, &D::clouds(forward.out.view(), query_ends), self.tol);
+        if !centres.is_empty() && matches!(self.mask.0, Kind::Spectral(_)) {
+            centres.keep_faded(&forward.fading(call));
+        }
+        if centres.is_empty() {
+            return Ok(None);
+        }
+        let mut v = crate::simd::zeros(call.v.raw_dim());
+        v.assign(&call.v);
+        centres.subtract(&mut v, key_ends, |_, _, _| 1.0);
+        let mut centred = self.forward(&call.with_values(v.view()))?;
+        let fading = centred.fading(call);
+        centres.subtract(&mut centred.out, query_ends, |cloud, row, head| fading[cloud][(row, head)]);
+        Ok(Some((v, centred)))
+    }
+
+    fn run_backward<T: Element, D: Layout>(
+        &self,
+        call: &Call<T, D>,
+        map: Option<&FeatureMap>,
+        (saved, outputs): (&Saved, &Outputs<T>),
+        wanted: Wanted,
+        gradients: &mut Gradients<T, D>,
+    ) -> Result<()> {
+        let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
+        let (clouds, sinks) = (call.clouds(), gradients.sinks(call.places.ends()));
+        match saved {
+            Saved::Local(saved) => local::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry)?,
+            Saved::Spectral(saved) => spectral::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry),
+        }
+        geometry.finish(self.mask, call.places, gradients);
+        Ok(())
+    }
+}
+
+impl<T: Element, D: Layout> Forward<T, D> {
+    /// For each cloud of attention, `[L, H]`: how far each row has faded. That is the derivative of its output's
+    /// logarithm by that of a factor on all of its weights, which would be zero but for ε.
+    fn fading(&self, call: &Call<T, D>) -> Vec<Array2<f32>> {
+        match &self.saved {
+            Saved::Local(saved) => local::fading(&call.clouds(), saved),
+            Saved::Spectral(saved) => spectral::fading(&call.clouds(), saved),
+        }
     }
 }
 

@@ -42,8 +42,10 @@ pub struct Plan {
     pub rows: usize,
     /// The grid, if there was one.
     pub grid: Option<GridPlan>,
-    /// The rows whose sum was too small to trust, and which were computed again by pairs with a longer reach.
+    /// The rows whose sum was too small to trust, and which were computed again with a longer reach.
     pub rescued: usize,
+    /// What computed those: [`Engine::Pairs`], or a finer [`Engine::Grid`] where pairs would have taken longer.
+    pub rescued_by: Engine,
 }
 
 /// The grid of a [`Plan`]. Lengths are multiples of the mask's scale or reach.
@@ -74,7 +76,12 @@ impl fmt::Display for Plan {
             }
         }
         if self.rescued > 0 {
-            write!(f, ", {} rescued", self.rescued)?;
+            write!(
+                f,
+                ", {} rescued{}",
+                self.rescued,
+                if self.rescued_by == Engine::Grid { " by a finer grid" } else { "" }
+            )?;
         }
         Ok(())
     }

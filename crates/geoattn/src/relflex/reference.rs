@@ -80,7 +80,8 @@ impl<'a> Head<'a> {
         let [queries, keys] = [call.places.queries, call.places.keys].map(|index| index.cloud(cloud, head));
         let phi = match call.features() {
             Some((features, _)) => {
-                [all.q[cloud], all.k[cloud]].map(|x| features.reference(tensor::head(x, head).mapv(Into::into).view()))
+                let [q, k] = [all.q[cloud], all.k[cloud]].map(|x| tensor::head(x, head).mapv(Into::into));
+                features.reference([q.view(), k.view()])
             }
             None => [queries, keys].map(|points| Array2::ones((points.nrows(), 1))),
         };
@@ -157,7 +158,7 @@ impl Row {
 }
 
 fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
-    let (all, mut out) = (call.clouds(), Array::zeros(call.out_shape));
+    let (all, mut out) = (call.clouds(), crate::simd::zeros(call.out_shape));
     for (cloud, mut out) in D::clouds_mut(out.view_mut(), call.places.queries.offsets()).into_iter().enumerate() {
         for (head, mut out) in out.axis_iter_mut(Axis(1)).enumerate() {
             let (this, v) = (Head::new(call, &all, cloud, head), tensor::head(all.v[cloud], head).reversed_axes());
@@ -179,8 +180,7 @@ fn backward<D: Layout>(call: &Call<f64, D>, grad_out: ArrayView<f64, D>, wanted:
             let ([mut q, mut k, v], share) =
                 Head::new(call, &all, cloud, head).backward(of(all.v[cloud]), tensor::head(grad_out[cloud], head));
             if let Some((features, _)) = call.features() {
-                q = features.reference_backward(of(all.q[cloud]), q);
-                k = features.reference_backward(of(all.k[cloud]), k);
+                [q, k] = features.reference_backward([all.q[cloud], all.k[cloud]].map(of), [q, k]);
             }
             ([q, k, v], share)
         };

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use ndarray::{Array, Dimension};
 
-use super::{LANES, spare};
+use super::{LANES, spare, zeroed};
 
 /// Zeroed floats that start on a cache line, so that no vector straddles two.
 #[derive(Debug, Default)]
@@ -16,7 +16,7 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub fn new(length: usize) -> Self {
-        let mut values = spare::take(length + LANES).unwrap_or_else(|| vec![0.0f32; length + LANES]);
+        let mut values = spare::take(length + LANES).unwrap_or_else(|| zeroed(length + LANES));
         prefer_huge_pages(&mut values);
         let start = values.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LANES;
         Self { values, start, length }
@@ -54,8 +54,8 @@ impl DerefMut for Buffer {
 }
 
 /// A zeroed output array.
-pub(crate) fn zeros<T: Clone + Default, D: Dimension>(shape: D) -> Array<T, D> {
-    let mut values = vec![T::default(); shape.size()];
+pub(crate) fn zeros<T: bytemuck::Zeroable, D: Dimension>(shape: D) -> Array<T, D> {
+    let mut values = zeroed(shape.size());
     prefer_huge_pages(&mut values);
     Array::from_shape_vec(shape, values).expect("as many values")
 }

@@ -8,6 +8,7 @@ mod lookahead;
 mod math;
 mod memory;
 mod product;
+pub mod reserve;
 mod spare;
 
 use std::fmt;
@@ -18,6 +19,7 @@ pub(crate) use lookahead::{Lookahead, fetch_rows};
 pub(crate) use math::{exp2, sin_cos_turns, transpose, turns};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use product::{Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update};
+pub(crate) use reserve::zeroed;
 pub(crate) use spare::recycling;
 
 pub(crate) const LANES: usize = 16;

@@ -54,7 +54,7 @@ pub(super) fn take(length: usize) -> Option<Vec<f32>> {
     values.truncate(length);
     values.shrink_to_fit();
     values.par_chunks_mut(LARGE / 4).for_each(|part| part.fill(0.0));
-    values.reserve_exact(length - values.len());
+    values.try_reserve_exact(length - values.len()).ok()?;
     values.resize(length, 0.0);
     Some(values)
 }

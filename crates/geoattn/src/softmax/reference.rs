@@ -117,7 +117,7 @@ impl Head<'_, f64> {
 }
 
 pub(crate) fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
-    let mut out = Array::zeros(call.out_shape());
+    let mut out = crate::simd::zeros(call.out_shape());
     for (cloud, mut out) in D::clouds_mut(out.view_mut(), call.ends[0]).into_iter().enumerate() {
         let heads: Vec<_> = out.axis_iter_mut(Axis(1)).collect();
         heads.into_par_iter().enumerate().for_each(|(head, mut out)| {

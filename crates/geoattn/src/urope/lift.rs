@@ -26,7 +26,7 @@ use crate::{Anchors, CameraGradient, Cameras};
 pub fn lift(cameras: &Cameras, anchors: &Anchors, heads: usize) -> Result<Array3<f64>> {
     check_count("heads", heads)?;
     let depths = anchors.by_head(heads)?;
-    let mut positions = Array3::zeros((cameras.offsets().last().copied().unwrap_or(0), heads, 3));
+    let mut positions = crate::simd::zeros(ndarray::Ix3(cameras.offsets().last().copied().unwrap_or(0), heads, 3));
     for (at, rig) in cameras.rigs.iter().enumerate() {
         for (head, &depth) in depths.iter().flatten().enumerate() {
             fill(rig, depth, DVec3::ZERO, positions.slice_mut(s![span(cameras.offsets(), at), head, ..]));

@@ -137,7 +137,7 @@ fn doubts_about_a_crowds_fringe_do_not_send_the_crowd_to_the_rescue() {
     let sampled = [qkv[0].slice(s![..400, .., ..]), qkv[1].view(), qkv[2].view()];
     for mask in [Mask::gaussian(1.0).unwrap(), Mask::laplace(0.3).unwrap()] {
         let forward = RelFlex::new(&mask).attention(views(&qkv.each_ref().map(single)), (&queries, &keys)).unwrap();
-        assert!((200..4000).contains(&forward.plans[0].rescued), "{}: {}", mask.name(), forward.plans[0]);
+        assert!((100..4000).contains(&forward.plans[0].rescued), "{}: {}", mask.name(), forward.plans[0]);
         let exact = reference::relflex_attention(sampled, (&sample, &keys), &mask, Features::Relu).unwrap();
         assert_attention(&double(&forward.out.slice_move(s![..400, .., ..])), &exact, &qkv[2], 1e-3, mask.name());
     }

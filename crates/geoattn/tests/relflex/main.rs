@@ -10,3 +10,4 @@ mod masks;
 mod properties;
 mod real_scans;
 mod support;
+mod trained_features;

@@ -106,3 +106,26 @@ fn favor_features_approach_softmax() {
     };
     assert!(error(4096) < 0.03 && error(4096) < error(16) / 4.0, "{} and {}", error(16), error(4096));
 }
+
+#[test]
+fn a_fitted_table_follows_its_function_or_is_refused() {
+    let bell = |width: f64| move |r: f64| (-(r / width).powi(2) / 2.0).exp();
+    let length = |delta: &[f64]| delta.iter().map(|x| x * x).sum::<f64>().sqrt();
+    let custom = |width: f64, axes: usize| Mask::custom_from_function(|x| bell(width)(length(x)), &vec![4.0; axes]);
+    let radial = |width: f64| Mask::radial_from_function(bell(width), 4.0);
+    for (mask, width, axes, entries) in [
+        (radial(0.8), 0.8, 3, 257),
+        (radial(0.01), 0.01, 3, 4097),
+        (custom(0.8, 3), 0.8, 3, 49),
+        (custom(0.1, 2), 0.1, 2, 193),
+    ] {
+        let (mask, offsets) = (mask.unwrap(), normal((500, axes), 1) * width);
+        let at = |f: &dyn Fn(&[f64]) -> f64| offsets.map_axis(Axis(1), |delta| f(&delta.to_vec()));
+        let error = relative(&at(&|delta| mask.value(0, delta).unwrap()), &at(&|delta| bell(width)(length(delta))));
+        assert!(error < 1e-3, "{width}: {error:e}");
+        assert_eq!(mask.table().unwrap().shape()[0], entries);
+    }
+    refused(custom(0.1, 3), "off the finest table, of 97 entries an axis");
+    refused(radial(1e-4), "off the finest table, of 16385 entries an axis");
+    refused(Mask::custom_from_function(|_| 1.0, &[1.0; 3]), "so high at `reach`");
+}

@@ -4,14 +4,14 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 use rayon::prelude::*;
 
 use super::backward::backward as passes;
-use super::guarded::Guarded;
+use super::guard::Guarded;
 use super::head::Head;
 use super::pass::{Matrix, Pass, Side};
 use super::{Saved, copy_in, copy_out};
 use crate::Wanted;
 use crate::index::Order;
 use crate::relflex::EPSILON;
-use crate::relflex::features::FeatureMap;
+use crate::relflex::feature_map::HeadMap;
 use crate::relflex::gradients::HeadGradients;
 use crate::simd::*;
 use crate::tensor::{Element, read_rows, write_rows};
@@ -20,10 +20,10 @@ use crate::tensor::{Element, read_rows, write_rows};
 pub(super) const COPY: usize = 512;
 
 /// φ(q), φ(k) and [v, 1], in sorted order.
-fn stage<T: Element>(head: &Head, map: &FeatureMap, [q, k, v]: [ArrayView2<T>; 3]) -> [Matrix; 3] {
+fn stage<T: Element>(head: &Head, maps: [HeadMap; 2], [q, k, v]: [ArrayView2<T>; 3]) -> [Matrix; 3] {
     let [queries, keys] = head.orders;
-    let features = |x: ArrayView2<T>, order: &Order| {
-        copy_in((&[x], &order.points), [map.count, map.stride()], |rows, to| {
+    let features = |x: ArrayView2<T>, order: &Order, map: HeadMap| {
+        copy_in((&[x], &order.points), [map.map.count, map.map.stride()], |rows, to| {
             map.load(x, rows.iter().map(|&row| row as usize), to)
         })
     };
@@ -32,38 +32,41 @@ fn stage<T: Element>(head: &Head, map: &FeatureMap, [q, k, v]: [ArrayView2<T>; 3
         read_rows(v, rows.iter().map(|&row| row as usize), to, width);
         to.chunks_mut(width).for_each(|row| row[width - 1] = 1.0);
     });
-    [features(q, queries), features(k, keys), values]
+    [features(q, queries, maps[0]), features(k, keys, maps[1]), values]
 }
 
 pub(super) fn forward<T: Element>(
     head: &Head,
-    map: &FeatureMap,
+    maps: [HeadMap; 2],
     qkv: [ArrayView2<T>; 3],
     out: ArrayViewMut2<T>,
 ) -> Saved {
-    let [q, k, v] = stage(head, map, qkv);
+    let [q, k, v] = stage(head, maps, qkv);
     let sides = [Side { x: Some(q.rows()), y: None }, Side { x: Some(k.rows()), y: Some(v.rows()) }];
     let mut sums = Matrix::zeros(out.nrows(), v.width, v.width);
     let pass = Pass { targets: sides[0], sources: sides[1], mirrored: false };
-    let record = Guarded { head, trees: head.trees(), pass }.run(sums.view_mut());
+    let record =
+        Guarded { head, trees: head.trees(), pass, skips_zeros: maps[0].map.stops_at_zero() }.run(sums.view_mut());
     let divide = |row: &mut [f32]| {
         let factor = 1.0 / (row[v.width - 1] + EPSILON as f32);
         row.iter_mut().for_each(|sum| *sum *= factor);
         factor
     };
-    let factors = sums.values.par_chunks_mut(v.width).with_min_len(COPY).map(divide).collect();
+    let mut factors = zeroed(out.nrows());
+    let rows = sums.values.par_chunks_mut(v.width).zip(&mut factors).with_min_len(COPY);
+    rows.for_each(|(row, factor)| *factor = divide(row));
     copy_out(&sums, |row| head.orders[0].places[row], out);
     Saved { record, factors }
 }
 
 pub(super) fn backward<T: Element>(
-    (head, map, saved): (&Head, &FeatureMap, &Saved),
+    (head, maps, saved): (&Head, [HeadMap; 2], &Saved),
     qkv: [ArrayView2<T>; 3],
     [out, grad_out]: [ArrayView2<T>; 2],
     [to_q, to_k, to_v]: [Option<ArrayViewMut2<T>>; 3],
     wanted: Wanted,
 ) -> HeadGradients {
-    let ([q, k, v], [queries, keys]) = (stage(head, map, qkv), head.orders);
+    let ([q, k, v], [queries, keys]) = (stage(head, maps, qkv), head.orders);
     let width = v.width;
     let mut by_sums = copy_in((&[out.view(), grad_out.view()], &queries.points), [width; 2], |rows, to| {
         let mut outs = vec![0.0; to.len()];
@@ -82,7 +85,8 @@ pub(super) fn backward<T: Element>(
     let geometry = passes((head, &saved.record), (Some(&q), &mut by_sums), key_side, &mut gradients, wanted);
 
     let [by_q, by_k, by_v] = gradients;
-    for (to, by_phi, phi, x, order) in [(to_q, by_q, q, qkv[0], queries), (to_k, by_k, k, qkv[1], keys)] {
+    for (side, (to, by_phi, phi)) in [(to_q, by_q, q), (to_k, by_k, k)].into_iter().enumerate() {
+        let (x, order, map) = (qkv[side], head.orders[side], maps[side]);
         let Some((mut to, by_phi)) = to.zip(by_phi) else { continue };
         let runs: Vec<_> = to.axis_chunks_iter_mut(Axis(0), COPY).zip(order.places.chunks(COPY)).enumerate().collect();
         runs.into_par_iter().for_each(|(run, (to, places))| {

@@ -1,7 +1,7 @@
 //! The two passes of a backward step: one with the queries as targets, and one with the keys.
 
-use super::guarded::Record;
-use super::head::{Engines, Head, Sum};
+use super::guard::Record;
+use super::head::{Head, Sum};
 use super::pass::{Matrix, Pass, Results, Side};
 use super::planner::Widths;
 use crate::Wanted;
@@ -26,26 +26,26 @@ pub(super) fn backward(
         let [query_positions, key_positions] = &mut positions;
         let [q, k, v, query_positions, key_positions] = [&mut *by_q, by_k, by_v, query_positions, key_positions]
             .map(|matrix| matrix.as_mut().map(Matrix::view_mut));
-        let to_queries = Results { x: q, y: None, positions: query_positions, mask: mask.as_deref_mut() };
+        // An output does not change with the length of φ(q), so the terms of that gradient cancel along it. They do so
+        // only under the very weights of the forward pass, whereas the geometry's gradients take finer ones.
+        let to_query_features = Results { x: q, ..Results::default() };
+        let to_query_geometry = Results { positions: query_positions, mask: mask.as_deref_mut(), ..Results::default() };
         let to_keys = Results { x: k, y: v, positions: key_positions, mask: None };
-        for (results, targets, sources, transposed) in
-            [(to_queries, query_side, key_side, false), (to_keys, key_side, query_side, true)]
-        {
+        for (results, transposed) in [(to_query_features, false), (to_query_geometry, false), (to_keys, true)] {
             if results.x.is_some() || results.y.is_some() || results.positions.is_some() || results.mask.is_some() {
+                let (targets, sources) = if transposed { (key_side, query_side) } else { (query_side, key_side) };
                 run(&mut Sum { pass: Pass { targets, sources, mirrored: transposed }, results, transposed });
             }
         }
     };
-    for rescue in &record.rescues {
+    if let Some(rescue) = &record.rescue {
         let rescued = rescue.rows(queries);
-        both_ways(by_sums, &|sum| sum.by_pairs(head.pairs(rescue.reach), &rescued, keys));
+        both_ways(by_sums, &|sum| rescue.run(head, [&rescued, keys], sum));
         // Taking these rows out of the tree instead would shift every tile after them off its box.
         rescued.rows.iter().for_each(|&row| by_sums.view_mut().row_mut(row as usize).fill(0.0));
     }
     both_ways(by_sums, &|sum| {
-        let own =
-            Wanted::POSITIONS.when(sum.results.positions.is_some()) | Wanted::MASK.when(sum.results.mask.is_some());
-        head.apply(&head.for_gradients(&record.schedule, own, Widths::of(&sum.pass)), head.trees(), sum);
+        head.apply(&head.for_gradients(&record.schedule, sum.geometry(), Widths::of(&sum.pass)), head.trees(), sum);
     });
     head.geometry_gradients(positions.each_ref().map(|side| side.as_ref().map(Matrix::view)), mask.as_deref())
 }

@@ -4,7 +4,7 @@
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use super::backward::backward as passes;
-use super::guarded::{Guarded, Record};
+use super::guard::{Guarded, Record};
 use super::head::Head;
 use super::pass::{Matrix, Pass, Rows, Side};
 use super::{Saved, copy_in, copy_out};
@@ -31,7 +31,7 @@ fn multiply<T: Element>(head: &Head, u: ArrayView2<T>, out: ArrayViewMut2<T>, tr
     with_rows(u, |u| {
         let pass =
             Pass { targets: Side { x: None, y: None }, sources: Side { x: None, y: Some(u) }, mirrored: transposed };
-        let guarded = Guarded { head, trees, pass };
+        let guarded = Guarded { head, trees, pass, skips_zeros: false };
         T::as_f32_mut(out).map(|out| guarded.run(out)).unwrap_or_else(|out| {
             let mut sums = Matrix::zeros(out.nrows(), u.width, u.width);
             let record = guarded.run(sums.view_mut());

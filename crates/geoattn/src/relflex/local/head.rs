@@ -106,6 +106,15 @@ impl<'a> Head<'a> {
         self.trees()[0].bounds().join(self.trees()[1].bounds()).diagonal()
     }
 
+    /// Whether pairs miss nothing within `reach`.
+    pub fn covers(&self, reach: f64) -> bool {
+        reach >= self.profile.support() || reach > self.diameter()
+    }
+
+    pub fn is_exact(&self, schedule: &Schedule) -> bool {
+        schedule.grid.is_none() && self.covers(schedule.reach)
+    }
+
     pub fn pairs(&self, reach: f64) -> Pairs<'a> {
         Pairs { isa: self.op.isa, profile: self.profile, near: None, reach }
     }
@@ -226,6 +235,13 @@ pub(super) struct Sum<'a, 'b> {
     pub pass: Pass<'a>,
     pub results: Results<'b>,
     pub transposed: bool,
+}
+
+impl Sum<'_, '_> {
+    /// The gradients of the geometry that are among its results.
+    pub fn geometry(&self) -> Wanted {
+        Wanted::POSITIONS.when(self.results.positions.is_some()) | Wanted::MASK.when(self.results.mask.is_some())
+    }
 }
 
 impl Engines for Sum<'_, '_> {

@@ -4,7 +4,7 @@
 //!
 //! 1. [`head`] scales the sorted positions and builds a [`tree`] of boxes over them.
 //! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
-//! 3. [`guarded`] runs it, has [`rescue`] find the rows that are too small to trust, and checks a [`sample`].
+//! 3. [`guard`] runs it, rescues the rows that are too small to trust, and checks a sample.
 //! 4. [`backward`] repeats the same schedule from both sides.
 //!
 //! For a GPU, [`device`] writes the same schedules out as lists.
@@ -16,7 +16,7 @@ mod costs;
 mod device;
 mod fast_mult;
 mod grid;
-mod guarded;
+mod guard;
 mod head;
 mod lookup;
 mod pairs;
@@ -24,17 +24,15 @@ mod pass;
 mod planner;
 mod polynomial;
 mod profile;
-mod rescue;
-mod sample;
 mod tree;
 
-use ndarray::{ArrayView2, ArrayViewMut2, ArrayViewMut3, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, ArrayViewMut3, Axis};
 use rayon::prelude::*;
 
 use super::call::Clouds;
-use super::features::FeatureMap;
+use super::feature_map::FeatureMap;
 use super::gradients::GeometryGradients;
-use super::{Outputs, Plan, RelFlex};
+use super::{EPSILON, Outputs, Plan, RelFlex};
 use crate::Places;
 use crate::error::Result;
 use crate::gradients::Sinks;
@@ -44,7 +42,7 @@ use crate::tensor::{self, Element, write_rows};
 use attention::COPY;
 pub(super) use costs::Costs;
 pub use device::DevicePlan;
-use guarded::Record;
+use guard::Record;
 use head::{Head, RowOrder};
 use pass::Matrix;
 use profile::Profile;
@@ -72,7 +70,9 @@ pub(super) fn forward<T: Element>(
     let done = for_each_head(op, all, map, (outs, 1), |head, (cloud, index), out| {
         let (of, rows) = (|x| tensor::head(x, index), out.nrows());
         let saved = match map {
-            Some(map) => attention::forward(head, map, [&all.q, &all.k, &all.v].map(|x| of(x[cloud])), out),
+            Some(map) => {
+                attention::forward(head, map.of_head(cloud, index), [&all.q, &all.k, &all.v].map(|x| of(x[cloud])), out)
+            }
             None => fast_mult::forward(head, of(all.v[cloud]), out),
         };
         let plan = saved.record.plan(cloud, index, rows);
@@ -104,7 +104,7 @@ pub(super) fn backward<T: Element>(
         let share = match (map, sinks) {
             (Some(map), sinks) => {
                 let qkv = [&all.q, &all.k, &all.v].map(|x| of(x[cloud]));
-                attention::backward((head, map, saved), qkv, [out, grad_out], sinks, wanted)
+                attention::backward((head, map.of_head(cloud, index), saved), qkv, [out, grad_out], sinks, wanted)
             }
             (None, [.., to_u]) => fast_mult::backward((head, saved), [of(all.v[cloud]).view(), grad_out], to_u, wanted),
         };
@@ -112,6 +112,21 @@ pub(super) fn backward<T: Element>(
     })?;
     shares.iter().for_each(|(cloud, head, share)| geometry.add(all.places, *cloud, *head, share));
     Ok(())
+}
+
+/// For each cloud of attention, ε / (sum + ε) of each row and head.
+pub(super) fn fading<T>(all: &Clouds<T>, saved: &[Saved]) -> Vec<Array2<f32>> {
+    let mut saved = saved.iter();
+    let of_cloud = |cloud: usize| {
+        let mut fading = crate::simd::zeros(ndarray::Ix2(all.places.queries.range(cloud).len(), all.heads));
+        for (head, saved) in saved.by_ref().take(if all.has_work(cloud) { all.heads } else { 0 }).enumerate() {
+            for (&row, factor) in all.places.queries.order(cloud, head).points.iter().zip(&saved.factors) {
+                fading[(row as usize, head)] = factor * EPSILON as f32;
+            }
+        }
+        fading
+    };
+    (0..all.v.len()).map(of_cloud).collect()
 }
 
 /// Runs `job` on each head of each cloud that has work, with that head's item, and returns the results in order. At

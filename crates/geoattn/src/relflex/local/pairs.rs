@@ -45,6 +45,17 @@ struct Tile<'a> {
 
 impl Pairs<'_> {
     pub fn run(self, targets: &Tree, sources: &Tree, pass: &Pass, results: &mut Results) {
+        self.run_over([targets, sources], &|tile, places| self.find(sources, targets, tile, places), pass, results);
+    }
+
+    /// Gives each tile of targets the sources whose places `find` adds to a list, whatever the reach.
+    pub fn run_over(
+        self,
+        [targets, sources]: [&Tree; 2],
+        find: &(dyn Fn(usize, &mut Vec<u32>) + Sync),
+        pass: &Pass,
+        results: &mut Results,
+    ) {
         let parameters = results.mask.as_ref().map_or(0, |mask| mask.len());
         // Each task carries its own gradient of the mask, so a large table makes for fewer of them.
         let length = GROUP * (1 + parameters / 16384);
@@ -53,7 +64,8 @@ impl Pairs<'_> {
             let mut places = Vec::new();
             for first in (0..share.count).step_by(LANES) {
                 let index = (share.first + first) / LANES;
-                self.find(sources, targets, index, &mut places);
+                places.clear();
+                find(index, &mut places);
                 if !places.is_empty() {
                     tile.load(targets, index);
                 }
@@ -74,7 +86,6 @@ impl Pairs<'_> {
 
     /// Lists the sources within reach of a tile's box.
     fn find(&self, sources: &Tree, targets: &Tree, tile: usize, places: &mut Vec<u32>) {
-        places.clear();
         dispatch!(self.isa, simd => sources.walk(simd, &targets.bounds_of(1, tile), #[inline(always)] |visit| {
             let (near, first) = (within(visit.gaps, self.reach), visit.first as u32);
             match (visit.level, near) {

@@ -16,6 +16,11 @@ const CROWD: f64 = 4.0;
 /// The groups whose neighbours are counted to price a near part.
 const PROBES: usize = 48;
 
+/// How often a sum is repeated when its sample is off, before it is taken exactly, and by how much the tolerance
+/// tightens each time.
+const RETRIES: i32 = 3;
+const TIGHTENING: f64 = 8.0;
+
 /// How one head of one cloud is computed.
 #[derive(Clone, Debug)]
 pub(super) struct Schedule {
@@ -23,6 +28,12 @@ pub(super) struct Schedule {
     pub reach: f64,
     /// The grid, and whether it serves each group of queries.
     pub grid: Option<(Design, Vec<bool>)>,
+}
+
+impl Schedule {
+    pub fn is_on_grid(&self, group: usize) -> bool {
+        self.grid.as_ref().is_some_and(|(_, groups)| groups[group])
+    }
 }
 
 /// The widths of a pass's x and y, which are all that its cost depends on.
@@ -46,6 +57,16 @@ impl Widths {
         costs.pair_channel * (self.x.unwrap_or(0) + self.y) as f64 + costs.pair_operation * profile.cycles()
     }
 
+    /// A cost that no grid over so many points is under.
+    fn cheapest_grid(self, costs: &Costs, points: usize) -> f64 {
+        points as f64 * (costs.point + self.vectors() * 2.0 * costs.vector) + 2.0 * costs.level
+    }
+
+    /// Whether so many pairs cost less than any grid over so many points.
+    pub fn beats_grids(self, costs: &Costs, profile: &Profile, pairs: f64, points: usize) -> bool {
+        pairs * self.pair_cost(costs, profile) < self.cheapest_grid(costs, points)
+    }
+
     /// Whether so many pairs cost more than a grid over so many points is likely to.
     pub fn outgrows_grids(self, costs: &Costs, profile: &Profile, pairs: f64, points: usize) -> bool {
         pairs * self.pair_cost(costs, profile) > points as f64 * (self.vectors() + 1.0) * costs.dear_grid
@@ -64,18 +85,36 @@ struct Planner<'a> {
     probed: (f64, Vec<(usize, f64)>),
 }
 
+/// The tolerance that a sum works to after its sample was off so many times.
+pub(super) fn tolerance(op: &RelFlex, retries: i32) -> f64 {
+    op.tol / TIGHTENING.powi(retries)
+}
+
+/// The schedule after a sum's sample was off so many times. The last is exact, and so needs no check.
+pub(super) fn plan_attempt(
+    op: &RelFlex,
+    profile: &Profile,
+    retries: i32,
+    trees: [&Tree; 2],
+    widths: Widths,
+) -> Schedule {
+    if retries > RETRIES {
+        return Schedule { reach: profile.support(), grid: None };
+    }
+    plan(op, profile, tolerance(op, retries), trees, widths)
+}
+
 pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
     let reach = profile.reach(tol);
     let pairs = Schedule { reach, grid: None };
     let (costs, vectors, pair_cost) = (op.costs, widths.vectors(), widths.pair_cost(op.costs, profile));
     let forced = op.engine == Engine::Grid;
-    let cheapest_grid =
-        (queries.len() + keys.len()) as f64 * (costs.point + vectors * 2.0 * costs.vector) + 2.0 * costs.level;
+    let cheapest_grid = widths.cheapest_grid(costs, queries.len() + keys.len());
     if op.engine == Engine::Pairs || !forced && (queries.len() * keys.len()) as f64 * pair_cost < cheapest_grid {
         return pairs;
     }
-    let active = active_axes(profile, [queries, keys]);
-    let mut planner = Planner { op, queries, keys, active, vectors, pair_cost, probed: Default::default() };
+    let mut planner = Planner::new(op, profile, [queries, keys], widths);
+    let active = planner.active;
     let groups = 0..queries.boxes(2);
     let row_costs: Vec<_> = groups.map(|group| planner.neighbours(group, reach) * pair_cost).collect();
     let by_pairs = |included: &dyn Fn(usize) -> bool| -> f64 {
@@ -118,7 +157,41 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
     best.1
 }
 
-impl Planner<'_> {
+/// The cheapest grid that keeps `tol` of the mask's own value out to `reach`, if it costs less than so many `pairs`.
+pub(super) fn plan_tail(
+    op: &RelFlex,
+    profile: &Profile,
+    (tol, reach): (f64, f64),
+    trees: [&Tree; 2],
+    (widths, pairs): (Widths, f64),
+) -> Option<Design> {
+    if op.engine == Engine::Pairs || widths.beats_grids(op.costs, profile, pairs, trees[0].len() + trees[1].len()) {
+        return None;
+    }
+    let mut planner = Planner::new(op, profile, trees, widths);
+    let [mut rows, mut keys] = trees.map(|tree| Census::new(tree, planner.active, |_| true));
+    let (diameter, every_group) = (rows.bounds.join(keys.bounds).diagonal(), vec![true; trees[0].boxes(2)]);
+    let mut best = (pairs * planner.pair_cost, None);
+    for design in Design::for_tail(profile, (tol, reach), planner.axes(), diameter) {
+        let Some((targets, sources)) = planner.side_cost(&design, &mut rows).zip(planner.side_cost(&design, &mut keys))
+        else {
+            continue;
+        };
+        if targets + sources < best.0 {
+            let cost = targets + sources + rows.points * planner.near_cost(&design, &every_group);
+            best = if cost < best.0 { (cost, Some(design)) } else { best };
+        }
+    }
+    best.1
+}
+
+impl<'a> Planner<'a> {
+    fn new(op: &'a RelFlex<'a>, profile: &Profile, trees: [&'a Tree; 2], widths: Widths) -> Self {
+        let (active, vectors, pair_cost) =
+            (active_axes(profile, trees), widths.vectors(), widths.pair_cost(op.costs, profile));
+        Self { op, queries: trees[0], keys: trees[1], active, vectors, pair_cost, probed: Default::default() }
+    }
+
     fn axes(&self) -> usize {
         self.active.iter().filter(|&&active| active).count()
     }

@@ -64,6 +64,11 @@ impl<'a> Profile<'a> {
         }
     }
 
+    /// The distance beyond which f is zero in float32.
+    pub fn support(&self) -> f64 {
+        self.radius_below(f32::MIN_POSITIVE.into())
+    }
+
     /// Where pairs stop. In an evenly filled volume, or on a surface for Poisson's heavy tail, the mass beyond is
     /// at most 0.6 · `tol` of a row's sum. Rows that lose more are rescued.
     pub fn reach(&self, tol: f64) -> f64 {

@@ -87,6 +87,18 @@ impl Node {
         square
     }
 
+    /// The squared distance between the furthest points of each box and of `other`.
+    #[inline(always)]
+    pub fn spans<S: Simd>(&self, simd: S, other: &Bounds) -> Vector<S> {
+        let mut square = splat(simd, 0.0);
+        for axis in 0..3 {
+            let above = load(simd, &self.max[axis]) - other.min[axis];
+            let span = above.max(splat(simd, other.max[axis]) - load(simd, &self.min[axis]));
+            square = span.mul_add(span, square);
+        }
+        square
+    }
+
     /// The length of each box's diagonal.
     #[inline(always)]
     pub fn diagonals<S: Simd>(&self, simd: S) -> Vector<S> {

@@ -9,7 +9,7 @@ use crate::Wanted;
 use crate::gradients::Sinks;
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::relflex::call::Clouds;
-use crate::relflex::features::FeatureMap;
+use crate::relflex::feature_map::FeatureMap;
 use crate::relflex::gradients::{GeometryGradients, HeadGradients};
 use crate::relflex::{EPSILON, Outputs, RelFlex};
 use crate::simd::Buffer;
@@ -141,7 +141,8 @@ impl<T: Element> Backward<'_, T> {
                     let (phi, by_phi) = tile.x_and_gradient();
                     let to = q.slice_mut(s![first..first + tokens.len(), head, ..]);
                     let x = tensor::head(job.all.q[job.cloud], head);
-                    map.pull_back((x, tokens.clone()), phi, by_phi, |rows| write_rows(rows, to));
+                    map.of_head(job.cloud, head)[0]
+                        .pull_back((x, tokens.clone()), phi, by_phi, |rows| write_rows(rows, to));
                 }
             } else {
                 read_rows(grad_out, tokens.clone(), tile.x_mut(), shape.x_stride);
@@ -194,7 +195,8 @@ impl<T: Element> Backward<'_, T> {
             if let Some(k) = k {
                 tile.add_total(&[1.0; TILE], state);
                 let ((phi, by_phi), x) = (tile.x_and_gradient(), tensor::head(job.all.k[job.cloud], head));
-                map.pull_back((x, tokens.clone()), phi, by_phi, |by_k| write_rows(by_k, k.slice_mut(rows)));
+                map.of_head(job.cloud, head)[1]
+                    .pull_back((x, tokens.clone()), phi, by_phi, |by_k| write_rows(by_k, k.slice_mut(rows)));
             }
             v.iter_mut().for_each(|v| write_rows(tile.values(), v.slice_mut(rows)));
         });

@@ -19,11 +19,11 @@ use ndarray::{Array2, ArrayViewMut3, Axis, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::Clouds;
-use super::features::FeatureMap;
+use super::feature_map::FeatureMap;
 use super::{EPSILON, Engine, Plan, RelFlex};
 use crate::mask::{Kind, Spectral};
 use crate::parallel::{accumulate, reduce_in_order};
-use crate::simd::Buffer;
+use crate::simd::{Buffer, zeroed};
 use crate::tensor::{self, Element, View, read_rows, write_rows};
 use crate::tile::pieces;
 pub(super) use backward::backward;
@@ -36,6 +36,8 @@ use waves::{Side, Waves};
 pub(super) struct Saved {
     /// The row sums, `[L, H]`.
     sums: Vec<f32>,
+    /// The floors τ, likewise, under a signed mask.
+    floors: Vec<f32>,
     /// The keys' state, unless it is larger than the keys themselves and can be summed again from them.
     state: Option<Buffer>,
 }
@@ -61,9 +63,34 @@ pub(super) fn forward<T: Element>(
     let one_cloud = |(cloud, out)| Job::new(op, all, map, cloud).map(|job| job.forward(out)).unwrap_or_default();
     let plans = (0..out.len()).filter(|&cloud| all.has_work(cloud)).flat_map(|cloud| {
         let rows = all.places.queries.range(cloud).len();
-        (0..all.heads).map(move |head| Plan { cloud, head, engine: Engine::Spectral, rows, grid: None, rescued: 0 })
+        (0..all.heads).map(move |head| Plan {
+            cloud,
+            head,
+            engine: Engine::Spectral,
+            rows,
+            grid: None,
+            rescued: 0,
+            rescued_by: Engine::Pairs,
+        })
     });
     (for_each_cloud(op, out, one_cloud), plans.collect())
+}
+
+/// For each cloud of attention, `[L, H]`: the derivative of the logarithm of each row's output by that of a factor on
+/// its weights.
+pub(super) fn fading<T>(all: &Clouds<T>, saved: &[Saved]) -> Vec<Array2<f32>> {
+    let of_cloud = |(cloud, Saved { sums, floors, .. }): (usize, &Saved)| {
+        let mut fading = crate::simd::zeros(ndarray::Ix2(all.places.queries.range(cloud).len(), all.heads));
+        for (at, (to, &sum)) in fading.iter_mut().zip(sums).enumerate() {
+            *to = match floors.get(at) {
+                None => EPSILON as f32 * factor(sum, None),
+                Some(&floor) if sum != 0.0 && sum.abs() < floor => 2.0 * EPSILON as f32 / floor,
+                Some(_) => 0.0,
+            };
+        }
+        fading
+    };
+    saved.iter().enumerate().map(of_cloud).collect()
 }
 
 /// Shards must meet their clouds in the same order.
@@ -153,7 +180,11 @@ impl<'a, T: Element> Job<'a, T> {
     fn load_queries(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
         tile.place(&self.waves(Side::Queries, head, tokens));
         if let Some(map) = self.map {
-            map.load(tensor::head(self.all.q[self.cloud], head), tokens.clone(), tile.x_mut());
+            map.of_head(self.cloud, head)[0].load(
+                tensor::head(self.all.q[self.cloud], head),
+                tokens.clone(),
+                tile.x_mut(),
+            );
         }
     }
 
@@ -161,7 +192,7 @@ impl<'a, T: Element> Job<'a, T> {
         tile.place(&self.waves(Side::Keys, head, tokens));
         let v = tensor::head(self.all.v[self.cloud], head);
         let Some(map) = self.map else { return read_rows(v, tokens.clone(), tile.x_mut(), self.shape.x_stride) };
-        map.load(tensor::head(self.all.k[self.cloud], head), tokens.clone(), tile.x_mut());
+        map.of_head(self.cloud, head)[1].load(tensor::head(self.all.k[self.cloud], head), tokens.clone(), tile.x_mut());
         read_rows(v, tokens.clone(), tile.y_mut(), self.shape.y_stride);
         tile.y_mut().chunks_mut(self.shape.y_stride).for_each(|y| y[v.ncols()] = 1.0);
     }
@@ -207,10 +238,13 @@ impl<'a, T: Element> Job<'a, T> {
 
     fn forward(&self, mut out: ArrayViewMut3<T>) -> Saved {
         let (states, (length, heads, _)) = (self.sum_keys(), out.dim());
-        let mut sums = vec![0.0; length * heads];
+        let [mut sums, mut floors] = [true, self.spectral.is_some()]
+            .map(|is_needed| zeroed(if is_needed && self.map.is_some() { length * heads } else { 0 }));
         let parts = out.axis_chunks_iter_mut(Axis(0), task_length(length));
-        let parts: Vec<_> = tasks(length).zip(parts).zip(sums.chunks_mut(task_length(length) * heads.max(1))).collect();
-        parts.into_par_iter().for_each(|((task, mut out), sums)| {
+        let mut rows = [&mut sums, &mut floors].map(|all| all.chunks_mut(task_length(length) * heads.max(1)));
+        let rows = std::iter::repeat_with(|| rows.each_mut().map(|rows| rows.next().unwrap_or_default()));
+        let parts: Vec<_> = tasks(length).zip(parts).zip(rows).collect();
+        parts.into_par_iter().for_each(|((task, mut out), mut rows)| {
             self.for_each_tile(&task, &[self.all.q.get(self.cloud).copied()], |tile, head, tokens| {
                 self.load_queries(tile, head, &tokens);
                 let (state, first) = (&states[self.state_of(head)], tokens.start - task.start);
@@ -219,12 +253,14 @@ impl<'a, T: Element> Job<'a, T> {
                     return write_rows(tile.mix(state), out);
                 }
                 tile.ahead.push_rows(out.view());
-                let row_sums = tile.attend(state, self.guard(head));
-                sums[first * heads + head..].iter_mut().step_by(heads).zip(row_sums).for_each(|(to, sum)| *to = *sum);
+                for (to, found) in rows.iter_mut().zip(&tile.attend(state, self.guard(head))) {
+                    let to = to.iter_mut().skip(first * heads + head).step_by(heads);
+                    to.zip(&found[..tokens.len()]).for_each(|(to, found)| *to = *found);
+                }
                 write_rows(tile.values(), out);
             });
         });
         let is_kept = self.op.shard.is_some() || states.len() <= self.all.v[self.cloud].len();
-        Saved { sums, state: is_kept.then_some(states) }
+        Saved { sums, floors, state: is_kept.then_some(states) }
     }
 }

@@ -4,7 +4,7 @@
 //! `[y, wave, x]`. A sparse one keeps only the row of y's last entry so, and then the values as `[x, wave, value]`.
 //! In FastMult x is u itself and there is no y.
 
-use crate::relflex::features::FeatureMap;
+use crate::relflex::feature_map::FeatureMap;
 use crate::simd::{LANES, padded};
 
 /// With fewer waves, finding a token takes longer than the products that are saved.

@@ -224,8 +224,8 @@ impl Tile {
         from_lanes(self.isa, [self.tokens, self.shape.values()], &self.lanes[1], (&mut self.by_y, self.shape.y_stride));
     }
 
-    /// Leaves attention's output as the [`Self::values`], and returns the row sums.
-    pub fn attend(&mut self, state: &[f32], guard: Option<f32>) -> &[f32] {
+    /// Leaves attention's output as the [`Self::values`], and returns the row sums and their floors τ.
+    pub fn attend(&mut self, state: &[f32], guard: Option<f32>) -> [[f32; TILE]; 2] {
         let (Shape { waves, x_width, x_stride, y_stride, .. }, values) = (self.shape, self.shape.values());
         if self.shape.is_sparse {
             self.read_sparse(state, [false, true]);
@@ -241,13 +241,14 @@ impl Tile {
         } else {
             self.contract_x(state, values + 1);
         }
-        let mut factors = [0.0; TILE];
+        let [mut factors, mut floors, mut sums] = [[0.0; TILE]; 3];
         let (shape, total) = ([1, x_width, self.vectors()], (&state[self.shape.total()..], Step(0), UNIT));
-        self.isa.product(shape, total, (&self.lanes[0], Step(TILE)), (&mut factors, Step(0)), Set);
-        let sums = &self.lanes[1][values * TILE..][..TILE];
+        self.isa.product(shape, total, (&self.lanes[0], Step(TILE)), (&mut floors, Step(0)), Set);
+        sums.copy_from_slice(&self.lanes[1][values * TILE..][..TILE]);
         dispatch!(self.isa, simd => {
-            for (unmasked, &sum) in factors.iter_mut().zip(sums) {
-                *unmasked = factor(sum, guard.map(|guard| guard * *unmasked + EPSILON as f32));
+            for token in 0..TILE {
+                floors[token] = guard.unwrap_or(0.0) * floors[token] + EPSILON as f32;
+                factors[token] = factor(sums[token], guard.map(|_| floors[token]));
             }
             for (row, &factor) in self.by_y.chunks_exact_mut(y_stride).zip(&factors) {
                 for numerators in row[..padded(values)].chunks_exact_mut(LANES) {
@@ -255,7 +256,7 @@ impl Tile {
                 }
             }
         });
-        &sums[..self.tokens]
+        [sums, floors]
     }
 
     /// Turns y from the output's gradient into that of the numerator and the row sum. Returns that of the floors.

@@ -1,13 +1,13 @@
 //! What a device needs to find its doubtful rows: for each tile of queries, boxes that together hold the keys.
 //!
-//! As in [`rescue`](super::super::rescue), a row is off by at most Σ e(distance to a box) · x·(the box's sum of x). The
+//! As in [`guard`](super::super::guard), a row is off by at most Σ e(distance to a box) · x·(the box's sum of x). The
 //! features are not known here, so boxes are opened as if all were alike. A poor cut only rescues more rows.
 
 use rayon::prelude::*;
 
+use super::super::guard::Envelope;
 use super::super::head::Head;
 use super::super::planner::Schedule;
-use super::super::rescue::Envelope;
 use super::super::tree::{Bounds, GROUP, TILE, Tree, within};
 use super::program::{near_any, whole_tiles};
 use crate::device::record;
@@ -44,7 +44,7 @@ impl Cuts {
         let one_job = |((head, schedule, rows), firsts): (&Scheduled, &Vec<usize>)| {
             let (envelopes, tiles) = (envelopes(head, schedule), head.trees()[0].len().div_ceil(TILE));
             let one_tile = |tile: usize| {
-                let on_grid = schedule.grid.as_ref().is_some_and(|(_, groups)| groups[tile * TILE / GROUP]);
+                let on_grid = schedule.is_on_grid(tile * TILE / GROUP);
                 let (envelope, exact) =
                     (envelopes[usize::from(on_grid)].as_ref()?, (!on_grid).then_some(schedule.reach));
                 Some((rows[0] / TILE + tile, usize::from(on_grid), cut(head, tile, (envelope, exact), firsts)))

@@ -5,6 +5,7 @@
 
 mod cuts;
 mod program;
+mod rescue;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -14,9 +15,8 @@ use rayon::prelude::*;
 
 use super::Costs;
 use super::grid::device::CHUNK;
-use super::guarded::{RETRIES, Rescue, TIGHTENING};
 use super::head::{Engines, Head, RowOrder, Scaled};
-use super::planner::{Schedule, Widths, plan};
+use super::planner::{Schedule, Widths, plan_attempt, tolerance};
 use super::profile::Profile;
 use super::tree::{Point, TILE, Tree};
 use crate::device::{Data, record};
@@ -27,6 +27,7 @@ use crate::simd::LANES;
 use crate::{Places, Wanted};
 use cuts::Cuts;
 use program::{Notes, Program};
+use rescue::{Rescue, count_pairs, group_by_reach};
 
 /// Lists number the rows, and the boxes after them, in 32 bits.
 const MOST_ROWS: usize = 1 << 30;
@@ -68,7 +69,7 @@ record!(Side: rows, positions, jobs);
 struct Layout {
     /// The queries and, unless they are the same, the keys.
     sides: Vec<Side>,
-    /// For each job: its head, its scales, the tolerance that it now works to, and whether a tighter one is left to try.
+    /// For each job: its head, its scales, the tolerance that it now works to, and whether its sums are not exact.
     heads: Vec<i32>,
     scales: Vec<[f64; 3]>,
     tolerances: Vec<f32>,
@@ -109,13 +110,9 @@ impl<'a> Setting<'a> {
         Head { op: &self.op, profile: self.profile(*head), orders, scaled: scaled.clone() }
     }
 
-    fn tol(&self, job: &Job) -> f64 {
-        self.op.tol / TIGHTENING.powi(job.retries)
-    }
-
     fn planned(&self, job: Job, widths: Widths) -> Job {
         let (op, trees) = (self.op.engine(job.engine), job.scaled.trees());
-        Job { schedule: plan(&op, self.profile(job.at.1), self.tol(&job), trees, widths), ..job }
+        Job { schedule: plan_attempt(&op, self.profile(job.at.1), job.retries, trees, widths), ..job }
     }
 }
 
@@ -181,12 +178,12 @@ impl DevicePlan {
         let coefficients: Vec<_> = lookups.iter().flat_map(|lookup| lookup.exact_coefficients()).collect();
         let shape = (lookups.len(), lookups.first().map_or(0, |lookup| lookup.len()));
         let sides = if std::ptr::eq(places.queries, places.keys) { 0..1 } else { 0..2 };
-        let is_retryable = |job: &Job| job.retries < RETRIES && !setting.head(job).is_exact(&job.schedule);
+        let is_retryable = |job: &Job| !setting.head(job).is_exact(&job.schedule);
         Layout {
             sides: sides.into_par_iter().map(one_side).collect(),
             heads: self.jobs.iter().map(|job| job.at.1 as i32).collect(),
             scales: self.jobs.iter().map(|job| job.scaled.scales).collect(),
-            tolerances: self.jobs.iter().map(|job| setting.tol(job) as f32).collect(),
+            tolerances: self.jobs.iter().map(|job| tolerance(op, job.retries) as f32).collect(),
             retryable: self.jobs.iter().map(|job| i32::from(is_retryable(job))).collect(),
             coefficients: Array2::from_shape_vec(shape, coefficients).expect("tables have one shape"),
             lengths: lookups.iter().take(1).flat_map(|lookup| lookup.lengths).filter(|&length| length > 1).collect(),
@@ -231,8 +228,11 @@ impl DevicePlan {
             let [start, end] =
                 [0, head.trees()[0].len()].map(|at| rows.partition_point(|&row| row < first + at as i64));
             let doubtful = (start..end).map(|at| ((rows[at] - first) as usize, levels[at]));
-            let rescues = head.rescues(job.schedule.reach, doubtful);
-            let is_dear = head.prefers_grid(&job.schedule, &rescues, head.trees(), self.widths);
+            let rescues = group_by_reach(&head, job.schedule.reach, doubtful);
+            // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
+            let (pairs, points) = (count_pairs(&head, &rescues), head.trees().iter().map(|tree| tree.len()).sum());
+            let has_pairs = job.schedule.grid.as_ref().is_none_or(|(_, on_grid)| on_grid.contains(&false));
+            let is_dear = has_pairs && self.widths.outgrows_grids(setting.op.costs, head.profile, pairs, points);
             (rescues, is_dear && job.engine == Engine::Auto)
         };
         let (rescues, dear): (Vec<_>, Vec<_>) = self.jobs.par_iter().map(one_job).unzip();
@@ -242,7 +242,7 @@ impl DevicePlan {
         ControlFlow::Continue(self.pick(&setting, rescues).into())
     }
 
-    /// A few rows from all over each job that could be made tighter, against all of its keys.
+    /// A few rows from all over each job that is not exact, against all of its keys.
     pub fn sample(&self, op: &RelFlex, places: Places) -> Data {
         let setting = Setting::new(op, places);
         let one_job = |job: &Job| {
@@ -250,7 +250,7 @@ impl DevicePlan {
             let count = TILE.min(length);
             let places = (0..count).map(|at| (2 * at + 1) * length / (2 * count)).collect();
             let sample = Rescue { places, reach: head.profile.radius_below(0.0) };
-            Vec::from_iter((job.retries < RETRIES && !head.is_exact(&job.schedule)).then_some(sample))
+            Vec::from_iter((!head.is_exact(&job.schedule)).then_some(sample))
         };
         self.pick(&setting, self.jobs.iter().map(one_job).collect()).into()
     }
@@ -303,7 +303,7 @@ impl DevicePlan {
     /// What was picked for each job.
     pub fn describe(&self) -> Vec<String> {
         let one_job = |Job { at, scaled, schedule, .. }: &Job| {
-            let record = super::Record { schedule: schedule.clone(), rescues: Vec::new() };
+            let record = super::Record { schedule: schedule.clone(), rescue: None };
             record.plan(at.0, at.1, scaled.trees()[0].len()).to_string()
         };
         self.jobs.iter().map(one_job).collect()

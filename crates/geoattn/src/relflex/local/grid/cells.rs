@@ -70,7 +70,7 @@ impl Cells {
 
     pub fn list_nodes(&mut self) {
         let (lattice, [_, edge_y, edge_z]) = (&self.lattice, self.lattice.edges());
-        self.nodes = vec![0; self.cells.len() * lattice.footprint()];
+        self.nodes = zeroed(self.cells.len() * lattice.footprint());
         let lists = self.nodes.par_chunks_mut(lattice.footprint()).zip(&self.cells).with_min_len(256);
         lists.for_each(|(list, &cell)| {
             let (home, mut firsts) = (cell.map(block_of), [[[0; 4]; 4]; 4]);

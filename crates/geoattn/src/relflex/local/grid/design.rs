@@ -14,6 +14,13 @@ use crate::relflex::local::profile::{Form, Profile};
 /// phases, which add up on a flat floor, and what is cut off.
 pub(super) const ERROR_SHARE: f64 = 0.35;
 
+/// The error of a tail's furthest entries, in tolerances of their own size. It falls steeply towards nearer ones, and
+/// most of it is common to a row's numerator and its sum.
+const TAIL_SHARE: f64 = 8.0;
+
+/// A rescued row's reach is where the mask has fallen to the tolerance over this, from where the row has its weight.
+const TAIL_MARGIN: f64 = 30.0;
+
 #[derive(Clone, Debug)]
 pub(in crate::relflex::local) struct Design {
     pub order: usize,
@@ -43,13 +50,41 @@ impl Design {
             }
             return known.iter().find(|(own, _)| *own == tol).expect("just added").1.clone();
         };
-        let cut = (-2.0 * (tol / 100.0).ln()).sqrt();
-        let sums = match curve {
+        let mixture = Mixture::new(profile, curve, tol);
+        Self::of_gaussians(&mixture, (-2.0 * (tol / 100.0).ln()).sqrt(), 0.0, axes, diameter).into()
+    }
+
+    /// The candidates for rescued rows that need the keys out to `reach`. Their errors are relative to each entry,
+    /// however faint. A table has none, since an FFT's rounding is relative to its peak.
+    pub fn for_tail(profile: &Profile, (tol, reach): (f64, f64), axes: usize, diameter: f64) -> Vec<Self> {
+        let Form::Curve(curve) = profile.form else { return Vec::new() };
+        let (usual, margin) = (Mixture::new(profile, curve, tol), (-2.0 * (tol / 100.0).ln()).sqrt());
+        let distance = profile.radius_below(curve.value(reach * reach) * TAIL_MARGIN / tol);
+        let (per_octave, widths, cut) = match curve {
+            Curve::Gaussian => (1, distance, reach.max(margin + 0.5)),
+            // At a distance r the Gaussians about √r wide make up the mask, and they span 1 / 2√r in the logarithm.
+            Curve::Laplace => {
+                let step = PI / (2.0 * distance * (8.0 / tol).ln()).sqrt();
+                (usual.per_octave.max((LN_2 / step).ceil() as usize), distance.sqrt() + 1.0, distance.sqrt() + margin)
+            }
+            // At any distance, Gaussians about half as wide do.
+            Curve::Poisson => (usual.per_octave, 0.0, margin + 1.0),
+        };
+        let mixture = Mixture { per_octave, reach: usual.reach.max(reach), ..usual };
+        Self::of_gaussians(&mixture, cut, widths, axes, diameter)
+    }
+
+    /// A design of each order for each way to split the mask. Its Gaussians are followed for `cut` widths, and keep the
+    /// tolerance of their own value for `tail` widths.
+    fn of_gaussians(mixture: &Mixture, cut: f64, tail: f64, axes: usize, diameter: f64) -> Vec<Self> {
+        let tol = mixture.tol;
+        let sums = match mixture.curve {
             Curve::Gaussian => vec![(vec![Term { width: 1.0, weight: 1.0, level: 0 }], None, cut)],
-            _ => Mixture { curve, tol }.splits(profile, diameter),
+            Curve::Laplace | Curve::Poisson => mixture.splits(diameter),
         };
         let with_order = |(terms, near, reach): &(Vec<Term>, Option<Near>, f64), order: usize| {
-            let spacing = terms[0].width / spline::narrowest_gaussian(order, axes, ERROR_SHARE * tol);
+            let cells = spline::narrowest_gaussian(order, axes, ERROR_SHARE * tol);
+            let spacing = terms[0].width / cells.max(spline::narrowest_for_tail(order, tail, TAIL_SHARE * tol));
             let kernel = Kernel::Gaussians { terms: terms.clone(), cut, tol };
             Self { order, spacing, near: near.clone(), reach: *reach, kernel }
         };
@@ -104,36 +139,35 @@ impl Design {
 }
 
 /// A Laplace or Poisson mask as an integral of Gaussians over the logarithm of their width, by the trapezoid rule.
-/// All weights are positive, so the tail keeps its relative accuracy.
 struct Mixture {
     curve: Curve,
     tol: f64,
+    /// The Gaussians in each octave of widths.
+    per_octave: usize,
+    /// The distance out to which the mask is followed.
+    reach: f64,
 }
 
 impl Mixture {
-    /// Two Gaussians an octave are off by 1e-4 of the mask, and three by 1e-7.
-    fn per_octave(&self) -> usize {
-        if self.tol >= 5e-4 { 2 } else { 3 }
+    fn new(profile: &Profile, curve: Curve, tol: f64) -> Self {
+        // Two Gaussians an octave are off by 1e-4 of the mask's peak, and three by 1e-7.
+        let per_octave = if tol >= 5e-4 { 2 } else { 3 };
+        // Coarse levels are nearly free, so a heavy tail is followed much further than pairs would.
+        Self { curve, tol, per_octave, reach: profile.reach(tol) * if curve == Curve::Poisson { 20.0 } else { 1.2 } }
     }
 
     fn term(&self, narrowest: f64, step: i32) -> Term {
-        let width = narrowest * (f64::from(step) / self.per_octave() as f64).exp2();
+        let width = narrowest * (f64::from(step) / self.per_octave as f64).exp2();
         let density = match self.curve {
             Curve::Laplace => FRAC_2_PI.sqrt() * width * (-width * width / 2.0).exp(),
             _ => (-0.5 / (width * width)).exp() / (2.0 * width.powi(4)),
         };
-        Term {
-            width,
-            weight: density * LN_2 / self.per_octave() as f64,
-            level: step.max(0) as usize / self.per_octave(),
-        }
+        Term { width, weight: density * LN_2 / self.per_octave as f64, level: step.max(0) as usize / self.per_octave }
     }
 
     /// The ways to split the mask, from coarse to fine: the grid's Gaussians, the near part, and the reach.
-    fn splits(&self, profile: &Profile, diameter: f64) -> Vec<(Vec<Term>, Option<Near>, f64)> {
-        // Coarse levels are nearly free, so a heavy tail is followed much further than pairs would.
-        let reach = profile.reach(self.tol) * if self.curve == Curve::Poisson { 20.0 } else { 1.2 };
-        let faintest = self.tol / 16.0 * self.curve.value(reach.min(diameter).powi(2));
+    fn splits(&self, diameter: f64) -> Vec<(Vec<Term>, Option<Near>, f64)> {
+        let faintest = self.tol / 16.0 * self.curve.value(self.reach.min(diameter).powi(2));
         let coarsest = (diameter / 2.0).clamp(1e-4, if self.curve == Curve::Poisson { 64.0 } else { 0.7 });
         let mut splits = Vec::new();
         for narrowest in (0..28).map(|step| coarsest / SQRT_2.powi(step)) {
@@ -142,7 +176,7 @@ impl Mixture {
                 (0..).map(|step| (step, self.term(narrowest, step))).take_while(kept).map(|x| x.1).collect();
             let near = self.near(narrowest, &terms, diameter);
             let whole = near.is_none();
-            splits.push((terms, near, reach));
+            splits.push((terms, near, self.reach));
             if whole {
                 break;
             }
@@ -155,7 +189,7 @@ impl Mixture {
         let sum = |terms: &[Term], square: f64| -> f64 {
             terms.iter().map(|term| term.weight * (-square / (2.0 * term.width * term.width)).exp()).sum()
         };
-        let omitted: Vec<_> = (1..=12 * self.per_octave() as i32).map(|step| self.term(narrowest, -step)).collect();
+        let omitted: Vec<_> = (1..=12 * self.per_octave as i32).map(|step| self.term(narrowest, -step)).collect();
         // The cusp's slope does not shrink with the cloud, as the mask's whole variation does.
         let allowed = self.tol / 12.0 * if self.curve == Curve::Laplace { diameter.clamp(1e-4, 1.0) } else { 1.0 };
         let matters = |radius: f64| sum(&omitted, radius * radius) > allowed * self.curve.value(radius * radius);

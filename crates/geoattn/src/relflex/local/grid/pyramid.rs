@@ -82,7 +82,7 @@ impl Pyramid {
             let one_term = |term: &Term| {
                 let cells = term.width / lattice.spacing / (level as f64).exp2();
                 let taps = |power: i32| {
-                    let reach = (7.0 * cells) as i32;
+                    let reach = ((cut + 2.5) * cells) as i32;
                     let sample = |node: i32| {
                         (f64::from(node) / cells).powi(power) * (-(f64::from(node) / cells).powi(2) / 2.0).exp()
                     };
@@ -90,6 +90,7 @@ impl Pyramid {
                         order,
                         &(-reach..=reach).map(sample).collect::<Vec<_>>(),
                         tap_radius(order, cells, cut),
+                        0.0,
                     )
                 };
                 (

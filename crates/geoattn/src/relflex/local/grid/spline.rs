@@ -10,6 +10,9 @@ use crate::simd::*;
 /// The planner goes up to order 8, and gradients of the geometry take two more.
 pub(super) const HIGHEST_ORDER: usize = 10;
 
+/// What a table's taps may be off by, as a share of its peak. An FFT's own rounding is larger.
+pub(super) const TABLE_PRECISION: f64 = 1e-9;
+
 /// The weights of a point that is `t` into its cell.
 pub(super) fn weights(order: usize, t: f64) -> Vec<f64> {
     let mut weights = vec![0.0; order];
@@ -44,25 +47,39 @@ pub(super) fn vector_weights<S: Simd>(order: usize, t: Vector<S>, derivative: bo
 }
 
 /// One side of the even filter that inverts spreading followed by gathering, on average over the points' phases.
-pub(super) fn sharpener(order: usize) -> &'static [f64] {
+/// It ends where its taps fall to `precision`.
+///
+/// It is found by elimination, in which each tap keeps its own digits. A mask's faint tail needs those, and a Fourier
+/// transform would leave every tap with the rounding of the largest.
+pub(super) fn sharpener(order: usize, precision: f64) -> &'static [f64] {
     static FILTERS: [OnceLock<Vec<f64>>; HIGHEST_ORDER + 1] = [const { OnceLock::new() }; HIGHEST_ORDER + 1];
-    FILTERS[order].get_or_init(|| {
-        const SAMPLES: usize = 256;
-        let cosines: Vec<_> = (0..SAMPLES).map(|k| (TAU * k as f64 / SAMPLES as f64).cos()).collect();
-        // The two blurs together are a spline of twice the order.
-        let blur = weights(2 * order, 0.0);
-        let response =
-            |k: usize| blur.iter().enumerate().map(|(i, w)| w * cosines[i.abs_diff(order - 1) * k % SAMPLES]).sum();
-        let responses: Vec<f64> = (0..SAMPLES).map(response).collect();
-        let tap =
-            |n: usize| (0..SAMPLES).map(|k| cosines[n * k % SAMPLES] / responses[k]).sum::<f64>() / SAMPLES as f64;
-        (0..SAMPLES / 2).map(tap).take_while(|tap| tap.abs() > 1e-9).collect()
-    })
+    let filter = FILTERS[order].get_or_init(|| {
+        const SIDE: usize = 256;
+        // The two blurs together are a spline of twice the order. Each row of its matrix is kept from the diagonal on.
+        let mut rows = vec![weights(2 * order, 0.0)[order - 1..2 * order - 1].to_vec(); 2 * SIDE + order];
+        let mut taps = vec![0.0; 2 * SIDE + order];
+        taps[SIDE] = 1.0;
+        for pivot in 0..2 * SIDE {
+            for below in 1..order {
+                let factor = rows[pivot][below] / rows[pivot][0];
+                (below..order).for_each(|column| rows[pivot + below][column - below] -= factor * rows[pivot][column]);
+                taps[pivot + below] -= factor * taps[pivot];
+            }
+        }
+        taps[2 * SIDE..].fill(0.0);
+        for pivot in (SIDE..2 * SIDE).rev() {
+            let later: f64 = (1..order).map(|column| rows[pivot][column] * taps[pivot + column]).sum();
+            taps[pivot] = (taps[pivot] - later) / rows[pivot][0];
+        }
+        taps[SIDE..2 * SIDE].to_vec()
+    });
+    &filter[..filter.partition_point(|tap| tap.abs() > precision)]
 }
 
 /// The grid's taps at −`radius` to `radius` for a kernel whose samples are centred in `samples` and zero beyond.
-pub(super) fn sharpen(order: usize, samples: &[f64], radius: usize) -> Vec<f64> {
-    let (filter, centre) = (sharpener(order), samples.len() / 2);
+/// They may be off by `precision` times the largest sample.
+pub(super) fn sharpen(order: usize, samples: &[f64], radius: usize, precision: f64) -> Vec<f64> {
+    let (filter, centre) = (sharpener(order, precision), samples.len() / 2);
     let tap = |at: usize| {
         // In coordinates that start `radius` before the samples, so that nothing is negative.
         let (at, reach) = (at + centre, filter.len() - 1);
@@ -85,6 +102,13 @@ pub(super) fn narrowest_gaussian(order: usize, axes: usize, error: f64) -> f64 {
     let errors = ERRORS[order].get_or_init(|| (0..160).map(|step| alias_power(order, width(step))).collect());
     // Spreading and gathering each alias once along each axis.
     width(errors.partition_point(|power| 2.0 * axes as f64 * power > error * error))
+}
+
+/// The narrowest Gaussian, in cells, whose value at so many `widths` from its centre is within `error` of itself.
+pub(super) fn narrowest_for_tail(order: usize, widths: f64, error: f64) -> f64 {
+    // There it falls like a wave of the imaginary frequency ω = widths / cells, whose alias is |ω / (ω − 2π)|ᵒʳᵈᵉʳ of it.
+    let ratio = (error / 2.0).powf(1.0 / order as f64);
+    widths * (1.0 - ratio * ratio).sqrt() / (TAU * ratio)
 }
 
 /// The share of a Gaussian's power that one spline moves to other frequencies.

@@ -150,7 +150,8 @@ fn sharpened(
     radii: [usize; 3],
 ) -> Array3<f64> {
     // Sharpening looks past the taps that are kept, so a kernel wider than the grid is sampled further out.
-    let reach = [0, 1, 2].map(|axis| radius.min(radii[axis] + spline::sharpener(lattice.orders[axis]).len() - 1));
+    let margins = lattice.orders.map(|order| spline::sharpener(order, spline::TABLE_PRECISION).len() - 1);
+    let reach = [0, 1, 2].map(|axis| radius.min(radii[axis] + margins[axis]));
     let shape = reach.map(|reach| 2 * reach + 1);
     let sample = |at: usize| {
         let node = [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]];
@@ -164,7 +165,9 @@ fn sharpened(
         let lines: Vec<_> = taps.lanes_mut(Axis(axis)).into_iter().zip(samples.lanes(Axis(axis))).collect();
         lines.into_par_iter().filter(|(_, samples)| samples.iter().any(|&sample| sample != 0.0)).for_each(
             |(mut taps, samples)| {
-                taps.assign(&ndarray::aview1(&spline::sharpen(lattice.orders[axis], &samples.to_vec(), radii[axis])));
+                let line =
+                    spline::sharpen(lattice.orders[axis], &samples.to_vec(), radii[axis], spline::TABLE_PRECISION);
+                taps.assign(&ndarray::aview1(&line));
             },
         );
         taps

@@ -86,7 +86,7 @@ impl Trial<'_> {
         let half = (radius + order) as i32;
         let samples: Vec<_> = (-half..=half).map(|node| far(f64::from(node) * spacing)).collect();
         let margin = vec![0.0; 2 * order];
-        let taps = [&margin[..], &spline::sharpen(order, &samples, radius), &margin].concat();
+        let taps = [&margin[..], &spline::sharpen(order, &samples, radius, spline::TABLE_PRECISION), &margin].concat();
         // Targets step through a cell finely enough to meet every entry. Sources sit on a node or between two.
         let phases = (spacing / self.step).clamp(4.0, 64.0) as usize;
         for phase in 0..phases {

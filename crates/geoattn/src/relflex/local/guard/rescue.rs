@@ -1,0 +1,95 @@
+//! Computes the doubtful rows again, each to the tolerance of its own sum.
+//!
+//! Pairs do that where each row needs few keys. A row in the tail of a crowd needs many, so where they would cost
+//! more, a grid takes over whose error is relative to the mask however faint that is. The time is then linear.
+
+use rayon::prelude::*;
+
+use super::horizons::Horizons;
+use crate::relflex::Engine;
+use crate::relflex::local::grid::Design;
+use crate::relflex::local::head::{Head, Sum};
+use crate::relflex::local::pass::Pass;
+use crate::relflex::local::planner::{Schedule, Widths, plan_tail};
+use crate::relflex::local::tree::{GROUP, Tree};
+use crate::simd::LANES;
+
+/// The tiles whose pairs are counted to price all.
+const PROBES: usize = 64;
+
+/// The rows that are computed again, and how.
+#[derive(Clone, Debug)]
+pub(in crate::relflex::local) struct Rescue {
+    /// The rows' places in their tree, in rising order.
+    pub places: Vec<usize>,
+    /// For each row, the distance beyond which the keys cannot move it.
+    reaches: Vec<f32>,
+    /// Whether a query and a key that share no channel may be left out.
+    skips_zeros: bool,
+    /// The grid that stands in for pairs.
+    grid: Option<Design>,
+}
+
+impl Rescue {
+    pub(super) fn new(places: Vec<usize>, reaches: Vec<f32>, skips_zeros: bool) -> Self {
+        Self { places, reaches, skips_zeros, grid: None }
+    }
+
+    pub fn engine(&self) -> Engine {
+        if self.grid.is_some() { Engine::Grid } else { Engine::Pairs }
+    }
+
+    pub fn rows(&self, tree: &Tree) -> Tree {
+        tree.subset(self.places.iter().copied())
+    }
+
+    fn horizons<'t>(
+        &self,
+        head: &Head,
+        [rows, keys]: [&'t Tree; 2],
+        pass: &Pass,
+        transposed: bool,
+    ) -> [Horizons<'t>; 2] {
+        let (queries, key_side) = if transposed { (pass.sources, pass.targets) } else { (pass.targets, pass.sources) };
+        [(rows, Some(&self.reaches[..]), queries), (keys, None, key_side)]
+            .map(|(tree, reaches, side)| Horizons::new(head.op.isa, tree, reaches, side.x.filter(|_| self.skips_zeros)))
+    }
+
+    /// Picks the cheaper of pairs and a grid. Returns about how many pairs the rows would take that `schedule` kept off
+    /// its own grid.
+    pub(super) fn plan(&mut self, head: &Head, schedule: &Schedule, trees: [&Tree; 2], pass: &Pass, tol: f64) -> f64 {
+        let (rows, widths) = (self.rows(trees[0]), Widths::of(pass));
+        let points = rows.len() + trees[1].len();
+        if widths.beats_grids(head.op.costs, head.profile, (rows.len() * trees[1].len()) as f64, points) {
+            return 0.0;
+        }
+        let ([queries, keys], stride) =
+            (self.horizons(head, [&rows, trees[1]], pass, false), rows.boxes(1).div_ceil(PROBES));
+        let count = |tile: usize| {
+            let mut places = Vec::new();
+            queries.find(head.op.isa, tile, &keys, &mut places);
+            ((places.len() * LANES * stride) as f64, schedule.is_on_grid(self.places[tile * LANES] / GROUP))
+        };
+        let counts: Vec<_> = (0..rows.boxes(1)).into_par_iter().step_by(stride).map(count).collect();
+        let (pairs, reach) = (counts.iter().map(|count| count.0).sum(), self.reach());
+        self.grid = plan_tail(head.op, head.profile, (tol, reach), [&rows, trees[1]], (widths, pairs));
+        counts.iter().filter(|(_, on_grid)| !on_grid).map(|(pairs, _)| pairs).sum()
+    }
+
+    fn reach(&self) -> f64 {
+        self.reaches.iter().copied().fold(0.0, f32::max).into()
+    }
+
+    /// Adds the pass between the rescued `rows` and the keys, as finely as its results need.
+    pub fn run(&self, head: &Head, [rows, keys]: [&Tree; 2], sum: &mut Sum) {
+        if let Some(design) = &self.grid {
+            let schedule = Schedule { reach: self.reach(), grid: Some((design.clone(), vec![true; rows.boxes(2)])) };
+            let schedule = head.for_gradients(&schedule, sum.geometry(), Widths::of(&sum.pass));
+            return head.apply(&schedule, [rows, keys], sum);
+        }
+        let [queries, keys] = &self.horizons(head, [rows, keys], &sum.pass, sum.transposed);
+        let (targets, sources) = if sum.transposed { (keys, queries) } else { (queries, keys) };
+        let find = |tile: usize, places: &mut Vec<u32>| targets.find(head.op.isa, tile, sources, places);
+        head.pairs(self.reach()).run_over([targets.tree(), sources.tree()], &find, &sum.pass, &mut sum.results);
+    }
+}

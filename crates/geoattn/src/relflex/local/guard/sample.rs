@@ -1,0 +1,109 @@
+//! A few rows, from all over the cloud, against every source. Error bounds cannot know when values cancel to an
+//! output far smaller than themselves; a sample can.
+
+use std::sync::OnceLock;
+
+use ndarray::{ArrayView2, s};
+
+use crate::relflex::EPSILON;
+use crate::relflex::local::head::Head;
+use crate::relflex::local::pass::{Matrix, Pass, Results, Rows, Side};
+use crate::relflex::local::tree::Tree;
+use crate::simd::LANES;
+
+/// An output under this share of the values' size counts as that size.
+pub(super) const LEAST_OUTPUT: f32 = 1e-3;
+
+/// The rows of the first sample, and the errors, in tolerances, under which it accepts a sum and over which it refutes it.
+const FIRST: (usize, [f32; 2]) = (LANES, [0.4, 2.0]);
+
+/// The rows of the sample that decides between those, and the most error that it accepts.
+const SECOND: (usize, f32) = (8 * LANES, 0.75);
+
+/// The samples of one pass.
+pub(super) struct Samples<'a> {
+    head: &'a Head<'a>,
+    trees: [&'a Tree; 2],
+    pass: &'a Pass<'a>,
+    first: Sample,
+    second: OnceLock<Sample>,
+}
+
+impl<'a> Samples<'a> {
+    pub fn new(head: &'a Head, trees: [&'a Tree; 2], pass: &'a Pass) -> Self {
+        Self { head, trees, pass, first: Sample::new(head, trees, pass, FIRST.0), second: OnceLock::new() }
+    }
+
+    /// Whether `out` is too far from the exact sums.
+    pub fn refute(&self, out: ArrayView2<f32>) -> bool {
+        let error = |sample: &Sample| sample.error(out, self.trees[0]) / self.head.op.tol as f32;
+        let second = || self.second.get_or_init(|| Sample::new(self.head, self.trees, self.pass, SECOND.0));
+        let (first, [accepted, refuted]) = (error(&self.first), FIRST.1);
+        first > refuted || first > accepted && error(second()) > SECOND.1
+    }
+}
+
+struct Sample {
+    rows: Vec<u32>,
+    /// Their outputs, one after another.
+    exact: Vec<f64>,
+    /// The channels that are compared.
+    values: usize,
+    /// Whether a row is divided by the sum that follows its values.
+    divides: bool,
+    /// The size below which an output's error no longer has to shrink with it.
+    least: f32,
+}
+
+impl Sample {
+    fn new(head: &Head, [targets, sources]: [&Tree; 2], pass: &Pass, count: usize) -> Self {
+        let (count, y) = (count.min(targets.len()), pass.source_y());
+        let Tree { points, rows, .. } = targets.subset((0..count).map(|at| (2 * at + 1) * targets.len() / (2 * count)));
+        let x = pass.targets.x.map(|x| {
+            let mut copy = Matrix::zeros(count, x.width, x.stride);
+            copy.values.chunks_mut(x.stride).zip(&rows).for_each(|(to, &row)| to.copy_from_slice(x.padded_row(row)));
+            copy
+        });
+        // FastMult's channels do not interact, so its first few stand for all.
+        let (divides, targets) = (x.is_some(), Side { x: x.as_ref().map(Matrix::rows), y: None });
+        let y = Rows { width: if divides { y.width } else { y.width.min(LANES) }, ..y };
+        let pass = Pass { targets, sources: Side { y: Some(y), ..pass.sources }, ..*pass };
+        let mut sums = Matrix::zeros(count, y.width, y.width);
+        let (renumbered, everywhere) = (Tree::new(points, (0..count as u32).collect()), head.profile.radius_below(0.0));
+        let mut results = Results { y: Some(sums.view_mut()), ..Results::default() };
+        head.pairs(everywhere).run(&renumbered, sources, &pass, &mut results);
+
+        let values = y.width - usize::from(divides);
+        let inputs: Vec<_> = some(&sources.rows).flat_map(|row| &y.row(row)[..values]).copied().collect();
+        let least = if divides { LEAST_OUTPUT * root_mean_square(&inputs) } else { 0.0 };
+        let sample = Self { rows, exact: Vec::new(), values, divides, least };
+        Self { exact: sums.values.chunks(y.width).flat_map(|sums| sample.output(sums)).collect(), ..sample }
+    }
+
+    fn output(&self, sums: &[f32]) -> Vec<f64> {
+        let divisor = if self.divides { f64::from(sums[self.values]) + EPSILON } else { 1.0 };
+        sums[..self.values].iter().map(|&sum| f64::from(sum) / divisor).collect()
+    }
+
+    /// The relative error of `out`. Entries that a NaN among the inputs has spoilt are left out.
+    fn error(&self, out: ArrayView2<f32>, targets: &Tree) -> f32 {
+        let output = |row: u32| self.output(out.slice(s![row as usize, ..]).to_slice().expect("contiguous rows"));
+        let errors: Vec<_> =
+            self.rows.iter().flat_map(|&row| output(row)).zip(&self.exact).map(|(got, exact)| got - exact).collect();
+        let all: Vec<_> = some(&targets.rows).flat_map(output).collect();
+        let size = root_mean_square(&self.exact).max(root_mean_square(&all)).max(self.least);
+        root_mean_square(&errors) / size
+    }
+}
+
+/// A few hundred rows from all over a cloud.
+pub(super) fn some<T: Copy>(rows: &[T]) -> impl Iterator<Item = T> {
+    rows.iter().copied().step_by(rows.len().div_ceil(256))
+}
+
+/// The root mean square of the values that are finite, or 0 if none is.
+pub(super) fn root_mean_square<T: Copy + Into<f64>>(values: &[T]) -> f32 {
+    let finite = values.iter().map(|&value| value.into()).filter(|value| value.is_finite());
+    let (sum, count) = finite.fold((0.0, 0.0), |(sum, count), value| (sum + value * value, count + 1.0));
+    (sum / f64::max(count, 1.0)).sqrt() as f32
+}
