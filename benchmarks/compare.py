@@ -13,7 +13,15 @@ from instructions import instructions
 from timing import THREADS
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
-SCANNED = [points.fast_mult, points.scan, points.copies, points.crossover, instructions, training.training]
+SCANNED = [
+    points.fast_mult,
+    points.scan,
+    points.regional,
+    points.copies,
+    points.crossover,
+    instructions,
+    training.training,
+]
 ON_SCANS = {part.__name__: part for part in SCANNED}
 
 

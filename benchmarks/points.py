@@ -78,6 +78,32 @@ def scan(data: Path) -> None:
                 row(kind.__name__, name + suffix, ms(ours), ms(peer), f"{ours / peer:.2f}×")
 
 
+def regional(data: Path) -> None:
+    """Sparse features that vary by region, as a trained network's do, beside random ones that are as sparse."""
+    one = driving_scan(data)
+    length = float(one[:, 0].max() - one[:, 0].min())
+    kinds = torch.cdist(one, one[torch.randperm(len(one))[:12]]).argmin(1) % 6
+    centres = torch.randn(2, 6, 8, 16)[:, kinds] - 0.7
+    clouds = {
+        "The scan": (one, centres),
+        "Four scans side by side": (
+            torch.cat([one + torch.tensor([copy * length, 0, 0]) for copy in range(4)]),
+            centres.repeat(1, 4, 1, 1),
+        ),
+        "The scan, four times as dense": (
+            one.repeat(4, 1) + 0.02 * torch.randn(4 * len(one), 3),
+            centres.repeat(1, 4, 1, 1),
+        ),
+    }
+    table("Cloud", "Pass", "By region", "Random", "Ratio")
+    for cloud, (positions, means) in clouds.items():
+        q, k, v = normal_qkv(len(positions), 8, 16)
+        cases = [means[0] + q / 10, means[1] + k / 10, v], [q - 0.7, k - 0.7, v]
+        for name, backward in list(PASSES.items())[: 2 if positions is one else 1]:
+            a, b = best([step(attention(positions, masks.Gaussian(SCALES)), qkv, backward) for qkv in cases], 2)
+            row(cloud, name, ms(a), ms(b), f"{a / b:.1f}×")
+
+
 def copies(data: Path) -> None:
     one = driving_scan(data)
     length = float(one[:, 0].max() - one[:, 0].min())

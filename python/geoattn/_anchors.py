@@ -19,6 +19,12 @@ def _spaced(spacing: str, near: float, far: float, count: int) -> tuple[float, .
     return tuple(_core.Anchors.spaced(spacing, near, far, _tensors.count("count", count)))
 
 
+def _listed(depths: Tensor) -> list[float]:
+    if depths.shape[:-1].numel() != 1:
+        raise _tensors.shape_error("depths", depths, "[A], one list for all scenes of a batch")
+    return depths.reshape(-1).tolist()
+
+
 class Anchors:
     """Depth anchors, along the optical axis and in the world's units.
 
@@ -31,7 +37,9 @@ class Anchors:
     """
 
     def __init__(self, depths: Sequence[float] | Tensor, *, plain_heads: int = 0) -> None:
-        listed = depths if isinstance(depths, Sequence) else as_constant("depths", depths).reshape(-1).tolist()
+        listed = depths if isinstance(depths, Sequence) else _listed(as_constant("depths", depths))
+        if any(isinstance(depth, Sequence) for depth in listed):
+            listed = _listed(as_constant("depths", listed))
         self.depths = tuple(float(as_number("depths", depth)) for depth in listed)
         self.plain_heads = _tensors.count("plain_heads", plain_heads)
         if not torch.compiler.is_compiling():

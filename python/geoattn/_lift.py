@@ -10,11 +10,17 @@ from ._anchors import Depths, as_anchors
 from ._cameras import Cameras, Projections, as_cameras, view_tokens
 from ._library import define
 from ._limits import check_room
+from ._rounding import check_poses
 from ._tensors import Arguments, Array, count, doubles
 
 
 def anchors_of(arguments: Arguments) -> _core.Anchors:
-    return _core.Anchors(arguments["depths"], arguments["plain_heads"])
+    """The core's anchors, once the poses have proved fine enough for them."""
+    anchors = _core.Anchors(arguments["depths"], arguments["plain_heads"])
+    for name in ("poses", "key_poses"):
+        if arguments.get(name) is not None:
+            check_poses(name, arguments[name], arguments["depths"])
+    return anchors
 
 
 def _empty(arguments: Arguments, *shape: int) -> Tensor:

@@ -14,7 +14,7 @@ _SMALL = 1 << 26
 
 
 def check_room(what: str, size: int) -> None:
-    """Rust ends the process where it cannot allocate, so this asks for `size` bytes first, without touching them."""
+    """Asks for `size` bytes without touching them, so that what is far too large is refused at once and by name."""
     if size > _SMALL:
         try:
             np.empty(size, np.uint8)

@@ -1,14 +1,17 @@
 """The classes of `geoattn.masks`, and their form as an operator's arguments."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from . import _core
+from ._fit import fit
 from ._limits import check_room
-from ._tensors import Array, Numbers, as_constant, as_geometry, as_number, count, doubles, is_at_hand
+from ._tensors import Arguments, Array, Numbers, as_constant, as_geometry, as_number, count, doubles, is_at_hand
 
 SCHEMA = "str mask, Tensor? scale, Tensor? table, Tensor? frequencies, Tensor? weights, Tensor? phases, float floor"
 
@@ -55,13 +58,13 @@ def build(
     return _core.Mask.spectral(doubles(frequencies), doubles(weights), doubles(phases), floor)
 
 
-def _fit(values: Callable[[Array], Array], reach: list[float], is_radial: bool) -> Array:
-    try:
-        return _core.Mask.fit(values, reach, is_radial)
-    except ValueError as error:
-        if not str(error).startswith("`function`"):
-            raise
-        raise ValueError(str(error).replace("`function`", "`f`")) from None
+def finest_lengths(arguments: Arguments) -> Array | float:
+    """For all axes or for each, the length over which a mask of `SCHEMA` changes in its narrowest head."""
+    if (scale := arguments["scale"]) is not None:
+        return doubles(scale).min(0) if scale.dim() > 0 else doubles(scale)
+    if (frequencies := arguments["frequencies"]) is not None:
+        return 1 / np.abs(math.tau * doubles(frequencies)).max((0, 1), initial=1e-300)  # type: ignore[no-any-return]
+    return math.inf
 
 
 class Uniform(Mask):
@@ -117,12 +120,15 @@ class Radial(Mask):
 
     @classmethod
     def from_function(cls, f: Callable[[Any], Any], reach: float) -> "Radial":
-        """Fits a table of 257 entries to `f`, which is given one distance at a time, as a tensor."""
+        """Fits a table to `f`, which is given one distance at a time, as a tensor. Gradients reach what `f` uses.
 
-        def values(distances: Array) -> Array:
-            return doubles(as_geometry("f", [float(f(distance)) for distance in torch.from_numpy(distances)[:, 0]]))
+        The table has 257 entries, or more if `f` needs them. An `f` that 16,385 cannot follow to 1e-3 is refused.
+        """
 
-        return cls(_fit(values, [as_number("reach", reach)], True), reach)
+        def values(distances: Tensor) -> Tensor:
+            return torch.stack([as_geometry("f", f(x)).to("cpu", torch.float64).reshape(()) for x in distances[:, 0]])
+
+        return cls(fit(values, [as_number("reach", reach)], True), reach)
 
     def _flatten(self, axes: int) -> tuple[Any, ...]:
         return "radial", self.reach, self.table, None, None, None, 0.0
@@ -144,21 +150,22 @@ class Custom(Mask):
 
     @classmethod
     def from_function(cls, f: Callable[[Tensor], Any], reach: float | Sequence[float], *, axes: int = 3) -> "Custom":
-        """Fits a table of 49 entries an axis to `f`, which takes offsets `[N, n]` to values `[N]`.
+        """Fits a table to `f`, which takes offsets `[N, n]` to values `[N]`. Gradients reach what `f` uses.
 
-        `axes` is the n of a `reach` that is one number.
+        The table has 49 entries an axis, or more if `f` needs them. An `f` that a million cannot follow to 1e-3 is
+        refused, and so is one that is still high at `reach`. `axes` is the n of a `reach` that is one number.
         """
 
-        def values(offsets: Array) -> Array:
-            found = as_geometry("f", f(torch.from_numpy(offsets)))
+        def values(offsets: Tensor) -> Tensor:
+            found = as_geometry("f", f(offsets))
             if found.shape != offsets.shape[:1]:
                 raise ValueError(f"`f` takes {list(offsets.shape)} to {list(found.shape)}; expected [{len(offsets)}]")
-            return doubles(found)
+            return found
 
         if axes not in (1, 2, 3):
             raise ValueError(f"`axes` is {axes}; expected 1, 2 or 3")
         sides = as_constant("reach", reach)
-        return cls(_fit(values, (sides if sides.dim() else sides.expand(axes)).tolist(), False), reach)
+        return cls(fit(values, (sides if sides.dim() else sides.expand(axes)).tolist(), False), reach)
 
     def _flatten(self, axes: int) -> tuple[Any, ...]:
         reach = self.reach.unsqueeze(0) if self.reach.dim() == 1 else self.reach
@@ -188,7 +195,10 @@ class Spectral(Mask):
 
     @classmethod
     def paper(cls, heads: int, *, axes: int = 3, decay: float = 1.0, seed: int = 0) -> "Spectral":
-        """8 standard-normal frequencies a head, weighted by exp(−`decay` ‖ξ‖) / 8. The 1/8 is an assumption."""
+        """8 standard-normal frequencies a head, weighted by exp(−`decay` ‖ξ‖) / 8. The 1/8 is an assumption.
+
+        They are in cycles a unit. Scale the positions so that a cloud is about 1/2π across, or row sums cross zero.
+        """
         heads, axes = count("heads", heads, 1), count("axes", axes, 1)
         check_room("`heads` and `axes`", 64 * heads * axes)
         return cls(*_core.Mask.paper(heads, axes, as_number("decay", decay), count("seed", seed)))

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from . import _backend, _core, _streams
 from ._limits import check_points
-from ._tensors import Arguments, Numbers, as_geometry, doubles, is_at_hand, is_real, shape_error
+from ._rounding import check_positions
+from ._tensors import Arguments, Array, Numbers, as_geometry, doubles, is_at_hand, is_real, shape_error
 
 Offsets: TypeAlias = Tensor | Sequence[int] | None
 
@@ -179,6 +180,13 @@ class Places(NamedTuple):
 def _outline(shape: tuple[int, ...], ends: tuple[int, ...] | None, stacked: bool) -> _core.Index:
     """An index with every point at the origin. It serves for checks, and spares the positions a trip to the host."""
     return _core.Index(np.broadcast_to(0.0, shape), None if ends is None else list(ends), stacked)
+
+
+def check_rounding(arguments: Arguments, lengths: Array | float, what: str) -> None:
+    """Refuses positions among the arguments of `SCHEMA` that are too coarse for the `lengths` that `what` names."""
+    for name in ("positions", "key_positions"):
+        if arguments.get(name) is not None:
+            check_positions(name, arguments[name], lengths, what)
 
 
 def places(arguments: Arguments, sorts: bool) -> Places:

@@ -23,6 +23,10 @@ def add_up(group: str, values: Array | Tensor) -> None:
     dist.all_reduce(torch.as_tensor(values), group=_named(group))
 
 
+def take_largest(group: str, values: Tensor) -> None:
+    dist.all_reduce(values, dist.ReduceOp.MAX, group=_named(group))
+
+
 def on_any(arguments: Arguments, holds: bool) -> bool:
     """Whether it holds on any rank of a call's group."""
     if not arguments["group"]:

@@ -10,11 +10,13 @@ from torch import Tensor
 from . import _core, _masks, _points, _ranks
 from ._device import local, spectral
 from ._device.call import Passes
+from ._device.centring import with_centring
+from ._device.favor import with_favor
 from ._library import define_kernel, like_queries
 from ._masks import Mask, Spectral, Uniform, as_mask
 from ._points import Offsets, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
-from ._tensors import Arguments, as_features, count
+from ._tensors import Arguments, as_features, count, is_real
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,27 @@ class Favor:
     seed: int = 0
 
 
+_MASK_ARGUMENTS = "mask", "scale", "table", "frequencies", "weights", "phases", "floor"
+
+
+def _check_rounding(arguments: Arguments) -> None:
+    _points.check_rounding(arguments, _masks.finest_lengths(arguments), "the mask's scale")
+
+
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     places = _points.places(arguments, sorts=arguments["scale"] is not None)
-    mask = _masks.build(
-        *[arguments[x] for x in ("mask", "scale", "table", "frequencies", "weights", "phases", "floor")]
-    )
+    mask = _masks.build(*[arguments[name] for name in _MASK_ARGUMENTS])
+    _check_rounding(arguments)
     features = (arguments["features"], arguments["count"], arguments["seed"]) if "q" in arguments else None
     all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
     return _core.Operator.linear(places[:2], mask, features, arguments["tol"], arguments["engine"], all_reduce), places
 
 
 def _passes(arguments: Arguments) -> Passes:
-    return spectral.PASSES if arguments["scale"] is None else local.PASSES
+    passes = spectral.PASSES if arguments["scale"] is None else local.PASSES
+    if "q" not in arguments:
+        return passes
+    return with_centring(with_favor(passes) if arguments["features"] == "Favor" else passes)
 
 
 def _product_shape(arguments: Arguments) -> Sequence[int]:
@@ -99,6 +110,10 @@ def relflex_attention(
     q, k, v = as_features(("q", q), ("k", k), ("v", v))
     queries, keys = as_points(q, positions, offsets), as_key_points(k, key_positions, key_offsets)
     flat_mask, group = as_mask(mask)._flatten(queries.positions.shape[-1]), ""
+    if process_group is not None and is_real(q):
+        # Between ranks the positions travel in float64.
+        sides = {"positions": queries.positions, "key_positions": None if keys is None else keys.positions}
+        _check_rounding(dict(zip(_MASK_ARGUMENTS, flat_mask, strict=True)) | sides)
     # The float64 reference has no states to sum.
     if process_group is not None and isinstance(mask, (Spectral, Uniform)) and q.dtype != torch.float64:
         sums = _ranks.total((queries if keys is None else keys).sums().detach(), process_group, q.device)

@@ -1,7 +1,9 @@
 """Rotary embeddings along any number of axes, alone and in softmax attention."""
 
+import math
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,13 +37,24 @@ def softmax_settings(arguments: Arguments) -> tuple[bool, float | None, Array | 
     return arguments["rotate_values"], arguments["scale"], None if mask is None else mask.reshape(-1).cpu().numpy()
 
 
+def _check_rounding(arguments: Arguments) -> None:
+    _, wavelengths, frequencies = _frequencies(arguments)
+    lengths = 1.0 if wavelengths is None else wavelengths[0] / math.tau
+    lengths = lengths if frequencies is None else 1 / np.abs(frequencies).max((0, 1), initial=1e-300)
+    _points.check_rounding(arguments, lengths, "the distance in which the fastest pair turns by a radian")
+
+
 def _build_turn(arguments: Arguments) -> tuple[_core.Operator, object]:
-    return _core.Operator.turn(_points.places(arguments, sorts=False).queries, _frequencies(arguments)), None
+    operator = _core.Operator.turn(_points.places(arguments, sorts=False).queries, _frequencies(arguments))
+    _check_rounding(arguments)
+    return operator, None
 
 
 def _build_attention(arguments: Arguments) -> tuple[_core.Operator, object]:
     places = _points.places(arguments, sorts=False)
-    return _core.Operator.rope(places[:2], _frequencies(arguments), softmax_settings(arguments)), places
+    operator = _core.Operator.rope(places[:2], _frequencies(arguments), softmax_settings(arguments))
+    _check_rounding(arguments)
+    return operator, places
 
 
 _turn = define_kernel(

@@ -61,6 +61,14 @@ def points(rank):
         indices = [(..., side, slice(None)) for side in (queries, keys, keys, queries, keys)]
         compare("across", across, list(zip(inputs, indices, strict=True)), [], indices[0], 1e-4)
 
+    def with_favor(group, q, k, v, positions):
+        # Weights this small leave every row under the floor, where FAVOR's peaks matter.
+        options = {"offsets": offsets if group else [300, 700], "process_group": group, "features": geoattn.Favor(9)}
+        return geoattn.relflex_attention(q, k, v, positions, masks.Spectral(waves[0], waves[1] * 1e-9), **options)
+
+    inputs = [*(x.float() for x in qkv((700, 2, 6), values=5)), normal(700, 3)]
+    compare("favor", with_favor, [(x, rows) for x in inputs], [], rows, 1e-4)
+
     torch.manual_seed(0)
     layer = geoattn.nn.RelFlexAttention(24, 2, masks.Gaussian(2.0), rotary="string", features="elu", tol=1e-5)
     split = [(normal(700, 24).float(), rows), (normal(700, 3), rows)]

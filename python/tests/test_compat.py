@@ -1,5 +1,6 @@
 """`geoattn.compat`."""
 
+import geoattn
 import pytest
 import torch
 from geoattn.compat import PointceptAttention, URoPEDotProductAttention
@@ -125,3 +126,32 @@ def test_softmax_weights_load_with_a_warning(recwarn):
     assert model["attn"].mask.log_scale.exp().tolist() == pytest.approx([2, 16])
     with pytest.warns(UserWarning, match="`attn_drop` is ignored"):
         PointceptAttention(36, 2, attn_drop=0.1)
+
+
+def test_litepts_order_of_arguments():
+    for attention in [
+        PointceptAttention(36, 2, 1024, 50.0, False, None, 0.0, 0.25),
+        PointceptAttention(36, 2, 1024, 50, qkv_bias=False, proj_drop=0.25),
+    ]:
+        assert attention.qkv.bias is None and attention.proj_drop.p == 0.25 and "base=50" in repr(attention.rotary)
+    assert PointceptAttention(36, 2, 1024, False).rotary is None
+
+
+def test_the_third_variants_rotation_is_at_coord_and_is_shaken_in_training():
+    options = {"rope_base": 10, "shift_coords": 1.0, "jitter_coords": 1.2, "rescale_coords": 1.2}
+    attention, litept = PointceptAttention(36, 2, 1024, **options), PointceptAttention(36, 2, 1024, rope_freq=10)
+    litept.load_state_dict(attention.state_dict())
+    assert not torch.equal(attention(point()).feat, attention(point()).feat)
+    attention.eval()
+    assert relative(attention(point(metres=1)).feat, litept(point()).feat) < 1e-6
+    assert relative(attention(point(metres=0.1)).feat, litept(point()).feat) > 1e-2
+    assert PointceptAttention(36, 2, rope_base=None, shift_coords=None).rotary is None
+
+
+def test_favor_takes_the_logits_factor():
+    usual, halved = (PointceptAttention(32, 2, qk_scale=scale, features=geoattn.Favor(8)) for scale in (None, 1 / 16))
+    halved.load_state_dict(usual.state_dict())
+    for weights in usual.qkv.parameters():
+        weights.data[:64] /= 2
+    feat = normal(200, 32).float()
+    assert relative(*(layer(Point(**vars(point()) | {"feat": feat})).feat for layer in (usual, halved))) < 1e-5

@@ -109,3 +109,38 @@ def test_urope_attends_to_a_context_and_drops_only_in_training():
     both, last = cameras(intrinsics, poses), cameras(intrinsics[:, 1:], poses[:, 1:])
     assert not torch.equal(layer(x, both), layer(x, both))
     assert relative(layer.eval()(x[:, 6:], last, context=x, key_cameras=both), layer(x, both)[:, 6:]) < 1e-6
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer_from_the_meta_device_resets_to_its_start(name):
+    with torch.device("meta"):
+        empty = LAYERS[name]()
+    for module in empty.to_empty(device="cpu").modules():
+        if [*module.parameters(recurse=False), *module.buffers(recurse=False)]:
+            module.reset_parameters()
+    for key, value in LAYERS[name]().state_dict().items():
+        assert key.startswith(("qkv", "proj")) or torch.equal(empty.state_dict()[key], value)
+
+
+@pytest.mark.parametrize("name", ["poisson", "radial", "spectral"])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.Adam, torch.optim.SGD])
+def test_weight_decay_leaves_the_geometry_to_its_gradient(name, kind):
+    """A copy of a layer under one group with decay takes the steps of one whose geometry is in a group without."""
+    plain = LAYERS[name]()
+    layer = copy.deepcopy(plain)
+    geometry = {key: x for key, x in plain.named_parameters() if key.startswith(("mask", "rotary"))}
+    rest = [x for key, x in plain.named_parameters() if key not in geometry]
+    groups = [{"params": rest}, {"params": list(geometry.values()), "weight_decay": 0}]
+    for module, weights in [(plain, groups), (layer, layer.parameters())]:
+        optimiser = kind(weights, lr=0.01, weight_decay=0.5)
+
+        def loss(module=module):
+            module.zero_grad()
+            apply(module).square().mean().backward()
+
+        for _ in range(3):
+            optimiser.step(loss)
+    assert all(torch.equal(a, b) for a, b in zip(layer.parameters(), plain.parameters(), strict=True))
+    assert [group["params"] for group in optimiser.state_dict()["param_groups"]] == [
+        list(range(len(rest) + len(geometry)))
+    ]

@@ -1,12 +1,14 @@
 """Input past the limits is refused at once, and the interpreter lives. Expanded tensors make it cost nothing."""
 
 import re
+import sys
+from pathlib import Path
 
 import geoattn
 import pytest
 import torch
 from geoattn import _core, _limits, masks
-from support import cameras, normal, rig
+from support import cameras, normal, rig, run
 
 # Past any address space, whatever the system's policy of promising memory.
 VAST = 1 << 55
@@ -59,3 +61,9 @@ def test_the_limit_on_points_is_the_cores():
     _core.Index(ones(_limits.MOST_POINTS, 0).double().numpy(), None, False)
     with pytest.raises(ValueError, match=f"at most {_limits.MOST_POINTS} in one cloud"):
         _core.Index(ones(_limits.MOST_POINTS + 1, 0).double().numpy(), None, False)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on the address space")
+def test_running_out_of_memory_raises_wherever_it_happens():
+    refusals = re.findall(r"had room after (\d+) refusals", run(Path(__file__).with_name("starving.py")))
+    assert len(refusals) == 3 and int(refusals[0]) > 2

@@ -53,6 +53,7 @@ SIGNATURES = {
     "nn.URoPEAttention.forward": f"self, x, cameras, *, context=None, {VIEWS}, process_group=None",
     "compat.PointceptAttention": "channels, num_heads, patch_size=None, qkv_bias=True, qk_scale=None, attn_drop=0.0, "
     "proj_drop=0.0, order_index=0, enable_rpe=False, enable_flash=True, upcast_attention=True, upcast_softmax=True, "
+    "rope_base=None, shift_coords=None, jitter_coords=None, rescale_coords=None, "
     "*, rope_freq=None, mask=None, **options",
     "compat.PointceptAttention.forward": "self, point",
     "compat.URoPEDotProductAttention": "head_num, head_dim, patches_x, patches_y, image_width, image_height, "

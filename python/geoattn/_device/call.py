@@ -22,6 +22,8 @@ class Call(NamedTuple):
     arguments: Arguments
     build: Build
     kernels: ModuleType
+    built: tuple[_core.Operator, Any] | None = None
+    """What `checked` gave, if the features have been mapped since."""
 
     @property
     def device(self) -> torch.device:
@@ -46,6 +48,8 @@ class Call(NamedTuple):
 
     def checked(self) -> tuple[_core.Operator, Any]:
         """What `build` gives, once the core has accepted the features' shapes."""
+        if self.built is not None:
+            return self.built
         operator, geometry = self.build(self.arguments)
         _core.check(operator, [tuple(x.shape) for x in qkv_of(self.arguments)])
         return operator, geometry
@@ -56,6 +60,9 @@ class Passes(NamedTuple):
     """Returns the output, and what to keep. That must hold no features, or checkpointing could not free them."""
     backward: Callable[[Call, Any, Tensor, Tensor, list[str]], Mapping[str, Tensor | Array]]
     """From what was kept, the output, its gradient and the names of the wanted gradients, to those by name."""
+    fading: Callable[[Any], Tensor] | None = None
+    """From what linear attention kept to `[B, L, H, 1]`: the derivative of the logarithm of each row's output by that
+    of a factor on all of its weights, which would be zero but for ε."""
 
 
 @contextmanager

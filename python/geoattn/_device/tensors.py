@@ -25,6 +25,17 @@ def by_token(features: Tensor) -> Tensor:
     return features.unsqueeze(0) if features.dim() == 3 else features.transpose(1, 2)
 
 
+def like_features(tokens: Tensor, features: Tensor) -> Tensor:
+    """A view of `[B, L, H, D]` in the layout of `features`."""
+    return tokens.squeeze(0) if features.dim() == 3 else tokens.transpose(1, 2)
+
+
+def cloud_of_each_token(tokens: Tensor, ends: tuple[int, ...]) -> Tensor:
+    """`[B, L]`, for `[B, L, ...]` in clouds that have these cumulative ends."""
+    rows = torch.arange(tokens.shape[:2].numel(), device=tokens.device)
+    return torch.searchsorted(upload(np.array(ends, np.int64), tokens.device), rows, right=True).view(tokens.shape[:2])
+
+
 def positions_by_token(positions: Tensor, stacked: bool) -> Tensor:
     """A view as `[B, L, H or 1, n]`."""
     return by_token(positions.unsqueeze(1) if positions.dim() == (3 if stacked else 2) else positions)

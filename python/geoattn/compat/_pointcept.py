@@ -1,35 +1,62 @@
 """Point Transformer V3's and LitePT's attention."""
 
+import functools
+import math
 import warnings
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 import torch
+from torch import Tensor
 
 from .. import masks
+from .._points import as_points
+from .._relflex import Favor
 from ..nn import RelFlexAttention
 
 # In voxels: the narrowest head takes in a point's own neighbours, and the widest about a window of 1,024 points.
 _SCALES = 2.0, 16.0
+
+_Constructor = TypeVar("_Constructor", bound=Callable[..., None])
+
+
+def _in_either_order(constructor: _Constructor) -> _Constructor:
+    """LitePT has `rope_freq` as its fourth argument, where Point Transformer V3 has the flag `qkv_bias`."""
+
+    @functools.wraps(constructor)
+    def construct(self: Any, *values: Any, **named: Any) -> None:
+        if len(values) > 3 and values[3] not in (True, False):
+            constructor(self, *values[:3], *values[4:], rope_freq=values[3], **named)
+        else:
+            constructor(self, *values, **named)
+
+    return cast(_Constructor, construct)
 
 
 class PointceptAttention(RelFlexAttention):
     """Stands in for `SerializedAttention` and `PointROPEAttention`: it takes a `Point`, and returns it with new `feat`.
 
     Every point attends to its whole cloud under `mask`, whose scales are in voxels of `grid_coord`. Those double with
-    each pooling, whereas a fixed scale in metres would leave deep stages attending to themselves.
+    each pooling, whereas a fixed scale in metres would leave deep stages attending to themselves. The arguments may
+    come in either class's order.
 
     Args:
         qkv_bias: As before.
         proj_drop: As before.
-        rope_freq: If given, q and k are turned by PointRoPE with this base.
+        rope_freq: If given, q and k are turned by PointRoPE with this base, at `grid_coord`, as in LitePT.
+        rope_base: The same at `coord`, as in Point Transformer V3's third variant.
+        shift_coords: In training, the rotation's positions are shifted by up to this much along each axis,
+        jitter_coords: then stretched along each axis by a factor between this and its inverse,
+        rescale_coords: and then scaled as a whole, likewise. The mask's positions stay as they are.
         attn_drop: No longer applies, as linear attention has no weights to drop. Above zero it warns.
-        qk_scale: No longer applies, as a common factor cancels in linear attention.
+        qk_scale: The factor of the logits that `Favor` features estimate. Other features have no logits.
         patch_size: No longer applies, as there are no windows. Nor do `order_index`, `enable_rpe`, `enable_flash`,
             `upcast_attention` and `upcast_softmax`.
         mask: By default, Gaussians from 2 to 16 voxels, with a learned scale for each head.
         options: Those of `geoattn.nn.RelFlexAttention`.
     """
 
+    @_in_either_order
     def __init__(
         self,
         channels: int,
@@ -44,29 +71,57 @@ class PointceptAttention(RelFlexAttention):
         enable_flash: bool = True,
         upcast_attention: bool = True,
         upcast_softmax: bool = True,
+        rope_base: float | None = None,
+        shift_coords: float | None = None,
+        jitter_coords: float | None = None,
+        rescale_coords: float | None = None,
         *,
         rope_freq: float | None = None,
         mask: masks.Mask | None = None,
         **options: Any,
     ) -> None:
         if attn_drop != 0:
-            warnings.warn("`attn_drop` is ignored: linear attention has no attention weights to drop", stacklevel=2)
-        if rope_freq is not None:
-            options = {"rotary": "pointrope", "base": rope_freq, **options}
+            warnings.warn("`attn_drop` is ignored: linear attention has no attention weights to drop", stacklevel=3)
+        if rope_base and rope_freq is not None:
+            raise ValueError(
+                "`rope_base` is given beside `rope_freq`; expected one of them, for `coord` or `grid_coord`"
+            )
+        if rope_base or rope_freq is not None:
+            options = {"rotary": "pointrope", "base": rope_base or rope_freq, **options}
         shares = [head / (num_heads - 1) if num_heads > 1 else 0.5 for head in range(num_heads)]
         mask = mask or masks.Gaussian([_SCALES[0] * (_SCALES[1] / _SCALES[0]) ** share for share in shares])
         super().__init__(channels, num_heads, mask, qkv_bias=qkv_bias, **options)
         self.proj_drop = torch.nn.Dropout(proj_drop)
+        self.qk_scale, self._turned_at = qk_scale, "coord" if rope_base else "grid_coord"
+        self.shift_coords, self.jitter_coords, self.rescale_coords = shift_coords, jitter_coords, rescale_coords
 
     def forward(self, point: Any) -> Any:  # type: ignore[override]
         """`point` has `feat`, `[L, channels]`, `grid_coord`, `[L, 3]`, and `offset`, `[clouds]`."""
         voxels = getattr(point, "grid_coord", None)
-        if not isinstance(voxels, torch.Tensor):
+        if not isinstance(voxels, Tensor):
             raise ValueError(
                 "`point` has no `grid_coord`; its `serialization` or `sparsify` makes one from `grid_size`"
             )
-        point.feat = self.proj_drop(super().forward(point.feat, voxels, point.offset))
+        q, k, v = self._split("x", point.feat)
+        if self.rotary is not None:
+            points = as_points(q, getattr(point, self._turned_at), point.offset)
+            q, k = self.rotary(q, k, self._augmented(points.centred(points.sums()).positions))
+        if self.qk_scale and isinstance(self.features, Favor):
+            gain = math.sqrt(self.qk_scale * math.sqrt(q.shape[-1]))
+            q, k = q * gain, k * gain
+        point.feat = self.proj_drop(self._attend(q, k, v, as_points(q, voxels, point.offset), None))
         return point
+
+    def _augmented(self, positions: Tensor) -> Tensor:
+        def drawn(count: int, most: float) -> Tensor:
+            return positions.new_empty(count).uniform_(-most, most)
+
+        if self.training and (self.shift_coords or 0) > 0:
+            positions = positions + drawn(3, self.shift_coords or 0)
+        for count, factor in [(3, self.jitter_coords or 1), (1, self.rescale_coords or 1)]:
+            if self.training and factor > 1:
+                positions = positions * drawn(count, math.log(factor)).exp()
+        return positions
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """Softmax weights fit `qkv` and `proj`. They load, with a warning, and the mask stays as it is."""

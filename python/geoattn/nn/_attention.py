@@ -10,7 +10,8 @@ from .._masks import Mask
 from .._points import Offsets, Points, Positions, as_points
 from .._ranks import ProcessGroup
 from .._relflex import Favor, relflex_attention
-from .._tensors import shape_error
+from .._rounding import check_positions
+from .._tensors import is_real, shape_error
 from .._urope import urope_attention
 from ._mask import LearnedMask
 from ._rotary import Rotary
@@ -88,8 +89,13 @@ class RelFlexAttention(_Projected):
         q, k, v = self._split("x", x)
         points: Points = as_points(q, positions, offsets)
         if self.rotary is not None:
+            if is_real(points.positions):
+                check_positions("positions", points.positions, 1.0, "the unit in which `rotary` turns by a radian")
             sums = points.sums() if process_group is None else _ranks.total(points.sums(), process_group, x.device)
             q, k = self.rotary(q, k, points.centred(sums).positions)
+        return self._attend(q, k, v, points, process_group)
+
+    def _attend(self, q: Tensor, k: Tensor, v: Tensor, points: Points, process_group: ProcessGroup | None) -> Tensor:
         out = relflex_attention(
             q,
             k,

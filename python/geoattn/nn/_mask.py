@@ -49,5 +49,12 @@ class LearnedMask(Geometry):
             mask = self._kind(torch.where(self.table < 0, -self.table, self.table), self.reach)
         return mask
 
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """A table takes the stored one's number of entries, which `from_function` may have chosen otherwise."""
+        stored = state_dict.get(prefix + "table") if "table" in self._initial else None
+        if stored is not None and stored.dim() == self.table.dim() and stored.shape[-1] != self.table.shape[-1]:
+            self.table.data, self._initial["table"] = self.table.new_empty(stored.shape), stored.detach().clone()
+        super()._load_from_state_dict(state_dict, prefix, *rest)
+
     def extra_repr(self) -> str:
         return str(self._kind.__name__)

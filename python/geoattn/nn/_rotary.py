@@ -31,7 +31,7 @@ class Rotary(Geometry):
             )
             frequencies = torch.nn.functional.pad(blocks, (0, 0, 0, size // 2 - each * axes))
             self._hold("frequencies", frequencies.expand(heads, -1, -1), True)
-            self._hold("skew", torch.zeros(heads, size, size), True)
+            self._hold("skew", torch.zeros(heads, size, size, device="cpu"), True)
 
     def forward(self, q: Tensor, k: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         if self._kind == "pointrope":

@@ -25,6 +25,11 @@ class _Kept(NamedTuple):
     factors: Tensor | None = None
     """1 / (sum + ε) for each sorted query."""
 
+    @property
+    def ends(self) -> list[tuple[int, ...]]:
+        """Of the queries' clouds, and of the keys'."""
+        return [tuple(index.offsets) for index in self.places.indices]
+
 
 def _matrix(call: Call, rows: Tokens, first: Tensor, last: Tensor | float | None = None) -> Tensor:
     """Sorted values, and perhaps one more column, in the type of the products and padded with zeros."""
@@ -99,7 +104,7 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     features = FeatureMap.of(call)
     for name, rows, gradient in [("q", queries, to_queries.x), ("k", keys, to_keys.x)]:
         if gradient is not None:
-            by_phi = rows.unsort(gradient[:, : given["count"] or given[name].shape[-1]])
+            by_phi = rows.unsort(gradient[:, : given[name].shape[-1]])
             named[name] = features.pull_back(given[name], by_phi)
     if to_keys.y is not None:
         named["v"] = keys.unsort(to_keys.y[:, :values].to(out.dtype))
@@ -131,8 +136,13 @@ def _both_ways(call: Call, kept: _Kept, sides: list[Vectors], results: list[Resu
         assert sides[0].y is not None
         sides[0].y.index_fill_(0, rescued.among_all, 0)
     for this in passes(sides, results):
-        of_mask = this.results.scales is not None or this.results.table is not None
-        run(call.kernels, plan.program(this.mirrored, this.results.positions is not None, of_mask), this)
+        of_positions, of_mask = this.results.positions is not None, any(x is not None for x in this.results[3:])
+        if not this.mirrored and this.results.x is not None and (of_positions or of_mask):
+            # An output does not change with the length of φ(q), so the terms of that gradient cancel along it. They do
+            # so only under the very weights of the forward pass, whereas the geometry's gradients take finer ones.
+            run(call.kernels, plan.program(), this._replace(results=Results(x=this.results.x)))
+            this = this._replace(results=this.results._replace(x=None))
+        run(call.kernels, plan.program(this.mirrored, of_positions, of_mask), this)
 
 
 def _mask_gradient(call: Call, plan: Plan, results: Results) -> dict[str, Tensor | Array]:
@@ -148,4 +158,9 @@ def _mask_gradient(call: Call, plan: Plan, results: Results) -> dict[str, Tensor
     return {"scale": (by_head if given["scale"].dim() == 2 else by_head.sum(1)).sum_to_size(given["scale"].shape)}
 
 
-PASSES = Passes(_forward, _backward)
+def _fading(kept: _Kept) -> Tensor:
+    assert kept.factors is not None
+    return by_token(kept.plan.queries.unsort(EPSILON * kept.factors))
+
+
+PASSES = Passes(_forward, _backward, _fading)

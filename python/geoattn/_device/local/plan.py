@@ -146,7 +146,7 @@ def _leading_shapes(call: Call) -> list[tuple[int, ...]]:
 def find(call: Call, operator: _core.Operator, places: Places) -> Plan:
     """float64 is exact: every query meets every key."""
     given, plans = call.arguments, places.slots[0].plans
-    features = None if "q" not in given else given["count"] or given["q"].shape[-1]
+    features = None if "q" not in given else given["q"].shape[-1]
     shapes = given["v"].shape[1], (features, given["v"].shape[-1])
     parameters = [(x.shape, doubles(x).tobytes()) for x in (given["scale"], given["table"]) if x is not None]
     settings = given["mask"], given["tol"], given["engine"], call.dtype, call.device, given["v"].dim(), MEMORY

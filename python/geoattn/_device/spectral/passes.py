@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ... import _ranks
 from ..._points import Points
-from ..call import Call, Passes
+from ..call import EPSILON, Call, Passes
 from ..features import FeatureMap
 from ..tensors import by_token, like_positions, positions_by_token, precise, shares
 from .side import Side, tasks
@@ -95,8 +95,7 @@ def _groups(call: Call, mask: _Mask, ends: list[tuple[int, ...]]) -> Iterator[tu
         if prefix not in waves:
             waves[prefix] = _planes(x, 2 * count, call.operands)
             call.kernels.waves(positions[..., :axes].expand(-1, -1, heads, -1), mask.frequencies, waves[prefix])
-        mapped = (x, features) if features.directions is None else (features(x), FeatureMap())
-        sides.append((*mapped, waves[prefix]))
+        sides.append((x, features, waves[prefix]))
     numbers = heads * (2 * count + 1) * sides[0][0].shape[3] * (v.shape[3] + 1)
     groups = [range(part.start, part.stop) for part in shares(0, len(ends[0]), MOST_STATE // max(numbers, 1))]
     for clouds in groups if heads * v.shape[3] > 0 else []:
@@ -187,7 +186,7 @@ class _Geometry:
 
 
 def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:
-    given, kernels, mask, features = call.arguments, call.kernels, kept.mask, FeatureMap.of(call)
+    given, kernels, mask = call.arguments, call.kernels, kept.mask
     if given["v"].shape[1] * given["v"].shape[-1] == 0 or not kept.ends[0]:
         return {name: torch.zeros_like(given[name]) for name in wanted}
     grad_out = by_token(grad_out)
@@ -196,12 +195,8 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     else:
         pulls = kernels.pulls(kept.slopes, by_token(out), grad_out)
 
-    def room(name: str) -> Tensor:
-        x: Tensor = given[name]
-        is_mapped = name != "v" and features.directions is not None
-        return x.new_empty(*x.shape[:-1], given["count"], dtype=call.dtype) if is_mapped else x.new_empty(x.shape)
-
-    named, geometry = {name: room(name) for name in "qkv" if name in wanted}, _Geometry(call, mask, wanted)
+    named = {name: given[name].new_empty(given[name].shape) for name in "qkv" if name in wanted}
+    geometry = _Geometry(call, mask, wanted)
     for queries, keys, _ in _groups(call, mask, kept.ends):
         queries = queries._replace(y=grad_out, weights=pulls)
         of_keys = _across_ranks(call, kernels.summed(keys)) if kept.state is None else kept.state
@@ -212,9 +207,14 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
                 (kernels.read_y if name == "v" else kernels.read_x)(side, state, by_token(named[name]))
         if len(named) < len(wanted):
             geometry.add([queries, keys], of_keys, of_queries, to_read)
-    if features.directions is not None:
-        named |= {name: features.pull_back(given[name], named[name]) for name in "qk" if name in named}
     return named | geometry.named(pulls)
 
 
-PASSES = Passes(_forward, _backward)
+def _fading(kept: _Kept) -> Tensor:
+    assert kept.slopes is not None
+    factors, by_sum = kept.slopes[..., :1], kept.slopes[..., 1:2]
+    # Under the floor τ the product is 1 / τ², and above it negative.
+    return EPSILON * (factors if kept.mask.guards is None else 2 * (factors * by_sum).clamp(min=0).sqrt())
+
+
+PASSES = Passes(_forward, _backward, _fading)

@@ -43,7 +43,7 @@ class Side(NamedTuple):
     """Tensors are `[B, L, H, ...]`."""
 
     x: Tensor
-    """Before the feature map, which is not FAVOR."""
+    """Before the feature map."""
     features: FeatureMap
     waves: Tensor
     tasks: Tasks

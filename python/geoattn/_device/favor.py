@@ -1,0 +1,89 @@
+"""FAVOR's scaled features, made before an engine's passes, which then take them as they are.
+
+Each feature of the keys is divided by its peak in their cloud, and that of the queries multiplied by it. Each query is
+then divided by its largest feature. All of that happens in the exponents.
+"""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from .. import _core, _ranks, _streams
+from .._tensors import Array
+from .call import Call, Passes, recording
+from .tensors import by_token, cloud_of_each_token, like_features, upload
+
+
+@_streams.cached(16)
+def _directions(count: int, size: int, seed: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    return upload(torch.from_numpy(_core.favor_directions(count, size, seed)).to(dtype).numpy(), device)
+
+
+class _Features(NamedTuple):
+    q: Tensor
+    k: Tensor
+    peaks: Tensor
+    """`[clouds, H, count]`, over all ranks. It is a leaf, whose gradient is what the features' does not cancel."""
+    own_peaks: Tensor
+    """Over this rank's keys."""
+
+    @classmethod
+    def of(cls, call: Call, q: Tensor, k: Tensor, ends: list[tuple[int, ...]]) -> "_Features":
+        given, size = call.arguments, q.shape[-1]
+        directions = _directions(given["count"], size, given["seed"], call.device, call.dtype).T
+        queries, keys = by_token(q).to(call.dtype), by_token(k).to(call.dtype)
+        query_clouds, key_clouds = cloud_of_each_token(queries, ends[0]), cloud_of_each_token(keys, ends[1])
+        of_keys = keys @ directions - keys.square().sum(-1, keepdim=True) / (2 * math.sqrt(size))
+        rows = of_keys.flatten(0, 1)
+        own_peaks = rows.new_full((len(ends[1]), *rows.shape[1:]), -torch.inf)
+        own_peaks = own_peaks.scatter_reduce(0, key_clouds.view(-1, 1, 1).expand_as(rows), rows, "amax")
+        peaks = own_peaks.detach().clone()
+        if given["group"]:
+            _ranks.take_largest(given["group"], peaks)
+        peaks = peaks.nan_to_num_(0, 0, 0).requires_grad_(torch.is_grad_enabled())
+        products = queries @ directions
+        largest = (products + peaks[query_clouds]).max(-1, keepdim=True).values
+        phi_q = (products + peaks.detach()[query_clouds] - largest).exp()
+        phi_k = (of_keys - peaks.detach()[key_clouds]).exp()
+        return cls(like_features(phi_q, q), like_features(phi_k, k), peaks, own_peaks)
+
+    def in_place_of_qk(self, call: Call) -> Call:
+        mapped = {"q": self.q.detach(), "k": self.k.detach(), "features": "identity"}
+        return call._replace(arguments=call.arguments | mapped)
+
+    def share_of_peaks(self, call: Call, by_peaks: Tensor) -> Tensor:
+        """The gradient of `own_peaks`, from this rank's share of that of `peaks`."""
+        if not call.arguments["group"]:
+            return by_peaks
+        is_ours = self.own_peaks == self.peaks
+        totals = torch.stack([by_peaks, is_ours.to(by_peaks)])
+        _ranks.add_up(call.arguments["group"], totals)
+        return totals[0] * is_ours / totals[1].clamp(min=1)
+
+
+def with_favor(passes: Passes) -> Passes:
+    def forward(call: Call) -> tuple[Tensor, Any]:
+        built = call.checked()
+        ends = [tuple(index.offsets) for index in built[1].indices]
+        features = _Features.of(call, call.arguments["q"], call.arguments["k"], ends)
+        return passes.forward(features.in_place_of_qk(call._replace(built=built)))
+
+    def backward(call: Call, kept: Any, out: Tensor, pull: Tensor, wanted: list[str]) -> Mapping[str, Tensor | Array]:
+        # A tensor that was made under `inference_mode` cannot ask for a gradient, and a copy can.
+        q, k = (call.arguments[name].detach().clone().requires_grad_() for name in "qk")
+        with recording():
+            features = _Features.of(call, q, k, kept.ends)
+        # The keys' peaks act on the queries.
+        wanted = ["q", *wanted] if "k" in wanted and "q" not in wanted else wanted
+        named: dict[str, Any] = dict(passes.backward(features.in_place_of_qk(call), kept, out, pull, wanted))
+        if "q" in wanted:
+            named["q"], by_peaks = torch.autograd.grad(features.q, [q, features.peaks], named["q"])
+        if "k" in wanted:
+            pulls = [named["k"], features.share_of_peaks(call, by_peaks)]
+            (named["k"],) = torch.autograd.grad([features.k, features.own_peaks], k, pulls)
+        return named
+
+    return passes._replace(forward=forward, backward=backward)
