@@ -31,13 +31,13 @@ impl Metrics {
     }
 }
 
-/// Scores in percent. The means are over the classes that the data holds.
+/// The scores of a task with classes, in percent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ClassMetrics {
-    /// The mean of the classes' intersection over union.
+    /// The mean intersection over union, over the classes that the data holds or that were predicted.
     pub miou: f64,
-    /// The mean of the classes' accuracy.
+    /// The mean accuracy, over the classes that the data holds.
     pub mean_accuracy: f64,
     /// The share of all that is right.
     pub accuracy: f64,
@@ -49,16 +49,16 @@ pub struct ClassMetrics {
     pub classes: Vec<ClassScore>,
 }
 
-/// One class's scores, which it lacks if the data does not hold it.
+/// One class's scores, in percent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ClassScore {
     /// Its count is that in the scored data.
     #[serde(flatten)]
     pub class: Class,
-    /// Intersection over union.
+    /// Intersection over union. None if the class is neither in the data nor predicted.
     pub iou: Option<f64>,
-    /// The share of its own that were found.
+    /// The share of the class's members that were found. None if the data has none.
     pub accuracy: Option<f64>,
 }
 
@@ -85,7 +85,7 @@ impl Tally {
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
         let score = |(class, &[count, predicted, both]): (&Class, &[u64; 3])| ClassScore {
             class: Class { count, ..class.clone() },
-            iou: (count > 0).then(|| percent(both, count + predicted - both)),
+            iou: (count + predicted > 0).then(|| percent(both, count + predicted - both)),
             accuracy: (count > 0).then(|| percent(both, count)),
         };
         let classes: Vec<_> = classes.iter().zip(&self.counts).map(score).collect();
@@ -104,15 +104,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn means_skip_absent_classes_and_other_codes() {
-        let classes = [2, 5, 6].map(|code| Class { code, name: String::new(), count: 1 });
+    fn a_class_that_is_predicted_but_absent_counts_in_the_miou() {
+        let classes = [2, 5, 6, 9].map(|code| Class { code, name: String::new(), count: 1 });
         let mut tally = Tally::new(&classes);
         assert!(tally.metrics(&classes).is_none());
         for (truth, guess) in [(Some(0), 0), (Some(0), 0), (Some(0), 1), (Some(0), 2), (Some(1), 1), (None, 0)] {
             tally.add(truth, guess);
         }
         let Some(Metrics::Classes(found)) = tally.metrics(&classes) else { panic!("no scores") };
-        assert_eq!([found.miou, found.mean_accuracy, found.accuracy], [50.0, 75.0, 60.0]);
-        assert_eq!((found.scored, found.left_out, found.classes[2].iou), (5, 1, None));
+        assert_eq!([found.miou, found.mean_accuracy, found.accuracy], [100.0 / 3.0, 75.0, 60.0]);
+        assert_eq!((found.scored, found.left_out), (5, 1));
+        assert_eq!((found.classes[2].iou, found.classes[2].accuracy, found.classes[3].iou), (Some(0.0), None, None));
     }
 }
