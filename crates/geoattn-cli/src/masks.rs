@@ -1,5 +1,7 @@
 //! The masks that the command line offers.
 
+use std::f64::consts::TAU;
+
 use geoattn::{Mask, Spectral};
 use ndarray::{Axis, Slice};
 use serde::Serialize;
@@ -13,7 +15,7 @@ pub enum Kind {
     Laplace,
     /// (1 + (r/s)²)⁻²
     Poisson,
-    /// The paper's setting: 8 random frequencies a head, over positions divided by s
+    /// The paper's setting: 8 random frequencies a head, in radians across s
     Spectral,
     /// 1 everywhere, which gives the plain Performer
     #[value(alias = "performer")]
@@ -37,7 +39,7 @@ impl Kind {
                 let (frequencies, weights, _) = paper.parameters();
                 let heads = Slice::from(first..);
                 let mut frequencies = frequencies.slice_axis(Axis(0), heads).to_owned();
-                frequencies.outer_iter_mut().zip(scales).for_each(|(mut head, &scale)| head /= scale);
+                frequencies.outer_iter_mut().zip(scales).for_each(|(mut head, &scale)| head /= TAU * scale);
                 Ok(Spectral::new(frequencies.view(), weights.slice_axis(Axis(0), heads))?.into())
             }
         }

@@ -65,12 +65,12 @@ fn the_reported_error_is_the_true_one_when_all_rows_are_checked() {
 }
 
 #[test]
-fn the_spectral_mask_is_the_papers_over_scaled_positions() {
+fn the_spectral_mask_is_the_papers_in_radians_across_the_scale() {
     let (points, qkv) = (room(300), qkv(300));
     let folder = Folder::with_cloud(points.clone());
     save(&folder, "qkv", &qkv, Dtype::F32);
     folder.report("attend cloud.csv --qkv qkv --mask spectral --scale 8 --seed 5");
-    let scaled: Vec<_> = points.iter().map(|point| point.map(|x| x / 8.0)).collect();
+    let scaled: Vec<_> = points.iter().map(|point| point.map(|x| x / (8.0 * std::f64::consts::TAU))).collect();
     assert!(error(&output(&folder), &qkv, &scaled, &Spectral::paper(2, 3, 1.0, 5).unwrap().into()) <= 1e-3);
 }
 

@@ -1,5 +1,7 @@
 //! A transformer block with one of the paper's attentions.
 
+use std::f64::consts::TAU;
+
 use burn::module::Module;
 use burn::tensor::{Device, Tensor};
 use geoattn::{Mask, PointIndex, Rope, Spectral};
@@ -40,10 +42,9 @@ impl Block {
             Attention::RelflexSampled => {
                 let paper = Spectral::paper(heads, 3, 1.0, seed)?;
                 let (frequencies, weights, _) = paper.parameters();
-                Some(
-                    RelFlex::new(&Spectral::new((&frequencies / extent).view(), weights)?.into(), heads, device)?
-                        .no_grad(),
-                )
+                // They count as radians across a sample. As cycles, they make row sums cross zero, and training suffers.
+                let cycles_per_cell = &frequencies / (TAU * extent);
+                Some(RelFlex::new(&Spectral::new(cycles_per_cell.view(), weights)?.into(), heads, device)?.no_grad())
             }
         };
         let mut relflex = mask.map(|mask| RelFlexAttention::new(width, mask.tol(settings.tol), device)).transpose()?;

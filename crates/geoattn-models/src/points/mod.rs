@@ -36,7 +36,7 @@ pub(crate) struct Layout {
     pub classes: usize,
     /// The targets of each point, or 0 for one target a cloud.
     pub targets: usize,
-    /// A sample's width in the finest cells, which is the unit of the paper's sampled frequencies.
+    /// A sample's width in the finest cells. The paper's sampled frequencies are in radians across it.
     pub extent: f64,
 }
 
@@ -203,6 +203,19 @@ mod tests {
 
     use super::*;
     use crate::settings::{Attention::*, Rotary};
+
+    #[test]
+    fn sampled_frequencies_are_radians_across_a_sample_unless_stored_ones_replace_them() {
+        let settings = Settings { attention: RelflexSampled, widths: vec![128], blocks: vec![4], ..Settings::common() };
+        let network = |extent| {
+            PointNetwork::new(&settings, Layout { inputs: 3, classes: 3, targets: 0, extent }, &Device::flex()).unwrap()
+        };
+        let weights = Weights::of(&network(10.0));
+        let cycles = weights.0.iter().filter(|(name, _)| name.ends_with("frequencies")).flat_map(|(_, values)| values);
+        let radians = ndarray::Array1::from_iter(cycles.map(|cycles| std::f32::consts::TAU * 10.0 * cycles));
+        assert!(radians.len() == 4 * 8 * 8 * 3 && (radians.std(0.0) - 1.0).abs() < 0.1, "{radians}");
+        assert_eq!(Weights::of(&weights.load(network(1.0)).unwrap()).0, weights.0);
+    }
 
     #[test]
     fn every_parameter_of_every_variant_gets_a_gradient() {
