@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use geoattn_data::Cloud;
+use geoattn_data::{Cloud, CloudReader};
 use geoattn_models::{Reading, Task};
 
 /// Dense enough to show chair legs in a picture, and small enough for a first run to be quick.
@@ -13,6 +13,9 @@ const ROOM_SEED: u64 = 0;
 pub struct CloudSource {
     /// A PLY, PCD, LAS, LAZ, OFF, XYZ, PTS, CSV, TXT, NPY, NPZ, KITTI or nuScenes file [default: a procedural room]
     path: Option<PathBuf>,
+
+    #[command(flatten)]
+    width: SweepWidth,
 }
 
 impl CloudSource {
@@ -21,13 +24,27 @@ impl CloudSource {
     }
 
     pub fn load(&self) -> Result<Cloud, geoattn_data::Error> {
-        load_cloud(self.path())
+        self.width.load(self.path())
     }
 }
 
-pub fn load_cloud(path: Option<&Path>) -> Result<Cloud, geoattn_data::Error> {
-    let Some(path) = path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
-    geoattn_data::read_cloud(path)
+#[derive(clap::Args)]
+pub struct SweepWidth {
+    /// The float32 values for each point of a .bin file, of which x, y and z come first [default: 4 or 5, as the values show]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(3..=64))]
+    floats_per_point: Option<u8>,
+}
+
+impl SweepWidth {
+    fn count(&self) -> Option<usize> {
+        self.floats_per_point.map(usize::from)
+    }
+
+    /// The cloud at `path`, or without one a procedural room.
+    pub fn load(&self, path: Option<&Path>) -> Result<Cloud, geoattn_data::Error> {
+        let Some(path) = path else { return Ok(geoattn_data::room(ROOM_POINTS, ROOM_SEED)) };
+        CloudReader::default().floats_per_point(self.count()).cloud(path)
+    }
 }
 
 /// What a model's data may leave unsaid.
@@ -37,6 +54,9 @@ pub struct ReadingFlags {
     /// The metres in a unit of the clouds, such as 0.3048 for feet [default: what a LAS file states, or 1]
     #[arg(long, value_name = "METRES")]
     unit: Option<f64>,
+
+    #[command(flatten)]
+    width: SweepWidth,
 
     /// The depth camera's intrinsics, in pixels [default: from intrinsics.json or intrinsics.txt]
     #[arg(long, value_name = "FX,FY,CX,CY", value_parser = numbers::<4>)]
@@ -61,8 +81,9 @@ fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
 impl ReadingFlags {
     /// Refuses one that the task would not read.
     pub fn check(&self, task: Task) -> anyhow::Result<()> {
-        let flags: [(_, _, &[Task]); 4] = [
+        let flags: [(_, _, &[Task]); _] = [
             ("unit", self.unit.is_some(), &[Task::Segment]),
+            ("floats-per-point", self.width.floats_per_point.is_some(), &[Task::Segment, Task::Classify]),
             ("intrinsics", self.intrinsics.is_some(), &[Task::Rgbd, Task::Stereo]),
             ("depth-units-per-metre", self.depth_units_per_metre.is_some(), &[Task::Rgbd, Task::Stereo]),
             ("depth-range", self.depth_range.is_some(), &[Task::Stereo]),
@@ -79,6 +100,7 @@ impl ReadingFlags {
         (reading.unit, reading.intrinsics, reading.depth_units_per_metre) =
             (self.unit, self.intrinsics, self.depth_units_per_metre);
         reading.depth_range = self.depth_range;
+        reading.floats_per_point = self.width.count();
         reading
     }
 }

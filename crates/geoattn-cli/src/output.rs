@@ -1,8 +1,8 @@
-//! Files that appear whole or not at all, and never in place of an input.
+//! Files that appear whole or not at all, and never in place of an input, a read-only file or a file in a run's folder.
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use geoattn_data::write_whole;
 
@@ -39,9 +39,12 @@ pub fn write(files: &[(PathBuf, Vec<u8>)]) -> anyhow::Result<Vec<String>> {
 /// [`OutputFolder::prepare`] for files in any folders.
 pub fn prepare_files(paths: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> anyhow::Result<()> {
     check_files(paths, inputs)?;
-    let folders: BTreeSet<_> =
-        paths.iter().map(|path| path.parent().filter(|own| *own != "").unwrap_or(".".as_ref())).collect();
+    let folders: BTreeSet<_> = paths.iter().map(|path| folder_of(path)).collect();
     folders.into_iter().try_for_each(prepare_folder)
+}
+
+fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|folder| *folder != "").unwrap_or(".".as_ref())
 }
 
 fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
@@ -54,11 +57,56 @@ fn check_files(
     inputs: impl IntoIterator<Item = impl AsRef<Path>>,
 ) -> anyhow::Result<()> {
     let inputs: BTreeSet<_> = inputs.into_iter().filter_map(|input| input.as_ref().canonicalize().ok()).collect();
-    paths.into_iter().try_for_each(|path| match (path.as_ref().canonicalize(), path.as_ref().display()) {
-        (Ok(existing), path) if existing.is_dir() => Err(bad_input!("{path} is a folder; choose another --out")),
-        (Ok(existing), path) if inputs.contains(&existing) => {
-            Err(bad_input!("{path} is an input, and would be overwritten; choose another --out"))
+    let mut outside_runs = BTreeSet::new();
+    for path in paths {
+        let (path, folder) = (path.as_ref(), folder_of(path.as_ref()));
+        let Some(existing) = resolved(path) else { continue };
+        let cause = if existing.is_dir() {
+            "is a folder"
+        } else if inputs.contains(&existing) {
+            "is an input, and would be overwritten"
+        } else if existing.metadata()?.permissions().readonly() {
+            "is read-only"
+        } else if outside_runs.insert(folder.to_owned())
+            && geoattn_models::is_run(&resolved(folder).unwrap_or_default())
+        {
+            "is in a run's folder, where no file is replaced"
+        } else {
+            continue;
+        };
+        return Err(bad_input!("{} {cause}; choose another --out", path.display()));
+    }
+    Ok(())
+}
+
+/// Refuses `paths` that would replace a file which the run in the folder `run` was trained on.
+pub fn check_training_files(paths: &[&Path], run: &Path) -> anyhow::Result<()> {
+    let existing: Vec<_> = paths.iter().filter_map(|path| Some((path, resolved(path)?))).collect();
+    // Searching a large data set takes a while.
+    if existing.is_empty() {
+        return Ok(());
+    }
+    let files: BTreeSet<_> = geoattn_models::training_files(run)?.iter().filter_map(|file| resolved(file)).collect();
+    match existing.iter().find(|(_, file)| file.ancestors().any(|part| files.contains(part))) {
+        Some((path, _)) => Err(bad_input!(
+            "{} is among the data that the run was trained on, and would be overwritten; choose another name",
+            path.display()
+        )),
+        None => Ok(()),
+    }
+}
+
+/// What `path` will lead to once its folders are made, if that exists: `new/../old.laz` is `old.laz`.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    if let Ok(found) = path.canonicalize() {
+        return Some(found);
+    }
+    let mut reached = PathBuf::new();
+    for part in std::path::absolute(path).ok()?.components() {
+        match part {
+            Component::ParentDir => _ = reached.pop(),
+            _ => reached = reached.join(part).canonicalize().unwrap_or_else(|_| reached.join(part)),
         }
-        _ => Ok(()),
-    })
+    }
+    reached.exists().then_some(reached)
 }

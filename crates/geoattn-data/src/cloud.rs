@@ -5,6 +5,8 @@ use std::fmt;
 
 use ndarray::Array2;
 
+use crate::names::{CLASSES, FieldNames, claim, spelled};
+
 /// Points in space, and what is known about each.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -14,7 +16,8 @@ pub struct Cloud {
     /// `[L, C]` each, by lower-case name. The values need not be finite.
     ///
     /// Whatever the format calls them, `color` is red, green and blue from 0 to 1, `normal` has three columns, and
-    /// `intensity`, `classification`, `time` and `ring` have one, holding the file's own values.
+    /// `intensity`, `classification`, `time`, `ring` and `withheld` have one, holding the file's own values. Where several
+    /// fields could have such a name, the likeliest takes it and the others keep theirs.
     pub attributes: BTreeMap<String, Array2<f64>>,
     /// The file's rows that had no finite position, counted from 0, in ascending order.
     pub dropped_rows: Vec<usize>,
@@ -22,9 +25,10 @@ pub struct Cloud {
     pub format: Format,
     /// What the file's coordinate system says of its units. Only LAS has one.
     pub units: Units,
+    pub(crate) names: FieldNames,
 }
 
-/// The units of a [`Cloud`]'s positions.
+/// The units of a [`Cloud`]'s positions, as its file states them. They are not checked against the values.
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum Units {
@@ -36,9 +40,41 @@ pub enum Units {
     Heights(f64),
     /// x and y are longitude and latitude.
     Degrees,
+    /// x, y and z are measured from the Earth's centre, so z is not up.
+    Geocentric,
 }
 
 impl Cloud {
+    /// The attribute with this key among [`attributes`](Self::attributes), or the one that the file calls so.
+    ///
+    /// A file's `Label` is thus found as `label`, whether or not it has become the `classification`.
+    pub fn attribute(&self, name: &str) -> Option<&Array2<f64>> {
+        let in_file = || self.attributes.get(self.names.in_file.get(&spelled(name))?);
+        // Where claims are equal no field has the common name, whichever comes first.
+        let numbered = || self.attributes.get(self.names.by_order.get(name).filter(|_| claim(name).is_none())?);
+        self.attributes.get(name).or_else(in_file).or_else(numbered)
+    }
+
+    /// The attribute that a run of format 1 knows by `name`: a common name is the first field's that has any claim to it.
+    #[doc(hidden)]
+    pub fn attribute_by_order(&self, name: &str) -> Option<&Array2<f64>> {
+        self.names.by_order.get(name).and_then(|key| self.attributes.get(key)).or_else(|| self.attribute(name))
+    }
+
+    /// For each point, whether the file flags it as withheld, which in LAS means deleted.
+    pub fn withheld(&self) -> Vec<bool> {
+        let flags = self.attributes.get("withheld");
+        (0..self.positions.nrows()).map(|point| flags.is_some_and(|flags| flags[(point, 0)] > 0.0)).collect()
+    }
+
+    /// Makes `classes` the classification. A field that was that under another name gets its name back.
+    pub(crate) fn set_classes(&mut self, classes: Array2<f64>) {
+        let displaced = self.attributes.insert(CLASSES.into(), classes);
+        let in_file = self.names.in_file.iter().find(|(name, key)| *key == CLASSES && *name != CLASSES);
+        self.attributes.extend(in_file.map(|(name, _)| name.clone()).zip(displaced));
+        self.names.by_order.remove(CLASSES);
+    }
+
     /// The number of rows in the file, dropped ones included.
     pub fn file_rows(&self) -> usize {
         self.positions.nrows() + self.dropped_rows.len()
@@ -77,8 +113,22 @@ pub enum Format {
     Kitti,
     /// Five float32 values a point.
     NuScenes,
+    /// Another number of float32 values a point, which a [`CloudReader`](crate::CloudReader) was told.
+    Floats,
     /// A generated scene.
     Procedural,
+}
+
+impl Format {
+    /// Whether it is LAS, compressed or not.
+    pub fn is_las(self) -> bool {
+        matches!(self, Self::Las | Self::Laz)
+    }
+
+    /// Whether it is a `.bin` of float32 values without a header.
+    pub fn is_sweep(self) -> bool {
+        matches!(self, Self::Kitti | Self::NuScenes | Self::Floats)
+    }
 }
 
 impl fmt::Display for Format {
@@ -94,6 +144,7 @@ impl fmt::Display for Format {
             Self::Npz => "npz",
             Self::Kitti => "kitti",
             Self::NuScenes => "nuscenes",
+            Self::Floats => "floats",
             Self::Procedural => "procedural",
         })
     }

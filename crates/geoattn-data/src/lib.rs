@@ -12,6 +12,7 @@ mod drives;
 mod error;
 mod limits;
 mod load;
+mod names;
 mod paths;
 mod pixels;
 mod read;
@@ -25,7 +26,7 @@ pub use drives::{
     Drive, Keyframe, OBJECT_ATTRIBUTES, OBJECT_CLASSES, Object, detections_json, read_drives, tracks_json,
 };
 pub use error::{Error, Place};
-pub use read::read_cloud;
+pub use read::{CloudReader, read_cloud};
 pub use rig::{Direction, Frame, Rig, RigFormat, read_rig};
 pub use scene::{room, room_rig};
 pub use sets::{

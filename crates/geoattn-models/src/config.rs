@@ -1,6 +1,6 @@
 //! `config.toml`: all that a run needs beside its weights.
 //!
-//! Runs of format 1 must load for ever. A new setting needs the value that they imply, and a change to a network's
+//! Runs of every format must load for ever. A new setting needs the value that they imply, and a change to a network's
 //! inputs or constants needs a new [`FORMAT`] beside the old behaviour. `tests/models/runs` holds one of each task.
 
 use std::collections::BTreeMap;
@@ -14,13 +14,14 @@ use crate::settings::{MOST_BYTES, Reading, Settings, parse, read_toml};
 use crate::task::Task;
 
 pub(crate) const FILE: &str = "config.toml";
-pub(crate) const FORMAT: i64 = 1;
+pub(crate) const FORMAT: i64 = 2;
 pub(crate) const KEYS: [&str; 6] = ["format", "task", "data", "reading", "settings", "found"];
 pub(crate) const MOST_CLASSES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
+    /// That of the release which started the run. Resuming does not change it.
     pub format: i64,
     pub task: Task,
     /// Absolute paths. Without any, the data is procedural.
@@ -98,13 +99,14 @@ pub(crate) fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
 
 pub(crate) fn check_format(table: &toml::Table) -> Result<()> {
     match table.get("format") {
-        Some(toml::Value::Integer(FORMAT)) => Ok(()),
+        Some(toml::Value::Integer(1..=FORMAT)) => Ok(()),
         Some(toml::Value::Integer(newer)) if *newer > FORMAT => {
             Err(unsuitable!("`format` is {newer}, and this release reads up to {FORMAT}; install a newer geoattn"))
         }
-        other => {
-            Err(unsuitable!("`format` is {}; expected {FORMAT}", other.map_or("missing".into(), |own| own.to_string())))
-        }
+        other => Err(unsuitable!(
+            "`format` is {}; expected 1 to {FORMAT}",
+            other.map_or("missing".into(), |own| own.to_string())
+        )),
     }
 }
 

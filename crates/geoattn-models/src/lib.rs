@@ -54,7 +54,10 @@ pub use segment::LabelledCloud;
 pub use settings::{Overrides, Reading};
 pub use stereo::{Depth, StereoMetrics};
 pub use task::{Score, Task};
-#[doc(hidden)]
-pub use train::Rehearsal;
 pub use train::{Event, History, Preset, Start, Trained, Training};
 pub use views::{Rendered, Study, ViewMetrics, psnr, ssim};
+#[doc(hidden)]
+pub use {
+    run::training_files,
+    train::{Rehearsal, is_run},
+};

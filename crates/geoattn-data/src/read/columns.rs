@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use ndarray::Array2;
 
-use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
+use super::naming::by_name;
+use crate::error::{Fault, Result, excerpt, malformed};
 use crate::{Cloud, Format, Place, Units, limits};
 
 pub(super) const AXES: [&str; 3] = ["x", "y", "z"];
@@ -34,38 +35,6 @@ pub(super) fn check_room(count: u64, width: usize, other: usize) -> Result<()> {
     limits::memory(count.saturating_mul(8 * width as u64).saturating_add(other as u64), 1)
 }
 
-/// The one spelling of a name: lower case, underscores, no unit, and the common word for a common quantity.
-pub(super) fn canonical(name: &str) -> String {
-    let lower = name.to_lowercase();
-    let unitless = lower.split(['(', '[']).find(|part| !part.trim().is_empty()).unwrap_or_default();
-    let words: Vec<_> = unitless.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect();
-    // CloudCompare puts `scalar_` before the name of each field.
-    let words = if words.len() > 1 && words[0] == "scalar" { &words[1..] } else { &words[..] };
-    let common = match words.concat().as_str() {
-        "x" | "xm" | "posx" | "positionx" | "pointx" | "points0" | "xcoord" | "coordx" | "easting" | "east" => "x",
-        "y" | "ym" | "posy" | "positiony" | "pointy" | "points1" | "ycoord" | "coordy" | "northing" | "north" => "y",
-        "z" | "zm" | "posz" | "positionz" | "pointz" | "points2" | "zcoord" | "coordz" => "z",
-        "r" | "rf" | "diffusered" => "red",
-        "g" | "gf" | "diffusegreen" => "green",
-        "b" | "bf" | "diffuseblue" => "blue",
-        "normalx" => "nx",
-        "normaly" => "ny",
-        "normalz" => "nz",
-        "colors" | "colour" | "colours" => "color",
-        "normals" => "normal",
-        "i" | "intensities" | "reflectance" | "remission" | "strength" => "intensity",
-        "class" | "label" | "labels" | "segment" => "classification",
-        "gpstime" | "timestamp" => "time",
-        "returnnumber" => "return_number",
-        "numberofreturns" => "number_of_returns",
-        "scanangle" | "scananglerank" => "scan_angle",
-        "userdata" => "user_data",
-        "pointsourceid" => "point_source_id",
-        _ => return words.join("_"),
-    };
-    common.to_owned()
-}
-
 /// Which of these canonical names is the given axis. A height is z only where nothing is called z.
 pub(super) fn find_axis(names: &[String], axis: &str) -> Option<usize> {
     let find = |wanted: &str| names.iter().position(|name| name == wanted);
@@ -76,11 +45,11 @@ pub(super) fn find_axis(names: &[String], axis: &str) -> Option<usize> {
 /// All columns must have the same number of rows.
 pub(super) fn into_cloud(format: Format, columns: Vec<Column>) -> Result<Cloud> {
     let listing = excerpt(&columns.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(", "));
-    let mut named = by_name(columns)?;
+    let (mut named, names) = by_name(columns)?;
     let mut axes = Vec::new();
     for axis in AXES {
-        let names: Vec<_> = named.keys().cloned().collect();
-        let column = find_axis(&names, axis).and_then(|i| named.remove(&names[i])).filter(|column| column.width == 1);
+        let keys: Vec<_> = named.keys().cloned().collect();
+        let column = find_axis(&keys, axis).and_then(|i| named.remove(&keys[i])).filter(|column| column.width == 1);
         axes.push(column.ok_or_else(|| malformed!(Place::Header, "no numeric column {axis} among {listing}"))?);
     }
     let rows = axes[0].values.len();
@@ -112,34 +81,11 @@ pub(super) fn into_cloud(format: Format, columns: Vec<Column>) -> Result<Cloud> 
         attributes.insert("normal".to_owned(), gather(&parts, &kept)?);
     }
     for (name, column) in named {
-        // A common name promises a shape.
-        let misshapen = match name.as_str() {
-            "color" | "normal" => true,
-            "intensity" | "classification" | "time" | "ring" => column.width != 1,
-            _ => false,
-        };
-        attributes.insert(if misshapen { name + "_raw" } else { name }, gather(&[column], &kept)?);
+        // A file may hold a vector both whole and in parts.
+        let key = if attributes.contains_key(&name) { name + "_raw" } else { name };
+        attributes.insert(key, gather(&[column], &kept)?);
     }
-    Ok(Cloud { positions, attributes, dropped_rows, format, units: Units::Unstated })
-}
-
-fn by_name(columns: Vec<Column>) -> Result<BTreeMap<String, Column>> {
-    let mut named = BTreeMap::<String, Column>::new();
-    for (index, column) in columns.into_iter().enumerate() {
-        let mut name = canonical(&column.name);
-        if name.is_empty() {
-            continue;
-        }
-        while let Some(first) = named.get(&name) {
-            if AXES.contains(&name.as_str()) {
-                let (first, second) = (excerpt(&first.name), excerpt(&column.name));
-                return Err(ambiguous!(Place::Header, "both {first} and {second} could be {name}; rename one"));
-            }
-            name = format!("{name}_{}", index + 1);
-        }
-        named.insert(name, column);
-    }
-    Ok(named)
+    Ok(Cloud { positions, attributes, dropped_rows, format, units: Units::Unstated, names })
 }
 
 /// Removes a three-part quantity, whether the file holds it whole or as three columns.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{columns, npy};
-use crate::error::malformed;
+use crate::error::{Fault, malformed};
 use crate::paths::{entries, extension, first_file, stem};
 use crate::{Cloud, Error, Format, Place, load};
 
@@ -17,11 +17,14 @@ pub(super) fn read(folder: &Path) -> Result<Cloud, Error> {
     let positions = positions_in(folder).unwrap_or_else(|| folder.join(POSITIONS));
     let mut all = load::bytes(&positions, npy::glance, npy::read)?.1;
     let rows = all.first().map_or(0, |column| column.values.len());
+    if rows == 0 && !all.is_empty() {
+        return Err(Fault::Empty(0).in_file(folder));
+    }
     for file in entries(folder)?.iter().filter(|file| extension(file) == "npy" && stem(file) != stem(&positions)) {
         let (name, (shape, mut column)) = (stem(file), load::bytes(file, npy::glance_plain, npy::read_plain)?);
         if shape.first() == Some(&rows) && shape.len() <= 2 && column.width > 0 {
             // ScanNet++ lists up to three labels for a point, the main one first.
-            if name.starts_with("segment") {
+            if name.starts_with("segment") && !has_share_for_each_class(&column) {
                 column.values = column.values.into_iter().step_by(std::mem::replace(&mut column.width, 1)).collect();
             }
             all.push(columns::Column { name, ..column });
@@ -31,4 +34,9 @@ pub(super) fn read(folder: &Path) -> Result<Cloud, Error> {
         }
     }
     columns::into_cloud(Format::Npy, all).map_err(|fault| fault.in_file(folder))
+}
+
+/// Whether each row is one-hot or holds probabilities, so that its first value is no class.
+fn has_share_for_each_class(column: &columns::Column) -> bool {
+    column.values.iter().all(|value| (0.0..=1.0).contains(value))
 }

@@ -5,11 +5,11 @@ use std::io::Cursor;
 use las::{Header, PointData, PointDataBuilder, raw};
 
 use super::columns::{Column, check_room};
-use super::scalar::{Endian, MOST_PADDING, Scalar, check_surplus, records, records_end, unsigned_at};
-use super::{laz, units};
+use super::scalar::{MOST_PADDING, check_surplus, records, records_end, unsigned_at};
+use super::{extra_bytes, laz};
 use crate::error::{Fault, Result, malformed};
 use crate::load::Ends;
-use crate::{Format, Place, Units, limits};
+use crate::{Format, Place, limits};
 
 /// Bytes before the payload of an extended variable-length record, and the offset of its length among them.
 const EVLR_HEADER: usize = 60;
@@ -24,7 +24,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     if format == Format::Laz {
         check_bounds(&header, &columns)?;
     }
-    columns.extend(extra_columns(bytes, &points)?);
+    columns.extend(extra_bytes::columns(&variable_records(bytes).unwrap_or_default(), &points)?);
+    columns.extend(withheld(&points)?);
     Ok((format, columns))
 }
 
@@ -32,6 +33,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
 pub(crate) fn read_records(bytes: &[u8]) -> Result<(Header, Vec<u8>)> {
     let (header, start) = read_header(bytes)?;
     let records = match header.point_format() {
+        // Writers differ on what an empty stream holds.
+        format if header.number_of_points() == 0 && laz::is_empty(bytes, start, format) => Vec::new(),
         format if format.is_compressed => laz::decompress(bytes, start, &header)?,
         format => {
             let (count, size) = (header.number_of_points(), format.len().into());
@@ -54,8 +57,8 @@ impl<'a> Record<'a> {
         self.bytes[2..18].split(|&byte| byte == 0).next() == Some(user.as_bytes())
     }
 
-    pub fn id(&self) -> u16 {
-        u16::from_le_bytes([self.bytes[18], self.bytes[19]])
+    pub fn is(&self, user: &str, id: u16) -> bool {
+        self.is_of(user) && self.bytes[18..20] == id.to_le_bytes()
     }
 
     pub fn payload(&self) -> &'a [u8] {
@@ -83,20 +86,6 @@ pub(crate) fn variable_records(bytes: &[u8]) -> Result<Vec<Record<'_>>> {
         }
     }
     Ok(found)
-}
-
-fn payload_of<'a>(bytes: &'a [u8], user: &str, id: u16) -> Option<&'a [u8]> {
-    variable_records(bytes).ok()?.iter().find(|one| one.is_of(user) && one.id() == id).map(Record::payload)
-}
-
-/// Those of the WKT or, without one that states them, of the GeoTIFF keys.
-pub(super) fn units(bytes: &[u8]) -> Units {
-    let payload = |id| payload_of(bytes, "LASF_Projection", id);
-    let from_keys = || units::of_geotiff(payload(34735)?, payload(34736).unwrap_or_default());
-    payload(2112)
-        .and_then(|wkt| units::of_wkt(&String::from_utf8_lossy(wkt)))
-        .or_else(from_keys)
-        .unwrap_or(Units::Unstated)
 }
 
 fn bad_header(error: las::Error) -> Fault {
@@ -208,57 +197,12 @@ fn standard_columns(points: &PointData) -> Result<Vec<Column>> {
     Ok(columns)
 }
 
-/// The fields of the "extra bytes" record, which is void if it describes more than a point has.
-fn extra_columns(bytes: &[u8], points: &PointData) -> Result<Vec<Column>> {
-    use Scalar::*;
-    /// Each type, and that in which its mark for a missing value is stored.
-    const TYPES: [(Scalar, Scalar); 10] = [
-        (U8, U64),
-        (I8, I64),
-        (U16, U64),
-        (I16, I64),
-        (U32, U64),
-        (I32, I64),
-        (U64, U64),
-        (I64, I64),
-        (F32, F64),
-        (F64, F64),
-    ];
-    let mut offset = points.record_len() - usize::from(points.format().extra_bytes);
-    let mut columns = Vec::new();
-    for descriptor in payload_of(bytes, "LASF_Spec", 4).unwrap_or_default().chunks_exact(192) {
-        let (code, options) = (usize::from(descriptor[2]), descriptor[3]);
-        if code == 0 {
-            // Opaque bytes, whose number takes the place of the options.
-            offset += usize::from(options);
-            continue;
-        }
-        let ((scalar, wide), width) = (TYPES[(code - 1) % 10], code.div_ceil(10));
-        if width > 3 {
-            // A reserved type has no known size, so nothing after it can be found.
-            break;
-        }
-        if offset + width * scalar.size() > points.record_len() {
-            return Ok(Vec::new());
-        }
-        let name = String::from_utf8_lossy(descriptor[4..36].split(|&byte| byte == 0).next().unwrap_or_default());
-        // In `direction [1]` the brackets hold an index, and not a unit.
-        let is_member = name.strip_suffix(']').and_then(|own| own.rsplit_once('[')?.1.parse::<u8>().ok()).is_some();
-        let mut column = scalar.column(&if is_member { name.replace('[', " ").into() } else { name }, width);
-        scalar.extend(&mut column, points.raw_bytes(), points.record_len(), offset, Endian::Little)?;
-        for (i, value) in column.values.iter_mut().enumerate() {
-            let option = |bit: u8, at: usize, stored: Scalar| {
-                (options & (1 << bit) != 0).then(|| stored.decode(&descriptor[at + 8 * (i % width)..], Endian::Little))
-            };
-            *value = match option(0, 40, wide) {
-                Some(missing) if missing == *value => f64::NAN,
-                _ => *value * option(3, 112, F64).unwrap_or(1.0) + option(4, 136, F64).unwrap_or(0.0),
-            };
-        }
-        offset += width * scalar.size();
-        columns.push(column);
-    }
-    Ok(columns)
+/// The flag for a point that counts as deleted, if any point has it.
+fn withheld(points: &PointData) -> Result<Option<Column>> {
+    let bit = if points.format().is_extended { 0x04 } else { 0x80 };
+    let flags = || points.raw_bytes().chunks_exact(points.record_len()).map(|record| record[15] & bit != 0);
+    limits::memory(points.len() as u64, size_of::<f64>())?;
+    Ok(flags().any(|flag| flag).then(|| Column::new("withheld", flags().map(f64::from).collect())))
 }
 
 /// LAZ has no checksum, and a damaged stream decodes to points that wander off. The header's box is the only witness;

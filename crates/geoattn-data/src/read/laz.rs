@@ -42,6 +42,14 @@ pub(super) fn glance(ends: &Ends, start: usize) -> Result<()> {
     }
 }
 
+/// Whether a compressed stream that begins at byte `start` has no point before the table of its chunks.
+pub(super) fn is_empty(bytes: &[u8], start: usize, format: &las::point::Format) -> bool {
+    let first = start.saturating_add(ChunkTable::OFFSET_SIZE);
+    let table_at = unsigned_at::<8>(bytes, start).filter(|at| (first..=bytes.len()).contains(at));
+    let chunks = bytes.get(first..table_at.unwrap_or(bytes.len())).unwrap_or_default();
+    format.is_compressed && (chunks.len() < format.len().into() || chunks.iter().all(|&byte| byte == 0))
+}
+
 /// The plain point records of the stream that begins at byte `start`.
 pub(super) fn decompress(bytes: &[u8], start: usize, header: &las::Header) -> Result<Vec<u8>> {
     let record = header.vlrs().iter().find(|vlr| vlr.record_id == LazVlr::RECORD_ID);

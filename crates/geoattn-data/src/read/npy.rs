@@ -175,6 +175,7 @@ impl Array {
     pub fn point_layout(&self) -> Result<(usize, usize, bool)> {
         let (label, shape, fortran) = (&self.label, &self.header.shape, self.header.layout.is_fortran());
         match shape[..] {
+            [0] | [0, _] | [1, 0, _] | [3..=MAX_WIDTH, 0] => Err(Fault::Empty(0)),
             [3, rows @ 11..=MAX_WIDTH] => Err(ambiguous!(
                 Place::Header,
                 "{label} has shape {shape:?}, which may be 3 points or {rows}; save it with a row for each point and \

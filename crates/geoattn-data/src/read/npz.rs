@@ -4,10 +4,12 @@ use std::io::{Cursor, Read};
 
 use zip::ZipArchive;
 
-use super::columns::{AXES, Column, canonical, find_axis};
+use super::columns::{AXES, Column, find_axis};
 use super::npy::Array;
+use super::scalar::Scalar;
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
 use crate::load::Ends;
+use crate::names::{canonical, spelled};
 use crate::{Format, Place, limits};
 
 /// What positions are called in archives, by preference, in canonical spelling.
@@ -72,13 +74,14 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         let Some(key) = archive.key(index)? else { continue };
         let array = archive.entry(index, |array, _| Ok(array))?;
         listing.push(format!("{} {:?}", key.escape_debug(), array.header.shape));
-        entries.push((index, canonical(&key), array));
+        entries.push((index, spelled(&key), array));
     }
-    let keys: Vec<_> = entries.iter().map(|(_, key, _)| key.clone()).collect();
+    let keys: Vec<_> = entries.iter().map(|(_, name, _)| canonical(name)).collect();
     let listing = listing.join(", ");
     let separate = AXES.iter().map(|axis| find_axis(&keys, axis)).collect::<Option<Vec<_>>>();
     let named = POSITION_KEYS.iter().find_map(|wanted| keys.iter().position(|key| key == wanted));
-    let could_be_points = |array: &Array| array.point_layout().is_ok() || array.is_stack();
+    let could_be_points =
+        |array: &Array| array.point_layout().is_ok() || array.is_stack() || array.header.shape == [0, 3];
     let fitting: Vec<_> = (0..keys.len())
         .filter(|&i| {
             could_be_points(&entries[i].2) && !matches!(keys[i].as_str(), "color" | "rgb" | "normal" | "faces")
@@ -101,7 +104,11 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         (first, _) => first.map_or(0, |column| column.values.len()),
     };
     limits::points(rows as u64)?;
-    for (entry, (_, key, array)) in entries.iter().enumerate() {
+    let mut attributes = Vec::new();
+    if rows == 0 && !columns.is_empty() {
+        return Err(Fault::Empty(0));
+    }
+    for (entry, ((_, name, array), key)) in entries.iter().zip(&keys).enumerate() {
         let has_rows = matches!(array.header.shape[..], [length] | [length, (1..)] if length == rows);
         if !has_rows || array.scalar().is_err() {
             continue;
@@ -109,12 +116,40 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         if chosen.is_some_and(|chosen| chosen == entry || AXES.contains(&key.as_str())) {
             continue;
         }
-        let name = if key == "rgb" { "color" } else { key };
+        let name = if key == "rgb" && !keys.iter().any(|key| key == "color") { "color" } else { name };
         // An array's name says more than a guess at a column of the positions.
-        columns.retain(|column| !replaces(name, &column.name));
-        columns.extend(load(entry, &|array, data| Ok(vec![array.column(name, data)?]))?);
+        columns.retain(|column| !replaces(&canonical(name), &column.name));
+        attributes.extend(load(entry, &|array, data| Ok(vec![array.column(name, data)?]))?);
+    }
+    columns.extend(attributes);
+    let positions = chosen.or(separate.map(|axes| axes[0])).map(|entry| entries[entry].2.scalar());
+    if matches!(positions, Some(Ok((scalar, _))) if !matches!(scalar, Scalar::F16 | Scalar::F32 | Scalar::F64)) {
+        rescale(&mut archive, &mut columns)?;
     }
     Ok((Format::Npz, columns))
+}
+
+/// Multiplies positions that are stored as integers by the archive's `scale` and adds its `offset`, as in LAS.
+fn rescale(archive: &mut Archive, columns: &mut [Column]) -> Result<()> {
+    let mut by_axis = |keys: &[&str]| -> Result<_> {
+        let is_short =
+            |array: &Array| matches!(array.header.shape[..], [] | [1 | 3] | [1, 3]) && array.scalar().is_ok();
+        let found = archive.first(keys, |array, data| is_short(&array).then(|| array.column("", data)).transpose())?;
+        Ok(found.flatten().map(|found| [0, 1, 2].map(|axis| found.values[axis % found.values.len()])))
+    };
+    let Some(scale) = by_axis(&["scale", "scales"])? else { return Ok(()) };
+    let offset = by_axis(&["offset", "offsets"])?.unwrap_or_default();
+    if !scale.iter().all(|&factor| factor > 0.0 && factor <= 1.0) {
+        return Err(ambiguous!(
+            Place::Header,
+            "its positions are integers, which its scale of {scale:?} may multiply or divide; save them as floats"
+        ));
+    }
+    let names: Vec<_> = columns.iter().map(|column| canonical(&column.name)).collect();
+    for (axis, at) in AXES.iter().enumerate().filter_map(|(axis, name)| Some((axis, find_axis(&names, name)?))) {
+        columns[at].values.iter_mut().for_each(|value| *value = *value * scale[axis] + offset[axis]);
+    }
+    Ok(())
 }
 
 fn replaces(array: &str, guess: &str) -> bool {

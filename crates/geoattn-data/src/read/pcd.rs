@@ -14,16 +14,82 @@ use crate::{Format, Place, limits};
 /// LZF's longest match copies 264 bytes for three.
 const MAX_INFLATION: usize = 88;
 
-/// The header's text, what it says, and its length.
-fn read_header(bytes: &[u8]) -> Result<(Cow<'_, str>, PcdMeta, usize)> {
+/// What a field with a `COUNT` of 0 holds. Only the data can tell.
+#[derive(Clone, Copy, PartialEq)]
+enum ZeroCount {
+    /// Nothing, as in the padding that converters from ROS write.
+    Nothing,
+    /// One value, as in files from early versions of PCL.
+    OneValue,
+}
+
+/// The header's length.
+fn header_len(bytes: &[u8]) -> Result<usize> {
     let is_last =
         |line: &[u8]| line.split(u8::is_ascii_whitespace).next().is_some_and(|key| key.eq_ignore_ascii_case(b"DATA"));
-    let start = text::header_len(bytes, is_last)
-        .ok_or_else(|| malformed!(Place::Header, "no DATA line in ASCII: the file is cut short, or is not PCD"))?;
+    text::header_len(bytes, is_last)
+        .ok_or_else(|| malformed!(Place::Header, "no DATA line in ASCII: the file is cut short, or is not PCD"))
+}
+
+/// The words after `key` in a header.
+fn entry<'a>(header: &'a str, key: &str) -> Option<Vec<&'a str>> {
+    header.lines().find_map(|line| {
+        let mut words = line.split('#').next()?.split_whitespace();
+        words.next()?.eq_ignore_ascii_case(key).then(|| words.collect())
+    })
+}
+
+/// The header without the fields whose `COUNT` is 0, if it has some of those and some others.
+fn without_empty_fields(header: &str) -> Option<String> {
+    let is_kept: Vec<_> = entry(header, "COUNT")?.iter().map(|count| count.parse() != Ok(0)).collect();
+    let line = |line: &str| match ["FIELDS", "COLUMNS", "SIZE", "TYPE", "COUNT"]
+        .iter()
+        .find_map(|key| Some((key, entry(line, key)?)))
+    {
+        Some((key, words)) if words.len() == is_kept.len() => {
+            let kept: Vec<_> =
+                words.into_iter().zip(&is_kept).filter_map(|(word, &keeps)| keeps.then_some(word)).collect();
+            format!("{key} {}\n", kept.join(" "))
+        }
+        _ => format!("{line}\n"),
+    };
+    (is_kept.contains(&true) && is_kept.contains(&false)).then(|| header.lines().map(line).collect())
+}
+
+/// The first result that `attempt` gives under a meaning of a `COUNT` of 0, or else its first error.
+fn under_either_meaning<T>(bytes: &[u8], attempt: impl Fn(ZeroCount) -> Result<T>) -> Result<T> {
+    if without_empty_fields(&text::decode(&bytes[..header_len(bytes)?])).is_none() {
+        return attempt(ZeroCount::OneValue);
+    }
+    attempt(ZeroCount::Nothing).or_else(|fault| attempt(ZeroCount::OneValue).map_err(|_| fault))
+}
+
+/// How a file's rows form an image, and where the sensor was.
+pub(crate) struct View {
+    pub width: u64,
+    pub height: u64,
+    /// The seven numbers of `VIEWPOINT`, as they are written.
+    pub viewpoint: Option<String>,
+}
+
+/// The view in the start of a file.
+pub(crate) fn read_view(head: &[u8]) -> Result<View> {
+    let (header, meta, _) = read_header(head, ZeroCount::OneValue)?;
+    let viewpoint = entry(&header, "VIEWPOINT").map(|words| words.join(" "));
+    Ok(View { width: meta.width, height: meta.height, viewpoint })
+}
+
+/// The header's text, what it says, and its length.
+fn read_header(bytes: &[u8], zero: ZeroCount) -> Result<(Cow<'_, str>, PcdMeta, usize)> {
+    let start = header_len(bytes)?;
     let mut header = text::decode(&bytes[..start]);
     // Old files have no version, which only the crate needs.
     if !header.lines().any(|line| line.trim_start().to_uppercase().starts_with("VERSION")) {
         header = format!("VERSION 0.7\n{header}").into();
+    }
+    // The crate gives such a field one value.
+    if zero == ZeroCount::Nothing {
+        header = without_empty_fields(&header).map_or(header, Cow::Owned);
     }
     let meta =
         PcdMeta::from_reader(header.as_bytes()).map_err(|error| malformed!(Place::Header, "{}", cause(error)))?;
@@ -46,7 +112,11 @@ fn read_header(bytes: &[u8]) -> Result<(Cow<'_, str>, PcdMeta, usize)> {
 }
 
 pub(super) fn glance(ends: &Ends) -> Result<()> {
-    let (_, meta, start) = read_header(ends.head)?;
+    under_either_meaning(ends.head, |zero| check_sizes(ends, zero))
+}
+
+fn check_sizes(ends: &Ends, zero: ZeroCount) -> Result<()> {
+    let (_, meta, start) = read_header(ends.head, zero)?;
     let (count, fields) = (meta.num_points, &meta.field_defs.fields);
     let (width, size) = (fields.iter().map(|field| field.count as usize).sum(), fields.iter().map(field_size).sum());
     limits::points(count)?;
@@ -64,7 +134,13 @@ pub(super) fn glance(ends: &Ends) -> Result<()> {
 
 /// The file must have passed [`glance`].
 pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    let (header, meta, start) = read_header(bytes)?;
+    // The file may have passed under the other meaning.
+    let ends = Ends { head: bytes, tail: bytes, length: bytes.len() };
+    under_either_meaning(bytes, |zero| check_sizes(&ends, zero).and_then(|()| read_fields(bytes, zero)))
+}
+
+fn read_fields(bytes: &[u8], zero: ZeroCount) -> Result<(Format, Vec<Column>)> {
+    let (header, meta, start) = read_header(bytes, zero)?;
     let (count, fields) = (meta.num_points, &meta.field_defs.fields);
     let mut columns: Vec<_> =
         fields.iter().map(|field| scalar(field).column(&field.name, field.count as usize)).collect();
@@ -80,7 +156,8 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
             let records = records(bytes, start, count, size)?;
             let end = start + records.len();
             // PCL pads its files with zeros.
-            let is_data = bytes.len() - end >= size && bytes[end..].trim_ascii().iter().any(|&byte| byte != 0);
+            let has_room = bytes.len() - end >= size || zero == ZeroCount::Nothing;
+            let is_data = has_room && bytes[end..].trim_ascii().iter().any(|&byte| byte != 0);
             check_surplus(is_data, end, count)?;
             let mut offset = 0;
             for (field, column) in fields.iter().zip(&mut columns) {
@@ -166,7 +243,8 @@ fn read_text(body: &str, header_lines: usize, meta: &PcdMeta, columns: &mut [Col
         // Writers print a float colour either as that float or as the integer with the same bits.
         let is_integer =
             |value: &f64| value.is_nan() || (value.fract() == 0.0 && (0.0..=u32::MAX.into()).contains(value));
-        let has_exponent = |line: &str| line.split_whitespace().nth(place).is_some_and(|own| own.contains(['e', 'E']));
+        let has_exponent =
+            |line: &str| line.split_whitespace().nth(place).is_some_and(|word| word.contains(['e', 'E']));
         if is_packed_color(field)
             && field.kind == ValueKind::F32
             && (body.lines().take(1).any(has_exponent) || !column.values.iter().all(is_integer))

@@ -1,15 +1,16 @@
-//! The vertices of PLY files.
+//! The vertices of PLY files, or whichever element has x, y and z.
 //!
 //! `ply-rs-bw` parses the header. The body is read here, straight into columns, since the crate rejects `nan`.
 
 use ply_rs_bw::parser::Parser;
 use ply_rs_bw::ply::{DefaultElement, ElementDef, Encoding, Header, PropertyType, ScalarType};
 
-use super::columns::{Column, check_room};
+use super::columns::{AXES, Column, check_room, find_axis};
 use super::scalar::{Endian, MOST_PADDING, Scalar, check_surplus, records, records_end};
 use super::text::{self, Rows};
-use crate::error::{Result, excerpt, malformed};
+use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
 use crate::load::Ends;
+use crate::names::canonical;
 use crate::{Format, Place, limits};
 
 const VERTEX: &str = "vertex";
@@ -18,7 +19,7 @@ const VERTEX: &str = "vertex";
 struct Property {
     length: Option<Scalar>,
     item: Scalar,
-    /// Where the values go, for the scalar properties of vertices.
+    /// Where the values go, for the scalar properties of the points.
     column: Option<Column>,
 }
 
@@ -27,6 +28,8 @@ struct Layout {
     encoding: Encoding,
     /// Those that have properties.
     elements: Vec<(ElementDef, Vec<Property>)>,
+    /// The name of the element that holds the points.
+    points: String,
     /// The header's length in bytes, and in lines.
     start: usize,
     lines: usize,
@@ -38,17 +41,48 @@ fn layout(bytes: &[u8]) -> Result<Layout> {
     })?;
     let text = text::decode(&bytes[..start]);
     let (header, names) = read_header(&text)?;
-    if !header.elements.contains_key(VERTEX) {
-        return Err(malformed!(Place::Header, "there is no element called {VERTEX}"));
+    let mut elements: Vec<_> =
+        header.elements.values().map(|element| (element.clone(), properties(element, &names))).collect();
+    let points = element_of_points(&elements)?;
+    for (_, properties) in elements.iter_mut().filter(|(element, _)| element.name != points) {
+        properties.iter_mut().for_each(|property| property.column = None);
     }
-    let mut elements: Vec<_> = header.elements.values().map(|own| (own.clone(), properties(own, &names))).collect();
     elements.retain(|(_, properties)| !properties.is_empty());
-    Ok(Layout { encoding: header.encoding, elements, start, lines: text.lines().count() })
+    Ok(Layout { encoding: header.encoding, elements, points, start, lines: text.lines().count() })
+}
+
+/// The name of `vertex` if that has rows, and else of the one element that has x, y and z. A camera has them too.
+fn element_of_points(elements: &[(ElementDef, Vec<Property>)]) -> Result<String> {
+    let has_axes = |properties: &[Property]| {
+        let names = properties.iter().filter_map(|property| property.column.as_ref());
+        let names: Vec<_> = names.map(|column| canonical(&column.name)).collect();
+        AXES.iter().all(|axis| find_axis(&names, axis).is_some())
+    };
+    let vertex = elements.iter().find(|(element, _)| element.name == VERTEX);
+    let mut fitting: Vec<_> =
+        elements.iter().filter(|(_, properties)| has_axes(properties)).map(|found| &found.0).collect();
+    fitting.retain(|element| !element.name.to_lowercase().starts_with("camera"));
+    if fitting.iter().any(|element| element.count > 0) {
+        fitting.retain(|element| element.count > 0);
+    }
+    match (vertex, &fitting[..]) {
+        (Some((vertex, _)), _) if vertex.count > 0 => Ok(VERTEX.into()),
+        (Some(_), []) => Err(Fault::Empty(0)),
+        (None, []) => Err(malformed!(Place::Header, "no element is called {VERTEX}, or has x, y and z")),
+        (_, [first, second, ..]) if first.count > 0 => {
+            let (first, second) = (excerpt(&first.name), excerpt(&second.name));
+            Err(ambiguous!(
+                Place::Header,
+                "both {first} and {second} have x, y and z; call the points' element {VERTEX}"
+            ))
+        }
+        (_, [only, ..]) => Ok(only.name.clone()),
+    }
 }
 
 pub(super) fn glance(ends: &Ends) -> Result<()> {
-    let Layout { encoding, elements, start, .. } = layout(ends.head)?;
-    let vertices = elements.iter().find(|(element, _)| element.name == VERTEX);
+    let Layout { encoding, elements, points, start, .. } = layout(ends.head)?;
+    let vertices = elements.iter().find(|(element, _)| element.name == points);
     let (count, width) = vertices.map_or((0, 0), |(element, properties)| (element.count as u64, properties.len()));
     if encoding == Encoding::Ascii {
         return text::check_rows(ends, start, count, width);
@@ -57,16 +91,18 @@ pub(super) fn glance(ends: &Ends) -> Result<()> {
     // The least that it can take, with every list empty.
     let mut end = start;
     for (element, properties) in &elements {
-        let size = properties.iter().map(|own| own.length.unwrap_or(own.item).size()).sum();
+        let size = properties.iter().map(|property| property.length.unwrap_or(property.item).size()).sum();
         end = records_end(ends.length, end, element.count as u64, size)?;
     }
-    let has_lists = elements.iter().any(|own| own.0.count > 0 && own.1.iter().any(|own| own.length.is_some()));
+    let has_lists = elements
+        .iter()
+        .any(|(element, properties)| element.count > 0 && properties.iter().any(|property| property.length.is_some()));
     check_surplus(!has_lists && ends.length - end > MOST_PADDING, end, count)?;
     check_room(count, width, ends.length)
 }
 
 pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    let Layout { encoding, mut elements, start, lines } = layout(bytes)?;
+    let Layout { encoding, mut elements, start, lines, .. } = layout(bytes)?;
     if encoding == Encoding::Ascii {
         let body = text::decode(&bytes[start..]);
         let mut rows = Rows::new(&body, lines);
@@ -130,7 +166,7 @@ fn properties(element: &ElementDef, names: &[&str]) -> Vec<Property> {
         PropertyType::List(length, item) => Property { length: Some(scalar(length)), item: scalar(item), column: None },
         PropertyType::Scalar(item) => {
             let name = property.name[1..].parse().ok().and_then(|index: usize| names.get(index));
-            let column = name.filter(|_| element.name == VERTEX).map(|name| scalar(item).column(name, 1));
+            let column = name.map(|name| scalar(item).column(name, 1));
             Property { length: None, item: scalar(item), column }
         }
     });

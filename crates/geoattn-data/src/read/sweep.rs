@@ -1,16 +1,19 @@
-//! Headerless float32 sweeps: KITTI's x, y, z, reflectance and nuScenes' x, y, z, intensity, ring.
+//! Headerless float32 sweeps: KITTI's x, y, z, reflectance; nuScenes' x, y, z, intensity, ring; or a width that is stated.
 //!
 //! One size in four or five suits both layouts, and files get renamed, so the values decide. Read with the wrong
-//! period, coordinates fall into the last columns, where they show as negative or fractional values, and the values of
-//! a column are less alike than they are with the right one.
+//! period, coordinates fall into the last columns, where they show as negative or fractional values.
 
 use super::columns::{Column, check_room};
 use super::scalar::{Endian, Scalar};
+use super::{period, unnamed};
 use crate::error::{Fault, Result, ambiguous, malformed};
 use crate::load::Ends;
 use crate::{Format, Place};
 
-const REMEDY: &str = "save the points as an [L, C] .npy array";
+const REMEDY: &str = "state their number with --floats-per-point";
+
+/// The numbers of floats a point that may be stated, as for the columns of an array.
+const WIDTHS: std::ops::RangeInclusive<usize> = 3..=64;
 
 #[derive(Clone, Copy)]
 pub(super) enum Layout {
@@ -66,16 +69,23 @@ impl Layout {
     }
 }
 
-pub(super) fn glance(ends: &Ends) -> Result<()> {
+pub(super) fn glance(ends: &Ends, stated_width: Option<usize>) -> Result<()> {
+    if let Some(width) = stated_width {
+        if !WIDTHS.contains(&width) {
+            return Err(malformed!(Place::Data, "{width} floats a point are stated; expected 3 to 64"));
+        }
+        return check_size(width, ends.length);
+    }
     if ends.head.iter().all(|&byte| byte == 0) {
         return Err(malformed!(Place::Data, "its first {} bytes are all zero; expected points", ends.head.len()));
     }
     // A long file is judged by its start, and a short one with all its values.
     if ends.length > ends.head.len() {
-        let possible = [Layout::Kitti, Layout::NuScenes].into_iter().filter(|own| own.fit(ends.head) > Fit::No);
-        let sizes = possible.map(|own| (ends.length.is_multiple_of(own.record_size()), own.record_size(), own));
+        let possible = [Layout::Kitti, Layout::NuScenes].into_iter().filter(|layout| layout.fit(ends.head) > Fit::No);
+        let sizes =
+            possible.map(|layout| (ends.length.is_multiple_of(layout.record_size()), layout.record_size(), layout));
         let (.., layout) = sizes.max_by_key(|&(is_whole, size, _)| (is_whole, size)).ok_or_else(neither)?;
-        check_size(layout, ends.length)?;
+        check_size(layout.names().len(), ends.length)?;
     }
     Ok(())
 }
@@ -83,56 +93,67 @@ pub(super) fn glance(ends: &Ends) -> Result<()> {
 fn neither() -> Fault {
     malformed!(
         Place::Data,
-        "neither a KITTI sweep (float32 x y z reflectance) nor a nuScenes one (x y z intensity ring); {REMEDY}"
+        "neither a KITTI sweep (float32 x y z reflectance) nor a nuScenes one (x y z intensity ring); if it has other floats for each point, {REMEDY}"
     )
 }
 
-fn check_size(layout: Layout, length: usize) -> Result<()> {
-    let size = layout.record_size();
+fn check_size(width: usize, length: usize) -> Result<()> {
+    let size = width * size_of::<f32>();
     if !length.is_multiple_of(size) {
-        let (place, format) = (Place::Byte(length), layout.format());
-        return Err(malformed!(place, "the file ends inside a point: a {format} sweep has {size} bytes for each"));
+        return Err(malformed!(
+            Place::Byte(length),
+            "the file ends inside a point of {width} floats; if a point has more or fewer, {REMEDY}"
+        ));
     }
-    check_room((length / size) as u64, layout.names().len(), length)
+    check_room((length / size) as u64, width, length)
 }
 
-/// `named` is the layout that the file's name suggests.
-pub(super) fn read(bytes: &[u8], named: Layout) -> Result<(Format, Vec<Column>)> {
-    let layout = choose(bytes, named)?;
-    check_size(layout, bytes.len())?;
-    check_period(bytes, layout.names().len())?;
-    let columns = layout.names().iter().enumerate().map(|(i, name)| {
-        let mut column = Scalar::F32.column(name, 1);
-        Scalar::F32.extend(&mut column, bytes, layout.record_size(), 4 * i, Endian::Little).map(|()| column)
+/// `named` is the layout that the file's name suggests. The file must have passed [`glance`].
+pub(super) fn read(bytes: &[u8], named: Layout, stated_width: Option<usize>) -> Result<(Format, Vec<Column>)> {
+    let (width, layout) = match stated_width {
+        Some(4) => (4, Some(Layout::Kitti)),
+        Some(5) if Layout::NuScenes.fit(bytes) == Fit::Typical => (5, Some(Layout::NuScenes)),
+        Some(width) => (width, None),
+        None => {
+            let layout = choose(bytes, named)?;
+            let width = layout.names().len();
+            check_size(width, bytes.len()).and_then(|()| check_period(bytes, width))?;
+            (width, Some(layout))
+        }
+    };
+    let columns = (0..width).map(|at| {
+        let mut column = Scalar::F32.column(layout.map_or("", |layout| layout.names()[at]), 1);
+        Scalar::F32.extend(&mut column, bytes, 4 * width, 4 * at, Endian::Little).map(|()| column)
     });
-    Ok((layout.format(), columns.collect::<Result<_>>()?))
+    let mut columns = columns.collect::<Result<Vec<_>>>()?;
+    if layout.is_none() {
+        name_columns(&mut columns);
+    }
+    Ok((layout.map_or(Format::Floats, Layout::format), columns))
 }
 
-/// Ranges do not expose other widths where no value is negative, as in a room with colours. But values of one column
-/// differ less, on average, than those of two, even if the rows are shuffled.
-fn check_period(bytes: &[u8], period: usize) -> Result<()> {
-    /// With fewer values the means are noise, and more add only time.
-    const SAMPLE: std::ops::Range<usize> = 400..1 << 16;
-    /// Another period wins if its differences are at most this share of the layout's.
-    const MARGIN: f64 = 0.8;
-    let values = || bytes.as_chunks().0.iter().map(|&raw| f64::from(f32::from_le_bytes(raw)));
-    if values().all(|value| value.is_nan() || (0.0..=1.0).contains(&value)) {
+/// Rooms have six or nine floats a point, with colours or normals. A scanner's further values follow its intensity.
+fn name_columns(columns: &mut [Column]) {
+    unnamed::name(columns);
+    if !matches!(columns.len(), 3 | 6 | 9) && columns[3].name != "intensity" {
+        columns.iter_mut().zip(1..).skip(4).for_each(|(column, number)| column.name = format!("column_{number}"));
+        columns[3].name = "intensity".into();
+    }
+}
+
+fn check_period(bytes: &[u8], width: usize) -> Result<()> {
+    let floats = bytes.as_chunks().0;
+    if floats.iter().map(|&raw| f32::from_le_bytes(raw)).all(|value| value.is_nan() || (0.0..=1.0).contains(&value)) {
         return Err(ambiguous!(
             Place::Data,
             "all values are from 0 to 1, so nothing shows the floats a point; {REMEDY}"
         ));
     }
-    let sample: Vec<_> = values().take(SAMPLE.end).collect();
-    let difference = |lag: usize| {
-        sample.windows(lag + 1).map(|run| (run[lag] - run[0]).abs()).filter(|own| own.is_finite()).sum::<f64>()
-    };
-    // A multiple of the period may win rightly, where two lasers take turns.
-    let others = (3..=9).filter(|other| other % period != 0 && sample.len() >= SAMPLE.start);
-    match others.map(|other| (other, difference(other))).min_by(|a, b| a.1.total_cmp(&b.1)) {
-        Some((other, least)) if least < MARGIN * difference(period) => {
-            Err(ambiguous!(Place::Data, "the values suggest {other} floats a point rather than {period}; {REMEDY}"))
+    match period::likelier_than(width, floats) {
+        Some(other) => {
+            Err(ambiguous!(Place::Data, "the values suggest {other} floats a point rather than {width}; {REMEDY}"))
         }
-        _ => Ok(()),
+        None => Ok(()),
     }
 }
 

@@ -177,6 +177,7 @@ impl Scene {
             dropped_rows: Vec::new(),
             format: Format::Procedural,
             units: Units::Metres([1.0; 2]),
+            names: Default::default(),
         }
     }
 }

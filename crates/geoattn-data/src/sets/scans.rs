@@ -10,7 +10,7 @@ use super::{Split, clouds_among, walk};
 use crate::error::malformed;
 use crate::load::{self, Ends};
 use crate::paths::{entries, extension, first_file, portable, stem};
-use crate::{Cloud, Error, Place, read_cloud};
+use crate::{Cloud, CloudReader, Error, Place};
 
 /// A cloud, and the file of its labels if they are kept apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,8 +25,15 @@ pub struct ScanFiles {
 impl ScanFiles {
     /// The cloud, with the labels as its `classification`.
     pub fn read(&self) -> Result<Cloud, Error> {
-        let mut cloud = read_cloud(&self.cloud)?;
-        let Some(path) = &self.labels else { return Ok(cloud) };
+        CloudReader::default().scan(self)
+    }
+}
+
+impl CloudReader {
+    /// A scan's cloud and labels, as for [`ScanFiles::read`].
+    pub fn scan(self, files: &ScanFiles) -> Result<Cloud, Error> {
+        let mut cloud = self.cloud(&files.cloud)?;
+        let Some(path) = &files.labels else { return Ok(cloud) };
         let (size, rows, kept) = (if extension(path) == "label" { 4 } else { 1 }, cloud.file_rows(), cloud.kept_rows());
         let glance = |ends: &Ends| match ends.length {
             found if found == size * rows => Ok(()),
@@ -37,7 +44,7 @@ impl ScanFiles {
             let code = |at: usize| u16::from_le_bytes([bytes[at], if size == 4 { bytes[at + 1] } else { 0 }]);
             Ok(Array2::from_shape_fn((kept.len(), 1), |(point, _)| code(size * kept[point]).into()))
         })?;
-        cloud.attributes.insert("classification".into(), labels);
+        cloud.set_classes(labels);
         Ok(cloud)
     }
 }
@@ -57,9 +64,9 @@ pub fn find_scans(path: impl AsRef<Path>, split: Split) -> Result<Vec<ScanFiles>
     let by_name =
         files.iter().find(|file| is_nuscenes(file)).map(|file| lidarseg(file)).transpose()?.unwrap_or_default();
     let scan = |cloud: PathBuf| {
-        let own = cloud.with_extension("label");
-        let name = own.file_name().unwrap_or_default();
-        let beside = first_file([above(&cloud, 2).join("labels").join(name), own.clone()]);
+        let adjacent = cloud.with_extension("label");
+        let name = adjacent.file_name().unwrap_or_default();
+        let beside = first_file([above(&cloud, 2).join("labels").join(name), adjacent.clone()]);
         let listed = cloud.file_name().and_then(|name| by_name.get(name.to_str()?)).cloned();
         ScanFiles { labels: beside.or(listed), cloud }
     };

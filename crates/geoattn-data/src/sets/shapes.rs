@@ -11,7 +11,7 @@ use crate::error::{Result, excerpt, malformed};
 use crate::paths::{entries, extension, folder_of};
 use crate::read::npz::{self, Archive, POSITION_KEYS};
 use crate::read::off;
-use crate::{Error, Place, load, read_cloud};
+use crate::{CloudReader, Error, Place, load};
 
 /// The steps of a sequence that fills the unit square evenly.
 const STEPS: [f64; 2] = [0.754_877_666_246_692_7, 0.569_840_290_998_053_2];
@@ -46,8 +46,16 @@ impl Shape {
 /// OFF meshes are sampled evenly by area. An archive holds `points`, `[N, L, 3 or more]`, with `labels`, and perhaps
 /// the `classes` that those count through. Any other shape's class is the nearest folder that is not a split.
 pub fn read_shapes(path: impl AsRef<Path>, split: Split, points: usize) -> Result<Vec<Shape>, Error> {
-    let all: Vec<_> = find_shapes(path.as_ref(), split)?.par_iter().map(|file| read_file(file, points)).collect();
-    Ok(all.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    CloudReader::default().shapes(path, split, points)
+}
+
+impl CloudReader {
+    /// The shapes in a file or under a folder, as for [`read_shapes`].
+    pub fn shapes(self, path: impl AsRef<Path>, split: Split, points: usize) -> Result<Vec<Shape>, Error> {
+        let files = find_shapes(path.as_ref(), split)?;
+        let all: Vec<_> = files.par_iter().map(|file| read_file(self, file, points)).collect();
+        Ok(all.into_iter().collect::<Result<Vec<_>, _>>()?.concat())
+    }
 }
 
 /// The files that [`read_shapes`] reads.
@@ -64,7 +72,7 @@ pub fn find_shapes(path: &Path, split: Split) -> Result<Vec<PathBuf>, Error> {
     Ok(files)
 }
 
-fn read_file(file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
+fn read_file(reader: CloudReader, file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
     let name = file.display().to_string();
     let sampled = match &extension(file)[..] {
         "npz" => match load::bytes(file, npz::glance, |bytes| stack(bytes, &name, count))? {
@@ -74,11 +82,12 @@ fn read_file(file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
         "off" => surface(&load::bytes(file, off::glance, off::triangles)?, count),
         _ => None,
     };
-    let points = sampled.map_or_else(|| read_cloud(file).map(|cloud| cloud.positions), Ok)?;
+    let points = sampled.map_or_else(|| reader.cloud(file).map(|cloud| cloud.positions), Ok)?;
     let whole = std::path::absolute(file).map_err(Error::io(file))?;
     // Among other classes, `train` is a class too.
-    let only_splits =
-        |folder: &Path| entries(folder).unwrap_or_default().iter().all(|own| !own.is_dir() || part_of(own).is_some());
+    let only_splits = |folder: &Path| {
+        entries(folder).unwrap_or_default().iter().all(|entry| !entry.is_dir() || part_of(entry).is_some())
+    };
     let folder = whole.ancestors().skip(1).find(|folder| part_of(folder).is_none() || !only_splits(folder_of(folder)));
     let class = folder.and_then(Path::file_name).map(|name| name.to_string_lossy());
     Ok(vec![Shape::new(name, class.map(Into::into), points.view(), count)])

@@ -74,7 +74,7 @@ pub(super) fn with_classes(bytes: &[u8], codes: &[i64], compresses: bool) -> Res
         if after.is_empty() { set::<8>(&mut out, EXTENDED_START, 0) } else { mark_end::<8>(&mut out, EXTENDED_START) }
     }
     for record in after {
-        if record.is_of("LASF_Spec") && record.id() == WAVEFORMS_ID {
+        if record.is("LASF_Spec", WAVEFORMS_ID) {
             mark_end::<8>(&mut out, WAVEFORMS_START);
         }
         out.extend(record.bytes);

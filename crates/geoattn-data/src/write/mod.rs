@@ -2,15 +2,16 @@
 
 mod images;
 mod las;
+mod pcd;
 mod scenes;
 mod table;
 mod whole;
 
 use std::path::Path;
 
-use crate::paths::extension;
+use crate::paths::{extension, stem};
 use crate::read::las::glance;
-use crate::{Error, load, read_cloud};
+use crate::{CloudReader, Error, load};
 pub use images::{color_image, depth_image, float_image, label_image};
 pub(crate) use scenes::photograph;
 pub use scenes::{write_rectified, write_rig};
@@ -19,7 +20,15 @@ pub use whole::write_whole;
 
 /// Refuses an `output` that could not hold the cloud at `input` with these class `codes`, before any work is done.
 pub fn check_classes(input: &Path, output: &Path, codes: impl IntoIterator<Item = i64>) -> Result<(), Error> {
+    CloudReader::default().check_classes(input, output, codes)
+}
+
+/// Refuses a format that is not written, or that cannot hold the `codes`.
+fn check_format(input: &Path, output: &Path, codes: impl IntoIterator<Item = i64>) -> Result<(), Error> {
     let (what, most) = match &extension(output)[..] {
+        "las" | "laz" if stem(output).ends_with(".copc") => {
+            return Err(Error::unsuitable(output, "COPC is not written; leave .copc out of the name to get plain LAZ"));
+        }
         "las" | "laz" if ["las", "laz"].contains(&&extension(input)[..]) => {
             let format = las::point_format(input)?;
             (format!("LAS point format {format}, which the input has,"), if format < 6 { 31 } else { 255 })
@@ -43,36 +52,63 @@ pub fn check_classes(input: &Path, output: &Path, codes: impl IntoIterator<Item 
 
 /// The bytes of `output`: the cloud at `input`, with a class for each of its points that has a finite position.
 ///
-/// LAS keeps all else that the input holds, but COPC's index. PLY, PCD and text keep the attributes. `.npy`,
+/// LAS keeps all else that the input holds, but COPC's index. PLY, PCD and text keep the attributes, and PCD
+/// the viewpoint and the grid of a PCD input. `.npy`,
 /// SemanticKITTI's `.label` and nuScenes' `.bin` hold the codes alone.
 /// Rows without a position stay in their places, with the class 0.
+///
+/// # Errors
+///
+/// [`Error::Unsuitable`] if the format cannot hold the codes, if the name promises COPC, or if PCD's float32 would spoil the
+/// positions, as it does map coordinates.
 pub fn with_classes(input: impl AsRef<Path>, output: impl AsRef<Path>, codes: &[i64]) -> Result<Vec<u8>, Error> {
-    let (input, output) = (input.as_ref(), output.as_ref());
-    check_classes(input, output, codes.iter().copied())?;
-    let kind = extension(output);
-    if kind == "las" || kind == "laz" {
-        return load::bytes(input, glance, |bytes| las::with_classes(bytes, codes, kind == "laz"));
+    CloudReader::default().with_classes(input, output, codes)
+}
+
+impl CloudReader {
+    #[doc(hidden)]
+    pub fn check_classes(self, input: &Path, output: &Path, codes: impl IntoIterator<Item = i64>) -> Result<(), Error> {
+        check_format(input, output, codes)?;
+        if extension(output) == "pcd" { pcd::check_positions(&self.cloud(input)?, output) } else { Ok(()) }
     }
-    let cloud = read_cloud(input)?;
-    if cloud.positions.nrows() != codes.len() {
-        return Err(Error::unsuitable(
-            input,
-            format!("it has {} points; expected {}", cloud.positions.nrows(), codes.len()),
-        ));
-    }
-    let mut by_row = vec![0; cloud.file_rows()];
-    cloud.kept_rows().into_iter().zip(codes).for_each(|(row, &code)| by_row[row] = code as i32);
-    Ok(match &kind[..] {
-        "ply" => table::ply(&cloud, &by_row),
-        "pcd" => table::pcd(&cloud, &by_row),
-        "csv" => table::text(&cloud, &by_row, ','),
-        "xyz" | "txt" => table::text(&cloud, &by_row, ' '),
-        "label" => by_row.iter().flat_map(|code| code.to_le_bytes()).collect(),
-        "bin" => by_row.iter().map(|&code| code as u8).collect(),
-        _ => {
-            let mut bytes = Vec::new();
-            ndarray_npy::WriteNpyExt::write_npy(&ndarray::aview1(&by_row), &mut bytes).expect("writing to memory");
-            bytes
+
+    /// The bytes of `output`, as for [`with_classes`].
+    pub fn with_classes(
+        self,
+        input: impl AsRef<Path>,
+        output: impl AsRef<Path>,
+        codes: &[i64],
+    ) -> Result<Vec<u8>, Error> {
+        let (input, output) = (input.as_ref(), output.as_ref());
+        check_format(input, output, codes.iter().copied())?;
+        let kind = extension(output);
+        if kind == "las" || kind == "laz" {
+            return load::bytes(input, glance, |bytes| las::with_classes(bytes, codes, kind == "laz"));
         }
-    })
+        let cloud = self.cloud(input)?;
+        if cloud.positions.nrows() != codes.len() {
+            return Err(Error::unsuitable(
+                input,
+                format!("it has {} points; expected {}", cloud.positions.nrows(), codes.len()),
+            ));
+        }
+        let mut by_row = vec![0; cloud.file_rows()];
+        cloud.kept_rows().into_iter().zip(codes).for_each(|(row, &code)| by_row[row] = code as i32);
+        Ok(match &kind[..] {
+            "ply" => table::ply(&cloud, &by_row),
+            "pcd" => {
+                pcd::check_positions(&cloud, output)?;
+                pcd::file(&cloud, &by_row, pcd::view_of(input, &cloud)?)
+            }
+            "csv" => table::text(&cloud, &by_row, ','),
+            "xyz" | "txt" => table::text(&cloud, &by_row, ' '),
+            "label" => by_row.iter().flat_map(|code| code.to_le_bytes()).collect(),
+            "bin" => by_row.iter().map(|&code| code as u8).collect(),
+            _ => {
+                let mut bytes = Vec::new();
+                ndarray_npy::WriteNpyExt::write_npy(&ndarray::aview1(&by_row), &mut bytes).expect("writing to memory");
+                bytes
+            }
+        })
+    }
 }

@@ -8,6 +8,8 @@ use tempfile::TempPath;
 use crate::paths::folder_of;
 
 /// Writes all files under temporary names, and only then renames them, so that each appears whole or not at all.
+///
+/// A file that is replaced keeps its mode. One that is read-only is never replaced, though its folder would allow it.
 pub fn write_whole(files: &[(&Path, &[u8])]) -> io::Result<()> {
     let mut staged = Staged::default();
     for &(path, bytes) in files {
@@ -26,14 +28,31 @@ pub(crate) struct Staged(Vec<(TempPath, PathBuf)>);
 
 impl Staged {
     fn add(&mut self, path: &Path, bytes: &[u8]) -> io::Result<std::fs::File> {
-        // Renaming would fail, after other files had been replaced.
-        if path.is_dir() {
-            return Err(io::ErrorKind::IsADirectory.into());
+        let old = path.metadata().ok();
+        match &old {
+            // Renaming would fail, after other files had been replaced.
+            Some(old) if old.is_dir() => return Err(io::ErrorKind::IsADirectory.into()),
+            Some(old) if old.permissions().readonly() => {
+                return Err(io::Error::new(io::ErrorKind::PermissionDenied, "it is read-only"));
+            }
+            _ => {}
         }
         // Unlike `tempfile_in`, this leaves the permissions to the umask, as for any other file.
         let made = tempfile::Builder::new().make_in(folder_of(path), |path| std::fs::File::create_new(path))?;
         let (mut file, hidden) = made.into_parts();
         self.0.push((hidden, path.to_owned()));
+        if let Some(old) = old {
+            // Only root may give a file away, and others only to a group of theirs.
+            #[cfg(unix)]
+            let _ = {
+                use std::os::unix::fs::{MetadataExt, fchown};
+                fchown(&file, Some(old.uid()), Some(old.gid())).or_else(|_| fchown(&file, None, Some(old.gid())))
+            };
+            // Some file systems have one mode for all files, and refuse to be told it.
+            if file.metadata()?.permissions() != old.permissions() {
+                file.set_permissions(old.permissions())?;
+            }
+        }
         file.write_all(bytes).map(|()| file)
     }
 
@@ -44,6 +63,8 @@ impl Staged {
 
     /// Gives the files their names, in the order in which they were added.
     pub fn finish(self) -> io::Result<()> {
-        self.0.into_iter().try_for_each(|(hidden, path)| hidden.persist(&path).map_err(|own| failure(&path)(own.error)))
+        self.0
+            .into_iter()
+            .try_for_each(|(hidden, path)| hidden.persist(&path).map_err(|cause| failure(&path)(cause.error)))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use burn::tensor::Device;
-use geoattn_data::{Shape, Split, random_shape, read_shapes};
+use geoattn_data::{Shape, Split, random_shape};
 use glam::{Mat3, Vec3};
 use ndarray::Array2;
 use rand::Rng;
@@ -38,7 +38,7 @@ pub struct Guess {
     pub probability: f32,
 }
 
-fn read(paths: &[PathBuf], split: Split, config: &Config) -> Result<Vec<Shape>> {
+fn read(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading) -> Result<Vec<Shape>> {
     let points = Config::recorded(config.settings.points, "points")?;
     if paths.is_empty() {
         return Ok(seeds(split, if split == Split::Train { 700 } else { 280 })
@@ -46,7 +46,7 @@ fn read(paths: &[PathBuf], split: Split, config: &Config) -> Result<Vec<Shape>> 
             .map(|seed| random_shape(points, seed))
             .collect());
     }
-    gather(paths, |path| read_shapes(path, split, points))
+    gather(paths, |path| reading.clouds().shapes(path, split, points))
 }
 
 fn class_of(shape: &Shape) -> Result<&str> {
@@ -118,7 +118,7 @@ impl Recipe for Classify {
     }
 
     fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
-        let shapes = read(&config.data, Split::Train, config)?;
+        let shapes = read(&config.data, Split::Train, config, &config.reading)?;
         let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
         for shape in shapes {
             by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
@@ -155,12 +155,12 @@ impl Recipe for Classify {
         &self,
         model: Model,
         paths: &[PathBuf],
-        _: &Reading,
+        reading: &Reading,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
         let files = |paths, split| gather(paths, |path| geoattn_data::find_shapes(path, split));
         warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
-        score(model, &read(paths, Split::Test, model.config)?)
+        score(model, &read(paths, Split::Test, model.config, reading)?)
     }
 }
 
@@ -195,7 +195,12 @@ impl Examples for Shapes {
 impl Run {
     /// The shapes in a file or under a folder, with as many points as the run was trained on.
     pub fn read_shapes(&self, path: impl Into<PathBuf>) -> Result<Vec<Shape>> {
-        read(&[path.into()], Split::All, self.model(Task::Classify)?.config)
+        self.read_shapes_with(path, &Reading::default())
+    }
+
+    /// The shapes as for [`read_shapes`](Self::read_shapes), given what their files leave unsaid.
+    pub fn read_shapes_with(&self, path: impl Into<PathBuf>, reading: &Reading) -> Result<Vec<Shape>> {
+        read(&[path.into()], Split::All, self.model(Task::Classify)?.config, reading)
     }
 
     /// The class of each shape.

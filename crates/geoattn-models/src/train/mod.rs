@@ -1,6 +1,7 @@
 //! From data and settings to a finished run folder.
 
 mod fit;
+mod lock;
 mod optimiser;
 mod state;
 mod store;
@@ -13,9 +14,11 @@ use crate::settings::{read_toml, table_of};
 use crate::task::Examples;
 use crate::{Class, Metrics, Overrides, Reading, Task};
 pub use fit::Rehearsal;
+use lock::Lock;
 pub use state::History;
 use state::State;
 use store::Store;
+pub use store::is_run;
 
 /// What to do about a run that is already in the folder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -118,13 +121,14 @@ impl Training {
         Self { start, ..self }
     }
 
-    /// Trains, and calls `report` as it goes.
+    /// Trains, and calls `report` as it goes. Until it returns, any other training into the same folder is refused.
     pub fn run(&self, mut report: impl FnMut(Event) + Send) -> Result<Trained> {
         self.start_and_fit(&mut report)
     }
 
     fn start_and_fit(&self, report: &mut (dyn FnMut(Event) + Send)) -> Result<Trained> {
         let folder = &self.folder;
+        let _lock = Lock::new(folder)?;
         let resumes = self.check_folder()?;
         let (mut config, mut warnings) = (if resumes { self.resumed()? } else { self.fresh()? }, Vec::new());
         State::check_memory(&config)?;
@@ -155,14 +159,12 @@ impl Training {
     /// Whether there is a run to resume.
     fn check_folder(&self) -> Result<bool> {
         let (has, folder) = (|name: &&str| self.folder.join(name).exists(), self.folder.display());
-        let table = has(&config::FILE).then(|| read_toml(&self.folder.join(config::FILE))).transpose();
         // One that is to be resumed is a run's own, so the slip of an edit is worth naming.
-        let table = if self.start == Start::Resume { table? } else { table.unwrap_or_default() };
-        let is_run = table.is_some_and(|own| own.contains_key("format") && own.contains_key("task"));
-        if let Some(name) = store::FILES.into_iter().find(has).filter(|_| !is_run) {
-            return Err(unsuitable!(
-                "{folder} is not a run, but has a {name} that one would replace; choose another folder"
-            ));
+        if self.start == Start::Resume && has(&config::FILE) {
+            read_toml(&self.folder.join(config::FILE))?;
+        }
+        if self.start == Start::Overwrite || !is_run(&self.folder) || !has(&crate::run::WEIGHTS) {
+            store::check_replaceable(&self.folder)?;
         }
         match self.start {
             Start::Overwrite => Ok(false),

@@ -7,11 +7,11 @@ use geoattn_burn::Weights;
 use ndarray::{Array1, ArrayD};
 
 use super::optimiser::learning_rate;
-use super::store::{CHECKPOINT, LOG};
+use super::store::{CHECKPOINT, LOG, LOG_START};
 use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
 use crate::network::Network;
-use crate::run::{WEIGHTS, read_weights};
+use crate::run::{WEIGHTS, read_weights, weights_file};
 
 /// The prefixes of a checkpoint's arrays.
 const PARTS: [&str; 3] = ["weights", "means", "squares"];
@@ -37,7 +37,7 @@ impl History {
             let scores: String = (0..all.len()).map(cell).collect();
             format!("{},{loss:.5},{:.3e}{scores}\n", step + 1, learning_rate(settings, step))
         };
-        format!("step,loss,learning_rate,{}\n", all.iter().map(|score| score.key).collect::<Vec<_>>().join(","))
+        format!("{LOG_START}{}\n", all.iter().map(|score| score.key).collect::<Vec<_>>().join(","))
             + &self.losses.iter().enumerate().map(line).collect::<String>()
     }
 }
@@ -101,8 +101,8 @@ impl State {
     /// The log, and a checkpoint or, after the last step, the weights that mark the run as finished.
     pub fn files(&self, config: &Config) -> Vec<(&'static str, Vec<u8>)> {
         let last = match self.history.losses.len() < self.history.steps {
-            true => (CHECKPOINT, self.checkpoint().to_safetensors()),
-            false => (WEIGHTS, self.arrays[0].to_safetensors()),
+            true => (CHECKPOINT, weights_file(&self.checkpoint())),
+            false => (WEIGHTS, weights_file(&self.arrays[0])),
         };
         vec![(LOG, self.history.csv(config).into_bytes()), last]
     }

@@ -1,19 +1,58 @@
 //! A run folder's files, written so that a failure or a kill costs no earlier work.
 
 use std::fs;
+use std::io::Read;
 use std::path::Path;
 
 use geoattn_data::write_whole;
 
 use crate::config;
-use crate::error::{Result, in_file};
+use crate::error::{Result, in_file, unsuitable};
 use crate::run::WEIGHTS;
+use crate::settings::read_toml;
 
 pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
 pub(super) const LOG: &str = "metrics.csv";
+pub(super) const LOG_START: &str = "step,loss,learning_rate,";
 
 /// In the order of their removal: without the weights, what is left cannot pass for a finished run.
 pub(super) const FILES: [&str; 4] = [WEIGHTS, CHECKPOINT, LOG, config::FILE];
+
+/// Whether `folder` holds a run, finished or not.
+pub fn is_run(folder: &Path) -> bool {
+    let path = folder.join(config::FILE);
+    path.is_file() && read_toml(&path).is_ok_and(|table| table.contains_key("format") && table.contains_key("task"))
+}
+
+/// Refuses a folder in which training would replace a file that is read-only, or that no run has written.
+pub(super) fn check_replaceable(folder: &Path) -> Result<()> {
+    let is_run = is_run(folder);
+    for name in FILES {
+        let path = &folder.join(name);
+        let Ok(metadata) = path.metadata() else { continue };
+        if !is_run {
+            return Err(unsuitable!(
+                "{} is not a run, but has a {name} that one would replace; choose another folder",
+                folder.display()
+            ));
+        }
+        if metadata.permissions().readonly() {
+            return Err(unsuitable!("{} is read-only; choose another folder", path.display()));
+        }
+        if !metadata.is_file() || (name == LOG && !is_log(path)?) {
+            return Err(unsuitable!("{} is not the run's, and would be replaced; move it", path.display()));
+        }
+    }
+    Ok(())
+}
+
+fn is_log(path: &Path) -> Result<bool> {
+    let mut start = Vec::new();
+    fs::File::open(path)
+        .and_then(|file| file.take(LOG_START.len() as u64).read_to_end(&mut start))
+        .map_err(in_file(path))?;
+    Ok(LOG_START.as_bytes().starts_with(&start))
+}
 
 pub(super) struct Store<'a> {
     folder: &'a Path,
@@ -40,7 +79,6 @@ fn write(folder: &Path, files: &[(&str, Vec<u8>)]) -> Result<()> {
 impl<'a> Store<'a> {
     /// An earlier run stays until this one has something to save.
     pub fn fresh(folder: &'a Path, config: String) -> Result<Self> {
-        fs::create_dir_all(folder).map_err(in_file(folder))?;
         if folder.join(config::FILE).exists() {
             return Ok(Self { folder, waiting: Some(config), is_bare: false });
         }
@@ -58,13 +96,29 @@ impl<'a> Store<'a> {
         let Some(config) = self.waiting.take() else {
             write(self.folder, &files)?;
             self.is_bare = false;
-            return self.remove(if files.iter().any(|file| file.0 == WEIGHTS) { &[CHECKPOINT] } else { &[] });
+            if files.iter().any(|file| file.0 == WEIGHTS) {
+                self.pass_on_mode(WEIGHTS, &[CHECKPOINT], self.folder);
+                self.remove(&[CHECKPOINT])?;
+            }
+            return Ok(());
         };
         let staging = tempfile::tempdir_in(self.folder)?;
         files.insert(0, (config::FILE, config.into_bytes()));
         write(staging.path(), &files)?;
+        for &(name, _) in &files {
+            let displaced = if [WEIGHTS, CHECKPOINT].contains(&name) { &[WEIGHTS, CHECKPOINT][..] } else { &[name] };
+            self.pass_on_mode(name, displaced, staging.path());
+        }
         self.remove(&FILES)?;
         Ok(files.iter().try_for_each(|file| fs::rename(staging.path().join(file.0), self.folder.join(file.0)))?)
+    }
+
+    /// Gives the file `name` in `folder` the mode of the first of the run's `displaced` files that exists.
+    fn pass_on_mode(&self, name: &str, displaced: &[&str], folder: &Path) {
+        if let Some(old) = displaced.iter().find_map(|old| self.folder.join(old).metadata().ok()) {
+            // Some file systems have one mode for all files, and refuse to be told it.
+            let _ = fs::set_permissions(folder.join(name), old.permissions());
+        }
     }
 
     fn remove(&self, names: &[&str]) -> Result<()> {

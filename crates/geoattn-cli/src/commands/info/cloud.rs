@@ -23,12 +23,14 @@ pub struct Report {
     attributes: BTreeMap<String, Ranges>,
 }
 
-/// The metres in a unit of x and y, and of z; and whether x and y are longitude and latitude.
+/// The metres in a unit of x and y, and of z; and whether x and y are longitude and latitude, or from the Earth's centre.
 #[derive(Serialize)]
 struct Unit {
     xy: Option<f64>,
     z: Option<f64>,
     degrees: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    geocentric: bool,
 }
 
 impl Unit {
@@ -36,10 +38,10 @@ impl Unit {
         let (xy, z) = match units {
             Units::Metres([xy, z]) => (Some(xy), Some(z)),
             Units::Heights(z) => (None, Some(z)),
-            Units::Degrees => (None, None),
+            Units::Degrees | Units::Geocentric => (None, None),
             _ => return None,
         };
-        Some(Self { xy, z, degrees: units == Units::Degrees })
+        Some(Self { xy, z, degrees: units == Units::Degrees, geocentric: units == Units::Geocentric })
     }
 }
 
@@ -94,8 +96,10 @@ impl fmt::Display for Report {
         }
         lines.extend(["x", "y", "z"].into_iter().enumerate().map(|(axis, name)| (name, self.bounds.column(axis))));
         if let Some(unit) = &self.unit {
-            let [xy, z] = [unit.xy, unit.z].map(|own| own.map_or("not stated".into(), |own| rounded(own) + " m"));
-            lines.push(("unit", format!("x and y: {}; z: {z}", if unit.degrees { "degrees" } else { &xy })));
+            let [xy, z] =
+                [unit.xy, unit.z].map(|metres| metres.map_or("not stated".into(), |metres| rounded(metres) + " m"));
+            let by_axis = format!("x and y: {}; z: {z}", if unit.degrees { "degrees" } else { &xy });
+            lines.push(("unit", if unit.geocentric { "geocentric, from the Earth's centre".into() } else { by_axis }));
         }
         for (name, ranges) in &self.attributes {
             lines.push((name, (0..ranges.min.len()).map(|index| ranges.column(index)).collect::<Vec<_>>().join(", ")));

@@ -6,13 +6,16 @@ mod rig;
 
 use std::path::PathBuf;
 
-use crate::input::load_cloud;
+use crate::input::SweepWidth;
 use crate::report::print;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A cloud, as for `attend`; a rig, as for `cameras`; or nuScenes' tables [default: a procedural room]
     path: Option<PathBuf>,
+
+    #[command(flatten)]
+    width: SweepWidth,
 }
 
 pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
@@ -21,6 +24,6 @@ pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
             print(&drives::describe(&geoattn_data::read_drives(path, geoattn_data::Split::All)?), json)
         }
         Some(path) if geoattn_data::is_rig(path) => print(&rig::describe(&geoattn_data::read_rig(path)?)?, json),
-        path => print(&cloud::describe(&load_cloud(path)?), json),
+        path => print(&cloud::describe(&arguments.width.load(path)?), json),
     }
 }

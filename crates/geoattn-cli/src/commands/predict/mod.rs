@@ -101,7 +101,7 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 }
 
 impl Arguments {
-    /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs`.
+    /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs` or the run's data.
     fn prepare(
         &self,
         outputs: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -112,7 +112,9 @@ impl Arguments {
         if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
             return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
         }
-        output::prepare_files(&[&outputs, self.draw.as_deref().as_slice()].concat(), inputs)
+        let all = [&outputs, self.draw.as_deref().as_slice()].concat();
+        output::prepare_files(&all, inputs)?;
+        output::check_training_files(&all, &self.run)
     }
 
     /// The output, for a task that writes several files.

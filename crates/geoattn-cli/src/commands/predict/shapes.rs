@@ -14,7 +14,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     }
     let inputs = find_shapes(input, Split::All)?;
     arguments.prepare([out], inputs)?;
-    let shapes = run.read_shapes(input)?;
+    let shapes = run.read_shapes_with(input, &arguments.reading.get())?;
     let guesses = run.classify(&shapes)?;
     let lines = shapes.iter().zip(&guesses).map(|(shape, guess)| {
         format!("{},{},{:.3}\n", field(&shape.name), field(&guess.class.name), guess.probability)

@@ -51,6 +51,8 @@ fn item(task: Task) -> &'static str {
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let (start, task, run) = (Instant::now(), arguments.task(), arguments.out.display().to_string());
+    let picture_path = &arguments.out.join(PICTURE);
+    picture::check_replaceable(picture_path)?;
     let (mut warnings, mut is_first, mut hold) = (Vec::new(), true, None);
     let style = ProgressStyle::with_template("{bar:32} {pos}/{len}  {msg}  {eta} left")?;
     let (bar, mut drawn) = (ProgressBar::no_length().with_style(style), Ok(()));
@@ -88,8 +90,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         }
         Event::Saving => hold = Some(Hold::new()),
         Event::Saved(history) => {
-            let write = |bytes: Vec<u8>| Ok(geoattn_data::write_whole(&[(&arguments.out.join(PICTURE), &bytes)])?);
-            drawn = picture::draw(&run, task, history).and_then(write);
+            let write = |bytes: Vec<u8>| Ok(geoattn_data::write_whole(&[(picture_path, &bytes)])?);
+            drawn = picture::check_replaceable(picture_path)
+                .and_then(|()| picture::draw(&run, task, history))
+                .and_then(write);
             drop(hold.take());
         }
         _ => {}

@@ -1,17 +1,41 @@
 //! `loss.png`: the training loss and the validation scores against the step.
 
+use std::path::Path;
+
 use geoattn_models::{History, Task};
 
 use crate::figure::{Axis, BLUE, Canvas, Chart, Frame, GREEN, Key, MARGIN, ORANGE, PURPLE, Text, WIDTH, legend};
+use crate::input::bad_input;
 use crate::numbers::{grouped, quantiles, spread};
 
 /// The most dots, and the corners of the line through their means.
 const DOTS: usize = 2000;
 const CORNERS: usize = 50;
 
+const PANEL: Frame = Frame { left: MARGIN, top: 206.0, width: WIDTH / 2.0 - 2.0 * MARGIN, height: 600.0 };
+
+/// Refuses a file at `path` that is read-only, or is not the picture of a run in the same folder. Its size tells.
+pub fn check_replaceable(path: &Path) -> anyhow::Result<()> {
+    let Ok(metadata) = path.metadata() else { return Ok(()) };
+    let size = || {
+        let mut decoder = png::Decoder::new(std::io::BufReader::new(std::fs::File::open(path).ok()?));
+        Some(decoder.read_header_info().ok()?.size())
+    };
+    let is_in_run = path.parent().is_some_and(geoattn_models::is_run);
+    if !(is_in_run && metadata.is_file() && size() == Some((WIDTH as u32, (PANEL.bottom() + MARGIN) as u32))) {
+        return Err(bad_input!(
+            "{} is not a run's, and would be replaced; move it, or choose another --out",
+            path.display()
+        ));
+    }
+    if metadata.permissions().readonly() {
+        return Err(bad_input!("{} is read-only; choose another --out", path.display()));
+    }
+    Ok(())
+}
+
 pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>> {
-    let panel = Frame { left: MARGIN, top: 206.0, width: WIDTH / 2.0 - 2.0 * MARGIN, height: 600.0 };
-    let (mut canvas, done) = (Canvas::new(WIDTH, panel.bottom() + MARGIN), history.losses.len());
+    let (mut canvas, done) = (Canvas::new(WIDTH, PANEL.bottom() + MARGIN), history.losses.len());
     canvas.header(name, &[task.to_string(), format!("step {} of {}", grouped(done), grouped(history.steps))], MARGIN);
     let steps = (Axis::linear(0.0, 1.03 * history.steps as f64), "step");
     let losses: Vec<_> = history.losses.iter().zip(1..).map(|(&loss, step)| [f64::from(step), loss.into()]).collect();
@@ -19,7 +43,7 @@ pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>
     canvas.text("(a) Training loss", [MARGIN, 122.0], Text::TITLE);
     legend(&mut canvas, [MARGIN, 172.0], &[(Key::Dot(BLUE), "each batch"), (Key::Line(BLUE), "mean")]);
     let [low, high] = quantiles(losses.iter().map(|point| point[1]).filter(|&loss| loss > 0.0), [0.002, 1.0]);
-    let mut chart = Chart::new(&mut canvas, panel, steps, (Axis::log(low / 1.1, high * 1.1), "loss"))?;
+    let mut chart = Chart::new(&mut canvas, PANEL, steps, (Axis::log(low / 1.1, high * 1.1), "loss"))?;
     chart.dots(spread(done, DOTS).map(|step| losses[step]), 3.0, BLUE, 0.25);
     let mean =
         |run: &[[f64; 2]]| [0, 1].map(|axis| run.iter().map(|point| point[axis]).sum::<f64>() / run.len() as f64);
@@ -39,7 +63,7 @@ pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>
         quantiles(history.scores.iter().flat_map(|own| &own.1[..series.len()]).map(|&own| own.into()), [0.0, 1.0]);
     let margin = 0.1 * (highest - lowest) + 0.5;
     let axis = (Axis::linear((lowest - margin).max(0.0), highest + margin), scores[0].unit);
-    let mut chart = Chart::new(&mut canvas, Frame { left, ..panel }, steps, axis)?;
+    let mut chart = Chart::new(&mut canvas, Frame { left, ..PANEL }, steps, axis)?;
     for (at, (_, color)) in series.into_iter().enumerate() {
         let points: Vec<_> = history.scores.iter().map(|(step, own)| [*step as f64, own[at].into()]).collect();
         chart.line(&points, color);

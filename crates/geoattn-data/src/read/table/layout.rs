@@ -1,9 +1,11 @@
 //! What the first lines of a table say: the separator, the column names, and where the points begin.
 
+use super::headings;
 use super::rows::{filled, is_comment, split};
 use crate::Place;
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
-use crate::read::columns::{AXES, canonical, find_axis};
+use crate::names::canonical;
+use crate::read::columns::{AXES, find_axis};
 use crate::read::number::{is_missing, is_number};
 
 /// By preference, where several split a line equally well. A space stands for any run of white space.
@@ -44,21 +46,50 @@ fn readings(line: &str) -> impl DoubleEndedIterator<Item = (u8, Vec<String>)> {
     SEPARATORS.into_iter().filter(occurs).map(move |separator| (separator, fields(line, separator)))
 }
 
-/// The reading of a line that gives the most numbers.
+/// The reading of a line that gives the most numbers, unless it gets them by splitting names or numbers at their spaces.
 fn best_reading(line: &str) -> (u8, Vec<String>) {
-    readings(line).rev().max_by_key(|(_, fields)| numbers(fields)).unwrap_or((b' ', Vec::new()))
+    let mut all: Vec<_> = readings(line).collect();
+    // In `1,5 200,5 300,5` the commas would leave `5 200`, which passes for a number.
+    if all.iter().any(|(separator, row)| *separator == b' ' && row.len() >= 3 && numbers(row) == row.len()) {
+        all.retain(|(separator, _)| *separator != b',');
+    }
+    let is_one_value = |field: &String| {
+        let words: Vec<_> = field.split_whitespace().map(str::to_owned).collect();
+        let holds_point = words.windows(3).any(|run| numbers(run) == 3);
+        is_number(field) || (numbers(&words) < words.len() && !holds_point) || words.is_empty()
+    };
+    if all.iter().any(|(separator, row)| *separator != b' ' && numbers(row) >= 3 && row.iter().all(is_one_value)) {
+        all.retain(|(separator, _)| *separator != b' ');
+    }
+    all.into_iter().rev().max_by_key(|(_, row)| numbers(row)).unwrap_or((b' ', Vec::new()))
+}
+
+/// A line without the marks that make it a comment, and without a caption such as `Columns:`.
+fn bare(line: &str) -> &str {
+    let text = line.trim_start_matches(' ').trim_start_matches(['#', '/', '%']);
+    let is_caption = |start: &str| start.chars().all(|c| c.is_alphabetic() || c == ' ') && start.trim().len() > 3;
+    match text.split_once(": ") {
+        Some((start, names)) if is_comment(line) && is_caption(start) => names,
+        _ => text,
+    }
+}
+
+/// The names in a line. A unit set apart, as in `x [m]`, is no column.
+fn names_in(line: &str, separator: u8) -> Vec<String> {
+    let mut names = fields(bare(line), separator);
+    names.retain(|name| separator != b' ' || !name.starts_with(['(', '[']));
+    names
 }
 
 /// The names in a line that names x, y and z, even inside a comment, as CloudCompare and NumPy write it.
 fn header(line: &str) -> Option<(u8, Vec<String>)> {
     // A space comes last, since it may be part of a name.
-    let mut readings: Vec<_> = readings(line.trim_start_matches(['#', '/', '%'])).collect();
-    readings.sort_by_key(|&(separator, _)| separator == b' ');
-    readings.into_iter().find_map(|(separator, mut fields)| {
-        // A unit set apart, as in `x [m]`, is no column.
-        fields.retain(|field| separator != b' ' || !field.starts_with(['(', '[']));
-        let names: Vec<_> = fields.iter().map(|field| canonical(field)).collect();
-        AXES.iter().all(|axis| find_axis(&names, axis).is_some()).then_some((separator, fields))
+    let separators =
+        SEPARATORS.into_iter().filter(|&separator| separator != b' ' && line.as_bytes().contains(&separator));
+    separators.chain([b' ']).find_map(|separator| {
+        let names = names_in(line, separator);
+        let common: Vec<_> = names.iter().map(|name| canonical(name)).collect();
+        AXES.iter().all(|axis| find_axis(&common, axis).is_some()).then_some((separator, names))
     })
 }
 
@@ -120,9 +151,14 @@ pub(super) fn find(text: &str) -> Result<Layout> {
     Err(no_points(&preamble))
 }
 
-/// Blames the first line with a number in it, or else the first that is neither a comment nor a header.
+/// Blames the first line with a number in it, or else the first that is neither a comment nor a header. A header or a
+/// count of 0 that nothing follows is a cloud without points.
 fn no_points(lines: &[Line]) -> Fault {
-    let content = || lines.iter().filter(|line| !is_comment(line.text) && header(line.text).is_none());
+    let is_opening = |line: &Line| line.text.trim() == "0" || header(line.text).is_some();
+    let content = || lines.iter().filter(|line| !is_comment(line.text) && !is_opening(line));
+    if lines.last().is_some_and(is_opening) && content().all(|line| numbers(&best_reading(line.text).1) < 2) {
+        return Fault::Empty(0);
+    }
     let count = |line: &Line| numbers(&best_reading(line.text).1);
     content().find(|line| count(line) > 0).or_else(|| content().next()).map_or(Fault::Empty(0), |line| {
         let (found, text) = (count(line), excerpt(line.text));
@@ -139,28 +175,34 @@ fn no_points(lines: &[Line]) -> Fault {
 
 /// Finds the header and the count among the lines before the first full point.
 fn interpret(text: &str, preamble: &[Line], mut layout: Layout) -> Result<Layout> {
-    let mut after_header = 0;
+    let (mut after_header, first) = (0, text[layout.start..].lines().next().unwrap_or_default());
     for (index, &Line { text: line, .. }) in preamble.iter().enumerate() {
         let Some((separator, names)) = header(line) else { continue };
+        let has_a_name_for_each = separator != b' ' && first.split(char::from(separator)).count() == names.len();
         // A comment may be a sentence that mentions the axes.
-        if is_comment(line) && names.len() != layout.width {
+        let is_sentence = || {
+            !(headings::are_all_known(&names)
+                && headings::put_axes_elsewhere(&Vec::from_iter(names.iter().map(|name| canonical(name)))))
+        };
+        if is_comment(line) && names.len() != layout.width && !has_a_name_for_each && is_sentence() {
             continue;
         }
-        if separator == b' ' && layout.separator == b'\t' {
+        let is_split_by_tabs = separator == b' ' && fields(first, b' ').len() != names.len();
+        if separator == b' ' && layout.separator == b'\t' && !is_split_by_tabs {
             layout.separator = b' ';
+        } else if layout.separator == b' ' && has_a_name_for_each && layout.width != names.len() {
+            layout.separator = separator;
         }
         (layout.width, layout.names, after_header) = (names.len(), Some(names), index + 1);
     }
     if layout.separator == b'\t' && layout.names.is_none() {
         // Tabs that only align the columns.
-        let first = text[layout.start..].lines().next().unwrap_or_default();
         let spaced = fields(first, b' ');
         if numbers(&spaced) == spaced.len() && spaced.len() == numbers(&fields(first, b'\t')) {
             (layout.separator, layout.width) = (b' ', spaced.len());
         }
     }
 
-    let mut unknown_header = None;
     for (index, &Line { number, start, text: line }) in preamble.iter().enumerate() {
         let row = fields(line, layout.separator);
         if is_comment(line) || row.is_empty() {
@@ -187,17 +229,38 @@ fn interpret(text: &str, preamble: &[Line], mut layout: Layout) -> Result<Layout
                 (layout.line, layout.start) = (number, start);
                 break;
             }
-            unknown_header = (row.len() == layout.width).then_some((number, line, row));
         }
     }
-    if let (None, Some((number, line, row))) = (&layout.names, unknown_header) {
-        let names: Vec<_> = row.iter().map(|field| canonical(field)).collect();
-        let misplaced =
-            AXES.iter().enumerate().any(|(at, axis)| find_axis(&names, axis).is_some_and(|found| found != at));
-        if misplaced || (row.len() > 3 && (layout.separator != b' ' || names[0] == "id" || names[0] == "index")) {
-            let line = excerpt(line);
-            return Err(ambiguous!(Place::Line(number), "{line} does not name all of x, y and z; rename the columns"));
-        }
+    if layout.names.is_none() {
+        check_other_names(&preamble[..preamble.partition_point(|line| line.number < layout.line)], &layout, first)?;
     }
     Ok(layout)
+}
+
+/// Refuses a table without known names if one of the `lines` above it, a comment or not, has other names for the columns
+/// of its `first` row, and those leave in doubt where x, y and z are.
+fn check_other_names(lines: &[Line], layout: &Layout, first: &str) -> Result<()> {
+    let first = fields(first, layout.separator);
+    // A spreadsheet saves an empty row as its separators.
+    let lines: Vec<_> = lines.iter().filter(|line| !names_in(line.text, layout.separator).is_empty()).collect();
+    for (index, line) in lines.iter().enumerate() {
+        for separator in [layout.separator, b' ', b','] {
+            let names = names_in(line.text, separator);
+            if names.len() != layout.width || (separator == b' ' && headings::is_prose(&names)) {
+                continue;
+            }
+            let numeric = headings::of_numbers(&names, &first);
+            let is_last = lines[index + 1..].iter().all(|later| is_comment(later.text) && !is_comment(line.text));
+            // Between spaces, any title of as many words would pass for a header.
+            let is_surely_header = is_last
+                && separator == layout.separator
+                && separator != b' '
+                && !(is_comment(line.text) && numbers(&names) > 0);
+            if headings::put_axes_elsewhere(&numeric) || (is_surely_header && numeric.len() > 3) {
+                let (place, line) = (Place::Line(line.number), excerpt(line.text));
+                return Err(ambiguous!(place, "{line} does not name all of x, y and z; rename the columns"));
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,14 +1,16 @@
 //! Tables with a line for each point: XYZ, PTS, CSV and the like. The content decides, not the extension.
 
+mod headings;
 mod layout;
 mod rows;
 
 use self::layout::Layout;
-use super::columns::{AXES, COLOR, Column, NORMAL, canonical, find_axis};
+use super::columns::{AXES, COLOR, Column, NORMAL, find_axis};
 use super::number::{Numbers, is_missing};
 use super::{text, unnamed};
 use crate::error::{Result, ambiguous, excerpt, malformed};
 use crate::load::Ends;
+use crate::names::canonical;
 use crate::{Format, Place, limits};
 
 /// Labels of the rows that spreadsheets put under a table, which would otherwise pass for named points.
@@ -120,6 +122,7 @@ fn unnamed_columns(cells: Vec<Cells>, line: usize) -> Result<Vec<Column>> {
     let is_blank = |index: usize, cells: &Cells| !cells.has_number && (cells.first_text.is_some() || index >= 3);
     // Empty columns to the left are a spreadsheet's margin.
     let margin = cells.iter().take_while(|cells| !cells.has_number).count().min(cells.len().saturating_sub(3));
+    let follows_text = cells[..margin].iter().any(|cells| cells.first_text.is_some());
     let numeric = cells.into_iter().enumerate().skip(margin).filter(|(index, cells)| !is_blank(index - margin, cells));
     let columns = numeric.map(|(index, cells)| cells.into_column("", &(index + 1).to_string()));
     let mut columns = columns.collect::<Result<Vec<_>>>()?;
@@ -132,14 +135,28 @@ fn unnamed_columns(cells: Vec<Cells>, line: usize) -> Result<Vec<Column>> {
             "the first column counts upwards, so it may be an index or x; add a header such as \"id x y z\""
         ));
     }
+    if follows_text && may_open_with_end_of_name(&columns) {
+        return Err(ambiguous!(
+            Place::Line(line),
+            "the whole number after the name may be part of it, or x; quote the names, or add a header"
+        ));
+    }
     unnamed::name(&mut columns);
     Ok(columns)
+}
+
+fn is_whole(column: &Column) -> bool {
+    column.values.iter().all(|value| value.fract() == 0.0)
+}
+
+/// Integers before coordinates with decimals, as in `Tree 7 10.5 20.5 1.5`.
+fn may_open_with_end_of_name(columns: &[Column]) -> bool {
+    matches!(columns, [first, x, y, _, ..] if is_whole(first) && !(is_whole(x) && is_whole(y)))
 }
 
 /// Integers that rise by one, or that rise with gaps beside three columns of decimals, as after filtering.
 fn may_open_with_index(columns: &[Column]) -> bool {
     let [first, x, y, z, ..] = columns else { return false };
-    let is_whole = |column: &Column| column.values.iter().all(|value| value.fract() == 0.0);
     let steps = || first.values.windows(2).map(|pair| pair[1] - pair[0]);
     let with_gaps = || steps().all(|step| step > 0.0) && ![x, y, z].into_iter().any(is_whole);
     first.values.len() >= 3 && is_whole(first) && (steps().all(|step| step == 1.0) || with_gaps())

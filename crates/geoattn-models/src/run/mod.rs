@@ -1,15 +1,19 @@
 //! A finished run, opened to score data or to label it.
 
+mod sources;
+mod weights;
+
 use std::path::{Path, PathBuf};
 
 use burn::tensor::Device;
-use geoattn_burn::Weights;
 
 use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
 use crate::network::Network;
 use crate::task::Model;
 use crate::{Class, Metrics, Reading, Task};
+pub use sources::training_files;
+pub(crate) use weights::{read_weights, weights_file};
 
 pub(crate) const WEIGHTS: &str = "weights.safetensors";
 
@@ -41,20 +45,6 @@ impl Evaluation {
     }
 }
 
-/// A run's weights or its checkpoint. It is checked before a network is built, which edited settings could make huge.
-pub(crate) fn read_weights(path: &Path, config: &Config) -> Result<Weights> {
-    let all =
-        Weights::from_safetensors(&geoattn_burn::stored::read(path).map_err(in_file(path))?).map_err(in_file(path))?;
-    if all.0.values().map(|own| own.len()).sum::<usize>() < config.settings.least_weights(config.task) {
-        return Err(unsuitable!("{}: it has too few weights for the run's settings", path.display()));
-    }
-    // An image that is too small has no SSIM.
-    match all.0.iter().find(|(name, own)| *name != "scores" && !own.iter().all(|value| value.is_finite())) {
-        Some((name, _)) => Err(unsuitable!("{}: {name:?} has values that are not finite", path.display())),
-        None => Ok(all),
-    }
-}
-
 impl Run {
     /// Opens the folder that a [`Training`](crate::Training) has finished.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
@@ -80,8 +70,8 @@ impl Run {
 
     pub(crate) fn model(&self, task: Task) -> Result<Model<'_>> {
         match self.task() {
-            own if own == task => Ok(Model { config: &self.config, network: &self.network }),
-            own => Err(unsuitable!("the run's task is {own}; expected {task}")),
+            trained if trained == task => Ok(Model { config: &self.config, network: &self.network }),
+            trained => Err(unsuitable!("the run's task is {trained}; expected {task}")),
         }
     }
 

@@ -1,0 +1,69 @@
+//! The number of values that a point has in a run of floats, where their ranges do not show it.
+//!
+//! The values of one column differ less, on average, than those of two, even if the rows are shuffled.
+
+/// With fewer values the means are noise, and more add only time.
+const SAMPLE: std::ops::Range<usize> = 400..1 << 16;
+
+/// The widths that are tried.
+const WIDTHS: std::ops::RangeInclusive<usize> = 3..=32;
+
+/// Another width wins if its differences are at most this share of the expected one's.
+const MARGIN: f64 = 0.8;
+
+/// The rows on which two columns are compared, and the share of them on which they must agree.
+const ROWS: usize = 2000;
+const AGREEMENT: f64 = 0.75;
+
+/// A number of `floats` a point that suits them clearly better than `expected`.
+pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize> {
+    let sample: Vec<_> = floats.iter().take(SAMPLE.end).map(|&raw| f64::from(f32::from_le_bytes(raw))).collect();
+    if sample.len() < SAMPLE.start {
+        return None;
+    }
+    let difference = |lag: usize| {
+        let gaps = sample.windows(lag + 1).map(|run| (run[lag] - run[0]).abs());
+        gaps.filter(|gap| gap.is_finite()).sum::<f64>() / (sample.len() - lag) as f64
+    };
+    let bar = MARGIN * difference(expected);
+    let mut rivals: Vec<_> = WIDTHS.map(|width| (width, difference(width))).filter(|rival| rival.1 < bar).collect();
+    // A multiple of the true width wins too where lasers take turns, but then each of its parts is a point.
+    rivals.retain(|&(width, _)| {
+        let has_only_points =
+            || (expected..width).step_by(expected).all(|start| follows_first_point(floats, width, start));
+        !width.is_multiple_of(expected) || (floats.len().is_multiple_of(width) && !has_only_points())
+    });
+    let least = rivals.iter().map(|rival| rival.1).fold(f64::INFINITY, f64::min);
+    // A width's multiples do about as well as it does.
+    rivals.into_iter().find(|rival| MARGIN * rival.1 <= least).map(|rival| rival.0)
+}
+
+/// Whether the values from `start` on, in rows of `width`, lie in the direction of the row's first x and y, as the
+/// points of lasers that fire together do. Scores, colours and normals do not.
+fn follows_first_point(floats: &[[u8; 4]], width: usize, start: usize) -> bool {
+    let rows = floats.chunks_exact(width).step_by((floats.len() / width / ROWS).max(1));
+    let [x, y] = [0, 1].map(|axis| {
+        let pairs = rows.clone().map(|row| [row[axis], row[start + axis]].map(f32::from_le_bytes));
+        // A laser without a return gives zeros.
+        Vec::from_iter(pairs.filter(|pair| pair.iter().all(|value| value.is_normal())))
+    });
+    let shares_sides_of_medians = |pairs: &[[f32; 2]]| shares_sides(pairs, [0, 1].map(|at| median(pairs, at)));
+    shares_sides(&x, [0.0; 2])
+        || shares_sides(&y, [0.0; 2])
+        || (shares_sides_of_medians(&x) && shares_sides_of_medians(&y))
+}
+
+fn median(pairs: &[[f32; 2]], at: usize) -> f32 {
+    let mut values: Vec<_> = pairs.iter().map(|pair| pair[at]).collect();
+    values.sort_by(f32::total_cmp);
+    values.get(values.len() / 2).copied().unwrap_or_default()
+}
+
+/// Whether the first values of the pairs lie on both sides of their middle, with the second ones mostly on the same.
+fn shares_sides(pairs: &[[f32; 2]], middles: [f32; 2]) -> bool {
+    [false, true].into_iter().all(|is_below| {
+        let on_side = pairs.iter().filter(|pair| (pair[0] < middles[0]) == is_below);
+        let agreeing = on_side.clone().filter(|pair| (pair[1] < middles[1]) == is_below);
+        agreeing.count() as f64 > AGREEMENT * on_side.count() as f64
+    })
+}
