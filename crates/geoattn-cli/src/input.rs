@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use geoattn_data::{Cloud, CloudReader};
 use geoattn_models::{Reading, Task};
 
+use crate::rig::RigFlags;
+
 /// Dense enough to show chair legs in a picture, and small enough for a first run to be quick.
 const ROOM_POINTS: usize = 100_000;
 const ROOM_SEED: u64 = 0;
@@ -69,6 +71,9 @@ pub struct ReadingFlags {
     /// The depths that a stereo pair's scene lies between [default: from its calibration or its points; 0.5,10 for RGB-D]
     #[arg(long, value_name = "NEAR,FAR", value_parser = numbers::<2>)]
     depth_range: Option<[f64; 2]>,
+
+    #[command(flatten)]
+    rigs: RigFlags,
 }
 
 fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
@@ -87,6 +92,9 @@ impl ReadingFlags {
             ("intrinsics", self.intrinsics.is_some(), &[Task::Rgbd, Task::Stereo]),
             ("depth-units-per-metre", self.depth_units_per_metre.is_some(), &[Task::Rgbd, Task::Stereo]),
             ("depth-range", self.depth_range.is_some(), &[Task::Stereo]),
+            ("pose", self.rigs.pose.is_some(), &[Task::Views, Task::Stereo]),
+            ("axes", self.rigs.axes.is_some(), &[Task::Views, Task::Stereo]),
+            ("orientation", self.rigs.orientation.is_some(), &[Task::Rgbd, Task::Views, Task::Stereo, Task::Detect]),
         ];
         let Some((name, _, tasks)) = flags.into_iter().find(|flag| flag.1 && !flag.2.contains(&task)) else {
             return Ok(());
@@ -101,6 +109,7 @@ impl ReadingFlags {
             (self.unit, self.intrinsics, self.depth_units_per_metre);
         reading.depth_range = self.depth_range;
         reading.floats_per_point = self.width.count();
+        (reading.pose, reading.axes, reading.orientation) = (self.rigs.pose, self.rigs.axes, self.rigs.orientation);
         reading
     }
 }

@@ -1,50 +1,38 @@
-//! What reports say about any rig.
+//! What the commands on rigs share: the flags that say how to read one, and what reports say about it.
 
-use std::fmt;
-
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use geoattn::Axes;
-use geoattn_data::{Direction, Frame, Rig};
-use serde::{Serialize, Serializer};
+use geoattn_data::{Direction, Orientation, Rig, RigReading};
 
-/// One way to read a pose's matrix.
-#[derive(Clone, Copy, PartialEq)]
-pub struct Convention {
-    pub direction: Direction,
-    pub axes: Axes,
+/// What posed images may leave unsaid.
+#[derive(clap::Args)]
+pub struct RigFlags {
+    /// Read a rig's poses in this direction, rather than in the format's own
+    #[arg(long, value_parser = either([("world_to_camera", Direction::WorldToCamera), ("camera_to_world", Direction::CameraToWorld)]))]
+    pub pose: Option<Direction>,
+
+    /// Read a rig's poses in these axes, rather than in the format's own
+    #[arg(long, value_parser = either([("opencv", Axes::OpenCv), ("opengl", Axes::OpenGl)]))]
+    pub axes: Option<Axes>,
+
+    /// Whether images were calibrated as they are stored, or as their EXIF orientation turns them [default: as their
+    /// proportions or their matches show]
+    #[arg(long, value_parser = either([("stored", Orientation::Stored), ("exif", Orientation::Exif)]))]
+    pub orientation: Option<Orientation>,
 }
 
-impl Convention {
-    pub fn of(frame: &Frame) -> Self {
-        Self { direction: frame.direction, axes: frame.axes }
-    }
-
-    pub fn all() -> [Self; 4] {
-        let [a, b] = [Direction::WorldToCamera, Direction::CameraToWorld];
-        [(a, Axes::OpenCv), (a, Axes::OpenGl), (b, Axes::OpenCv), (b, Axes::OpenGl)]
-            .map(|(direction, axes)| Self { direction, axes })
-    }
-
-    pub fn apply(self, frame: &mut Frame) {
-        (frame.direction, frame.axes) = (self.direction, self.axes);
-    }
-
-    /// As `--pose` and `--axes` spell them.
-    pub fn names(self) -> [&'static str; 2] {
-        let direction = if self.direction == Direction::WorldToCamera { "world_to_camera" } else { "camera_to_world" };
-        [direction, if self.axes == Axes::OpenGl { "opengl" } else { "opencv" }]
-    }
+/// Parses one of two names.
+fn either<T: Copy + Send + Sync + 'static>(
+    [first, second]: [(&'static str, T); 2],
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new([first.0, second.0]).map(move |name| if name == first.0 { first.1 } else { second.1 })
 }
 
-impl fmt::Display for Convention {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let axes = if self.axes == Axes::OpenGl { "OpenGL" } else { "OpenCV" };
-        write!(f, "{} in {axes} axes", self.names()[0].replace('_', "-"))
-    }
-}
-
-impl Serialize for Convention {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map(["pose", "axes"].into_iter().zip(self.names()))
+impl RigFlags {
+    pub fn get(&self) -> RigReading {
+        let mut reading = RigReading::default();
+        (reading.direction, reading.axes, reading.orientation) = (self.pose, self.axes, self.orientation);
+        reading
     }
 }
 

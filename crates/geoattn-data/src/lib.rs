@@ -23,22 +23,23 @@ mod write;
 
 pub use cloud::{Cloud, Format, Units};
 pub use drives::{
-    Drive, Keyframe, OBJECT_ATTRIBUTES, OBJECT_CLASSES, Object, detections_json, read_drives, tracks_json,
+    Drive, Keyframe, OBJECT_ATTRIBUTES, OBJECT_CLASSES, Object, detections_json, read_checked_drives, read_drives,
+    tracks_json,
 };
 pub use error::{Error, Place};
 pub use read::{CloudReader, read_cloud};
-pub use rig::{Direction, Frame, Rig, RigFormat, read_rig};
+pub use rig::{Direction, Frame, Orientation, Rig, RigFormat, RigReading, read_checked_rig, read_rig};
 pub use scene::{room, room_rig};
 pub use sets::{
-    Calibration, DepthFrame, FrameFiles, Pair, ScanFiles, Shape, Split, find_frames, find_pairs, find_rigs, find_scans,
-    read_shapes,
+    Calibration, DepthFrame, FoundPairs, FrameFiles, Pair, ScanFiles, Shape, Split, find_checked_pairs, find_frames,
+    find_pairs, find_rigs, find_scans, read_shapes,
 };
 pub use write::with_classes;
 // For geoattn's own models and program. These may change in any release.
 #[doc(hidden)]
 pub use {
     drives::{has_drives, write_drives},
-    rig::{affine_of, is_rig},
+    rig::{Convention, Evidence, Findings, Fit, Fits, Scrutiny, affine_of, is_rig},
     scene::{ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape},
     sets::find_shapes,
     write::{

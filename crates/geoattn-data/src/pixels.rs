@@ -3,7 +3,8 @@
 use std::io::{BufReader, Cursor, Read, Seek};
 use std::path::Path;
 
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader};
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, RgbImage};
 use ndarray::Array2;
 
 use crate::error::{Fault, Result, malformed};
@@ -14,7 +15,7 @@ fn undecodable(cause: impl std::fmt::Display) -> Fault {
     malformed!(Place::Data, "not a readable PNG or JPEG image: {cause}")
 }
 
-/// By the content, whatever the name. `finish` gets the width and height too.
+/// Opens an image, choosing the decoder by the file's content. `finish` gets the width and height too.
 fn open<T>(path: &Path, finish: impl FnOnce(Box<dyn ImageDecoder>, [usize; 2]) -> Result<T>) -> Result<T, Error> {
     load::with_file(path, |file, length| {
         let reader = ImageReader::new(BufReader::new(file)).with_guessed_format()?;
@@ -60,16 +61,54 @@ fn reaches_its_end(jpeg: &[u8]) -> bool {
     }
 }
 
-/// The width and height.
+/// What an image's file says before its pixels.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Header {
+    /// The width and height of the pixels as they are stored.
+    pub size: [usize; 2],
+    /// Its EXIF orientation.
+    pub tag: Orientation,
+}
+
+fn header_of(decoder: &mut dyn ImageDecoder, size: [usize; 2]) -> Result<Header> {
+    Ok(Header { size, tag: decoder.orientation().map_err(undecodable)? })
+}
+
+pub(crate) fn header(path: &Path) -> Result<Header, Error> {
+    open(path, |mut decoder, size| header_of(&mut decoder, size))
+}
+
+/// The width and height of an image as it is stored.
 pub(crate) fn size(path: &Path) -> Result<[usize; 2], Error> {
     open(path, |_, size| Ok(size))
 }
 
+fn all_pixels(decoder: Box<dyn ImageDecoder>) -> Result<DynamicImage> {
+    // A progressive JPEG's coefficients take twice its pixels, and callers convert what they get.
+    limits::memory(decoder.total_bytes(), 3)?;
+    DynamicImage::from_decoder(decoder).map_err(undecodable)
+}
+
+/// An image's pixels as they are stored.
 pub(crate) fn decode(path: &Path) -> Result<DynamicImage, Error> {
-    open(path, |decoder, _| {
-        // A progressive JPEG's coefficients take twice its pixels, and callers convert what they get.
-        limits::memory(decoder.total_bytes(), 3)?;
-        DynamicImage::from_decoder(decoder).map_err(undecodable)
+    open(path, |decoder, _| all_pixels(decoder))
+}
+
+/// A photograph as it looks on white, and its header.
+///
+/// This comes before any resizing, which would mix the colour under transparent pixels into their neighbours.
+pub(crate) fn photograph(path: &Path) -> Result<(DynamicImage, Header), Error> {
+    open(path, |mut decoder, size| {
+        let (header, image) = (header_of(&mut decoder, size)?, all_pixels(decoder)?);
+        if !image.color().has_alpha() {
+            return Ok((image, header));
+        }
+        let image = image.into_rgba8();
+        let on_white = RgbImage::from_fn(image.width(), image.height(), |column, row| {
+            let [color @ .., alpha] = image[(column, row)].0.map(u32::from);
+            color.map(|level| (255 - ((255 - level) * alpha + 127) / 255) as u8).into()
+        });
+        Ok((on_white.into(), header))
     })
 }
 

@@ -48,6 +48,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let found = if study == Study::default() {
         run.evaluate(&arguments.data, &arguments.reading.get())
     } else {
+        study.reading = arguments.reading.get();
         run.study(&arguments.data, &study)
     }?;
     found.warnings.iter().for_each(report::warn);

@@ -12,7 +12,7 @@ use glam::{DMat3, DVec3};
 use ndarray::Array2;
 
 use crate::Frame;
-pub use read::{has_drives, read_drives};
+pub use read::{has_drives, read_checked_drives, read_drives};
 pub use submission::{detections_json, tracks_json};
 pub use write::write_drives;
 

@@ -9,7 +9,7 @@ use super::tables::*;
 use super::{CAMERAS, Drive, Keyframe, OBJECT_ATTRIBUTES, Object, add_velocities, splits};
 use crate::paths::{entries, folder_of, portable};
 use crate::rig::{Photo, from_whole_centres, matrix_of};
-use crate::{Direction, Error, Frame, Place, Split, limits};
+use crate::{Direction, Error, Frame, Orientation, Place, Split, limits};
 
 /// The folders of tables that `path` is, or holds.
 fn versions(path: &Path) -> Result<Vec<PathBuf>, Error> {
@@ -75,6 +75,23 @@ pub fn read_drives(path: impl AsRef<Path>, split: Split) -> Result<Vec<Drive>, E
     Ok(drives)
 }
 
+/// [`read_drives`], which also refuses a drive whose first images are missing or [do not fit](Frame::check_image).
+///
+/// `orientation` says how images with an EXIF orientation were calibrated.
+pub fn read_checked_drives(
+    path: impl AsRef<Path>,
+    split: Split,
+    orientation: Option<Orientation>,
+) -> Result<Vec<Drive>, Error> {
+    let mut drives = read_drives(path, split)?;
+    if let Some(orientation) = orientation {
+        let keyframes = drives.iter_mut().flat_map(|drive| &mut drive.keyframes);
+        keyframes.flat_map(|keyframe| &mut keyframe.frames).try_for_each(|frame| frame.set_orientation(orientation))?;
+    }
+    drives.iter().flat_map(|drive| &drive.keyframes[0].frames).try_for_each(Frame::check_image)?;
+    Ok(drives)
+}
+
 fn add_cameras(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe]) -> Result<(), Error> {
     let sensors = Table::<Sensor>::read(folder, "sensor")?;
     let mounts = Table::<Calibrated>::read(folder, "calibrated_sensor")?;
@@ -100,7 +117,18 @@ fn add_cameras(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe
         let mut frame = Frame { direction: Direction::CameraToWorld, ..Frame::new(&sensor.channel, k, pose, photo) };
         let stated =
             || limits::sides([row.width as f64, row.height as f64], Place::Data).map_err(|own| own.in_file(&data.file));
-        frame.size = if row.width.min(row.height) > 0 { Some(stated()?) } else { frame.image_size()? };
+        frame.is_sized_by_image = row.width.min(row.height) == 0;
+        frame.size = if frame.is_sized_by_image { frame.image_size()? } else { Some(stated()?) };
+        // nuImages has this key, with a sixth term for its fisheye.
+        match mount.camera_distortion.as_deref().unwrap_or_default() {
+            terms if terms.iter().all(|&term| term == 0.0) => {}
+            terms if [5, 8].contains(&terms.len()) => frame.distortion[..terms.len()].copy_from_slice(terms),
+            _ => {
+                return Err(
+                    mounts.fault(mount, "its camera_distortion is not OpenCV's 5 or 8 terms; undistort the images")
+                );
+            }
+        }
         frame.camera(frame.size.unwrap_or_default()).map_err(|cause| mounts.fault(mount, cause))?;
         keyframe.frames.push(frame);
     }

@@ -29,7 +29,9 @@ pub(super) fn chosen(folder: &Path, split: Split, names: &[&str]) -> Result<Vec<
         let lists: BTreeMap<String, Vec<String>> = load::text(&folder.join(FILE), load::json)?;
         let is_part =
             |name: &str, part| name.to_lowercase().split(SEPARATORS).any(|word| part_named(word) == Some(part));
-        if let Some((_, list)) = parts.iter().find_map(|&part| lists.iter().find(|list| is_part(list.0, part))) {
+        // Of `mini_train`, `train` and `train_track`, the plainest name is meant.
+        let list_of = |&part| lists.iter().filter(|(name, _)| is_part(name, part)).min_by_key(|(name, _)| name.len());
+        if let Some((_, list)) = parts.iter().find_map(list_of) {
             return Ok(names.iter().map(|name| list.iter().any(|own| own == name)).collect());
         }
     }

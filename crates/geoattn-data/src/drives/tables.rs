@@ -57,7 +57,13 @@ pub(super) trait Row: DeserializeOwned {
 rows! {
     Named { name: String }
     Sensor { channel: String, modality: String }
-    Calibrated { sensor_token: String, translation: [f64; 3], rotation: [f64; 4], camera_intrinsic: Vec<[f64; 3]> }
+    Calibrated {
+        sensor_token: String,
+        translation: [f64; 3],
+        rotation: [f64; 4],
+        camera_intrinsic: Vec<[f64; 3]>,
+        #[serde(default)] camera_distortion: Option<Vec<f64>>
+    }
     EgoPose { translation: [f64; 3], rotation: [f64; 4] }
     Sample { timestamp: i64, scene_token: String }
     SampleData {

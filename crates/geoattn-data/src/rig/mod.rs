@@ -1,11 +1,16 @@
-//! Posed cameras and their photographs. Each reader states its format's own conventions, and nothing is guessed.
+//! Posed cameras and their photographs. Each reader states its format's own conventions, and `check` holds a rig to them.
 
+mod check;
 mod colmap;
+mod convention;
 mod frame;
 mod kitti;
+pub(crate) mod lens;
 mod middlebury;
+pub(crate) mod orientation;
 pub(crate) mod parse;
 mod realestate;
+mod reduced;
 mod transforms;
 
 use std::fmt;
@@ -18,10 +23,14 @@ use crate::error::{Result, malformed};
 use crate::paths::first_file;
 use crate::read::text::decode;
 use crate::{Error, Place, load};
+pub(crate) use check::is_off_centre;
+pub use check::{Evidence, Findings, Fit, Fits, Scrutiny};
+pub use convention::{Convention, RigReading};
 pub use frame::affine_of;
 pub use frame::{Direction, Frame};
 pub(crate) use frame::{Photo, from_whole_centres, matrix_of, pinhole, to_whole_centres};
 pub(crate) use middlebury::truth_in;
+pub use orientation::Orientation;
 use parse::{key_and_value, lines};
 
 /// Cameras in one world frame.
@@ -34,6 +43,8 @@ pub struct Rig {
     pub points: Array2<f64>,
     /// Where the cameras came from.
     pub format: RigFormat,
+    /// What the user should know of how it was read, such as which other models the folder holds.
+    pub warnings: Vec<String>,
 }
 
 /// The source of a [`Rig`]. It displays as a short lower-case name.
@@ -52,6 +63,8 @@ pub enum RigFormat {
     Middlebury,
     /// A generated scene.
     Procedural,
+    /// RGB-D frames with poses.
+    DepthFrames,
 }
 
 impl fmt::Display for RigFormat {
@@ -61,6 +74,8 @@ impl fmt::Display for RigFormat {
 }
 
 /// Reads cameras from a file, or from the folder that holds it, and looks for their images where the format keeps them.
+///
+/// The poses are taken to be in the format's convention. [`read_checked_rig`] makes sure of that.
 ///
 /// ```
 /// let folder = tempfile::tempdir()?;
@@ -83,6 +98,8 @@ pub fn read_rig(path: impl AsRef<Path>) -> Result<Rig, Error> {
     let no_rig = || Error::NoRig { path: path.to_owned() };
     let file = file.ok_or_else(no_rig)?;
     let format = format_of(&file).ok_or_else(no_rig)?;
+    let choice = if format == RigFormat::Colmap && path.is_dir() { colmap::largest(path)? } else { None };
+    let (file, warnings) = choice.map_or((file, Vec::new()), |choice| (choice.file, vec![choice.warning]));
     let (mut frames, points) = match format {
         RigFormat::Colmap => colmap::read(&file)?,
         RigFormat::Transforms => transforms::read(&file)?,
@@ -93,17 +110,38 @@ pub fn read_rig(path: impl AsRef<Path>) -> Result<Rig, Error> {
     if frames.is_empty() {
         return Err(malformed!(Place::Data, "there are no views").in_file(&file));
     }
-    for frame in frames.iter_mut().filter(|frame| frame.size.is_none()) {
-        frame.size = frame.image_size()?;
-    }
-    // The formats that give no size are those whose images are all of one.
-    let common = frames.iter().find_map(|frame| frame.size);
-    for frame in &mut frames {
-        frame.size = frame.size.or(common);
+    frames.iter_mut().for_each(|frame| frame.is_sized_by_image = frame.size.is_none());
+    size_by_images(&mut frames)?;
+    for frame in &frames {
         let built = frame.camera(frame.size.unwrap_or([1000; 2]));
         built.map_err(|cause| malformed!(Place::Data, "view {:?}: {cause}", frame.name).in_file(&file))?;
     }
-    Ok(Rig { frames, points: points.unwrap_or_else(|| Array2::zeros((0, 3))), format })
+    Ok(Rig { frames, points: points.unwrap_or_else(|| Array2::zeros((0, 3))), format, warnings })
+}
+
+/// [`read_rig`], as the program's models read one: the poses are compared with the images, which also shows whether their EXIF
+/// orientation applies.
+///
+/// # Errors
+///
+/// Those of [`read_rig`], and [`Error::Unsuitable`] for poses that clearly fit another convention, for images that were turned
+/// or cropped after their calibration, and for intrinsics that are not in their pixels.
+pub fn read_checked_rig(path: impl AsRef<Path>, reading: &RigReading) -> Result<Rig, Error> {
+    read_rig(&path)?.checked(path.as_ref(), reading, Scrutiny::Full)
+}
+
+/// Gives the frames whose file states no size that of their image.
+fn size_by_images(frames: &mut [Frame]) -> Result<(), Error> {
+    for frame in frames.iter_mut().filter(|frame| frame.is_sized_by_image && frame.has_image()) {
+        frame.size = frame.image_size()?;
+    }
+    // The formats that give no size are those whose images are all of one.
+    let common =
+        frames.iter().filter(|frame| frame.has_image() || !frame.is_sized_by_image).find_map(|frame| frame.size);
+    for frame in frames.iter_mut().filter(|frame| frame.is_sized_by_image && !frame.has_image()) {
+        frame.size = common.or(frame.size);
+    }
+    Ok(())
 }
 
 /// Whether `path` is one for [`read_rig`] rather than for [`read_cloud`](crate::read_cloud).
@@ -114,12 +152,10 @@ pub fn is_rig(path: impl AsRef<Path>) -> bool {
 /// What a reader gives: the frames, and any points.
 type Contents = (Vec<Frame>, Option<Array2<f64>>);
 
+/// The file that makes a folder a rig.
 pub(crate) fn main_file(folder: &Path) -> Option<PathBuf> {
-    let models = ["", "sparse/0", "sparse", "0", "colmap/sparse/0", "sparse_binary", "sparse_text"]
-        .map(|inner| folder.join(inner));
-    let colmap = models.into_iter().flat_map(|model| ["cameras.bin", "cameras.txt"].map(|name| model.join(name)));
-    let others = ["transforms.json", "transforms_train.json", "calib.txt", "calib_cam_to_cam.txt"];
-    first_file(others.map(|name| folder.join(name)).into_iter().chain(colmap))
+    let names = ["transforms.json", "transforms_train.json", "calib.txt", "calib_cam_to_cam.txt"];
+    first_file(names.map(|name| folder.join(name))).or_else(|| colmap::models_in(folder).into_iter().next())
 }
 
 /// By the name or, since three formats and many clouds end in `.txt`, by the first lines.

@@ -7,7 +7,8 @@ use ndarray::Array2;
 use serde_json::Value;
 
 use super::parse::stated_size;
-use super::{Contents, Direction, Frame, Photo, pinhole};
+use super::reduced::{self, ImagePlace};
+use super::{Contents, Direction, Frame, Photo, lens, pinhole};
 use crate::error::{Fault, Result, excerpt, malformed};
 use crate::paths::{first_file, folder_of, portable};
 use crate::{Error, Place, limits, load};
@@ -20,28 +21,44 @@ const TERMS: [&str; 6] = ["k1", "k2", "k3", "k4", "p1", "p2"];
 const LIST: &str = "distortion_params";
 
 pub(super) fn read(file: &Path) -> Result<Contents, Error> {
-    let (frames, cloud) = load::text(file, |text| {
+    let (mut frames, cloud) = load::text(file, |text| {
         let all: Value = load::json(text)?;
         let listed =
             all["frames"].as_array().ok_or_else(|| malformed!(Place::Data, "there is no list of \"frames\""))?;
         limits::views(listed.len() as u64)?;
-        let frames = listed.iter().enumerate().map(|(at, own)| Keys { own, all: &all, at }.frame(folder_of(file)));
-        Ok((frames.collect::<Result<_>>()?, all["ply_file_path"].as_str().map(portable)))
+        let frames = listed.iter().enumerate().map(|(at, frame)| Keys { frame, all: &all, at }.frame(folder_of(file)));
+        Ok((frames.collect::<Result<Vec<_>>>()?, all["ply_file_path"].as_str().map(portable)))
     })?;
+    reduced::fall_back(&mut frames, |frame| Vec::from_iter(image_place(folder_of(file), &frame.name)))?;
     let cloud = first_file(cloud.map(|name| folder_of(file).join(name)));
     Ok((frames, cloud.map(crate::read_cloud).transpose()?.map(|cloud| cloud.positions)))
 }
 
-/// What applies to one frame.
+/// Whether an image's path is from the root of the machine that wrote it.
+fn is_absolute(path: &str) -> bool {
+    path.starts_with('/') || path.contains(":/")
+}
+
+/// The first folder that an image's path names, and the rest. A path from another machine still ends in the image's name.
+fn image_place(rig: &Path, path: &str) -> Option<ImagePlace> {
+    if is_absolute(path) {
+        return Some(ImagePlace { folder: rig.join("images"), name: path.rsplit('/').next()?.to_owned() });
+    }
+    let parts: Vec<_> = path.split('/').collect();
+    let first = parts[..parts.len() - 1].iter().position(|part| !["", ".", ".."].contains(part))?;
+    Some(ImagePlace { folder: rig.join(parts[..=first].join("/")), name: parts[first + 1..].join("/") })
+}
+
+/// The keys that apply to one frame.
 struct Keys<'a> {
-    own: &'a Value,
+    frame: &'a Value,
     all: &'a Value,
     at: usize,
 }
 
 impl Keys<'_> {
     fn get(&self, key: &str) -> Option<&Value> {
-        [&self.own[key], &self.all[key]].into_iter().find(|value| !value.is_null())
+        [&self.frame[key], &self.all[key]].into_iter().find(|value| !value.is_null())
     }
 
     fn fault(&self, key: &str, expected: &str) -> Fault {
@@ -54,16 +71,16 @@ impl Keys<'_> {
     }
 
     fn frame(&self, folder: &Path) -> Result<Frame> {
-        let rows = serde_json::from_value::<Vec<[f64; 4]>>(self.own["transform_matrix"].clone());
+        let rows = serde_json::from_value::<Vec<[f64; 4]>>(self.frame["transform_matrix"].clone());
         let pose = Array2::from(rows.map_err(|_| self.fault("transform_matrix", "rows of four numbers"))?);
-        let name = self.own["file_path"].as_str().map_or_else(|| self.at.to_string(), portable);
-        // A path from another machine still ends in the image's name.
-        let beside = folder.join("images").join(name.rsplit('/').next().unwrap_or_default());
-        let is_absolute = name.starts_with('/') || name.contains(":/");
-        let photo = Photo::find([folder.join(&name)].into_iter().chain(is_absolute.then_some(beside)));
+        let name = self.frame["file_path"].as_str().map_or_else(|| self.at.to_string(), portable);
+        let beside =
+            image_place(folder, &name).filter(|_| is_absolute(&name)).map(|place| place.folder.join(place.name));
+        let photo = Photo::find([folder.join(&name)].into_iter().chain(beside));
         let size = stated_size(self.number("w")?, self.number("h")?)?;
         let (axes, direction, distortion) = (Axes::OpenGl, Direction::CameraToWorld, self.distortion()?);
-        Ok(Frame { name, pose, axes, direction, size, distortion, intrinsics: self.intrinsics()?, photo })
+        let intrinsics = self.intrinsics()?;
+        Ok(Frame { axes, direction, size, distortion, intrinsics, ..Frame::new(name, Array2::eye(3), pose, photo) })
     }
 
     fn intrinsics(&self) -> Result<[Array2<f64>; 3]> {
@@ -78,11 +95,11 @@ impl Keys<'_> {
                 owner[pixels].as_f64().map(|pixels| (0, pixels)).or(from_angle)
             };
             for (key, widest, unit) in [(angle, std::f64::consts::PI, "radians"), (degrees, 180.0, "degrees")] {
-                if self.number(key)?.is_some_and(|own| own <= 0.0 || own >= widest) {
+                if self.number(key)?.is_some_and(|angle| angle <= 0.0 || angle >= widest) {
                     return Err(self.fault(key, &format!("a field of view in {unit}")));
                 }
             }
-            self.number(pixels).map(|_| stated(self.own).or(stated(self.all)))
+            self.number(pixels).map(|_| stated(self.frame).or(stated(self.all)))
         };
         let focals = [focal(0)?, focal(1)?];
         for (axis, centre) in ["cx", "cy"].into_iter().enumerate() {
@@ -97,25 +114,21 @@ impl Keys<'_> {
 
     fn distortion(&self) -> Result<[f64; 8]> {
         let named = self.get("camera_model").map(|model| model.as_str().map_or(model.to_string(), str::to_uppercase));
-        let flagged = ["is_fisheye", "equirectangular", "latlong", "ftheta_p0"].into_iter();
-        let mut flagged = flagged.filter(|flag| self.get(flag).is_some_and(|value| value != false)).map(str::to_owned);
-        if let Some(model) = named.filter(|model| !LENSES.contains(&model.as_str())).or_else(|| flagged.next()) {
+        if let Some(model) = named.filter(|model| !LENSES.contains(&model.as_str())) {
             return Err(Fault::Lens(model));
         }
-        let mut terms = [0.0; 6];
-        for (term, key) in terms.iter_mut().zip(TERMS) {
-            *term = self.number(key)?.unwrap_or(0.0);
-        }
+        let single = lens::distortion(&|key| self.get(key))?;
         // The list overrules single terms, but the file's does not overrule a frame's.
-        let has_terms = TERMS.iter().any(|key| !self.own[key].is_null());
-        if let Some(list) = self.get(LIST).filter(|_| !has_terms || !self.own[LIST].is_null()) {
-            terms = serde_json::from_value(list.clone()).map_err(|_| self.fault(LIST, "k1, k2, k3, k4, p1 and p2"))?;
+        let has_terms = TERMS.iter().any(|key| !self.frame[key].is_null());
+        let Some(list) = self.get(LIST).filter(|_| !has_terms || !self.frame[LIST].is_null()) else {
+            return Ok(single);
+        };
+        match serde_json::from_value::<[f64; 6]>(list.clone())
+            .map_err(|_| self.fault(LIST, "k1, k2, k3, k4, p1 and p2"))?
+        {
+            [k1, k2, k3, 0.0, p1, p2] => Ok([k1, k2, p1, p2, k3, 0.0, 0.0, 0.0]),
+            // Here k4 multiplies r⁸, where OpenCV's divides by r².
+            _ => Err(Fault::Lens("a radial term k4".to_owned())),
         }
-        let [k1, k2, k3, k4, p1, p2] = terms;
-        // Here k4 multiplies r⁸, where OpenCV's divides by r².
-        if k4 != 0.0 {
-            return Err(Fault::Lens("a radial term k4".to_owned()));
-        }
-        Ok([k1, k2, p1, p2, k3, 0.0, 0.0, 0.0])
     }
 }

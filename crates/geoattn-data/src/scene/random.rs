@@ -97,6 +97,7 @@ pub fn random_frame(seed: u64) -> DepthFrame {
         seen.map_or(0.0, |(depth, _)| (depth + 0.0015 * depth * depth * random.sample::<f64, _>(StandardNormal)) as f32)
     });
     DepthFrame {
+        distortion: [0.0; 8],
         color: Array3::from_shape_vec((shape.0, shape.1, 3), shot.image.into_raw()).expect("three bytes a pixel"),
         depth,
         labels: Some(Array2::from_shape_fn(shape, |pixel| hits[pixel].map_or(0, |hit| room.scene.classes[hit.1]))),

@@ -52,7 +52,12 @@ pub fn room_rig() -> Rig {
     ];
     let scene = furnish();
     let frames = SHOTS.iter().enumerate().map(|(at, &(eye, target, focal))| scene.photograph(at, eye, target, focal));
-    Rig { frames: frames.collect(), points: scene.sample(5000, 0).positions, format: RigFormat::Procedural }
+    Rig {
+        frames: frames.collect(),
+        points: scene.sample(5000, 0).positions,
+        format: RigFormat::Procedural,
+        warnings: Vec::new(),
+    }
 }
 
 fn furnish() -> Scene {

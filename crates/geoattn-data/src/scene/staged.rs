@@ -68,7 +68,7 @@ pub fn random_rig(seed: u64, zoom: f64) -> Rig {
     });
     let points = points.collect::<Vec<_>>().into();
     let frames = exposures.into_iter().enumerate().map(|(at, own)| own.frame(at.to_string(), DAffine3::IDENTITY));
-    Rig { frames: frames.collect(), points, format: RigFormat::Procedural }
+    Rig { frames: frames.collect(), points, format: RigFormat::Procedural, warnings: Vec::new() }
 }
 
 /// Two views of 192 × 144 pixels, with the first one's depth. Those of even seeds are rectified.

@@ -13,7 +13,7 @@ use crate::paths::{entries, extension, stem};
 use crate::read::is_cloud_folder;
 pub use frames::{Calibration, DepthFrame, FrameFiles, find_frames};
 pub(crate) use pairs::Truth;
-pub use pairs::{Pair, find_pairs};
+pub use pairs::{FoundPairs, Pair, find_checked_pairs, find_pairs};
 pub use rigs::find_rigs;
 pub use scans::{ScanFiles, find_scans};
 pub use shapes::{Shape, find_shapes, read_shapes};

@@ -10,7 +10,7 @@ mod scores;
 use std::path::PathBuf;
 
 use burn::tensor::Device;
-use geoattn_data::{Drive, Object, Split, random_drive, read_drives};
+use geoattn_data::{Drive, Object, Split, random_drive, read_checked_drives, read_drives};
 use rand::Rng;
 use rayon::prelude::*;
 
@@ -33,6 +33,10 @@ const CLIP: usize = 2;
 const DRIVES: [u64; 2] = [10, 60];
 
 pub(crate) struct Detect;
+
+fn read(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Drive>> {
+    gather(paths, |path| read_checked_drives(path, split, reading.orientation))
+}
 
 fn detect(model: Model, drives: &[Drive]) -> Result<Vec<Vec<Vec<Object>>>> {
     let Network::Detect(network) = model.network else { unreachable!("the task is detect") };
@@ -78,7 +82,7 @@ impl Recipe for Detect {
     }
 
     fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
-        let drives = gather(&config.data, |path| read_drives(path, Split::Train))?;
+        let drives = read(&config.data, Split::Train, &config.reading)?;
         let labels = drives.iter().flat_map(|drive| &drive.keyframes).flat_map(|own| &own.objects);
         config.found =
             Found { items: drives.len(), digest: digest_of(labels.flat_map(|own| own.centre)), ..Found::default() };
@@ -108,13 +112,13 @@ impl Recipe for Detect {
         &self,
         model: Model,
         paths: &[PathBuf],
-        _: &Reading,
+        reading: &Reading,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
         if paths.is_empty() {
             return score(model, &seeds(Split::Test, DRIVES[1]).map(random_drive).collect::<Vec<_>>());
         }
-        let drives = gather(paths, |path| read_drives(path, Split::Test))?;
+        let drives = read(paths, Split::Test, reading)?;
         let files = |drives: &[Drive]| {
             drives.iter().filter_map(|own| Some(own.keyframes[0].frames[0].image_path()?.to_owned())).collect()
         };

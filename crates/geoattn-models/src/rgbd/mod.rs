@@ -1,6 +1,7 @@
 //! A class for each pixel of an image with depth.
 
 mod patches;
+mod unit;
 
 use std::path::PathBuf;
 
@@ -22,6 +23,7 @@ use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
 use crate::{Run, Task};
 pub(crate) use patches::PATCH;
 use patches::{CELL, FEATURES, Patches, enlarged, resized, with_holes};
+use unit::median_depth;
 
 /// The codes of pixels without a label, in NYU v2's and SUN RGB-D's exports.
 const UNLABELLED: [i64; 2] = [0, 255];
@@ -54,6 +56,10 @@ fn sources(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Sou
 }
 
 impl Source {
+    fn files(&self) -> Option<&FrameFiles> {
+        if let Self::Files(files) = self { Some(files) } else { None }
+    }
+
     fn labelled(&self) -> Result<DepthFrame> {
         match self {
             Self::Files(files) if files.labels.is_none() => {
@@ -65,15 +71,11 @@ impl Source {
     }
 }
 
-fn median_depth(frame: &DepthFrame) -> Option<f64> {
-    median(frame.depth.iter().step_by(7).filter(|&&depth| depth > 0.0).map(|&depth| depth.into()))
-}
-
 fn warning(config: &Config, frame: &DepthFrame) -> Option<String> {
     let Some(own) = median_depth(frame) else {
         return Some("it has no depth at all, so its labels follow colour alone".into());
     };
-    let trained = config.found.depth.filter(|trained| !(0.25..4.0).contains(&(own / trained)))?;
+    let trained = config.found.depth.filter(|trained| (own / trained).ln().abs() > unit::SUSPECT.ln())?;
     Some(format!("its median depth is {} m, against {trained} m in training; is the depth's unit right?", rounded(own)))
 }
 
@@ -81,7 +83,8 @@ fn warning(config: &Config, frame: &DepthFrame) -> Option<String> {
 fn predict(model: Model, frames: &[DepthFrame]) -> Result<Vec<Array2<u16>>> {
     let patches = Patches::new(model.config)?;
     let small: Vec<_> = frames.iter().map(|frame| resized(frame, patches.width)).collect();
-    let all = model.predict(small.iter().map(|frame| patches.sample(frame, None, &|_| None)).collect())?;
+    let all =
+        model.predict(small.iter().map(|frame| patches.sample(frame, None, &|_| None)).collect::<Result<_>>()?)?;
     let each = frames.iter().zip(&small).zip(&all);
     Ok(each.map(|((frame, small), own)| enlarged(own, small.depth.dim(), frame.depth.dim())).collect())
 }
@@ -156,13 +159,10 @@ impl Recipe for Rgbd {
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
         let (config, mut tally) = (model.config, Tally::new(&model.config.found.classes));
-        let files = |sources: &[Source]| {
-            sources
-                .iter()
-                .filter_map(|one| if let Source::Files(own) = one { Some(own.color.clone()) } else { None })
-                .collect()
-        };
+        let files =
+            |sources: &[Source]| sources.iter().filter_map(Source::files).map(|files| files.color.clone()).collect();
         let own = sources(paths, Split::Test, reading)?;
+        unit::check(config, &Vec::from_iter(own.iter().filter_map(Source::files)))?;
         warn_of_seen(
             files(&own),
             files(&sources(&config.data, Split::Train, &config.reading).unwrap_or_default()),
@@ -192,11 +192,7 @@ impl Frames {
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let frame = &self.parts[0][random.random_range(0..self.parts[0].len())];
         let holed = self.config.settings.augment.then(|| with_holes(frame.clone(), random));
-        Ok(self.patches.sample(
-            holed.as_ref().unwrap_or(frame),
-            holed.is_some().then_some(random),
-            &self.config.targets(),
-        ))
+        self.patches.sample(holed.as_ref().unwrap_or(frame), holed.is_some().then_some(random), &self.config.targets())
     }
 }
 
@@ -213,6 +209,12 @@ impl Examples for Frames {
 }
 
 impl Run {
+    /// Refuses frames whose depth is only assumed to be in millimetres, if the run was given another unit, or if they are
+    /// then four times as near or as far as its training frames.
+    pub fn check_depth_unit(&self, frames: &[FrameFiles]) -> Result<()> {
+        unit::check(self.model(Task::Rgbd)?.config, &Vec::from_iter(frames))
+    }
+
     /// The class of each pixel of a frame.
     pub fn label_frame(&self, frame: &DepthFrame) -> Result<LabelledFrame> {
         let model = self.model(Task::Rgbd)?;

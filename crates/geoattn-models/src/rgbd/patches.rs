@@ -1,7 +1,7 @@
 //! An image's patches as points in the camera's space.
 
 use geoattn_data::DepthFrame;
-use glam::{UVec3, Vec3};
+use glam::{DAffine3, DMat3, UVec3, Vec3};
 use ndarray::{Array1, Array2, Array3, s};
 use rand::Rng;
 
@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::numbers::taps;
 use crate::points::{Sample, likeliest};
 use crate::task::Random;
+use crate::vision::Shot;
 
 /// The side of a patch, and of the finest cell, in pixels.
 pub(crate) const PATCH: usize = 4;
@@ -86,6 +87,18 @@ pub(super) fn with_holes(mut frame: DepthFrame, random: &mut Random) -> DepthFra
     frame
 }
 
+/// The point at a depth of 1 that each place in the image sees, with pixels' centres at whole numbers.
+fn rays(frame: &DepthFrame) -> Result<impl Fn([f32; 2]) -> Result<Vec3> + use<>> {
+    let ([fx, fy, cx, cy], (height, width)) = (frame.intrinsics, frame.depth.dim());
+    let k = DMat3::from_cols_array(&[fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]);
+    let shot = Shot { k, pose: DAffine3::IDENTITY, distortion: frame.distortion, size: [width, height] };
+    let lens = (frame.distortion != [0.0; 8]).then(|| shot.camera()).transpose()?;
+    Ok(move |[x, y]: [f32; 2]| match &lens {
+        Some(camera) => Ok(camera.lift([x.into(), y.into()], 1.0)?.map(|x| x as f32).into()),
+        None => Ok(Vec3::new((x - cx as f32) / fx as f32, (y - cy as f32) / fy as f32, 1.0)),
+    })
+}
+
 pub(super) struct Patches {
     pub width: usize,
     /// The width of a finest cell at the training data's median depth, and that depth, in metres.
@@ -108,8 +121,8 @@ impl Patches {
         frame: &DepthFrame,
         random: Option<&mut Random>,
         target: &dyn Fn(i64) -> Option<u16>,
-    ) -> Sample {
-        let ((height, width), [fx, fy, cx, cy]) = (frame.depth.dim(), frame.intrinsics.map(|x| x as f32));
+    ) -> Result<Sample> {
+        let ((height, width), fx, rays) = (frame.depth.dim(), frame.intrinsics[0] as f32, rays(frame)?);
         let (mut shape, mut corner, mut phase) = ([height / PATCH, width / PATCH], [0; 2], [0; 2]);
         let (mut is_mirrored, mut gains, mut scale) = (false, [1.0; 3], 1.0);
         if let Some(random) = random {
@@ -147,15 +160,14 @@ impl Patches {
                 targets.push(frame.labels.as_ref().and_then(|labels| target(labels[(y, x)].into())));
             }
             let [(top, left), .., (bottom, right)] = own;
-            let ray =
-                Vec3::new(side * ((left + right) as f32 / 2.0 - cx) / fx, ((top + bottom) as f32 / 2.0 - cy) / fy, 1.0);
+            let ray = Vec3::new(side, 1.0, 1.0) * rays([left + right, top + bottom].map(|sum| sum as f32 / 2.0))?;
             let position = ray * depth * scale;
             features.extend((4.0 * (position / self.depth - Vec3::Z)).to_array().map(|x| x.clamp(-12.0, 12.0)));
             positions.push(position / self.cell);
             cells.push(UVec3::new((patch.1 + phase[1]) as u32, (patch.0 + phase[0]) as u32, 0) / (CELL / PATCH) as u32);
         }
         let features = Array2::from_shape_vec((cells.len(), FEATURES), features).expect("a row for each patch");
-        Sample { positions, cells, features, targets }
+        Ok(Sample { positions, cells, features, targets })
     }
 }
 
@@ -168,9 +180,20 @@ mod tests {
         let mut frame = geoattn_data::random_frame(0);
         (frame.intrinsics, frame.depth) = ([100.0, 100.0, 79.5, 59.5], Array2::from_elem((120, 160), 2.0));
         frame.depth.slice_mut(s![..30, ..50]).fill(0.0);
-        let sample = Patches { width: 40, cell: 0.5, depth: 9.0 }.sample(&resized(&frame, 40), None, &|_| None);
+        let sample =
+            Patches { width: 40, cell: 0.5, depth: 9.0 }.sample(&resized(&frame, 40), None, &|_| None).unwrap();
         // The first patch covers 16 of 160 columns and 15 of 120 rows, and lies in the hole.
         assert!(sample.positions[0].abs_diff_eq(Vec3::new(-0.72, -0.525, 1.0) * 4.0, 1e-5), "{}", sample.positions[0]);
         assert_eq!([sample.features[(0, 4)], sample.features[(79, 4)]], [1.0, 0.0]);
+    }
+
+    #[test]
+    fn a_patch_lies_on_the_ray_that_its_lens_brings() {
+        let mut frame = geoattn_data::random_frame(0);
+        (frame.intrinsics, frame.depth) = ([100.0, 100.0, 79.5, 59.5], Array2::from_elem((120, 160), 1.0));
+        frame.distortion[0] = 0.2;
+        let sample = Patches { width: 40, cell: 1.0, depth: 9.0 }.sample(&resized(&frame, 40), None, &|_| None);
+        let ideal = sample.unwrap().positions[0].truncate();
+        assert!((ideal * (1.0 + 0.2 * ideal.length_squared())).abs_diff_eq([-0.72, -0.525].into(), 1e-5), "{ideal}");
     }
 }

@@ -3,29 +3,32 @@
 mod correlation;
 mod matcher;
 mod readout;
+mod scores;
 mod stereogram;
+mod undistorted;
 
 use std::path::PathBuf;
 
 use burn::tensor::Device;
-use geoattn_data::{Pair, Split, find_pairs, random_pair};
-use glam::DVec2;
+use geoattn::Camera;
+use geoattn_data::{Pair, Split, find_checked_pairs, find_pairs, random_pair};
 use ndarray::{Array2, s};
 use rand::Rng;
 use rayon::prelude::*;
-use serde::Serialize;
 
 use crate::config::{Config, Found};
 use crate::error::{Result, unsuitable};
 use crate::network::{Lesson, Network};
-use crate::numbers::{means, taps};
 use crate::settings::{Encoding, Optimiser, Reading, Settings};
 use crate::task::{Examples, Model, Random, Recipe, gather, seeds};
-use crate::vision::{self, Cache, Scenes, check_encoding, digest_of};
+use crate::vision::{self, Cache, Scenes, Shot, check_encoding, digest_of};
 use crate::{Metrics, Run, Task};
 pub(crate) use matcher::Matcher;
+pub use scores::StereoMetrics;
+use scores::epipolar;
 pub(crate) use stereogram::Stereogram;
-use stereogram::Sweep;
+use stereogram::{depth_range, working_views};
+use undistorted::{bilinear, centre};
 
 /// The windows that are matched together.
 const GROUP: usize = 4;
@@ -39,29 +42,16 @@ const CUTS: usize = 2;
 /// The procedural pairs of a validation, and of a test.
 const PAIRS: [u64; 2] = [8, 100];
 
-pub(crate) struct Stereo;
+/// The share of true depths outside the searched range from which a score comes with a warning.
+const MOST_OUTSIDE: f64 = 0.02;
 
-/// Means over the pairs, of errors at the images' own size, over all pixels whose true depth is known and in range.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct StereoMetrics {
-    /// The mean error of the depth, as a share of it.
-    pub abs_rel: f64,
-    /// The root mean square error of the depth, in metres.
-    pub rmse: f64,
-    /// The end-point error: the mean pixels between the found and the true match. For a rectified pair, that of the disparity.
-    pub epe: f64,
-    /// The percentage of pixels whose match is off by more than 2.
-    pub bad2: f64,
-    /// The pairs that were scored.
-    pub scored: usize,
-}
+pub(crate) struct Stereo;
 
 /// What a run finds for each pixel of a pair's first view, at its own size.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Depth {
-    /// Along the camera's axis, in the pair's unit.
+    /// Along the camera's axis, in the pair's unit. It is 0 where the lens's model brings no ray.
     pub depth: Array2<f32>,
     /// The pixel's column less that of its match, which for a rectified pair is its disparity.
     pub disparity: Array2<f32>,
@@ -97,51 +87,59 @@ fn tiled(model: Model, whole: &Stereogram) -> Result<Array2<f32>> {
     Ok(sums / weights)
 }
 
-/// s at a size, in rows and columns, and the sweep for that size of both images.
-fn predict(
-    model: Model,
-    pair: &Pair,
-    shape: Option<(usize, usize)>,
-    reading: &Reading,
-) -> Result<(Array2<f32>, Sweep)> {
-    let small = tiled(model, &Stereogram::new(pair, None, &model.config.settings, reading)?)?;
+/// The depths of a pair's first view, and its cameras at their size.
+struct Matched {
+    depth: Array2<f32>,
+    cameras: [Camera; 2],
+}
+
+/// At a `size`, or else at the first image's own.
+fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Reading) -> Result<Matched> {
+    let settings = &model.config.settings;
+    let (whole, [working, _]) =
+        (Stereogram::new(pair, None, settings, reading)?, working_views(pair, settings, reading)?);
+    let shares = tiled(model, &whole)?;
     let [first, second] = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(stereogram::WINDOW));
-    let (rows, columns) = shape.unwrap_or((first[1], first[0]));
-    let large = Array2::from_shape_fn((rows, columns), |(row, column)| {
-        let across = taps(column, columns, small.ncols());
-        taps(row, rows, small.nrows())
-            .iter()
-            .flat_map(|(row, a)| across.map(|(column, b)| a * b * small[(*row, column)]))
-            .sum()
-    });
-    let second = [second[0] * columns / first[0], second[1] * rows / first[1]];
-    Ok((large, Sweep::new(pair, [[columns, rows], second], reading)?))
+    let size @ [columns, rows] = size.unwrap_or(first);
+    let second = [0, 1].map(|axis| (second[axis] * size[axis] / first[axis]).max(1));
+    let shots = [Shot::new(&pair.frames[0], size)?, Shot::new(&pair.frames[1], second)?];
+    let rays = shots[0].rays()?;
+    let depth = |at: usize| {
+        let Ok(ray) = rays(centre((at / columns, at % columns)).into()) else { return 0.0 };
+        let pixel = (working.pinhole.k * (ray / ray.z)).truncate();
+        whole.sweep.depth(bilinear(pixel, working.pinhole.size, |at| shares[at]).into()) as f32
+    };
+    let depth = Array2::from_shape_vec((rows, columns), (0..rows * columns).into_par_iter().map(depth).collect());
+    Ok(Matched { depth: depth.expect("a depth for each pixel"), cameras: [shots[0].camera()?, shots[1].camera()?] })
 }
 
-fn centre((row, column): (usize, usize)) -> DVec2 {
-    DVec2::new(column as f64, row as f64) + 0.5
-}
-
-fn score(model: Model, pairs: &[Pair], reading: &Reading) -> Result<Option<Metrics>> {
-    let mut all = Vec::new();
+fn score(model: Model, pairs: &[Pair], reading: &Reading, warnings: &mut Vec<String>) -> Result<Option<Metrics>> {
+    let (mut all, mut known, mut outside) = (Vec::new(), 0, 0);
     for pair in pairs {
         let Some(truth) = pair.depth()? else { continue };
-        let (found, sweep) = predict(model, pair, Some(truth.dim()), reading)?;
-        let errors = truth.indexed_iter().filter_map(|(place, &depth)| {
-            let (exact, found) = (f64::from(sweep.share(depth)), f64::from(found[place]));
-            let miss = sweep.at(centre(place), exact)?.distance(sweep.at(centre(place), found)?);
-            let error = sweep.depth(found) - f64::from(depth);
-            Some([error.abs() / f64::from(depth), error * error, miss, if miss > 2.0 { 100.0 } else { 0.0 }])
-        });
-        let [abs_rel, square, epe, bad2] = means(&errors.collect::<Vec<_>>());
-        all.extend(epe.is_finite().then_some([abs_rel, square.sqrt(), epe, bad2]));
+        let found = predict(model, pair, Some([truth.ncols(), truth.nrows()]), reading)?;
+        all.extend(StereoMetrics::of_pair(&found.cameras, &found.depth, &truth));
+        let ([near, far], depths) = (depth_range(pair, reading)?, truth.iter().filter(|&&depth| depth > 0.0));
+        known += depths.clone().count();
+        outside += depths.filter(|&&depth| !(near..=far).contains(&depth.into())).count();
     }
-    let [abs_rel, rmse, epe, bad2] = means(&all);
-    Ok((!all.is_empty()).then_some(Metrics::Stereo(StereoMetrics { abs_rel, rmse, epe, bad2, scored: all.len() })))
+    if outside as f64 > MOST_OUTSIDE * known as f64 {
+        let percent = 100.0 * outside as f64 / known as f64;
+        warnings.push(format!(
+            "{percent:.0}% of the true depths are outside the range that was searched; widen --depth-range"
+        ));
+    }
+    Ok(StereoMetrics::mean(&all).map(Metrics::Stereo))
 }
 
-fn read(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Pair>> {
-    gather(paths, |path| find_pairs(path, split, reading.calibration()))
+fn read(paths: &[PathBuf], split: Split, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Pair>> {
+    let mut pairs = Vec::new();
+    for path in paths {
+        let found = find_checked_pairs(path, split, reading.calibration(), &reading.rigs())?;
+        pairs.extend(found.pairs);
+        warnings.extend(found.warnings);
+    }
+    Ok(pairs)
 }
 
 impl Recipe for Stereo {
@@ -164,7 +162,8 @@ impl Recipe for Stereo {
     }
 
     fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>> {
-        let (mut pairs, settings) = (read(&config.data, Split::Train, &config.reading)?, config.settings.clone());
+        let (mut pairs, settings) =
+            (read(&config.data, Split::Train, &config.reading, warnings)?, config.settings.clone());
         let count = pairs.len();
         pairs.retain(Pair::has_depth);
         if let Some(first) = config.data.first().filter(|_| pairs.is_empty()) {
@@ -203,12 +202,14 @@ impl Recipe for Stereo {
         let pairs = if paths.is_empty() {
             seeds(Split::Test, PAIRS[1]).map(random_pair).collect()
         } else {
-            read(paths, Split::Test, reading)?
+            read(paths, Split::Test, reading, warnings)?
         };
         let files = |pairs: &[Pair]| pairs.iter().filter_map(|pair| Some(pair.files().next()?.to_owned())).collect();
-        let trained = read(&model.config.data, Split::Train, &model.config.reading).unwrap_or_default();
+        let calibration = model.config.reading.calibration();
+        let trained =
+            gather(&model.config.data, |path| find_pairs(path, Split::Train, calibration)).unwrap_or_default();
         crate::run::warn_of_seen(files(&pairs), files(&trained), warnings);
-        score(model, &pairs, reading)
+        score(model, &pairs, reading, warnings)
     }
 }
 
@@ -248,24 +249,24 @@ impl Examples for Pairs {
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
-        score(model, &self.scenes.validation, &self.reading)
+        score(model, &self.scenes.validation, &self.reading, &mut Vec::new())
     }
 }
 
 impl Run {
     /// The depth of a pair's first view.
     pub fn depth(&self, pair: &Pair, reading: &Reading) -> Result<Depth> {
-        let (found, sweep) = predict(self.model(Task::Stereo)?, pair, None, reading)?;
-        let disparity = |place| {
-            sweep.at(centre(place), found[place].into()).map_or(f32::INFINITY, |seen| (centre(place).x - seen.x) as f32)
+        let Matched { depth, cameras } = predict(self.model(Task::Stereo)?, pair, None, reading)?;
+        let disparity = |at: usize| {
+            let pixel = (at / depth.ncols(), at % depth.ncols());
+            let seen = epipolar(&cameras, centre(pixel)).and_then(|seen| seen(depth[pixel].into()));
+            seen.map_or(f32::INFINITY, |seen| (centre(pixel).x - seen.x) as f32)
         };
-        let is_bent = pair.frames.iter().any(|frame| frame.distortion != [0.0; 8]);
-        Ok(Depth {
-            depth: found.mapv(|s| sweep.depth(s.into()) as f32),
-            disparity: Array2::from_shape_fn(found.dim(), disparity),
-            warnings: Vec::from_iter(
-                is_bent.then(|| "the lenses' distortion is ignored; undistort the images for a better depth".into()),
-            ),
-        })
+        let disparity = Array2::from_shape_vec(depth.dim(), (0..depth.len()).into_par_iter().map(disparity).collect());
+        let rayless = depth.iter().filter(|&&depth| depth == 0.0).count();
+        let warning =
+            || format!("{}: its lens's coefficients bring no ray to {rayless} pixels, which get no depth", pair.name);
+        let warnings = Vec::from_iter((rayless > 0).then(warning));
+        Ok(Depth { depth, disparity: disparity.expect("a disparity for each pixel"), warnings })
     }
 }

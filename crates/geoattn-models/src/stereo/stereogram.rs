@@ -2,6 +2,7 @@
 //!
 //! Depth is measured by s, from 0 at the far end of a pair's range to 1 at the near end, evenly in its inverse. Pixel x
 //! of the first image is then at H x + s e in the second, and nothing else of the cameras or their unit matters.
+//! That holds for pinholes, so the images are undistorted first.
 
 use geoattn::Camera;
 use geoattn_data::Pair;
@@ -10,11 +11,12 @@ use ndarray::{Array2, Array3, aview2};
 use rand::Rng;
 use rand::seq::SliceRandom;
 
+use super::undistorted::Undistorted;
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::settings::{Reading, Settings};
 use crate::task::Random;
-use crate::vision::{Shot, fitted, level};
+use crate::vision::{Shot, fitted};
 
 /// The pixels along a token's side, and between two candidates at most.
 pub(super) const STRIDE: usize = 4;
@@ -31,18 +33,44 @@ pub(super) struct Sweep {
     inverse: [f64; 2],
 }
 
+/// The nearest and the furthest depth that are searched.
+pub(super) fn depth_range(pair: &Pair, reading: &Reading) -> Result<[f64; 2]> {
+    let unknown = || unsuitable!("{}: its range of depths is unknown; state a `depth-range`", pair.name);
+    let [near, far] = reading.depth_range.or(pair.range).ok_or_else(unknown)?;
+    if !(near > 0.0 && far > near && far.is_finite()) {
+        return Err(unsuitable!("{}: its depths range from {near} to {far}; expected 0 < near < far", pair.name));
+    }
+    Ok([near, far])
+}
+
+/// The pair's views at the working size: shrunk until the candidates are close enough together, and no wider than
+/// `image_width`.
+pub(super) fn working_views(pair: &Pair, settings: &Settings, reading: &Reading) -> Result<[Undistorted; 2]> {
+    let sizes = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(WINDOW));
+    let shots = [Shot::new(&pair.frames[0], sizes[0])?, Shot::new(&pair.frames[1], sizes[1])?];
+    let (length, width) = (Sweep::new(shots, depth_range(pair, reading)?).length(sizes[0]), sizes[0][0] as f64);
+    if length < 0.5 {
+        return Err(unsuitable!(
+            "{}: its views are taken from one place or face apart, so they show no depth",
+            pair.name
+        ));
+    }
+    let most = Config::recorded(settings.image_width, "image_width")? as f64 / width;
+    let scale = (SPACING * settings.candidates as f64 / length).max(WINDOW[0] as f64 / width).min(most).min(1.0);
+    let view = |at: usize| {
+        let size = fitted(&pair.frames[at], (scale * sizes[at][0] as f64) as usize, STRIDE);
+        Undistorted::new(Shot::new(&pair.frames[at], size)?, STRIDE)
+    };
+    Ok([view(0)?, view(1)?])
+}
+
 impl Sweep {
-    pub fn new(pair: &Pair, sizes: [[usize; 2]; 2], reading: &Reading) -> Result<Self> {
-        let unknown = || unsuitable!("{}: its range of depths is unknown; state a `depth-range`", pair.name);
-        let [near, far] = reading.depth_range.or(pair.range).ok_or_else(unknown)?;
-        if !(near > 0.0 && far > near && far.is_finite()) {
-            return Err(unsuitable!("{}: its depths range from {near} to {far}; expected 0 < near < far", pair.name));
-        }
-        let [first, second] = [Shot::new(&pair.frames[0], sizes[0])?, Shot::new(&pair.frames[1], sizes[1])?];
+    /// The sweep between two cameras, taken as pinholes.
+    fn new([first, second]: [Shot; 2], [near, far]: [f64; 2]) -> Self {
         let motion = second.pose.inverse() * first.pose;
         let (mut h, shift) = (second.k * motion.matrix3 * first.k.inverse(), second.k * motion.translation);
         h.z_axis += shift / far;
-        Ok(Self { h, e: shift * (1.0 / near - 1.0 / far), inverse: [1.0 / far, 1.0 / near] })
+        Self { h, e: shift * (1.0 / near - 1.0 / far), inverse: [1.0 / far, 1.0 / near] }
     }
 
     /// `None` behind the second camera.
@@ -87,7 +115,7 @@ fn corners([left, top]: [f64; 2], size: [usize; 2]) -> [DVec2; 4] {
 
 /// A whole pair at the working size, or a window of one.
 pub(crate) struct Stereogram {
-    /// As [`level`]s, in whole tokens.
+    /// As [`level`](crate::vision::level)s, in whole tokens.
     pub(super) images: [Array3<f32>; 2],
     pub(super) sweep: Sweep,
     /// The first image's s, and NaN where it is unknown.
@@ -95,36 +123,21 @@ pub(crate) struct Stereogram {
 }
 
 impl Stereogram {
-    /// The pair is shrunk until its candidates are close enough together, and it is no wider than `image_width`.
+    /// A whole pair, as its [`working_views`] see it.
     pub(super) fn new(
         pair: &Pair,
         depth: Option<&Array2<f32>>,
         settings: &Settings,
         reading: &Reading,
     ) -> Result<Self> {
-        let own = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(WINDOW));
-        let length = Sweep::new(pair, own, reading)?.length(own[0]);
-        if length < 0.5 {
-            return Err(unsuitable!(
-                "{}: its views are taken from one place or face apart, so they show no depth",
-                pair.name
-            ));
-        }
-        let most = Config::recorded(settings.image_width, "image_width")? as f64 / own[0][0] as f64;
-        let scale =
-            (SPACING * settings.candidates as f64 / length).max(WINDOW[0] as f64 / own[0][0] as f64).min(most).min(1.0);
-        let sizes = [0, 1].map(|at| fitted(&pair.frames[at], (scale * own[at][0] as f64) as usize, STRIDE));
-        let image = |at: usize| {
-            Ok::<_, crate::Error>(Shot::new(&pair.frames[at], sizes[at])?.image(&pair.frames[at])?.mapv(level))
+        let [first, second] = working_views(pair, settings, reading)?;
+        let (sweep, [width, height]) =
+            (Sweep::new([first.pinhole, second.pinhole], depth_range(pair, reading)?), first.pinhole.size);
+        let truth = match depth {
+            Some(depth) => first.depths(depth)?.mapv(|depth| sweep.share(depth)),
+            None => Array2::from_elem((height, width), f32::NAN),
         };
-        let (sweep, [width, height]) = (Sweep::new(pair, sizes, reading)?, sizes[0]);
-        let truth = Array2::from_shape_fn((height, width), |(row, column)| {
-            let nearest = |at: usize, of: usize, own: usize| (2 * at + 1) * own / (2 * of);
-            depth.map_or(f32::NAN, |own| {
-                sweep.share(own[(nearest(row, height, own.nrows()), nearest(column, width, own.ncols()))])
-            })
-        });
-        Ok(Self { images: [image(0)?, image(1)?], sweep, truth })
+        Ok(Self { images: [first.image(&pair.frames[0])?, second.image(&pair.frames[1])?], sweep, truth })
     }
 
     pub(super) fn size(&self, view: usize) -> [usize; 2] {

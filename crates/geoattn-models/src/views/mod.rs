@@ -7,7 +7,7 @@ mod scene;
 use std::path::PathBuf;
 
 use burn::tensor::Device;
-use geoattn_data::{Rig, Split, find_rigs, random_rig, read_rig};
+use geoattn_data::{Rig, Scrutiny, Split, find_rigs, random_rig, read_rig};
 use glam::{DAffine3, DQuat, DVec3};
 use ndarray::Array3;
 use rand::Rng;
@@ -26,7 +26,7 @@ use crate::{Evaluation, Metrics, Run, Task};
 pub use quality::{psnr, ssim};
 pub(crate) use renderer::Renderer;
 pub(crate) use scene::Example;
-use scene::Scene;
+use scene::{HeldOut, Scene};
 
 /// The examples that are rendered together.
 const GROUP: usize = 4;
@@ -36,6 +36,9 @@ const RIGS: [u64; 2] = [64, 500];
 
 /// Training takes its context from so many times as many of the nearest frames.
 const CHOICE: usize = 3;
+
+/// The most warnings about single rigs that are passed on.
+const MOST_WARNINGS: usize = 8;
 
 pub(crate) struct Views;
 
@@ -65,6 +68,8 @@ pub struct Study {
     pub zoom: Option<f64>,
     /// Whether each example's world frame is turned and shifted at random, after it has been normalised.
     pub move_world: bool,
+    /// What the rigs' files leave unsaid.
+    pub reading: Reading,
 }
 
 /// One view that a run has made. Images are `[rows, columns, 3]`.
@@ -88,17 +93,30 @@ fn check_context(context: Option<usize>) -> Result<()> {
     }
 }
 
+/// Its views are in no order, and training never sees the rig, so runs of every format score the same one.
 fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
-    Scene::new(random_rig(seed, zoom), &"a procedural rig", &Settings { stride: 1, ..settings.clone() })
+    let settings = Settings { stride: 1, ..settings.clone() };
+    Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle)
 }
 
-fn read(paths: &[PathBuf], settings: &Settings) -> Result<Vec<Scene>> {
-    let one = |path: &PathBuf| {
-        let mut rig = read_rig(path)?;
+fn read(paths: &[PathBuf], config: &Config, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Scene>> {
+    let one = |(at, path): (usize, &PathBuf)| {
+        let mut rig = read_rig(path)?.checked(path, &reading.rigs(), Scrutiny::of(at, paths.len()))?;
+        let views = rig.frames.len();
         rig.frames.retain(geoattn_data::Frame::has_image);
-        Scene::new(rig, &path.display(), settings)
+        let missing = views - rig.frames.len();
+        let left_out = (missing > 0).then(|| format!("{missing} of its {views} views have no image, and are left out"));
+        let warnings: Vec<_> =
+            rig.warnings.drain(..).chain(left_out).map(|words| format!("{}: {words}", path.display())).collect();
+        Ok((Scene::new(rig, &path.display(), &config.settings, HeldOut::of(config))?, warnings))
     };
-    paths.par_iter().map(one).collect::<Vec<_>>().into_iter().collect()
+    let all: Vec<Result<_>> = paths.par_iter().enumerate().map(one).collect();
+    let (scenes, found): (Vec<_>, Vec<_>) = all.into_iter().collect::<Result<_>>()?;
+    let found = found.concat();
+    let more = found.len().saturating_sub(MOST_WARNINGS);
+    warnings.extend(found.into_iter().take(MOST_WARNINGS));
+    warnings.extend((more > 0).then(|| format!("other rigs have {more} more warnings")));
+    Ok(scenes)
 }
 
 fn render(model: Model, scene: &Scene, targets: &[usize], pool: &[usize], study: &Study) -> Result<Vec<Rendered>> {
@@ -161,7 +179,13 @@ fn score(model: Model, scenes: &[Scene], study: &Study) -> Result<Option<Metrics
     })))
 }
 
-fn study(model: Model, paths: &[PathBuf], study: &Study, warnings: &mut Vec<String>) -> Result<Option<Metrics>> {
+fn study(
+    model: Model,
+    paths: &[PathBuf],
+    study: &Study,
+    reading: &Reading,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Metrics>> {
     check_context(study.context)?;
     let (config, zoom) = (model.config, study.zoom.unwrap_or(1.0));
     if !(0.1..=10.0).contains(&zoom) || (study.zoom.is_some() && !paths.is_empty()) {
@@ -181,7 +205,7 @@ fn study(model: Model, paths: &[PathBuf], study: &Study, warnings: &mut Vec<Stri
             warnings,
         );
     }
-    score(model, &read(&rigs, &config.settings)?, study)
+    score(model, &read(&rigs, config, reading, warnings)?, study)
 }
 
 /// With too few rigs to spare a whole one, the frames that are scored are held out of each.
@@ -222,9 +246,9 @@ impl Recipe for Views {
         [&vision::SETTINGS[..], &["patch", "anchors_by", "context", "stride"]].concat()
     }
 
-    fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
+    fn survey(&self, config: &mut Config, warnings: &mut Vec<String>) -> Result<Box<dyn Examples>> {
         let (settings, paths) = (config.settings.clone(), gather(&config.data, |path| find_rigs(path, Split::Train))?);
-        let all = read(&paths, &settings)?;
+        let all = read(&paths, config, &config.reading, warnings)?;
         let digest = digest_of(all.iter().flat_map(|scene| &scene.frames).flat_map(|frame| &frame.pose).copied());
         config.found = Found { items: all.len(), digest, ..Found::default() };
         let by_frames = holds_out_frames(config);
@@ -259,10 +283,10 @@ impl Recipe for Views {
         &self,
         model: Model,
         paths: &[PathBuf],
-        _: &Reading,
+        reading: &Reading,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
-        study(model, paths, &Study::default(), warnings)
+        study(model, paths, &Study::default(), reading, warnings)
     }
 }
 
@@ -304,17 +328,24 @@ impl Run {
     /// [`Run::evaluate`] for a run of `views`, under other conditions than it was trained in.
     pub fn study(&self, data: &[PathBuf], conditions: &Study) -> Result<Evaluation> {
         let (model, mut warnings) = (self.model(Task::Views)?, Vec::new());
-        let metrics = study(model, if data.is_empty() { &self.config.data } else { data }, conditions, &mut warnings)?;
+        let (data, reading) = if data.is_empty() {
+            conditions.reading.check_without_data(&self.config.data, &self.config.reading)?;
+            (&self.config.data[..], &self.config.reading)
+        } else {
+            (data, &conditions.reading)
+        };
+        let metrics = study(model, data, conditions, reading, &mut warnings)?;
         Evaluation::of(Task::Views, metrics, warnings)
     }
 
     /// Renders the views of a rig that have no image. If all have one, it renders every eighth from the others.
     ///
-    /// Messages call the rig `name`. Without a number of `context` views, it takes as many as training did.
+    /// Messages call the rig `name`. Without a number of `context` views, it takes as many as training did. The rig is taken
+    /// as it is, so read it with [`geoattn_data::read_checked_rig`].
     pub fn render(&self, rig: Rig, name: &str, context: Option<usize>) -> Result<Vec<Rendered>> {
         let model = self.model(Task::Views)?;
         check_context(context)?;
-        let scene = Scene::new(rig, &name, &model.config.settings)?;
+        let scene = Scene::new(rig, &name, &model.config.settings, HeldOut::of(model.config))?;
         let (seen, all) = (scene.seen(), scene.frames.len());
         let [pool, targets] = if seen < all { [(0..seen).collect(), (seen..all).collect()] } else { scene.parts() };
         render(model, &scene, &targets, &pool, &Study { context, ..Study::default() })

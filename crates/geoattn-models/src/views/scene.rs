@@ -15,6 +15,22 @@ use crate::vision::{Cache, Shot, fitted};
 /// Every so many frames one is a target for scoring.
 const TARGET_EVERY: usize = 8;
 
+/// Which of a rig's frames are scored.
+#[derive(Clone, Copy)]
+pub(super) enum HeldOut {
+    /// Frames 0, 8 and so on, as in LLFF, Mip-NeRF 360 and the work that compares with them.
+    FromFirst,
+    /// Frames 4, 12 and so on, or the middle one of fewer than eight.
+    FromMiddle,
+}
+
+impl HeldOut {
+    /// The frames that a run scores. One of format 1 may have been trained on frames 0, 8 and so on.
+    pub fn of(config: &Config) -> Self {
+        if config.format == 1 { Self::FromMiddle } else { Self::FromFirst }
+    }
+}
+
 /// The most cameras from which a rig's depth is estimated.
 const SURVEYED: usize = 16;
 
@@ -22,6 +38,7 @@ pub(super) struct Scene {
     pub frames: Vec<Frame>,
     /// The scene's median depth is 1.
     pub shots: Vec<Shot>,
+    held_out: HeldOut,
 }
 
 /// Some views with their images, and last the one to render, in a frame of their own.
@@ -33,7 +50,7 @@ pub(crate) struct Example {
 
 impl Scene {
     /// It keeps every `stride`-th frame that has an image, and then those that have none.
-    pub fn new(rig: Rig, name: &dyn std::fmt::Display, settings: &Settings) -> Result<Self> {
+    pub fn new(rig: Rig, name: &dyn std::fmt::Display, settings: &Settings, held_out: HeldOut) -> Result<Self> {
         let (seen, unseen): (Vec<_>, Vec<_>) = rig.frames.into_iter().partition(Frame::has_image);
         let mut frames: Vec<_> = seen.into_iter().step_by(settings.stride).collect();
         if frames.len() + unseen.len().min(1) < 2 || frames.is_empty() {
@@ -53,7 +70,7 @@ impl Scene {
         let depth = Anchors::propose(&cameras, (!rig.points.is_empty()).then(|| rig.points.view()), 1);
         let depth = depth.map_err(|cause| unsuitable!("{name}: its depth cannot be estimated: {cause}"))?.depths()[0];
         shots.iter_mut().for_each(|shot| shot.pose.translation /= depth);
-        Ok(Self { frames, shots })
+        Ok(Self { frames, shots, held_out })
     }
 
     /// The frames with images come first.
@@ -64,7 +81,11 @@ impl Scene {
     /// The frames with images that are not scored, and those that are.
     pub fn parts(&self) -> [Vec<usize>; 2] {
         let count = self.seen();
-        (0..count).partition(|at| at % TARGET_EVERY != count.min(TARGET_EVERY) / 2).into()
+        let first = match self.held_out {
+            HeldOut::FromFirst => 0,
+            HeldOut::FromMiddle => count.min(TARGET_EVERY) / 2,
+        };
+        (0..count).partition(|at| at % TARGET_EVERY != first).into()
     }
 
     /// The others of the `pool`, by how far their cameras are from the target's, and what they face.

@@ -29,8 +29,9 @@ impl Shot {
         Ok(Self { k, pose: affine_of(&frame.camera_to_world()?), distortion: frame.distortion, size })
     }
 
-    /// The frame's image at this size, which it must have.
+    /// The frame's image at this size. It must have one, and one that fits its calibration.
     pub fn image(&self, frame: &Frame) -> Result<Array3<u8>> {
+        frame.check_image()?;
         frame.image(self.size)?.ok_or_else(|| unsuitable!("view {:?} has no image", frame.name))
     }
 

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use geoattn::{Anchors, Axes};
-use geoattn_data::{Direction, Rig};
+use geoattn::Anchors;
+use geoattn_data::Rig;
 
 use crate::input::bad_input;
 use crate::output::OutputFolder;
+use crate::rig::RigFlags;
 
 /// Each anchor gets a head and a colour of its own.
 const MOST_ANCHORS: u8 = 16;
@@ -53,13 +54,8 @@ pub struct Arguments {
     #[arg(long, value_name = "X,Y", value_parser = pixel, allow_hyphen_values = true)]
     pub pixel: Option<[f64; 2]>,
 
-    /// Read the poses in this direction, rather than in the format's own
-    #[arg(long, value_parser = ["world_to_camera", "camera_to_world"])]
-    pose: Option<String>,
-
-    /// Read the poses in these axes, rather than in the format's own
-    #[arg(long, value_parser = ["opencv", "opengl"])]
-    axes: Option<String>,
+    #[command(flatten)]
+    pub reading: RigFlags,
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -84,19 +80,12 @@ fn pixel(text: &str) -> Result<[f64; 2], &'static str> {
 }
 
 impl Arguments {
-    /// The rig, with a size for every frame and its poses read as asked.
+    /// The rig, with a size for every frame.
     pub fn load(&self) -> anyhow::Result<Rig> {
         let mut rig = self.path.as_ref().map_or_else(|| Ok(geoattn_data::room_rig()), geoattn_data::read_rig)?;
         for frame in &mut rig.frames {
             let unsized_rig = || bad_input!("the file gives no image size, and no image was found; pass --size WxH");
             frame.size = Some(frame.size.or(self.size).ok_or_else(unsized_rig)?);
-            if let Some(pose) = &self.pose {
-                frame.direction =
-                    if pose == "world_to_camera" { Direction::WorldToCamera } else { Direction::CameraToWorld };
-            }
-            if let Some(axes) = &self.axes {
-                frame.axes = if axes == "opencv" { Axes::OpenCv } else { Axes::OpenGl };
-            }
         }
         Ok(rig)
     }

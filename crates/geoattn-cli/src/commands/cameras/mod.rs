@@ -3,7 +3,6 @@
 mod arguments;
 mod attention;
 mod checks;
-mod matching;
 mod picture;
 mod report;
 mod shot;
@@ -11,14 +10,13 @@ mod shot;
 use std::path::Path;
 
 use geoattn::Anchors;
-use geoattn_data::{Frame, Rig};
+use geoattn_data::{Convention, Findings, Frame, Rig};
 
 use crate::input::bad_input;
 use crate::numbers::{counted, significant};
 use crate::report::progress;
-use crate::rig::{Convention, missing_images};
+use crate::rig::missing_images;
 pub use arguments::Arguments;
-use checks::Fits;
 use picture::Picture;
 use report::Report;
 use shot::Shot;
@@ -26,16 +24,16 @@ use shot::Shot;
 const PICTURE: &str = "anchors.png";
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
-    let (given, rig) = (arguments.anchors()?, arguments.load()?);
+    let (given, mut rig) = (arguments.anchors()?, arguments.load()?);
+    let Findings { fits, faults, doubts } = rig.examine(&arguments.reading.get())?;
     let shots = shot::select(&rig, chosen_view(arguments, &rig)?)?;
     let (query, cameras) = (chosen_patch(arguments, &shots[0])?, attention::cameras(&shots)?);
     let inputs: Vec<&Path> = rig.frames.iter().filter_map(Frame::image_path).collect();
     arguments.out.prepare(&[PICTURE], &inputs)?;
 
-    progress(format_args!("checking {}", counted(shots.len(), "view")));
-    let (fits, scene_depths) = (Fits::new(&shots, &rig.points), checks::scene_depths(&shots, &rig.points));
-    let mut warnings = checks::calibration(&shots)?;
-    warnings.extend(fits.warning());
+    progress(format_args!("placing anchors in {}", counted(shots.len(), "view")));
+    let scene_depths = checks::scene_depths(&shots, &rig.points);
+    let mut warnings = [rig.warnings.clone(), faults, doubts].concat();
     if let Some([width, height]) = shots[0].frame.size.filter(|&own| arguments.size.is_some_and(|size| size != own)) {
         warnings.push(format!("--size is not used, as the rig has its own: {width} × {height}"));
     }

@@ -2,12 +2,11 @@
 
 use std::fmt;
 
+use geoattn_data::{Convention, Fits};
 use serde::Serialize;
 
-use super::checks::Fits;
 use crate::numbers::{counted, grouped, listed, percent, short};
 use crate::report::table;
-use crate::rig::Convention;
 
 #[derive(Serialize)]
 pub struct Report {

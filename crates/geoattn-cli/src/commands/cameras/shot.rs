@@ -11,7 +11,7 @@ const MOST_VIEWS: usize = 64;
 const ALL_TOKENS: usize = 16_384;
 const VIEW_TOKENS: usize = 1200;
 
-/// The longer side of the small copies: enough to match patches, and to tell a pixel's slip from a wrong pose.
+/// The longer side of the small copies: enough for the patches' colours and for the picture.
 const WORKING_SIDE: f64 = 320.0;
 
 pub struct Shot<'a> {

@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt;
 
-use geoattn_data::Rig;
+use geoattn_data::{Convention, Rig, RigReading};
 use ndarray::Array2;
 use serde::Serialize;
 
 use super::cloud::Ranges;
 use crate::numbers::listed;
 use crate::report::table;
-use crate::rig::{Convention, missing_images};
+use crate::rig::missing_images;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -24,9 +24,16 @@ pub struct Report {
     distorted: bool,
     scene_points: usize,
     centres: Ranges,
+    /// What was passed over, and what the models would refuse.
+    warnings: Vec<String>,
 }
 
 pub fn describe(rig: &Rig) -> geoattn::Result<Report> {
+    let rig = &mut rig.clone();
+    let found = match rig.examine(&RigReading::default()) {
+        Ok(found) => [found.faults, found.doubts].concat(),
+        Err(unreadable) => vec![unreadable.to_string()],
+    };
     let centres = rig.frames.iter().map(|frame| Ok(frame.camera(frame.size.unwrap_or([1; 2]))?.centre()));
     Ok(Report {
         format: rig.format.to_string(),
@@ -37,6 +44,7 @@ pub fn describe(rig: &Rig) -> geoattn::Result<Report> {
         distorted: rig.frames.iter().any(|frame| frame.distortion != [0.0; 8]),
         scene_points: rig.points.nrows(),
         centres: Ranges::of(&Array2::from(centres.collect::<geoattn::Result<Vec<_>>>()?)),
+        warnings: [rig.warnings.clone(), found].concat(),
     })
 }
 
@@ -56,6 +64,7 @@ impl fmt::Display for Report {
         lines.extend(
             ["centres, x", "centres, y", "centres, z"].into_iter().zip((0..3).map(|axis| self.centres.column(axis))),
         );
+        lines.extend(self.warnings.iter().map(|warning| ("warning", warning.clone())));
         table(f, &lines)
     }
 }

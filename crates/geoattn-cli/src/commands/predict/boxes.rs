@@ -1,7 +1,7 @@
 //! Boxes and tracks, as submissions to nuScenes' benchmarks.
 
 use geoattn_data::{Drive, Frame as View, Keyframe, OBJECT_CLASSES, Object, Split};
-use geoattn_data::{detections_json, read_drives, tracks_json};
+use geoattn_data::{detections_json, read_checked_drives, tracks_json};
 use geoattn_models::Run;
 use glam::{DVec2, DVec3};
 
@@ -16,10 +16,10 @@ const CONFIDENT: f64 = 0.3;
 const MAP: f64 = 900.0;
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
-    let (drives, out) = (read_drives(&arguments.input, Split::Test)?, arguments.folder()?);
+    let orientation = arguments.reading.get().orientation;
+    let (drives, out) = (read_checked_drives(&arguments.input, Split::Test, orientation)?, arguments.folder()?);
     let (paths, keyframes) = (["detections.json", "tracks.json"].map(|name| out.join(name)), &drives[0].keyframes);
     let views = drives.iter().flat_map(|drive| &drive.keyframes).flat_map(|keyframe| &keyframe.frames);
-    keyframes[0].frames[0].image_size()?;
     arguments.prepare(&paths, views.filter_map(View::image_path))?;
 
     let mut found = run.detect(&drives)?;

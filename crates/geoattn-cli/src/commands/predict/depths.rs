@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use geoattn_data::{Pair, Split, depth_image, find_pairs, float_image};
+use geoattn_data::{FoundPairs, Pair, Split, depth_image, find_checked_pairs, float_image};
 use geoattn_models::Run;
 use ndarray::Array2;
 
@@ -14,9 +14,13 @@ use crate::numbers::{counted, quantiles, spread};
 /// The most pairs in the picture.
 const DRAWN: usize = 4;
 
+/// The depth that fills 16 bits of thousandths.
+const DEEPEST_IN_PNG: f32 = 65.534;
+
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let (reading, out) = (arguments.reading.get(), &arguments.out);
-    let pairs = find_pairs(&arguments.input, Split::All, reading.calibration())?;
+    let FoundPairs { pairs, warnings, .. } =
+        find_checked_pairs(&arguments.input, Split::All, reading.calibration(), &reading.rigs())?;
     let is_file = has_extension(out, "png") || has_extension(out, "pfm");
     if is_file && pairs.len() > 1 {
         return Err(bad_input!("--out {}: there are {} pairs; expected a folder", out.display(), pairs.len()));
@@ -32,11 +36,16 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let mut first = Some(run.depth(&pairs[0], &reading)?);
     arguments.prepare(pairs.iter().flat_map(paths), pairs.iter().flat_map(Pair::files))?;
 
-    let (mut outcome, mut shown) = (Outcome { predicted: pairs.len(), ..Outcome::default() }, Vec::new());
+    let (mut outcome, mut shown) = (Outcome { predicted: pairs.len(), warnings, ..Outcome::default() }, Vec::new());
     for (at, pair) in pairs.iter().enumerate() {
         let found = first.take().map_or_else(|| run.depth(pair, &reading), Ok)?;
         for path in paths(pair) {
             let is_depth = has_extension(&path, "png");
+            if is_depth && found.depth.iter().any(|&depth| depth >= DEEPEST_IN_PNG) {
+                outcome.warnings.push(format!(
+                    "depths over {DEEPEST_IN_PNG} do not fit a PNG, which has 0 for them; the PFM is whole"
+                ));
+            }
             let bytes = if is_depth { depth_image(found.depth.view()) } else { float_image(found.disparity.view()) };
             outcome.files.push((path, bytes));
         }

@@ -25,6 +25,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let inputs =
         all.iter().flat_map(|FrameFiles { color, depth, labels, .. }| [color, depth].into_iter().chain(labels));
     all[0].read()?;
+    run.check_depth_unit(&all)?;
     arguments.prepare(&paths, inputs)?;
 
     let (mut outcome, mut shown) = (Outcome::default(), Vec::new());

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use geoattn_data::{Frame as View, color_image, read_rig};
+use geoattn_data::{Frame as View, color_image, read_checked_rig};
 use geoattn_models::{Rendered, Run, psnr};
 
 use super::{Arguments, Outcome};
@@ -13,7 +13,8 @@ use crate::numbers::{counted, spread};
 const DRAWN: [usize; 2] = [4, 3];
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
-    let (rig, out) = (read_rig(&arguments.input)?, arguments.folder()?);
+    let (rig, out) = (read_checked_rig(&arguments.input, &arguments.reading.get().rigs())?, arguments.folder()?);
+    let warnings = rig.warnings.iter().map(|warning| format!("{}: {warning}", arguments.input.display())).collect();
     let inputs: Vec<_> = rig.frames.iter().filter_map(View::image_path).map(Path::to_owned).collect();
     let views = run.render(rig, &arguments.input.display().to_string(), arguments.context)?;
     let file = |(at, view): (usize, &Rendered)| {
@@ -25,7 +26,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     if let Some(path) = &arguments.draw {
         files.push((path.clone(), draw(&arguments.title(), &views)?));
     }
-    Ok(Outcome { files, predicted: views.len(), ..Outcome::default() })
+    Ok(Outcome { files, predicted: views.len(), warnings, ..Outcome::default() })
 }
 
 /// A row for each: its context, the rendering, and the photograph if there is one.

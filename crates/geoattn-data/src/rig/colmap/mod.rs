@@ -1,18 +1,24 @@
 //! COLMAP's sparse models: world-to-camera poses in OpenCV's axes, with the first pixel's centre at (0.5, 0.5).
 
 mod binary;
+mod models;
 mod text;
 
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use ndarray::{Array2, array};
 
+use super::reduced::{self, ImagePlace};
 use super::{Contents, Frame, Photo, pinhole};
 use crate::error::{Fault, Result, ambiguous, malformed};
 use crate::limits::{self, sides};
-use crate::paths::{first_file, folder_of, portable};
+use crate::paths::{extension, first_file, folder_of, portable};
 use crate::{Error, Place, load};
+pub(super) use models::{largest, models_in};
+
+/// Where the images may be, from a model's folder.
+const IMAGE_FOLDERS: [&str; 4] = ["images", "../images", "../../images", "../../../images"];
 
 /// The lens models in the order of their numbers. Those that are read have their counts of focal lengths and of
 /// distortion coefficients, which come in OpenCV's order.
@@ -74,21 +80,37 @@ fn add_lens(lenses: &mut HashMap<u32, Lens>, id: u32, lens: Lens, place: Place) 
     }
 }
 
+/// The model's file with this stem, in the same encoding as `file`.
+fn sibling(file: &Path, stem: &str) -> PathBuf {
+    let named = file.with_file_name(stem).with_extension(file.extension().unwrap_or_default());
+    first_file([named.clone()]).unwrap_or(named)
+}
+
+fn is_binary(file: &Path) -> bool {
+    extension(file) == "bin"
+}
+
+/// The views of the model that `file` is part of.
+fn listed_images(file: &Path) -> Result<Vec<Image>, Error> {
+    let images = &sibling(file, "images");
+    if is_binary(file) { binary::images(images) } else { load::long_text(images, text::images) }
+}
+
 pub(super) fn read(file: &Path) -> Result<Contents, Error> {
-    let extension = file.extension().unwrap_or_default();
-    let named = |stem: &str| file.with_file_name(stem).with_extension(extension);
-    let [cameras, images] = ["cameras", "images"].map(|stem| first_file([named(stem)]).unwrap_or(named(stem)));
-    let points = first_file([named("points3D")]);
-    let (lenses, mut listed, points) = if extension.eq_ignore_ascii_case("bin") {
-        (binary::lenses(&cameras)?, binary::images(&images)?, points.map(|file| binary::points(&file)).transpose()?)
-    } else {
-        let (lenses, listed) = (load::text(&cameras, text::lenses)?, load::long_text(&images, text::images)?);
-        (lenses, listed, points.map(|file| load::long_text(&file, text::points)).transpose()?)
-    };
+    let (cameras, points) = (&sibling(file, "cameras"), Some(sibling(file, "points3D")).filter(|file| file.is_file()));
+    let lenses = if is_binary(file) { binary::lenses(cameras) } else { load::text(cameras, text::lenses) }?;
+    let mut listed = listed_images(file)?;
+    let points =
+        points.map(|file| if is_binary(&file) { binary::points(&file) } else { load::long_text(&file, text::points) });
     listed.sort_by(|a, b| a.name.cmp(&b.name));
-    let frames =
-        listed.into_iter().map(|image| image.frame(&lenses, folder_of(file)).map_err(|fault| fault.in_file(&images)));
-    Ok((frames.collect::<Result<_, _>>()?, points.map(Array2::from)))
+    let frames = listed.into_iter().map(|image| image.frame(&lenses, folder_of(file)));
+    let mut frames = frames.collect::<Result<Vec<_>>>().map_err(|fault| fault.in_file(&sibling(file, "images")))?;
+    reduced::fall_back(&mut frames, |frame| {
+        IMAGE_FOLDERS
+            .map(|folder| ImagePlace { folder: folder_of(file).join(folder), name: portable(&frame.name) })
+            .into()
+    })?;
+    Ok((frames, points.transpose()?.map(Array2::from)))
 }
 
 impl Image {
@@ -106,8 +128,7 @@ impl Image {
             [s * (x * y + z * w), 1.0 - s * (x * x + z * z), s * (y * z - x * w), ty],
             [s * (x * z - y * w), s * (y * z + x * w), 1.0 - s * (x * x + y * y), tz],
         ];
-        let folders = ["images", "../images", "../../images", "../../../images"];
-        let photo = Photo::find(folders.map(|folder| model.join(folder).join(portable(&name))));
+        let photo = Photo::find(IMAGE_FOLDERS.map(|folder| model.join(folder).join(portable(&name))));
         Ok(Frame {
             size: Some(lens.size),
             distortion: lens.distortion,

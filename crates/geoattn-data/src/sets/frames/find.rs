@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::{Calibration, FrameFiles};
+use crate::error::{ambiguous, excerpt};
 use crate::paths::{entries, extension, folder_of, portable, stem};
 use crate::rig::parse::lines;
 use crate::sets::{SEPARATORS, Split, walk};
@@ -15,6 +16,9 @@ const ROLES: [&[&str]; 3] = [
     &["depth", "depths"],
     &["label", "labels", "annotation", "annotations", "seg", "semantic"],
 ];
+
+/// The images of each frame, in the order of [`ROLES`].
+type Frames = BTreeMap<String, [Option<PathBuf>; 3]>;
 
 /// `label40` counts as `label`.
 fn role_of(word: &str) -> Option<usize> {
@@ -65,7 +69,7 @@ fn companions(image: &Path) -> Result<(&Path, Vec<PathBuf>), Error> {
 pub fn find_frames(path: impl AsRef<Path>, split: Split, given: Calibration) -> Result<Vec<FrameFiles>, Error> {
     let path = &path.as_ref().canonicalize().map_err(Error::io(path.as_ref()))?;
     let (root, files) = if path.is_dir() { (path.as_path(), walk(path, split, 0)?) } else { companions(path)? };
-    let mut by_name = BTreeMap::<String, [Option<PathBuf>; 3]>::new();
+    let mut by_name = Frames::new();
     for file in files.into_iter().filter(|file| ["png", "jpg", "jpeg"].contains(&&extension(file)[..])) {
         let Some((role, name)) = role_and_name(file.strip_prefix(root).unwrap_or(&file)) else { continue };
         if let Some(other) = by_name.entry(name).or_default()[role].replace(file.clone()) {
@@ -78,16 +82,7 @@ pub fn find_frames(path: impl AsRef<Path>, split: Split, given: Calibration) -> 
     if !path.is_dir() {
         by_name.retain(|_, files| files.contains(&Some(path.clone())));
     } else if let Some(list) = list_of(root, split)? {
-        let known = by_name.iter().flat_map(|(name, files)| spellings(name, files)).collect();
-        let listed: HashSet<_> =
-            load::text(&list, |text| Ok(lines(text).filter_map(|(_, line)| first_column(line, &known)).collect()))?;
-        by_name.retain(|name, files| spellings(name, files).iter().any(|own| listed.contains(own)));
-        if by_name.is_empty() && !known.is_empty() {
-            return Err(Error::unsuitable(
-                &list,
-                "no line names a frame; expected one such as color/1.png or 1 on each",
-            ));
-        }
+        keep_listed(&mut by_name, &list, root)?;
     }
     if by_name.is_empty() {
         return Err(Error::unsuitable(path, "no frames: expected images such as color/1.png and depth/1.png"));
@@ -133,11 +128,56 @@ fn first_column(line: &str, known: &HashSet<String>) -> Option<String> {
     starts.filter(|start| known.contains(start)).last()
 }
 
-/// The split's list, if there is one.
-fn list_of(root: &Path, split: Split) -> Result<Option<PathBuf>, Error> {
+/// The lists of all splits.
+fn lists_in(root: &Path) -> Result<Vec<PathBuf>, Error> {
     let mut lists = entries(root)?;
     lists.retain(|file| extension(file) == "txt" && ["train", "val", "test"].contains(&&stem(file)[..]));
+    Ok(lists)
+}
+
+/// The split's list, if there is one.
+fn list_of(root: &Path, split: Split) -> Result<Option<PathBuf>, Error> {
+    let mut lists = lists_in(root)?;
     let count = lists.len();
     split.choose(&mut lists);
     Ok(lists.first().filter(|_| lists.len() < count).cloned())
+}
+
+/// Drops the frames that `list` does not name.
+///
+/// A line that names no frame is a title, or a frame that was never copied, unless some frame is in no list. Then it may be a
+/// misspelling of that one, which would quietly change the split.
+fn keep_listed(frames: &mut Frames, list: &Path, root: &Path) -> Result<(), Error> {
+    let known: HashSet<_> = frames.iter().flat_map(|(name, files)| spellings(name, files)).collect();
+    let names_in = |list: &Path| {
+        load::text(list, |text| Ok(HashSet::from_iter(lines(text).filter_map(|(_, line)| first_column(line, &known)))))
+    };
+    let is_among = |names: &HashSet<String>, name: &str, files: &[Option<PathBuf>; 3]| {
+        spellings(name, files).iter().any(|spelling| names.contains(spelling))
+    };
+    let listed = names_in(list)?;
+    if listed.is_empty() && !known.is_empty() {
+        return Err(Error::unsuitable(list, "no line names a frame; expected one such as color/1.png or 1 on each"));
+    }
+    let mut in_any = HashSet::new();
+    for list in lists_in(root)? {
+        in_any.extend(names_in(&list)?);
+    }
+    if let Some((unlisted, _)) = frames.iter().find(|(name, files)| !is_among(&in_any, name, files)) {
+        // A title's first word has no digit, and a frame's name nearly always has.
+        let is_name =
+            |line: &str| line.split_whitespace().next().is_some_and(|word| word.contains(|c: char| c.is_ascii_digit()));
+        load::text(list, |text| {
+            match lines(text).find(|(_, line)| is_name(line) && first_column(line, &known).is_none()) {
+                Some((place, line)) => Err(ambiguous!(
+                    place,
+                    "{} names no frame, while the frame {unlisted:?} is in no list; correct the line, or remove it",
+                    excerpt(line)
+                )),
+                None => Ok(()),
+            }
+        })?;
+    }
+    frames.retain(|name, files| is_among(&listed, name, files));
+    Ok(())
 }

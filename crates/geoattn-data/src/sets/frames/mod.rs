@@ -8,15 +8,18 @@ use std::path::PathBuf;
 use image::DynamicImage;
 use ndarray::{Array2, Array3};
 
-use crate::{Error, pixels};
+use crate::pixels::{self, Header};
+use crate::rig::orientation::{Turn, turn_of, turned_size, unsettled};
+use crate::{Error, Orientation};
 pub use calibration::Calibration;
+use calibration::Sensor;
 pub use find::find_frames;
 
 /// An image, and how far away each of its pixels is.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DepthFrame {
-    /// `[rows, columns, 3]`.
+    /// `[rows, columns, 3]`. Where the image is transparent it is white.
     pub color: Array3<u8>,
     /// In metres along the optical axis, and 0 where it is missing.
     pub depth: Array2<f32>,
@@ -24,6 +27,8 @@ pub struct DepthFrame {
     pub labels: Option<Array2<u16>>,
     /// fx, fy, cx and cy in pixels, whose centres are at whole numbers.
     pub intrinsics: [f64; 4],
+    /// k1, k2, p1, p2, k3, k4, k5, k6, as in OpenCV.
+    pub distortion: [f64; 8],
 }
 
 /// The files of one [`DepthFrame`].
@@ -42,14 +47,38 @@ pub struct FrameFiles {
 }
 
 impl FrameFiles {
-    /// As in [`DepthFrame`], for a colour image of this width and height.
-    pub(super) fn intrinsics(&self, size: [usize; 2]) -> Result<[f64; 4], Error> {
-        Ok(self.calibration.for_image(size, &self.color)?.0)
+    /// The camera of a colour image of this width and height.
+    pub(super) fn sensor(&self, size: [usize; 2]) -> Result<Sensor, Error> {
+        self.calibration.for_image(size, &self.color)
+    }
+
+    /// Whether the caller or a file states the depth's unit. If not, it is taken for millimetres.
+    pub fn states_depth_unit(&self) -> bool {
+        self.calibration.units.is_some()
+    }
+
+    /// The turn that lines the colour image up with the depth, whose own pixels are taken as they are stored.
+    fn turn(&self, color: Header) -> Result<Turn, Error> {
+        let depth = pixels::header(&self.depth)?;
+        let stated = if depth.tag == color.tag { Some(Orientation::Stored) } else { self.calibration.orientation };
+        turn_of(color, Some(depth.size), stated).ok_or_else(|| Error::unsuitable(&self.color, unsettled(color)))
+    }
+
+    /// How the colour image lines up with the depth, and its width and height when it does.
+    pub(super) fn alignment(&self) -> Result<(Orientation, [usize; 2]), Error> {
+        let header = pixels::header(&self.color)?;
+        let turn = self.turn(header)?;
+        Ok((
+            if turn == Turn::NoTransforms { Orientation::Stored } else { Orientation::Exif },
+            turned_size(header.size, turn),
+        ))
     }
 
     /// Reads the images, which must have one size.
     pub fn read(&self) -> Result<DepthFrame, Error> {
-        let color = pixels::decode(&self.color)?.into_rgb8();
+        let (mut color, header) = pixels::photograph(&self.color)?;
+        color.apply_orientation(self.turn(header)?);
+        let color = color.into_rgb8();
         let size = (color.height() as usize, color.width() as usize);
         for path in [&self.depth].into_iter().chain(&self.labels) {
             let [width, height] = pixels::size(path)?;
@@ -64,12 +93,13 @@ impl FrameFiles {
         };
         let depth = Array2::from_shape_vec(size, depth.into_raw()).expect("the size was compared");
         let labels = self.labels.as_deref().map(pixels::codes).transpose()?;
-        let (intrinsics, units) = self.calibration.for_image([size.1, size.0], &self.color)?;
+        let Sensor { intrinsics, distortion, units_per_metre } = self.sensor([size.1, size.0])?;
         Ok(DepthFrame {
             color: Array3::from_shape_vec((size.0, size.1, 3), color.into_raw()).expect("three bytes a pixel"),
-            depth: depth.mapv(|raw| if raw == u16::MAX { 0.0 } else { (f64::from(raw) / units) as f32 }),
+            depth: depth.mapv(|raw| if raw == u16::MAX { 0.0 } else { (f64::from(raw) / units_per_metre) as f32 }),
             labels,
             intrinsics,
+            distortion,
         })
     }
 }

@@ -9,7 +9,7 @@ use super::{Pair, Truth};
 use crate::paths::{first_file, folder_of};
 use crate::rig::parse::Entries;
 use crate::rig::{Photo, pinhole, truth_in};
-use crate::{Error, Frame, Rig, load, pixels};
+use crate::{Direction, Error, Frame, Orientation, Rig, load, pixels};
 
 /// Of the older sets at full size, in pixels: about their width, their focal length, and a typical offset of disparities.
 const NOMINAL: [f64; 3] = [1330.0, 3740.0, 240.0];
@@ -32,6 +32,9 @@ fn pair(frames: [Frame; 2], most: Option<f64>, truth: Truth, folder: &Path) -> R
 }
 
 pub(super) fn calibrated(rig: Rig, file: &Path) -> Result<Pair, Error> {
+    if rig.frames[0].direction != Direction::WorldToCamera || rig.frames[0].axes != geoattn::Axes::OpenCv {
+        return Err(Error::unsuitable(file, "it has no poses to be read another way; im0 must be the left view"));
+    }
     let most = load::text(file, |text| Entries(text).one("ndisp"))?;
     if let Some(most @ ..=0.0) = most {
         return Err(Error::unsuitable(file, format!("ndisp is {most}; expected pixels above 0")));
@@ -45,9 +48,9 @@ pub(super) fn is_uncalibrated(folder: &Path) -> bool {
     first_file([folder.join("view1.png")]).is_some()
 }
 
-pub(super) fn uncalibrated(folder: &Path) -> Result<Pair, Error> {
+pub(super) fn uncalibrated(folder: &Path, orientation: Option<Orientation>) -> Result<Pair, Error> {
     let frame = |name: &str| Frame::new(name, Array2::eye(3), Array2::eye(4), Photo::find([folder.join(name)]));
-    let mut frames = ["view1", "view5"].map(frame);
+    let mut frames = ["view1", "view5"].map(|name| Frame { orientation, ..frame(name) });
     let size = frames[0].image_size()?.unwrap_or_default();
     // They come at full, half and third size, and the stored disparities are always those of the first.
     let shrink = (NOMINAL[0] / size[0] as f64).round().clamp(1.0, 3.0);
@@ -60,13 +63,13 @@ pub(super) fn uncalibrated(folder: &Path) -> Result<Pair, Error> {
     pair(frames, Some(255.0 / shrink), truth.map_or(Truth::None, |path| Truth::Bytes(path, shrink as f32)), folder)
 }
 
-/// Infinite where they are unknown, as in a PFM.
+/// The disparities in a PNG. They are infinite, as in a PFM, where it is zero or transparent.
 pub(super) fn from_bytes(path: &Path, units: f32) -> Result<Array2<f32>, Error> {
-    let image = DynamicImage::into_luma8(pixels::decode(path)?);
+    let image = DynamicImage::into_luma_alpha8(pixels::decode(path)?);
     Ok(Array2::from_shape_fn((image.height() as usize, image.width() as usize), |(row, column)| {
         match image[(column as u32, row as u32)].0 {
-            [0] => f32::INFINITY,
-            [value] => f32::from(value) / units,
+            [0, _] | [_, 0] => f32::INFINITY,
+            [value, _] => f32::from(value) / units,
         }
     }))
 }

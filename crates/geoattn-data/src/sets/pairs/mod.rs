@@ -11,7 +11,7 @@ use super::rigs::{is_found_rig, scenes};
 use super::{Calibration, FrameFiles, Split};
 use crate::read::pfm;
 use crate::rig::{Photo, main_file};
-use crate::{Error, Frame, Rig, RigFormat, read_rig};
+use crate::{Error, Frame, Rig, RigFormat, RigReading, Scrutiny, read_rig};
 
 /// Two views of one scene. Lengths are in metres or, for a rig that states no unit, in its own.
 #[derive(Clone, Debug)]
@@ -106,19 +106,71 @@ fn of_rig(rig: Rig, path: &Path) -> Result<Vec<Pair>, Error> {
 ///
 /// A scene is a Middlebury folder of any year from 2005 on, a folder for [`find_frames`](crate::find_frames) with
 /// poses, or any rig. In the last two, each frame is paired with the next.
+///
+/// Poses are taken to be in their format's convention. [`find_checked_pairs`] makes sure of that.
 pub fn find_pairs(path: impl AsRef<Path>, split: Split, given: Calibration) -> Result<Vec<Pair>, Error> {
-    let path = path.as_ref();
+    find(path.as_ref(), split, given, None).map(|found| found.pairs)
+}
+
+/// The pairs that a search has found.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct FoundPairs {
+    /// At least one.
+    pub pairs: Vec<Pair>,
+    /// What the user should know of how their scenes were read.
+    pub warnings: Vec<String>,
+}
+
+/// [`find_pairs`], with the checks of [`read_checked_rig`](crate::read_checked_rig) on each scene.
+pub fn find_checked_pairs(
+    path: impl AsRef<Path>,
+    split: Split,
+    given: Calibration,
+    reading: &RigReading,
+) -> Result<FoundPairs, Error> {
+    find(path.as_ref(), split, given.orientation(reading.orientation), Some(reading))
+}
+
+/// How one scene is checked, and the warnings of all so far.
+struct Checks<'a> {
+    /// Without one, nothing is checked.
+    reading: Option<&'a RigReading>,
+    scrutiny: Scrutiny,
+    warnings: Vec<String>,
+}
+
+impl Checks<'_> {
+    fn is_full(&self) -> bool {
+        self.reading.is_some() && self.scrutiny == Scrutiny::Full
+    }
+
+    fn apply(&mut self, rig: Rig, path: &Path) -> Result<Rig, Error> {
+        let Some(reading) = self.reading else { return Ok(rig) };
+        let rig = rig.checked(path, reading, self.scrutiny)?;
+        self.warnings.extend(rig.warnings.iter().map(|warning| format!("{}: {warning}", path.display())));
+        Ok(rig)
+    }
+}
+
+fn find(path: &Path, split: Split, given: Calibration, reading: Option<&RigReading>) -> Result<FoundPairs, Error> {
     let is_scene = |path: &Path| middlebury::is_uncalibrated(path) || posed::has_poses(path) || is_found_rig(path);
-    let mut all = Vec::new();
-    for scene in scenes(path, split, 0, &is_scene)? {
-        let pairs = if middlebury::is_uncalibrated(&scene) {
-            vec![middlebury::uncalibrated(&scene)?]
-        } else if posed::has_poses(&scene) {
-            posed::pairs(&scene, given)?
+    let (scenes, mut all) = (scenes(path, split, 0, &is_scene)?, Vec::new());
+    let mut checks = Checks { reading, scrutiny: Scrutiny::Full, warnings: Vec::new() };
+    if reading.is_some() && given.is_stated() && !scenes.iter().any(|scene| posed::has_poses(scene)) {
+        let unused = "--intrinsics and --depth-units-per-metre are for RGB-D frames with poses, and it has none";
+        checks.warnings.push(format!("{}: {unused}", path.display()));
+    }
+    for (at, scene) in scenes.iter().enumerate() {
+        checks.scrutiny = Scrutiny::of(at, scenes.len());
+        let pairs = if middlebury::is_uncalibrated(scene) {
+            vec![middlebury::uncalibrated(scene, reading.and_then(|reading| reading.orientation))?]
+        } else if posed::has_poses(scene) {
+            posed::pairs(scene, given, &mut checks)?
         } else {
-            of_rig(read_rig(&scene)?, &scene)?
+            of_rig(checks.apply(read_rig(scene)?, scene)?, scene)?
         };
-        let inner = scene.strip_prefix(path).unwrap_or(&scene);
+        let inner = scene.strip_prefix(path).unwrap_or(scene);
         all.extend(pairs.into_iter().map(|pair| {
             let parts = inner.iter().map(|part| part.to_string_lossy()).chain([pair.name.as_str().into()]);
             let name = parts.filter(|part| !part.is_empty()).collect::<Vec<_>>().join("/");
@@ -126,5 +178,9 @@ pub fn find_pairs(path: impl AsRef<Path>, split: Split, given: Calibration) -> R
         }));
     }
     let cause = "no pairs: expected Middlebury scenes, RGB-D frames with a pose.txt, or a rig with two images";
-    if all.is_empty() { Err(Error::unsuitable(path, cause)) } else { Ok(all) }
+    if all.is_empty() {
+        Err(Error::unsuitable(path, cause))
+    } else {
+        Ok(FoundPairs { pairs: all, warnings: checks.warnings })
+    }
 }

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use glam::{DAffine3, DQuat};
 use ndarray::Array2;
 
-use super::{Pair, Truth, neighbours};
+use super::{Checks, Pair, Truth, neighbours};
 use crate::error::{Result, malformed};
 use crate::paths::first_file;
 use crate::rig::parse::{number, values};
 use crate::rig::{Photo, from_whole_centres, matrix_of, pinhole};
-use crate::{Calibration, Direction, Error, Frame, Place, Split, find_frames, load};
+use crate::{Calibration, Direction, Error, Frame, FrameFiles, Place, Rig, RigFormat, Split, find_frames, load};
 
 /// Of a depth sensor indoors, in metres.
 const RANGE: [f64; 2] = [0.5, 10.0];
@@ -70,7 +70,7 @@ fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
     runs.iter().enumerate().map(key).collect()
 }
 
-pub(super) fn pairs(folder: &Path, given: Calibration) -> Result<Vec<Pair>, Error> {
+pub(super) fn pairs(folder: &Path, given: Calibration, checks: &mut Checks) -> Result<Vec<Pair>, Error> {
     let (mut all, source) = (find_frames(folder, Split::All, given)?, &poses_in(folder).unwrap_or_default());
     all.sort_by_cached_key(|files| natural(&files.color.with_extension("").to_string_lossy()));
     let poses: Vec<_> = if source.is_dir() {
@@ -85,18 +85,51 @@ pub(super) fn pairs(folder: &Path, given: Calibration) -> Result<Vec<Pair>, Erro
         let cause = format!("it has {} poses; expected a line for each of {} frames", poses.len(), all.len());
         return Err(Error::unsuitable(source, cause));
     }
-    let mut frames = Vec::new();
+    let (mut frames, mut sources) = (Vec::new(), Vec::new());
     for (files, pose) in all.into_iter().zip(poses).filter_map(|(files, pose)| Some((files, pose?))) {
-        let mut frame = Frame::new(&files.name, Array2::eye(3), pose, Photo::File(files.color.clone()));
-        let size = frame.image_size()?.unwrap_or_default();
-        frame.intrinsics[0] = from_whole_centres(&pinhole(files.intrinsics(size)?));
-        (frame.size, frame.direction) = (Some(size), Direction::CameraToWorld);
+        let (orientation, size) = files.alignment()?;
+        let sensor = files.sensor(size)?;
+        let k = from_whole_centres(&pinhole(sensor.intrinsics));
+        let frame = Frame {
+            direction: Direction::CameraToWorld,
+            size: Some(size),
+            distortion: sensor.distortion,
+            orientation: Some(orientation),
+            ..Frame::new(&files.name, k, pose, Photo::File(files.color.clone()))
+        };
         frame.camera(size).map_err(|cause| Error::unsuitable(source, format!("frame {:?}: {cause}", files.name)))?;
-        frames.push((frame, files));
+        frames.push(frame);
+        sources.push(files);
+    }
+    if frames.len() < 2 {
+        return Ok(Vec::new());
+    }
+    let rig = Rig { frames, points: Array2::zeros((0, 3)), format: RigFormat::DepthFrames, warnings: Vec::new() };
+    let rig = checks.apply(rig, source)?;
+    if checks.is_full() {
+        check_unit(&rig, &sources, folder)?;
     }
     let pair = |both: [usize; 2]| {
-        let files = frames[both[0]].1.clone();
-        Pair::new(files.name.clone(), both.map(|at| frames[at].0.clone()), Some(RANGE), Truth::Sensor(files))
+        let files = sources[both[0]].clone();
+        Pair::new(files.name.clone(), both.map(|at| rig.frames[at].clone()), Some(RANGE), Truth::Sensor(files))
     };
-    Ok(neighbours(frames.len()).map(pair).collect())
+    Ok(neighbours(sources.len()).map(pair).collect())
+}
+
+/// Refuses depths of no stated unit that are far from those at which the images match.
+fn check_unit(rig: &Rig, sources: &[FrameFiles], folder: &Path) -> Result<(), Error> {
+    if sources.iter().all(FrameFiles::states_depth_unit) {
+        return Ok(());
+    }
+    let depth = |frame: &Frame| {
+        Ok(sources.iter().find(|files| files.name == frame.name).expect("each frame has its files").read()?.depth)
+    };
+    rig.depth_factor(depth)?.filter(|factor| !(0.6..1.7).contains(factor)).map_or(Ok(()), |factor| {
+        let cause = format!(
+            "its depth is taken for millimetres, but its images match as if it had about {:.0} units in a metre of the \
+             poses; state the unit with --depth-units-per-metre",
+            1000.0 / factor
+        );
+        Err(Error::unsuitable(folder, cause))
+    })
 }

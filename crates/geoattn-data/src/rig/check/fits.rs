@@ -1,0 +1,152 @@
+//! How well each way of reading a rig's poses fits the evidence.
+
+use geoattn::Camera;
+use glam::{DMat3, DVec3};
+use ndarray::Array2;
+use serde::Serialize;
+
+use super::matching::{Matching, Support, evenly};
+use crate::Frame;
+use crate::rig::Convention;
+
+/// Enough of the scene's points to settle a share to a percent or two.
+const POINTS: usize = 2000;
+
+/// How well each way of reading the poses fits one kind of evidence.
+#[derive(Clone, Debug, Serialize)]
+pub struct Fits {
+    /// What the shares are of.
+    pub evidence: Evidence,
+    /// The reading in use comes first.
+    pub readings: Vec<Fit>,
+    /// The place among the readings of one that fits clearly better than the first.
+    #[serde(skip)]
+    better: Option<usize>,
+}
+
+/// How well one way of reading the poses fits.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Fit {
+    /// The way of reading them.
+    #[serde(flatten)]
+    pub convention: Convention,
+    /// The share of the evidence that it explains.
+    pub share: f64,
+}
+
+/// What poses can be checked against, from the most telling on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Evidence {
+    /// Patches of the photographs.
+    Images,
+    /// The scene's points.
+    Points,
+    /// Where the cameras face.
+    Directions,
+}
+
+impl Evidence {
+    /// What a share of it means, in words that follow a percentage.
+    pub fn counts(self) -> &'static str {
+        match self {
+            Self::Images => "of patches match along their epipolar lines",
+            Self::Points => "of the scene's points are in a given view",
+            Self::Directions => "of views face the point that all are aimed along",
+        }
+    }
+}
+
+impl Fits {
+    /// Also gives the support of the reading in use, and that of the best one.
+    pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, ImageSupport) {
+        let all: Vec<_> = in_use.and_others().map(|convention| matching.support(convention)).collect();
+        let readings =
+            in_use.and_others().zip(&all).map(|(convention, support)| Fit { convention, share: support.share });
+        let fits = Self::judged(Evidence::Images, readings.collect(), |at, _| all[at].beats(all[0]));
+        let support = ImageSupport { in_use: all[0], best: all[fits.best()] };
+        (fits, support)
+    }
+
+    pub(super) fn by_points(frames: &[&Frame], points: &Array2<f64>) -> Self {
+        let points: Vec<_> =
+            evenly(points.nrows(), POINTS).map(|row| [0, 1, 2].map(|axis| points[(row, axis)])).collect();
+        let in_view = |cameras: &[Camera]| {
+            let seen = cameras.iter().map(|camera| points.iter().filter(|&&point| camera.sees(point)).count());
+            seen.sum::<usize>() as f64 / (cameras.len() * points.len()) as f64
+        };
+        // A right rig may look past most of its points. But it is no chance if nearly every view has nearly every point.
+        Self::judged(Evidence::Points, readings(frames, in_view), |at, all| {
+            all[at].share > (3.0 * all[0].share + 0.1).min(0.9f64.max(all[0].share + 0.4))
+        })
+    }
+
+    pub(super) fn by_directions(frames: &[&Frame]) -> Self {
+        Self::judged(Evidence::Directions, readings(frames, facing_share), |at, all| all[at].share > all[0].share + 0.8)
+    }
+
+    fn judged(evidence: Evidence, readings: Vec<Fit>, is_clear: impl Fn(usize, &[Fit]) -> bool) -> Self {
+        let mut fits = Self { evidence, readings, better: None };
+        fits.better = Some(fits.best()).filter(|&best| is_clear(best, &fits.readings));
+        fits
+    }
+
+    /// The place of the reading with the largest share. Of equal ones, it is the one that differs least from the first.
+    fn best(&self) -> usize {
+        let first = self.readings[0].convention;
+        let rank = |&at: &usize| {
+            let Fit { convention, share } = self.readings[at];
+            (share, u8::from(convention.direction == first.direction) + u8::from(convention.axes == first.axes))
+        };
+        let places = (0..self.readings.len()).rev();
+        places.max_by(|a, b| rank(a).0.total_cmp(&rank(b).0).then(rank(a).1.cmp(&rank(b).1))).unwrap_or(0)
+    }
+
+    /// The convention that fits clearly better than the one in use, and the evidence for it in words.
+    pub(super) fn better(&self) -> Option<(Convention, String)> {
+        let (in_use, best) = (self.readings[0], self.readings[self.better?]);
+        let words = format!(
+            "read as {}, {:.0}% {}, but read as {}, {:.0}% do",
+            in_use.convention,
+            100.0 * in_use.share,
+            self.evidence.counts(),
+            best.convention,
+            100.0 * best.share,
+        );
+        Some((best.convention, words))
+    }
+}
+
+/// What the images say for the reading in use, and for the best of the four.
+#[derive(Clone, Copy)]
+pub(super) struct ImageSupport {
+    pub in_use: Support,
+    pub best: Support,
+}
+
+fn readings(frames: &[&Frame], share: impl Fn(&[Camera]) -> f64) -> Vec<Fit> {
+    let fit = |convention: Convention| {
+        let cameras = frames.iter().map(|frame| frame.camera_in(convention)).collect::<Option<Vec<_>>>();
+        Fit { convention, share: cameras.map_or(0.0, |cameras| share(&cameras)) }
+    };
+    Convention::of(frames[0]).and_others().map(fit).collect()
+}
+
+/// The share of views that have, near their centre, the point that is closest to all optical axes. It is zero where
+/// the axes are too nearly parallel to have one.
+fn facing_share(cameras: &[Camera]) -> f64 {
+    let first = DVec3::from(cameras[0].centre());
+    let axis = |camera: &Camera| {
+        let (centre, middle) = (DVec3::from(camera.centre()), camera.size().map(|side| side as f64 / 2.0));
+        Some((centre - first, (DVec3::from(camera.lift(middle, 1.0).ok()?) - centre).try_normalize()?))
+    };
+    let axes: Vec<_> = cameras.iter().filter_map(axis).collect();
+    let across = |ahead: DVec3| DMat3::IDENTITY - DMat3::from_cols(ahead * ahead.x, ahead * ahead.y, ahead * ahead.z);
+    let sum: DMat3 = axes.iter().map(|&(_, ahead)| across(ahead)).sum();
+    if axes.len() < 3 || (sum / axes.len() as f64).determinant() < 0.05 {
+        return 0.0;
+    }
+    let meeting = sum.inverse() * axes.iter().map(|&(centre, ahead)| across(ahead) * centre).sum::<DVec3>();
+    axes.iter().filter(|&&(centre, ahead)| (meeting - centre).normalize_or_zero().dot(ahead) > 0.95).count() as f64
+        / axes.len() as f64
+}

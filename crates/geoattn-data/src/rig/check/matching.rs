@@ -1,0 +1,219 @@
+//! How well poses explain photographs: the share of patches that are found again along their epipolar lines.
+
+use geoattn::Camera;
+use glam::{DVec2, DVec3};
+use image::{DynamicImage, GrayImage};
+use rayon::prelude::*;
+
+use crate::rig::Convention;
+use crate::rig::orientation::{Turn, has_proportions, turned_size};
+use crate::{Error, Frame};
+
+/// The longer side of the images that are matched: enough to tell a pixel's slip from a wrong pose.
+const WORKING_SIDE: f64 = 320.0;
+
+/// The most views whose patches are sought.
+pub(super) const PAIRS: usize = 8;
+/// Patches are tried on a grid of this side. Each has a side of 7 samples, 2 pixels apart.
+const GRID: usize = 12;
+const SIDE: usize = 7;
+const STEP: f64 = 2.0;
+/// The least deviation of a patch's grey levels, of 255, and the least correlation of a match.
+const DETAIL: f32 = 5.0;
+const MATCH: f32 = 0.92;
+/// Fewer patches than this prove nothing.
+const FEWEST: usize = 40;
+
+/// Grey levels with mean 0 and length 1.
+type Patch = [f32; SIDE * SIDE];
+
+/// A frame, and a small grey copy of its image.
+#[derive(Clone)]
+pub(super) struct GreyView {
+    pub frame: Frame,
+    grey: GrayImage,
+}
+
+impl GreyView {
+    /// `None` for a frame without an image.
+    pub fn new(frame: &Frame) -> Result<Option<Self>, Error> {
+        let sides = sides(frame.size.unwrap_or([1; 2]));
+        let small = (sides * WORKING_SIDE / sides.max_element()).round().max(DVec2::ONE);
+        Ok(frame.image(small.to_array().map(|side| side as usize))?.map(|color| {
+            let grey = GrayImage::from_fn(small.x as u32, small.y as u32, |x, y| {
+                let sum: u16 = (0..3).map(|channel| u16::from(color[(y as usize, x as usize, channel)])).sum();
+                [(sum / 3) as u8].into()
+            });
+            Self { frame: frame.clone(), grey }
+        }))
+    }
+
+    /// With its image turned, unless the calibration's size rules that out.
+    pub fn turned(&self, turn: Turn) -> Option<Self> {
+        let (mut frame, mut image) = (self.frame.clone(), DynamicImage::from(self.grey.clone()));
+        let size = frame.size?;
+        if frame.is_sized_by_image {
+            frame.size = Some(turned_size(size, turn));
+        } else if !has_proportions(turned_size(size, turn), size) {
+            return None;
+        }
+        image.apply_orientation(turn);
+        Some(Self { frame, grey: image.into_luma8() })
+    }
+
+    fn size(&self) -> DVec2 {
+        DVec2::new(self.grey.width().into(), self.grey.height().into())
+    }
+
+    /// A lattice of grey levels around a pixel. `None` if it leaves the image or has no detail.
+    fn sample(&self, centre: DVec2, [across, down]: [DVec2; 2]) -> Option<Patch> {
+        let reach = (across.abs() + down.abs()) * (SIDE / 2) as f64 + 0.51;
+        if !(centre.cmpgt(reach) & (centre + reach).cmplt(self.size())).all() {
+            return None;
+        }
+        let (levels, width) = (self.grey.as_raw(), self.grey.width() as usize);
+        let [corner, across, down] =
+            [centre - 0.5 - (across + down) * (SIDE / 2) as f64, across, down].map(|x| x.as_vec2());
+        let patch: Patch = std::array::from_fn(|at| {
+            let place = corner + across * (at % SIDE) as f32 + down * (at / SIDE) as f32;
+            let (column, row) = (place.x as i32, place.y as i32);
+            let (right, below) = (place.x - column as f32, place.y - row as f32);
+            let along = |at: usize| f32::from(levels[at]) * (1.0 - right) + f32::from(levels[at + 1]) * right;
+            let first = row as usize * width + column as usize;
+            along(first) * (1.0 - below) + along(first + width) * below
+        });
+        let mean = patch.iter().sum::<f32>() / patch.len() as f32;
+        let length = patch.iter().map(|level| (level - mean).powi(2)).sum::<f32>().sqrt();
+        (length > DETAIL * SIDE as f32).then(|| patch.map(|level| (level - mean) / length))
+    }
+}
+
+fn sides(size: [usize; 2]) -> DVec2 {
+    size.map(|side| side as f64).into()
+}
+
+fn correlation(a: &Patch, b: &Patch) -> f32 {
+    a.iter().zip(b).map(|(a, b)| a * b).sum()
+}
+
+/// Up to `count` evenly spaced indices below `length`.
+pub(super) fn evenly(length: usize, count: usize) -> impl Iterator<Item = usize> + Clone {
+    (0..count.min(length)).map(move |at| at * length / count.min(length))
+}
+
+/// A detailed patch of one view, and another view that is likely to show it too.
+struct Trial {
+    from: usize,
+    to: usize,
+    /// In the small image.
+    pixel: DVec2,
+    patch: Patch,
+}
+
+/// The shares of patches that one reading of the cameras leads to a match.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Support {
+    /// Each along its own line.
+    pub share: f64,
+    /// Each along the line of another patch, where only luck finds it.
+    chance: f64,
+}
+
+impl Support {
+    fn exceeds(self, share: f64) -> bool {
+        self.share > 1.4 * share + 0.05
+    }
+
+    /// Whether clearly more match than luck explains.
+    pub fn is_telling(self) -> bool {
+        self.exceeds(self.chance)
+    }
+
+    /// Whether it is telling, and clearly more match than under another reading.
+    pub fn beats(self, other: Self) -> bool {
+        self.is_telling() && self.exceeds(other.share)
+    }
+}
+
+/// Patches to be sought in other views. Their choice does not depend on the poses.
+pub(super) struct Matching<'a> {
+    views: &'a [GreyView],
+    trials: Vec<Trial>,
+}
+
+impl<'a> Matching<'a> {
+    /// With patches of some of the views that are `sources`. `None` if they have too little detail.
+    pub fn new(views: &'a [GreyView], sources: &[usize]) -> Option<Self> {
+        let thumbnail = |view: &GreyView| {
+            let reach = view.size() / (SIDE + 1) as f64;
+            view.sample(view.size() / 2.0, [DVec2::X * reach, DVec2::Y * reach]).unwrap_or([0.0; SIDE * SIDE])
+        };
+        let (thumbnails, mut trials) = (Vec::from_iter(views.iter().map(thumbnail)), Vec::new());
+        for from in evenly(sources.len(), PAIRS).map(|at| sources[at]) {
+            let likeness = |&other: &usize| correlation(&thumbnails[from], &thumbnails[other]);
+            let to = (0..views.len()).filter(|&to| to != from).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+            for at in 0..GRID * GRID {
+                let pixel = (sides([at % GRID, at / GRID]) + 0.5) / GRID as f64 * views[from].size();
+                let patch = views[from].sample(pixel, [DVec2::X * STEP, DVec2::Y * STEP]);
+                trials.extend(patch.map(|patch| Trial { from, to, pixel, patch }));
+            }
+        }
+        (trials.len() >= FEWEST).then_some(Self { views, trials })
+    }
+
+    /// What the images say for the poses, when those are read in this convention.
+    pub fn support(&self, convention: Convention) -> Support {
+        let cameras = self.views.iter().map(|view| view.frame.camera_in(convention)).collect::<Option<Vec<_>>>();
+        let Some(cameras) = cameras else { return Support::default() };
+        let pairs = self.trials.chunk_by(|a, b| a.from == b.from);
+        let with_decoys: Vec<_> =
+            pairs.flat_map(|pair| pair.iter().zip(pair.iter().cycle().skip(pair.len() / 2))).collect();
+        let found = |&(trial, decoy): &(&Trial, &Trial)| {
+            let mut found = [false; 2];
+            for (_, seen) in self.sweep(&cameras, trial).into_iter().flatten() {
+                found[0] |= correlation(&seen, &trial.patch) > MATCH;
+                found[1] |= correlation(&seen, &decoy.patch) > MATCH;
+            }
+            found
+        };
+        let found: Vec<_> = with_decoys.par_iter().map(found).collect();
+        let [share, chance] =
+            [0, 1].map(|at| found.iter().filter(|found| found[at]).count() as f64 / found.len() as f64);
+        Support { share, chance }
+    }
+
+    /// For each patch that matches, the depth of its best match over the one that `measured` gives for its view and its
+    /// place, in shares of the image's sides.
+    pub fn depth_ratios(&self, measured: impl Fn(usize, DVec2) -> Option<f64> + Sync) -> Vec<f64> {
+        let camera = |view: &GreyView| view.frame.camera_in(Convention::of(&view.frame));
+        let Some(cameras) = self.views.iter().map(camera).collect::<Option<Vec<_>>>() else { return Vec::new() };
+        let ratio = |trial: &Trial| {
+            let measured = measured(trial.from, trial.pixel / self.views[trial.from].size())?;
+            let scored = self.sweep(&cameras, trial)?.map(|(depth, seen)| (depth, correlation(&seen, &trial.patch)));
+            scored.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 > MATCH).map(|(depth, _)| depth / measured)
+        };
+        self.trials.par_iter().filter_map(ratio).collect()
+    }
+
+    /// The depths of a plane that comes from infinity in to half the baseline, about a pixel at a time, each with what the
+    /// other view shows of the patch there.
+    fn sweep(&self, cameras: &[Camera], trial: &Trial) -> Option<impl Iterator<Item = (f64, Patch)>> {
+        let (from, to, view) = (cameras[trial.from], cameras[trial.to], &self.views[trial.to]);
+        let (enlarge, shrink) = (sides(from.size()) / self.views[trial.from].size(), view.size() / sides(to.size()));
+        let origin = DVec3::from(from.centre());
+        let baseline = Some(origin.distance(to.centre().into())).filter(|length| length.is_normal()).unwrap_or(1.0);
+        let ray = |offset: DVec2| {
+            Some(DVec3::from(from.lift(((trial.pixel + offset) * enlarge).into(), baseline).ok()?) - origin)
+        };
+        let rays = [ray(DVec2::ZERO)?, ray(DVec2::X * STEP)?, ray(DVec2::Y * STEP)?];
+        let focal = (STEP * baseline / rays[0].distance(rays[1])).min(1000.0);
+        Some((0..(2.0 * focal) as usize).filter_map(move |disparity| {
+            let baselines = focal / (disparity as f64 + 0.01);
+            let land =
+                |ray: DVec3| to.project((origin + ray * baselines).into()).map(|pixel| DVec2::from(pixel) * shrink);
+            let centre =
+                land(rays[0]).filter(|centre| (centre.cmpgt(DVec2::ZERO) & centre.cmplt(view.size())).all())?;
+            Some((baselines * baseline, view.sample(centre, [land(rays[1])? - centre, land(rays[2])? - centre])?))
+        }))
+    }
+}

@@ -1,0 +1,194 @@
+//! The mistakes in a rig that would otherwise only give a worse model.
+
+mod fits;
+mod intrinsics;
+mod matching;
+mod turns;
+
+use std::path::Path;
+
+use ndarray::Array2;
+use rayon::prelude::*;
+
+use super::orientation::{turn_of, unsettled};
+use super::{Convention, Rig, RigFormat, RigReading, size_by_images};
+use crate::{Error, Frame, pixels};
+pub use fits::{Evidence, Fit, Fits};
+use intrinsics::Flaw;
+pub(crate) use intrinsics::is_off_centre;
+use matching::{Matching, evenly};
+
+/// The most views of a rig that are compared, and the most rigs of a set whose images are.
+const VIEWS: usize = 32;
+const RIGS: usize = 64;
+
+/// What [`Rig::examine`] has found.
+#[derive(Clone, Debug)]
+pub struct Findings {
+    /// How well each way of reading the poses fits.
+    pub fits: Fits,
+    /// What would make results wrong, each with its remedy.
+    pub faults: Vec<String>,
+    /// What may be wrong, or what the user has overruled.
+    pub doubts: Vec<String>,
+}
+
+/// How closely a rig is checked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scrutiny {
+    /// Its poses are compared with its images.
+    Full,
+    /// Only its calibration is looked at. Each image is still checked against that when a model reads it.
+    Calibration,
+}
+
+impl Scrutiny {
+    /// For the rig at this place in a set of `count`. A large set comes from one tool, so an even sample stands for it.
+    pub fn of(place: usize, count: usize) -> Self {
+        if place.is_multiple_of(count.div_ceil(RIGS)) { Self::Full } else { Self::Calibration }
+    }
+}
+
+/// An even sample of the frames or, of a long video, short runs of them, which still overlap.
+fn sampled<'a>(frames: &[&'a Frame]) -> Vec<&'a Frame> {
+    const RUN: usize = 4;
+    const STRIDE: usize = 8;
+    if frames.len() <= VIEWS * STRIDE {
+        return evenly(frames.len(), VIEWS).map(|at| frames[at]).collect();
+    }
+    evenly(frames.len(), VIEWS / RUN).flat_map(|first| (0..RUN).map(move |at| frames[first + at * STRIDE])).collect()
+}
+
+impl Rig {
+    fn pictured(&self) -> Vec<&Frame> {
+        self.frames.iter().filter(|frame| frame.has_image()).collect()
+    }
+
+    fn read_as(&mut self, reading: &RigReading) -> Result<(), Error> {
+        for frame in &mut self.frames {
+            let convention = reading.over(Convention::of(frame));
+            (frame.direction, frame.axes) = (convention.direction, convention.axes);
+            frame.orientation = reading.orientation.or(frame.orientation);
+        }
+        if reading.orientation.is_some() { size_by_images(&mut self.frames) } else { Ok(()) }
+    }
+
+    /// Reads the rig as `reading` says, and finds out which way up its images are. A fault is an error that names `path`, and
+    /// doubts join the rig's warnings.
+    #[doc(hidden)]
+    pub fn checked(mut self, path: &Path, reading: &RigReading, scrutiny: Scrutiny) -> Result<Self, Error> {
+        let (mut faults, mut doubts) = (Vec::new(), Vec::new());
+        if scrutiny == Scrutiny::Full {
+            Findings { faults, doubts, .. } = self.examine(reading)?;
+        } else {
+            self.read_as(reading)?;
+            self.judge_intrinsics(&mut faults, &mut doubts);
+        }
+        self.warnings.extend(doubts);
+        faults.into_iter().next().map_or(Ok(self), |fault| Err(Error::unsuitable(path, fault)))
+    }
+
+    /// Reads the rig as `reading` says, finds out which way up its images are, and compares all that it holds.
+    #[doc(hidden)]
+    pub fn examine(&mut self, reading: &RigReading) -> Result<Findings, Error> {
+        let of_format = Convention::of(&self.frames[0]);
+        self.read_as(reading)?;
+        let (mut faults, mut doubts) = (Vec::from_iter(self.settle_images()?), Vec::new());
+        self.judge_intrinsics(&mut faults, &mut doubts);
+
+        let pictured = self.pictured();
+        let frames = sampled(&if pictured.len() < 2 { self.frames.iter().collect() } else { pictured });
+        let views = turns::grey_views(&frames)?;
+        let matching = Matching::new(&views, &Vec::from_iter(0..views.len()));
+        let by_images = matching.map(|matching| Fits::by_images(&matching, Convention::of(frames[0])));
+        let support = by_images.as_ref().map(|(_, support)| *support);
+        let is_told = support.is_some_and(|support| support.best.is_telling());
+        let fits = match by_images {
+            Some((fits, _)) if is_told || self.points.is_empty() => fits,
+            None if self.points.is_empty() => Fits::by_directions(&frames),
+            _ => Fits::by_points(&frames, &self.points),
+        };
+        if !faults.is_empty() {
+            // Images or intrinsics that do not fit say nothing of the poses.
+        } else if let Some(found) = support.and_then(|support| turns::better_turn(&views, support)) {
+            match reading.orientation {
+                Some(_) => doubts.push(found),
+                None => faults.push(format!("{found}; save them so or, if they are right, pass --orientation stored")),
+            }
+        } else if let Some((better, evidence)) = fits.better() {
+            let found = format!("the rig looks flipped: {evidence}; try {}", better.flags());
+            let confirm = format!("If it is right as it is, pass {}", of_format.flags());
+            if reading.over(better) != better && better != of_format {
+                doubts.push(found);
+            } else if self.format == RigFormat::Middlebury && better != of_format {
+                faults.push(format!("the rig looks flipped: {evidence}; are im0 and im1 swapped? {confirm}"));
+            } else {
+                faults.push(if better == of_format { found } else { format!("{found}. {confirm}") });
+            }
+        } else if let Some((better, evidence)) = Fits::by_directions(&frames).better() {
+            // A ring that looks outwards has the same poses, and hardly any overlap to show it.
+            let is_open = !is_told && self.points.is_empty() && reading.over(better) == better;
+            doubts.extend(is_open.then(|| {
+                format!(
+                    "the images cannot confirm the poses: {evidence}; if they look inwards, pass {}",
+                    better.flags()
+                )
+            }));
+        }
+        Ok(Findings { fits, faults, doubts })
+    }
+
+    /// Settles the images' EXIF orientation if the evidence can, and returns the first way in which an image does not fit.
+    fn settle_images(&mut self) -> Result<Option<String>, Error> {
+        let pictured: Vec<_> = self.frames.iter().filter_map(|frame| Some((frame, frame.image_path()?))).collect();
+        let headers: Vec<_> = pictured.par_iter().map(|(_, path)| pixels::header(path)).collect();
+        let headers = headers.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let mut open = Vec::new();
+        for (&(frame, _), &header) in pictured.iter().zip(&headers) {
+            let turn = turn_of(header, frame.stated_size(), frame.orientation);
+            if let Some(fault) = frame.misfit(header) {
+                return Ok(Some(fault));
+            }
+            open.push(turn.is_none().then_some(header.tag));
+        }
+        let Some(first) = open.iter().position(Option::is_some) else { return Ok(None) };
+        match turns::calibrated_orientation(&Vec::from_iter(pictured.iter().map(|(frame, _)| *frame)), &open)? {
+            None => Ok(Some(format!("{:?}: {}", pictured[first].0.name, unsettled(headers[first])))),
+            orientation => self.read_as(&RigReading { orientation, ..RigReading::default() }).map(|()| None),
+        }
+    }
+
+    /// Adds the first flaw of each kind in the intrinsics.
+    fn judge_intrinsics(&self, faults: &mut Vec<String>, doubts: &mut Vec<String>) {
+        let (mut wrong, mut odd) = (None, None);
+        for flaw in self.frames.iter().filter_map(intrinsics::flaw) {
+            match flaw {
+                Flaw::Wrong(words) => wrong.get_or_insert(words),
+                Flaw::Odd(words) => odd.get_or_insert(words),
+            };
+        }
+        faults.extend(wrong);
+        doubts.extend(odd);
+    }
+
+    /// The factor by which the depths that `measured` reads for each frame must be multiplied to agree with the poses and the
+    /// images, if most matches agree on one.
+    pub(crate) fn depth_factor(
+        &self,
+        measured: impl Fn(&Frame) -> Result<Array2<f32>, Error>,
+    ) -> Result<Option<f64>, Error> {
+        const FEWEST: usize = 40;
+        let views = turns::grey_views(&sampled(&self.pictured()))?;
+        let Some(matching) = Matching::new(&views, &Vec::from_iter(0..views.len())) else { return Ok(None) };
+        let depths = views.iter().map(|view| measured(&view.frame)).collect::<Result<Vec<_>, _>>()?;
+        let mut ratios = matching.depth_ratios(|view, place| {
+            let (rows, columns) = depths[view].dim();
+            let depth = depths[view][((place.y * rows as f64) as usize, (place.x * columns as f64) as usize)];
+            (depth > 0.0).then_some(depth.into())
+        });
+        ratios.sort_by(f64::total_cmp);
+        let Some(&median) = ratios.get(ratios.len() / 2) else { return Ok(None) };
+        let agreeing = ratios.iter().filter(|&&ratio| (0.8..1.25).contains(&(ratio / median))).count();
+        Ok((agreeing >= FEWEST.max(ratios.len() / 2)).then_some(median))
+    }
+}

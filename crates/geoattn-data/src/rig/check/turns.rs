@@ -1,0 +1,62 @@
+//! Which way up the images fit their poses.
+
+use rayon::prelude::*;
+
+use super::fits::ImageSupport;
+use super::matching::{GreyView, Matching, PAIRS, evenly};
+use crate::rig::orientation::{Turn, described};
+use crate::rig::{Convention, Orientation};
+use crate::{Error, Frame};
+
+/// The small copies of those of the frames that have images.
+pub(super) fn grey_views(frames: &[&Frame]) -> Result<Vec<GreyView>, Error> {
+    let views: Vec<_> = frames.par_iter().map(|frame| GreyView::new(frame)).collect();
+    views.into_iter().filter_map(Result::transpose).collect()
+}
+
+/// How the images whose EXIF orientation is open were calibrated, if the matches tell.
+///
+/// `open` has each frame's tag, where it is open.
+pub(super) fn calibrated_orientation(frames: &[&Frame], open: &[Option<Turn>]) -> Result<Option<Orientation>, Error> {
+    let tagged: Vec<_> = (0..frames.len()).filter(|&at| open[at].is_some()).collect();
+    let around = |at: usize| at.saturating_sub(2)..(at + 3).min(frames.len());
+    let mut chosen: Vec<_> = evenly(tagged.len(), PAIRS).flat_map(|at| around(tagged[at])).collect();
+    chosen.sort_unstable();
+    chosen.dedup();
+    let stored = grey_views(&Vec::from_iter(chosen.iter().map(|&at| frames[at])))?;
+    let turned = stored.iter().zip(&chosen).map(|(view, &at)| view.turned(open[at].unwrap_or(Turn::NoTransforms)));
+    let Some(turned) = turned.collect::<Option<Vec<_>>>() else { return Ok(None) };
+    let sources: Vec<_> = (0..chosen.len()).filter(|&at| open[chosen[at]].is_some()).collect();
+    let Some((stored, turned)) = Matching::new(&stored, &sources).zip(Matching::new(&turned, &sources)) else {
+        return Ok(None);
+    };
+    // The poses may be misread as well, and then neither fits until the right convention is tried.
+    Ok(Convention::of(frames[0]).and_others().find_map(|convention| {
+        let (stored, turned) = (stored.support(convention), turned.support(convention));
+        (stored.beats(turned).then_some(Orientation::Stored)).or(turned.beats(stored).then_some(Orientation::Exif))
+    }))
+}
+
+/// Says so if all images fit clearly better after a turn than in any reading of the poses.
+pub(super) fn better_turn(views: &[GreyView], support: ImageSupport) -> Option<String> {
+    /// No turn could clearly beat this share of matches.
+    const SURE: f64 = 0.6;
+    if support.best.share > SURE {
+        return None;
+    }
+    let (convention, sources) = (Convention::of(&views[0].frame), Vec::from_iter(0..views.len()));
+    let after = |turn: Turn| {
+        let turned = views.iter().map(|view| view.turned(turn)).collect::<Option<Vec<_>>>()?;
+        Some((turn, Matching::new(&turned, &sources)?.support(convention)))
+    };
+    let turns = (2..=8).filter_map(Turn::from_exif).filter_map(after);
+    let (turn, turned) = turns.max_by(|a, b| a.1.share.total_cmp(&b.1.share))?;
+    (turned.beats(support.in_use) && turned.share > 1.2 * support.best.share).then(|| {
+        format!(
+            "the images look turned: {:.0}% of patches match along their epipolar lines, but {:.0}% do if each image is {}",
+            100.0 * support.in_use.share,
+            100.0 * turned.share,
+            described(turn)
+        )
+    })
+}

@@ -1,0 +1,98 @@
+//! A lens's distortion, from the keys that calibration tools write.
+
+use serde_json::Value;
+
+use crate::Place;
+use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
+
+/// The keys of the single terms, in OpenCV's order, and those of a list of them.
+const TERMS: [&str; 8] = ["k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"];
+const LISTS: [&str; 8] =
+    ["distortion", "distortion_coefficients", "distortion_coeffs", "dist_coeffs", "dist", "coeffs", "d", "D"];
+
+/// The keys that may name the lens model, and those whose truth says that it is another than radial-tangential.
+const MODELS: [&str; 5] = ["distortion_model", "camera_model", "camera_type", "projection_type", "model"];
+const FLAGS: [&str; 5] = ["is_fisheye", "fisheye", "equirectangular", "latlong", "ftheta_p0"];
+
+/// Parts of the names of lenses that are no pinholes even with all coefficients at zero.
+const CURVED: [&str; 8] = ["FISHEYE", "EQUIDISTANT", "EQUIRECT", "KANNALA", "KB4", "THETA", "PANORAM", "OMNI"];
+
+/// Parts of the names of radial-tangential lenses.
+const RADIAL_TANGENTIAL: [&str; 6] = ["OPENCV", "RADIAL", "RADTAN", "PLUMB", "BROWN", "RATIONAL"];
+
+/// Looks a key up in a calibration.
+pub(crate) type Lookup<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
+
+/// k1, k2, p1, p2, k3, k4, k5 and k6, which are zero where the calibration has none.
+pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
+    let names: Vec<_> = MODELS.iter().filter_map(|key| get(key)?.as_str()).map(str::to_uppercase).collect();
+    let named = |parts: &[&str]| names.iter().find(|name| parts.iter().any(|part| name.contains(part))).cloned();
+    let flag = FLAGS.iter().find(|flag| get(flag).is_some_and(|value| value != false && value.as_f64() != Some(0.0)));
+    if let Some(model) = named(&CURVED).or(flag.map(|&flag| flag.to_owned())) {
+        return Err(Fault::Lens(model));
+    }
+    let is_list = |value: &&Value| value.is_array() || value.is_object();
+    let stated = match LISTS.iter().find_map(|&key| Some((key, get(key).filter(is_list)?))) {
+        Some((_, inner)) if inner.is_object() && inner.get("data").is_none() => {
+            return distortion(&|key| inner.get(key).or_else(|| get(key).filter(|_| MODELS.contains(&key))));
+        }
+        Some((key, list)) => listed(key, list.get("data").unwrap_or(list))?,
+        None => single(get)?,
+    };
+    if stated.terms == [0.0; 8] {
+        return Ok(stated.terms);
+    }
+    if let Some(model) = named(&["INVERSE"]) {
+        return Err(Fault::Lens(model));
+    }
+    if stated.could_be_fisheye && named(&RADIAL_TANGENTIAL).is_none() {
+        return Err(ambiguous!(
+            Place::Data,
+            "the lens has four coefficients and no model, as a fisheye may; if it is radial-tangential, add a \
+             \"camera_model\" of \"OPENCV\", and otherwise undistort the images to a pinhole camera first"
+        ));
+    }
+    Ok(stated.terms)
+}
+
+/// The coefficients that a calibration holds.
+struct Stated {
+    terms: [f64; 8],
+    /// Whether there are four, as OpenCV's fisheye has.
+    could_be_fisheye: bool,
+}
+
+fn listed(key: &str, list: &Value) -> Result<Stated> {
+    // OpenCV gives them as a matrix of one row or one column.
+    let rows = list.as_array().into_iter().flatten();
+    let entries = rows.flat_map(|row| row.as_array().map_or(std::slice::from_ref(row), Vec::as_slice));
+    match entries.map(Value::as_f64).collect::<Option<Vec<_>>>() {
+        Some(all)
+            if [4, 5, 8].contains(&all.len())
+                || all.iter().skip(if all.len() > 8 { 8 } else { 0 }).all(|&x| x == 0.0) =>
+        {
+            let terms = std::array::from_fn(|at| all.get(at).copied().unwrap_or(0.0));
+            Ok(Stated { terms, could_be_fisheye: all.len() == 4 })
+        }
+        _ => Err(malformed!(
+            Place::Data,
+            "{key:?} is {}; expected 4, 5 or 8 numbers in OpenCV's order",
+            excerpt(&list.to_string())
+        )),
+    }
+}
+
+fn single(get: Lookup) -> Result<Stated> {
+    let mut terms = [0.0; 8];
+    for (term, (key, value)) in terms.iter_mut().zip(TERMS.map(|key| (key, get(key)))) {
+        let Some(value) = value else { continue };
+        let fault = || malformed!(Place::Data, "{key:?} is {}; expected a number", excerpt(&value.to_string()));
+        *term = value.as_f64().ok_or_else(fault)?;
+    }
+    let has = |key| get(key).is_some();
+    // Without k5 and k6 it multiplies r⁸ or a fisheye's θ⁹, where OpenCV's divides by r².
+    if terms[5] != 0.0 && !(has("k5") && has("k6")) {
+        return Err(Fault::Lens("a radial term k4".to_owned()));
+    }
+    Ok(Stated { terms, could_be_fisheye: has("k4") && !["p1", "p2", "k5"].into_iter().any(has) })
+}
