@@ -51,6 +51,8 @@ pub use metrics::{ClassMetrics, ClassScore, Metrics};
 pub use rgbd::LabelledFrame;
 pub use run::{Evaluation, Run};
 pub use segment::LabelledCloud;
+#[doc(hidden)]
+pub use segment::sound_rows;
 pub use settings::{Overrides, Reading};
 pub use stereo::{Depth, StereoMetrics};
 pub use task::{Score, Task};

@@ -1,16 +1,15 @@
 //! A cloud as the network needs it: in metres from its own corner, with features, and sorted into columns.
 
-use geoattn_data::{Cloud, Units};
+use geoattn_data::Cloud;
 use glam::{DVec2, DVec3, I64Vec2, Vec3Swizzles};
-use ndarray::Array2;
+use ndarray::{Array2, Zip, s};
 use rustc_hash::FxHashMap;
 
-use super::attributes::NORMAL;
+use super::attributes::{Attribute, Moments, NORMAL};
 use super::crop::{COLUMNS, PHASE};
 use super::heights::{FEATURES, heights};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
-use crate::settings::Reading;
 
 /// In metres. It is more than the Earth's width, and keeps every cell's number in range.
 const WIDEST: f64 = 1e8;
@@ -35,65 +34,75 @@ impl Sizes {
 
 pub(super) struct Scan {
     pub sizes: Sizes,
+    /// The cloud's row for each point. Only those that take part are here.
+    pub rows: Vec<u32>,
     pub positions: Vec<DVec3>,
     /// One or more variants.
     pub heights: Vec<Vec<[f32; FEATURES]>>,
     pub attributes: Array2<f32>,
     /// The first column of the normals among those.
     pub normals: Option<usize>,
+    /// How its attributes differ from those of training.
+    pub warnings: Vec<String>,
     /// The points in each upright square, of which [`COLUMNS`] span a crop.
     pub columns: FxHashMap<I64Vec2, Vec<u32>>,
 }
 
-/// In metres from the cloud's lowest corner. Positions without a stated unit count as metres.
-pub(super) fn positions(cloud: &Cloud, name: &str, reading: &Reading) -> Result<Vec<DVec3>> {
-    let [across, up] = match (reading.unit, cloud.units) {
-        (Some(unit), _) if !(unit.is_normal() && unit > 0.0) => {
-            return Err(unsuitable!("`unit` is {unit}; expected the metres in a unit, above 0"));
-        }
-        (Some(unit), Units::Heights(up)) => [unit, up],
-        (Some(unit), _) => [unit; 2],
-        (None, Units::Heights(up)) if up != 1.0 => {
-            return Err(unsuitable!(
-                "{name}: a unit of its z is {up:.4} m, but it states none for x and y; give their `unit`"
-            ));
-        }
-        (None, Units::Metres(stated)) => stated,
-        (None, Units::Degrees) => {
-            return Err(unsuitable!("{name}: x and y are longitude and latitude; project them first"));
-        }
-        (None, _) => [1.0; 2],
-    };
-    let points = || cloud.positions.outer_iter().map(|row| DVec3::new(row[0], row[1], row[2]));
-    let corner = points().fold(DVec3::MAX, DVec3::min);
-    let all: Vec<_> = points().map(|point| (point - corner) * DVec3::new(across, across, up)).collect();
+/// The position in a cloud's `row`, in its own units.
+pub(super) fn position(cloud: &Cloud, row: usize) -> DVec3 {
+    DVec3::from([0, 1, 2].map(|axis| cloud.positions[(row, axis)]))
+}
+
+/// The positions in some `rows`, in metres from their lowest corner. `metres` are those in a unit of each axis.
+pub(super) fn from_corner(
+    cloud: &Cloud,
+    rows: impl Iterator<Item = u32> + Clone,
+    metres: DVec3,
+) -> impl Iterator<Item = DVec3> {
+    let points = rows.map(|row| position(cloud, row as usize));
+    let corner = points.clone().fold(DVec3::MAX, DVec3::min);
+    points.map(move |point| (point - corner) * metres)
+}
+
+/// As [`from_corner`], for a scan that is not too wide.
+pub(super) fn positions(cloud: &Cloud, name: &str, rows: &[u32], metres: DVec3) -> Result<Vec<DVec3>> {
+    let all: Vec<_> = from_corner(cloud, rows.iter().copied(), metres).collect();
     match all.iter().fold(0.0, |most, point| point.max_element().max(most)) {
-        _ if all.is_empty() || all.len() > u32::MAX as usize => {
-            Err(unsuitable!("{name}: it has {} points; expected 1 to 2³²", all.len()))
-        }
         ..=WIDEST => Ok(all),
         span => Err(unsuitable!("{name}: its points span {span:e} m; expected at most {WIDEST:e}")),
     }
 }
 
 impl Scan {
-    pub fn new(cloud: Cloud, name: &str, config: &Config, reading: &Reading, variants: usize) -> Result<Self> {
-        let (sizes, positions, known) =
-            (Sizes::of(config)?, positions(&cloud, name, reading)?, &config.found.attributes);
-        let values = known.iter().map(|own| own.values(&cloud, name)).collect::<Result<Vec<_>>>()?;
-        let lanes: Vec<_> = known
-            .iter()
-            .zip(&values)
-            .flat_map(|(own, values)| (0..own.width()).map(move |at| (own, values, at)))
-            .collect();
-        let attributes = Array2::from_shape_fn((positions.len(), lanes.len()), |(point, lane)| {
-            let (own, values, at) = lanes[lane];
-            own.feature(at, values[(point, at)])
-        });
-        let normals = lanes.iter().position(|lane| lane.0.name == NORMAL);
+    /// Of these `rows` of a cloud, with `metres` in a unit of each axis, and as many `variants` of the heights.
+    pub fn new(
+        cloud: Cloud,
+        name: &str,
+        config: &Config,
+        rows: Vec<u32>,
+        metres: DVec3,
+        variants: usize,
+    ) -> Result<Self> {
+        let (sizes, known) = (Sizes::of(config)?, &config.found.attributes);
+        let mut attributes = Array2::zeros((rows.len(), known.iter().map(Attribute::width).sum()));
+        let (mut first, mut normals, mut warnings) = (0, None, Vec::new());
+        for attribute in known {
+            let values = attribute.values(&cloud, name, config)?;
+            let moments = Moments::of(&attribute.name, values, &rows);
+            let rescaling = attribute.rescaling(&moments);
+            let features = attributes.slice_mut(s![.., first..first + attribute.width()]);
+            Zip::indexed(features).for_each(|(point, column), feature| {
+                *feature = attribute.feature(column, values[(rows[point] as usize, column)], rescaling);
+            });
+            warnings.extend(attribute.warning(&moments));
+            normals = normals.or((attribute.name == NORMAL).then_some(first));
+            first += attribute.width();
+        }
+        let positions = positions(&cloud, name, &rows, metres)?;
         drop(cloud);
         let heights = (0..variants).map(|variant| heights(&positions, sizes.voxel, variant)).collect();
-        let mut scan = Self { sizes, positions, heights, attributes, normals, columns: FxHashMap::default() };
+        let columns = FxHashMap::default();
+        let mut scan = Self { sizes, rows, positions, heights, attributes, normals, warnings, columns };
         for point in 0..scan.positions.len() {
             scan.columns.entry(scan.column_of(scan.positions[point].xy())).or_default().push(point as u32);
         }

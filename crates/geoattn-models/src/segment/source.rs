@@ -2,16 +2,22 @@
 
 use std::path::PathBuf;
 
-use geoattn_data::{Cloud, Format, ScanFiles, Split, find_scans, random_room};
+use geoattn_data::{Cloud, ScanFiles, Split, find_scans, random_room};
+use ndarray::Array2;
 
+use crate::config::Config;
 use crate::error::{Result, unsuitable};
-use crate::settings::Settings;
+use crate::settings::{Reading, Settings};
 use crate::task::{gather, seeds};
 
 const ROOM_POINTS: usize = 12_000;
 
 /// The attributes that hold labels, by preference. The second is ScanNet's, in Pointcept's folders.
 const LABELS: [&str; 2] = ["classification", "segment20"];
+
+/// The ASPRS codes of low and of high noise.
+pub(super) const LOW_NOISE: i64 = 7;
+pub(super) const HIGH_NOISE: i64 = 18;
 
 pub(super) enum Source {
     Files(ScanFiles),
@@ -34,12 +40,49 @@ impl Source {
         self.path().map_or("a procedural room".into(), |path| path.display().to_string())
     }
 
-    pub fn read(&self) -> Result<Cloud> {
+    /// None if its file has no points.
+    pub fn read(&self, reading: &Reading) -> Result<Option<Cloud>> {
         match self {
-            Self::Files(files) => Ok(files.read()?),
-            Self::Seed(seed) => Ok(random_room(ROOM_POINTS, *seed)),
+            Self::Files(files) => match reading.clouds().scan(files) {
+                Err(geoattn_data::Error::Empty { .. }) => Ok(None),
+                cloud => Ok(Some(cloud?)),
+            },
+            Self::Seed(seed) => Ok(Some(random_room(ROOM_POINTS, *seed))),
         }
     }
+}
+
+/// Counts the `empty` ones among `count` scans in a warning, or refuses the data if there are no others.
+pub(super) fn pass_over(empty: &[String], count: usize) -> Result<Option<String>> {
+    match empty {
+        [] => Ok(None),
+        [first, ..] if empty.len() == count => {
+            Err(unsuitable!("{first}: it has no points to use, and no other scan has"))
+        }
+        [only] => Ok(Some(format!("1 empty scan is passed over: {only}"))),
+        [first, ..] => Ok(Some(format!("{} empty scans are passed over, such as {first}", empty.len()))),
+    }
+}
+
+/// The attribute that a run means by `name`.
+pub(super) fn column_named<'a>(cloud: &'a Cloud, name: &str, config: &Config) -> Option<&'a Array2<f64>> {
+    if config.format == 1 { cloud.attribute_by_order(name) } else { cloud.attribute(name) }
+}
+
+/// Whether the labels of a LAS file are those of its own field, whose codes the ASPRS defines.
+pub(super) fn has_las_codes(config: &Config) -> bool {
+    config.settings.labels.as_ref().is_none_or(|labels| labels == "classification")
+}
+
+/// The codes by which a cloud's `classification` marks noise, but for those that the run learns.
+pub(super) fn noise_codes(cloud: &Cloud, config: &Config) -> Vec<i64> {
+    let is_learned = |code: &i64| config.settings.classes.as_ref().is_some_and(|codes| codes.contains(code));
+    let labels = config.settings.labels.as_ref().and_then(|name| column_named(cloud, name, config));
+    // Where the field of the format is empty, a field of the user's can stand in for it.
+    let is_users = labels.zip(cloud.attributes.get("classification")).is_some_and(|(a, b)| std::ptr::eq(a, b));
+    let marks_noise =
+        |code: &i64| cloud.format.is_las() && if has_las_codes(config) { !is_learned(code) } else { !is_users };
+    [LOW_NOISE, HIGH_NOISE].into_iter().filter(marks_noise).collect()
 }
 
 fn label_names(settings: &Settings) -> Vec<&str> {
@@ -47,8 +90,12 @@ fn label_names(settings: &Settings) -> Vec<&str> {
 }
 
 /// Each point's class, if the cloud has any. A missing value is −1.
-pub(super) fn codes(cloud: &Cloud, name: &str, settings: &Settings) -> Result<Option<Vec<i64>>> {
-    let Some(values) = label_names(settings).iter().find_map(|&own| cloud.attributes.get(own)) else { return Ok(None) };
+pub(super) fn codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Option<Vec<i64>>> {
+    let labels = |labels| Some((labels, column_named(cloud, labels, config)?));
+    let Some((labels, values)) = label_names(&config.settings).into_iter().find_map(labels) else { return Ok(None) };
+    if values.ncols() != 1 {
+        return Err(unsuitable!("{name}: its `{labels}` has {} columns; expected one class a point", values.ncols()));
+    }
     let code = |&value: &f64| match value {
         _ if value.is_nan() => Ok(-1),
         _ if value.fract() == 0.0 && value.abs() <= i32::MAX.into() => Ok(value as i64),
@@ -57,11 +104,14 @@ pub(super) fn codes(cloud: &Cloud, name: &str, settings: &Settings) -> Result<Op
     values.column(0).iter().map(code).collect::<Result<_>>().map(Some)
 }
 
-pub(super) fn required_codes(cloud: &Cloud, name: &str, settings: &Settings) -> Result<Vec<i64>> {
+pub(super) fn required_codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Vec<i64>> {
     // The reader leaves out a LAS field that is zero throughout.
-    let zeros = || matches!(cloud.format, Format::Las | Format::Laz).then(|| vec![0; cloud.positions.nrows()]);
-    codes(cloud, name, settings)?.or_else(|| zeros().filter(|_| settings.labels.is_none())).ok_or_else(|| {
-        let (wanted, own) = (label_names(settings)[0], Vec::from_iter(cloud.attributes.keys()));
-        unsuitable!("{name}: it has no labels: no `{wanted}` among its attributes {own:?}, and no label file beside it")
+    let zeros =
+        || (cloud.format.is_las() && config.settings.labels.is_none()).then(|| vec![0; cloud.positions.nrows()]);
+    codes(cloud, name, config)?.or_else(zeros).ok_or_else(|| {
+        let (wanted, present) = (label_names(&config.settings)[0], Vec::from_iter(cloud.attributes.keys()));
+        unsuitable!(
+            "{name}: it has no labels: no `{wanted}` among its attributes {present:?}, and no label file beside it; if one of those holds them, set `labels`"
+        )
     })
 }

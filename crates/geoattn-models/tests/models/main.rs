@@ -1,4 +1,5 @@
 //! The library, from outside.
 
 mod runs;
+mod scans;
 mod scores;

@@ -1,0 +1,227 @@
+//! `segment` on untidy scans: strays, withheld points, other scales of intensity, and coordinates that are not metres.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use geoattn_data::{Cloud, Units, read_cloud};
+use geoattn_models::{Event, LabelledCloud, Overrides, Reading, Result, Run, Task, Training};
+use tempfile::TempDir;
+
+#[derive(Clone, Copy)]
+struct Point {
+    position: [f64; 3],
+    intensity: f64,
+    class: u8,
+    is_withheld: bool,
+}
+
+const CORNER: [f64; 3] = [770_000.0, 6_277_000.0, 50.0];
+
+/// Ground, a roof and a tree on 100 m, in map coordinates.
+fn village() -> Vec<Point> {
+    let point = |at: u32| {
+        let [x, y, z] = [0.754_877_666, 0.569_840_291, 0.414_213_562].map(|step| (f64::from(at) * step).fract());
+        let (class, z) = match (x, y) {
+            (0.1..0.5, 0.1..0.4) => (6, 12.0),
+            (0.4..0.8, 0.5..0.85) if at.is_multiple_of(2) => (5, 3.0 + 9.0 * z),
+            _ => (2, 0.0),
+        };
+        let position =
+            [CORNER[0] + 100.0 * x, CORNER[1] + 100.0 * y, CORNER[2] + z].map(|x| (x * 100.0).round() / 100.0);
+        Point { position, intensity: f64::from(at % 50 + 3 * u32::from(class)), class, is_withheld: false }
+    };
+    (0..3000).map(point).collect()
+}
+
+/// Copies of some of the village's points, each changed.
+fn copies(count: usize, change: impl Fn(&mut Point, f64)) -> Vec<Point> {
+    let mut points = village()[..count].to_vec();
+    points.iter_mut().zip(0..).for_each(|(point, at)| change(point, f64::from(at)));
+    points
+}
+
+/// Noise below, above and far off, then withheld points, then beams without a return.
+fn untidy() -> Vec<Point> {
+    let low = copies(10, |point, at| (point.position[2], point.class) = (30.0 - 3.0 * at, 1));
+    let high = copies(10, |point, at| (point.position, point.class) = ([CORNER[0] - 1.0, CORNER[1] + at, 900.0], 1));
+    let far = copies(1, |point, _| (point.position[0], point.class) = (760_000.0, 1));
+    let withheld = copies(200, |point, _| {
+        (point.position[0], point.intensity, point.is_withheld) = (point.position[0] - 3.3, 5000.0, true);
+    });
+    let no_returns = copies(3000, |point, _| (point.position, point.intensity) = ([0.0; 3], 0.0));
+    [village(), low, high, far, withheld, no_returns].concat()
+}
+
+fn scaled(points: &[Point], gain: f64) -> Vec<Point> {
+    points.iter().map(|&point| Point { intensity: gain * point.intensity, ..point }).collect()
+}
+
+fn csv(folder: &TempDir, name: &str, points: &[Point]) -> PathBuf {
+    let line = |&Point { position: [x, y, z], intensity, class, is_withheld }: &Point| {
+        format!("{x},{y},{z},0,0,1,{intensity},{class},{}\n", u8::from(is_withheld))
+    };
+    let (path, header) = (folder.path().join(name), "x,y,z,nx,ny,nz,intensity,class,withheld\n");
+    fs::write(&path, header.to_owned() + &String::from_iter(points.iter().map(line))).unwrap();
+    path
+}
+
+/// LAS 1.2 of point format 0, in centimetres.
+fn las(folder: &TempDir, name: &str, points: &[Point]) -> PathBuf {
+    let mut bytes = vec![0; 227];
+    let count = (points.len() as u32).to_le_bytes();
+    let scales = [0.01f64; 3].map(f64::to_le_bytes);
+    let fields: [(usize, &[u8]); 6] =
+        [(0, b"LASF"), (24, &[1, 2]), (94, &[227, 0, 227]), (105, &[20]), (107, &count), (131, scales.as_flattened())];
+    fields.into_iter().for_each(|(at, field)| bytes[at..at + field.len()].copy_from_slice(field));
+    for point in points {
+        bytes.extend(point.position.iter().flat_map(|x| ((x * 100.0).round() as i32).to_le_bytes()));
+        bytes.extend((point.intensity as u16).to_le_bytes());
+        bytes.extend([0, point.class | u8::from(point.is_withheld) << 7, 0, 0, 0, 0]);
+    }
+    let path = folder.path().join(name);
+    fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn cloud(points: &[Point]) -> Cloud {
+    read_cloud(csv(&tempfile::tempdir().unwrap(), "cloud.csv", points)).unwrap()
+}
+
+fn in_unit(unit: Option<f64>) -> Reading {
+    let mut reading = Reading::default();
+    reading.unit = unit;
+    reading
+}
+
+fn stored_run() -> Run {
+    Run::open(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/runs/segment")).unwrap()
+}
+
+struct Trained {
+    run: Run,
+    weights: Vec<u8>,
+    warnings: Vec<String>,
+}
+
+fn train(data: &[PathBuf], overrides: Overrides, unit: Option<f64>) -> Result<Trained> {
+    let (folder, mut warnings) = (tempfile::tempdir().unwrap(), Vec::new());
+    let overrides = overrides.set("steps", 2).set("widths", [16]).set("blocks", [1]);
+    Training::new(Task::Segment, folder.path()).data(data).overrides(overrides).reading(in_unit(unit)).run(
+        |event| {
+            if let Event::Warning(warning) = event {
+                warnings.push(warning.to_owned());
+            }
+        },
+    )?;
+    let weights = fs::read(folder.path().join("weights.safetensors")).unwrap();
+    Ok(Trained { run: Run::open(folder.path())?, weights, warnings })
+}
+
+fn label(run: &Run, points: &[Point]) -> LabelledCloud {
+    run.segment(cloud(points), "cloud", &Reading::default()).unwrap()
+}
+
+#[test]
+fn a_stored_run_labels_an_untidy_scan_as_it_labels_the_clean_one() {
+    let (run, untidy) = (stored_run(), untidy());
+    let clean = label(&run, &village());
+    assert!(clean.set_aside.is_empty() && [2, 5, 6].iter().all(|code| clean.codes.contains(code)));
+    for gain in [1.0, 1.0 / 255.0, 977.0] {
+        let found = label(&run, &scaled(&untidy, gain));
+        assert!(found.codes[..3000] == clean.codes && found.warnings == clean.warnings);
+        assert_eq!((found.kept, found.set_aside), (3200, Vec::from_iter(3000..untidy.len())));
+        assert!(untidy.iter().zip(&found.codes).skip(3021).all(|(point, &code)| code == i64::from(point.class)));
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let scores = |paths: &[PathBuf]| run.evaluate(paths, &Reading::default()).unwrap().metrics.main();
+    let paths =
+        [csv(&folder, "clean.csv", &village()), csv(&folder, "untidy.csv", &untidy), las(&folder, "empty.las", &[])];
+    assert_eq!(scores(&paths[..1]), scores(&paths[1..]));
+}
+
+#[test]
+fn untidy_scans_of_mixed_scales_train_the_weights_that_clean_ones_do() {
+    let folder = tempfile::tempdir().unwrap();
+    let clean = las(&folder, "clean.las", &village());
+    let labelled_noise = copies(40, |point, at| {
+        (point.position[2], point.class) = (point.position[2] - 0.5, if at < 20.0 { 7 } else { 18 });
+    });
+    let data = [
+        las(&folder, "empty.las", &[]),
+        las(&folder, "untidy.las", &[untidy(), labelled_noise].concat()),
+        las(&folder, "withheld.las", &copies(99, |point, _| point.is_withheld = true)),
+        las(&folder, "bright.las", &scaled(&village(), 256.0)),
+    ];
+    let found = train(&data, Overrides::default(), None).unwrap();
+    assert!(found.weights == train(&[clean.clone(), clean], Overrides::default(), None).unwrap().weights);
+    assert!(found.warnings[0].starts_with("2 empty scans"), "{:?}", found.warnings);
+    assert!(train(&data[..1], Overrides::default(), None).is_err_and(|error| error.to_string().contains("no points")));
+}
+
+#[test]
+fn noise_and_overlap_in_las_are_learned_only_on_request() {
+    let folder = tempfile::tempdir().unwrap();
+    let low = copies(10, |point, at| (point.position[2], point.class) = (30.0 - 3.0 * at, 7));
+    let overlap = copies(300, |point, _| (point.position[1], point.class) = (point.position[1] + 0.5, 12));
+    let points = [low, overlap, village()].concat();
+    let codes = |run: &Run| Vec::from_iter(run.classes().iter().map(|class| class.code));
+    let data = [las(&folder, "tile.las", &points)];
+    assert_eq!(codes(&train(&data, Overrides::default(), None).unwrap().run), [2, 5, 6]);
+    assert_eq!(
+        codes(&train(&[csv(&folder, "tile.csv", &points)], Overrides::default(), None).unwrap().run),
+        [2, 5, 6, 12]
+    );
+    let run = train(&data, Overrides::default().set("classes", [2, 7, 12]), None).unwrap().run;
+    assert_eq!(run.segment(read_cloud(&data[0]).unwrap(), "tile", &Reading::default()).unwrap().codes[..10], [7; 10]);
+}
+
+#[test]
+fn a_unit_that_training_needed_is_needed_again() {
+    let folder = tempfile::tempdir().unwrap();
+    let run = train(&[csv(&folder, "feet.csv", &village())], Overrides::default(), Some(0.3048)).unwrap().run;
+    let mut cloud = cloud(&village());
+    let error = run.segment(cloud.clone(), "new", &Reading::default()).unwrap_err().to_string();
+    assert!(error.contains("--unit 0.3048"), "{error}");
+    let given = run.segment(cloud.clone(), "new", &in_unit(Some(0.3048))).unwrap();
+    cloud.units = Units::Metres([0.3048; 2]);
+    assert_eq!(run.segment(cloud, "new", &Reading::default()).unwrap().codes, given.codes);
+}
+
+#[test]
+fn degrees_and_geocentric_coordinates_are_refused_and_their_lookalikes_are_not() {
+    let run = stored_run();
+    let refusal = |map: &dyn Fn([f64; 3]) -> [f64; 3], units, unit| {
+        let mut cloud = cloud(&copies(300, |point, _| {
+            point.position = map([0, 1, 2].map(|axis| point.position[axis] - CORNER[axis]));
+        }));
+        cloud.units = units;
+        run.segment(cloud, "new", &in_unit(unit)).err().map(|error| error.to_string()).unwrap_or_default()
+    };
+    let degrees = |[x, y, z]: [f64; 3]| [3.9 + x / 8e4, 43.6 + y / 1e5, z];
+    let flat_degrees = |[x, y, _]: [f64; 3]| [43.6 + y / 1e5, -122.0 + x / 8e4, 0.0];
+    let geocentric = |[x, y, z]: [f64; 3]| [4.6e6 + 0.7 * (z - y), 3.1e5 + x, 4.4e6 + 0.7 * (z + y)];
+    let equator = |[x, y, z]: [f64; 3]| [x, 6_378_200.0 + z, y];
+    let map = |[x, y, z]: [f64; 3]| [5e5 + x, 6_358_600.0 + y, z];
+    let small = |point: [f64; 3]| point.map(|x| 1.0 + x / 200.0);
+
+    for units in [Units::Unstated, Units::Metres([1.0; 2])] {
+        assert!(
+            refusal(&degrees, units, None).contains("longitude")
+                && refusal(&flat_degrees, units, None).contains("longitude")
+        );
+        assert!(
+            refusal(&geocentric, units, None).contains("geocentric")
+                && refusal(&equator, units, None).contains("geocentric")
+        );
+        assert_eq!([refusal(&map, units, None), refusal(&small, units, None)], ["", ""]);
+        assert_eq!([refusal(&degrees, units, Some(1.0)), refusal(&geocentric, units, Some(1.0))], ["", ""]);
+    }
+    for unit in [None, Some(1.0)] {
+        assert!(refusal(&degrees, Units::Degrees, unit).contains("project them"));
+        assert!(refusal(&geocentric, Units::Geocentric, unit).contains("geocentric"));
+    }
+    let wrong = refusal(&map, Units::Degrees, None);
+    assert!(wrong.contains("header is wrong") && wrong.contains("--unit") && !wrong.contains("project"), "{wrong}");
+    assert_eq!(refusal(&map, Units::Degrees, Some(1.0)), "");
+    assert!(refusal(&|point| point.map(|x| x * 1000.0), Units::Unstated, None).contains("--unit"));
+}
