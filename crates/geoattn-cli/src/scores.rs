@@ -77,7 +77,8 @@ fn or_dash(score: Option<f64>) -> String {
 fn classes(f: &mut fmt::Formatter, task: Task, metrics: &ClassMetrics, mut lines: Lines) -> fmt::Result {
     lines.push(("scored", counted(metrics.scored as usize, noun(task))));
     if metrics.left_out > 0 {
-        lines.push(("left out", format!("{} of other classes", counted(metrics.left_out as usize, noun(task)))));
+        let cause = if task == Task::Segment { "of other classes, or withheld" } else { "of other classes" };
+        lines.push(("left out", format!("{} {cause}", counted(metrics.left_out as usize, noun(task)))));
     }
     table(f, &lines)?;
     let names: Vec<_> = metrics.classes.iter().map(|score| name(task, &score.class)).collect();

@@ -100,14 +100,18 @@ pub enum Up {
 }
 
 impl Up {
-    /// Turns `[L, 3]` vectors so that z is up.
-    pub fn turn(self, vectors: &Array2<f64>) -> Vec<[f64; 3]> {
-        let turn = |[x, y, z]: [f64; 3]| match self {
+    /// Turns a vector so that z is up.
+    pub fn turn(self, [x, y, z]: [f64; 3]) -> [f64; 3] {
+        match self {
             Self::Z => [x, y, z],
             Self::Y => [x, -z, y],
             Self::MinusY => [x, z, -y],
-        };
-        vectors.outer_iter().map(|vector| turn([vector[0], vector[1], vector[2]])).collect()
+        }
+    }
+
+    /// Some `rows` of `[L, 3]` vectors, turned so that z is up.
+    pub fn turn_rows(self, vectors: &Array2<f64>, rows: impl IntoIterator<Item = usize>) -> Vec<[f64; 3]> {
+        rows.into_iter().map(|row| self.turn([0, 1, 2].map(|axis| vectors[(row, axis)]))).collect()
     }
 }
 

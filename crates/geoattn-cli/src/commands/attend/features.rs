@@ -17,17 +17,19 @@ const SHARPNESS: f32 = 1.3;
 /// `[q, k, v]`, each `[L, heads, size]`, and the names of what they were made from.
 ///
 /// All are random Fourier features √2 cos(w·x + b) of the standardised attributes x, and q = k. So q·k / `size` is about
-/// a Gaussian of the difference in attributes: points attend to their like, and no outlier can take over a softmax.
+/// a Gaussian of the difference in attributes: points attend to their like, and no outlier can take over a softmax. Only the
+/// `sound` rows decide the standardisation.
 pub fn from_attributes(
     cloud: &Cloud,
     heights: &[f64],
+    sound: &[usize],
     [heads, size]: [usize; 2],
     seed: u64,
 ) -> ([Array3<f32>; 3], Vec<&'static str>) {
     let present = ATTRIBUTES.into_iter().filter_map(|name| Some((name, cloud.attributes.get(name)?.view())));
     let (mut columns, mut names) = (vec![], vec![]);
     for (name, values) in present.chain([("height", aview1(heights).insert_axis(Axis(1)))]) {
-        let varying: Vec<_> = values.columns().into_iter().filter_map(standardised).collect();
+        let varying: Vec<_> = values.columns().into_iter().filter_map(|column| standardised(column, sound)).collect();
         names.extend((!varying.is_empty()).then_some(name));
         columns.extend(varying);
     }
@@ -54,12 +56,13 @@ pub fn from_attributes(
     ([keys.clone(), keys, values], names)
 }
 
-/// With mean 0 and deviation 1, after clipping the outer hundredths. A value that is not finite becomes the median.
+/// With mean 0 and deviation 1 in these `rows`, after clipping the outer hundredths. A value that is not finite becomes the median.
 /// None if the column hardly varies.
-fn standardised(column: ArrayView1<f64>) -> Option<Vec<f32>> {
-    let [low, median, high] = quantiles(column.iter().copied(), [0.01, 0.5, 0.99]);
+fn standardised(column: ArrayView1<f64>, rows: &[usize]) -> Option<Vec<f32>> {
+    let [low, median, high] = quantiles(rows.iter().map(|&row| column[row]), [0.01, 0.5, 0.99]);
     let clipped =
         column.mapv(|value| if value.is_finite() { (value.clamp(low, high) - median) / (high - low) } else { 0.0 });
-    let (mean, deviation) = (clipped.mean()?, clipped.std(0.0));
+    let measured = clipped.select(Axis(0), rows);
+    let (mean, deviation) = (measured.mean()?, measured.std(0.0));
     deviation.is_normal().then(|| clipped.iter().map(|value| ((value - mean) / deviation) as f32).collect())
 }

@@ -13,7 +13,8 @@ use std::path::Path;
 use std::time::Instant;
 
 use geoattn::{InstructionSet, Mask, PointIndex, RelFlex};
-use geoattn_data::{Cloud, Format};
+use geoattn_data::{Cloud, Format, Units};
+use geoattn_models::sound_rows;
 use ndarray::{Array2, Array3};
 
 use crate::figure::{Axis, View};
@@ -50,29 +51,33 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let inputs: Vec<&Path> = arguments.cloud.path().into_iter().chain(arguments.qkv.as_deref()).collect();
     arguments.out.prepare(if given.is_some() { &[PICTURE, TENSORS] } else { &[PICTURE] }, &inputs)?;
 
-    let points = arguments.up.turn(&cloud.positions);
+    // Every point attends, but only the sound ones are measured and drawn.
+    let (up, points) = (arguments.up, cloud.positions.nrows());
+    let sound = Some(sound_rows(&cloud, |point| up.turn(point))).filter(|rows| !rows.is_empty());
+    let sound = sound.unwrap_or_else(|| (0..points).collect());
+    let sound_points = up.turn_rows(&cloud.positions, sound.iter().copied());
     let scales = match arguments.scale[..] {
-        [] => vec![geometry::propose_scale(&points); heads],
+        [] => vec![geometry::propose_scale(&sound_points); heads],
         [scale] => vec![scale; heads],
         _ => arguments.scale.clone(),
     };
     let (qkv, attributes) = given.map(|qkv| (qkv, None)).unwrap_or_else(|| {
-        let heights: Vec<f64> = points.iter().map(|point| point[2]).collect();
-        let (qkv, names) = features::from_attributes(&cloud, &heights, [heads, head_size], arguments.seed);
+        let heights: Vec<f64> = up.turn_rows(&cloud.positions, 0..points).iter().map(|point| point[2]).collect();
+        let (qkv, names) = features::from_attributes(&cloud, &heights, &sound, [heads, head_size], arguments.seed);
         (qkv, Some(names))
     });
     let qkv = qkv.each_ref().map(|tensor| tensor.view());
     let (kind, tol, seed, head) = (arguments.mask, arguments.tol, arguments.seed, arguments.head);
     let mask = kind.mask(0, &scales, seed)?;
 
-    progress(format_args!("attending over {}", counted(points.len(), "point")));
+    progress(format_args!("attending over {}", counted(points, "point")));
     let start = Instant::now();
     let index = PointIndex::new(cloud.positions.view())?;
     let forward = operator(arguments, &mask, head_size).attention(qkv, &index)?;
     let seconds = start.elapsed().as_secs_f64();
 
-    let affordable = (CHECKED_PAIRS / (points.len() * heads)).clamp(CHECKED_ROWS[0], CHECKED_ROWS[1]);
-    let checked: Vec<usize> = spread(points.len(), affordable).collect();
+    let affordable = (CHECKED_PAIRS / (points * heads)).clamp(CHECKED_ROWS[0], CHECKED_ROWS[1]);
+    let checked: Vec<usize> = spread(points, affordable).collect();
     progress(format_args!("checking {} against the reference", counted(checked.len(), "row")));
     let features = arguments.features(head_size);
     let run = Run { positions: cloud.positions.view(), index: &index, qkv, kind, scales: &scales, features, tol, seed };
@@ -80,11 +85,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
 
     progress("drawing");
     let view = View::new(arguments.view[0], arguments.view[1]);
-    let query = chosen_query.unwrap_or_else(|| geometry::choose_query(&points, view, scales[head]));
+    let query = chosen_query.unwrap_or_else(|| sound[geometry::choose_query(&sound_points, view, scales[head])]);
     let masked = kind != Kind::Uniform;
     let mut report = Report {
-        points: points.len(),
+        points,
         dropped: cloud.dropped_rows.len(),
+        set_aside: points - sound.len(),
         heads,
         head_size,
         attributes,
@@ -103,20 +109,28 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         head,
         files: vec![],
     };
-    // Other formats do not say, or may be in feet.
-    let unit = matches!(cloud.format, Format::Procedural | Format::Kitti | Format::NuScenes).then_some("m");
+    let is_metric =
+        cloud.format == Format::Procedural || cloud.format.is_sweep() || cloud.units == Units::Metres([1.0; 2]);
+    let unit = is_metric.then_some("m");
     let name = arguments.cloud.path().and_then(Path::file_name).map(|name| name.to_string_lossy());
+    let mut drawn = sound;
+    let drawn_query =
+        drawn.binary_search(&query).inspect_err(|&place| drawn.insert(place, query)).unwrap_or_else(|at| at);
+    let mut samples = run.mask_samples(query, head, forward.plans[head].engine)?;
+    let select = |values: &ndarray::Array1<f64>| values.select(ndarray::Axis(0), &drawn);
+    (samples.exact, samples.applied) = (select(&samples.exact), select(&samples.applied));
     let picture = Picture {
         name: name.as_deref().unwrap_or("Procedural room"),
         details: details(&report, unit),
-        points: &points,
-        colors: cloud.attributes.get("color"),
-        normals: cloud.attributes.get("normal").map(|normals| arguments.up.turn(normals)),
+        keys: points,
+        points: &up.turn_rows(&cloud.positions, drawn.iter().copied()),
+        colors: cloud.attributes.get("color").map(|colors| colors.select(ndarray::Axis(0), &drawn)),
+        normals: cloud.attributes.get("normal").map(|normals| up.turn_rows(normals, drawn.iter().copied())),
         unit,
         view,
-        query,
-        rows: run.rows(query, head)?,
-        mask: run.mask_samples(query, head, forward.plans[head].engine)?,
+        query: drawn_query,
+        rows: run.rows(query, head)?.each_ref().map(select),
+        mask: samples,
     };
     let mut files = vec![(PICTURE, picture.draw()?)];
     if let Some(rows) = rows {

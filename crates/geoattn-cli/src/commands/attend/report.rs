@@ -12,6 +12,8 @@ pub struct Report {
     /// Rows with a finite position, and rows without.
     pub points: usize,
     pub dropped: usize,
+    /// The points that are noise, withheld or without a return, and so neither measured nor drawn.
+    pub set_aside: usize,
     pub heads: usize,
     pub head_size: usize,
     /// What q, k and v were made from. None if the user gave them.
@@ -42,6 +44,9 @@ impl fmt::Display for Report {
         line("points", format_args!("{}", grouped(self.points)))?;
         if self.dropped > 0 {
             line("dropped", format_args!("{} (no finite position)", grouped(self.dropped)))?;
+        }
+        if self.set_aside > 0 {
+            line("not drawn", format_args!("{} (noise, withheld, or without a return)", grouped(self.set_aside)))?;
         }
         let source = match self.attributes.as_deref() {
             None => "from --qkv".to_owned(),

@@ -52,6 +52,7 @@ struct Outcome {
     predicted: usize,
     counts: BTreeMap<i64, usize>,
     kept: usize,
+    set_aside: usize,
     warnings: Vec<String>,
 }
 
@@ -66,8 +67,10 @@ pub struct Report {
     task: Task,
     /// Points, shapes, pixels, views, pairs or keyframes.
     predicted: usize,
-    /// Those that keep a class that the run never learned.
+    /// Those that keep the class that they had.
     kept: usize,
+    /// The points that are noise, withheld or without a return, and so had no effect on the others.
+    set_aside: usize,
     classes: Vec<Count>,
     seconds: f64,
     files: Vec<String>,
@@ -150,6 +153,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         task: run.task(),
         predicted: if run.task().has_classes() { outcome.counts.values().sum() } else { outcome.predicted },
         kept: outcome.kept,
+        set_aside: outcome.set_aside,
         classes: counts(&run, &outcome),
         seconds: start.elapsed().as_secs_f64(),
         files,
@@ -174,7 +178,10 @@ impl fmt::Display for Report {
             listed(&self.files)
         )?;
         if self.kept > 0 {
-            writeln!(f, "{} kept a class that the run never learned.", counted(self.kept, noun))?;
+            writeln!(f, "{} kept the class in the input.", counted(self.kept, noun))?;
+        }
+        if self.set_aside > 0 {
+            writeln!(f, "{} took no part: noise, withheld, or without a return.", counted(self.set_aside, noun))?;
         }
         if !self.classes.is_empty() {
             writeln!(f)?;

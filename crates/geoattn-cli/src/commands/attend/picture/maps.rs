@@ -130,7 +130,7 @@ impl<'a> Maps<'a> {
     }
 
     fn input_colors(&self) -> Vec<Color> {
-        if let Some(colors) = self.picture.colors {
+        if let Some(colors) = &self.picture.colors {
             // Dimmed a little, so that white surfaces stand out from the page.
             let shade = |value: f64| (value.clamp(0.0, 1.0) * 245.0) as u8;
             return colors.outer_iter().map(|color| [0, 1, 2].map(|channel| shade(color[channel]))).collect();

@@ -12,14 +12,16 @@ const WIDTH: f64 = 2200.0;
 const MARGIN: f64 = 36.0;
 const METHODS: [&str; 3] = ["Softmax", "Performer", "RelFlexformer"];
 
-/// What the picture shows. Arrays have an entry for each point.
+/// What the picture shows. Arrays have an entry for each point that is drawn.
 pub struct Picture<'a> {
     /// The cloud's name, and a few facts about the run.
     pub name: &'a str,
     pub details: Vec<String>,
+    /// How many points the query attends over, drawn or not.
+    pub keys: usize,
     /// With z up.
     pub points: &'a [[f64; 3]],
-    pub colors: Option<&'a Array2<f64>>,
+    pub colors: Option<Array2<f64>>,
     pub normals: Option<Vec<[f64; 3]>>,
     /// Of length, where it is known.
     pub unit: Option<&'a str>,
@@ -62,7 +64,7 @@ impl Picture<'_> {
 
     /// The size of a weight as a multiple of the uniform one, which reads the same for any number of points.
     fn relative(&self, weight: f64) -> f64 {
-        weight.abs() * self.points.len() as f64
+        weight.abs() * self.keys as f64
     }
 
     fn peak(&self) -> f64 {
