@@ -38,7 +38,21 @@ pub fn write(files: &[(PathBuf, Vec<u8>)]) -> anyhow::Result<Vec<String>> {
 
 /// [`OutputFolder::prepare`] for files in any folders.
 pub fn prepare_files(paths: &[&Path], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> anyhow::Result<()> {
+    check_files(paths, inputs).and_then(|()| prepare_folders(paths))
+}
+
+/// [`prepare_files`] for the results of the run in the folder `run`, whose training data they must spare too.
+pub fn prepare_results(
+    paths: &[&Path],
+    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
+    run: &Path,
+) -> anyhow::Result<()> {
     check_files(paths, inputs)?;
+    check_training_files(paths, run)?;
+    prepare_folders(paths)
+}
+
+fn prepare_folders(paths: &[&Path]) -> anyhow::Result<()> {
     let folders: BTreeSet<_> = paths.iter().map(|path| folder_of(path)).collect();
     folders.into_iter().try_for_each(prepare_folder)
 }
@@ -80,7 +94,7 @@ fn check_files(
 }
 
 /// Refuses `paths` that would replace a file which the run in the folder `run` was trained on.
-pub fn check_training_files(paths: &[&Path], run: &Path) -> anyhow::Result<()> {
+fn check_training_files(paths: &[&Path], run: &Path) -> anyhow::Result<()> {
     let existing: Vec<_> = paths.iter().filter_map(|path| Some((path, resolved(path)?))).collect();
     // Searching a large data set takes a while.
     if existing.is_empty() {

@@ -6,6 +6,8 @@ mod cameras;
 #[cfg(unix)]
 mod failures;
 mod info;
+#[cfg(unix)]
+mod keeping;
 mod manual;
 mod nuscenes;
 mod predict;

@@ -26,6 +26,7 @@ use std::path::Path;
 use self::columns::Column;
 use crate::error::{Fault, Result};
 use crate::load::{self, Ends};
+use crate::names::CLASSES;
 use crate::{Cloud, Error, Format, Units};
 
 pub(crate) const EXTENSIONS: &str =
@@ -118,7 +119,12 @@ impl CloudReader {
             let records = format.is_las().then(|| las::variable_records(bytes).unwrap_or_default());
             Ok((format, columns, records.as_deref().map_or(Units::Unstated, units::of)))
         })?;
-        Ok(Cloud { units, ..columns::into_cloud(format, columns).map_err(|fault| fault.in_file(path))? })
+        let mut cloud = Cloud { units, ..columns::into_cloud(format, columns).map_err(|fault| fault.in_file(path))? };
+        // An extra field that stands in for LAS's own classes is still a field beside them.
+        if format.is_las() && !cloud.names.in_file.contains_key(CLASSES) {
+            cloud.attributes.get(CLASSES).cloned().into_iter().for_each(|classes| cloud.set_classes(classes));
+        }
+        Ok(cloud)
     }
 }
 

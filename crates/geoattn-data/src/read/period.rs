@@ -27,10 +27,9 @@ pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize
     };
     let bar = MARGIN * difference(expected);
     let mut rivals: Vec<_> = WIDTHS.map(|width| (width, difference(width))).filter(|rival| rival.1 < bar).collect();
-    // A multiple of the true width wins too where lasers take turns, but then each of its parts is a point.
+    // A multiple of the true width wins too where lasers take turns or lines are short, but then each of its parts is a point.
     rivals.retain(|&(width, _)| {
-        let has_only_points =
-            || (expected..width).step_by(expected).all(|start| follows_first_point(floats, width, start));
+        let has_only_points = || (expected..width).step_by(expected).all(|start| is_point(floats, width, start));
         !width.is_multiple_of(expected) || (floats.len().is_multiple_of(width) && !has_only_points())
     });
     let least = rivals.iter().map(|rival| rival.1).fold(f64::INFINITY, f64::min);
@@ -38,25 +37,35 @@ pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize
     rivals.into_iter().find(|rival| MARGIN * rival.1 <= least).map(|rival| rival.0)
 }
 
-/// Whether the values from `start` on, in rows of `width`, lie in the direction of the row's first x and y, as the
-/// points of lasers that fire together do. Scores, colours and normals do not.
-fn follows_first_point(floats: &[[u8; 4]], width: usize, start: usize) -> bool {
+/// Whether the values from `start` on, in rows of `width`, are a point like the row's first. They then have its ranges or,
+/// from lasers that fire together, lie in its direction. Scores, colours and normals do neither.
+fn is_point(floats: &[[u8; 4]], width: usize, start: usize) -> bool {
     let rows = floats.chunks_exact(width).step_by((floats.len() / width / ROWS).max(1));
-    let [x, y] = [0, 1].map(|axis| {
+    let axes @ [x, y, _] = &[0, 1, 2].map(|axis| {
         let pairs = rows.clone().map(|row| [row[axis], row[start + axis]].map(f32::from_le_bytes));
         // A laser without a return gives zeros.
         Vec::from_iter(pairs.filter(|pair| pair.iter().all(|value| value.is_normal())))
     });
-    let shares_sides_of_medians = |pairs: &[[f32; 2]]| shares_sides(pairs, [0, 1].map(|at| median(pairs, at)));
-    shares_sides(&x, [0.0; 2])
-        || shares_sides(&y, [0.0; 2])
-        || (shares_sides_of_medians(&x) && shares_sides_of_medians(&y))
+    let shares_sides_of_medians = |pairs: &[[f32; 2]]| shares_sides(pairs, [0, 1].map(|at| quantile(pairs, at, 0.5)));
+    axes.iter().filter(|pairs| shares_range(pairs)).count() >= 2
+        || shares_sides(x, [0.0; 2])
+        || shares_sides(y, [0.0; 2])
+        || (shares_sides_of_medians(x) && shares_sides_of_medians(y))
 }
 
-fn median(pairs: &[[f32; 2]], at: usize) -> f32 {
+/// The value below which a `share` of the pairs' values at index `at` lie.
+fn quantile(pairs: &[[f32; 2]], at: usize, share: f64) -> f32 {
     let mut values: Vec<_> = pairs.iter().map(|pair| pair[at]).collect();
     values.sort_by(f32::total_cmp);
-    values.get(values.len() / 2).copied().unwrap_or_default()
+    values.get((values.len() as f64 * share) as usize).copied().unwrap_or_default()
+}
+
+/// Whether the first values of the pairs mostly lie in the range of the second, and the other way round.
+fn shares_range(pairs: &[[f32; 2]]) -> bool {
+    [0, 1].into_iter().all(|at| {
+        let range = quantile(pairs, at, 0.02)..=quantile(pairs, at, 0.98);
+        pairs.iter().filter(|pair| range.contains(&pair[1 - at])).count() as f64 > AGREEMENT * pairs.len() as f64
+    })
 }
 
 /// Whether the first values of the pairs lie on both sides of their middle, with the second ones mostly on the same.

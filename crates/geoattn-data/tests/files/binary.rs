@@ -2,10 +2,11 @@
 
 use std::io::Cursor;
 
-use geoattn_data::Format;
+use geoattn_data::{CloudReader, Format, with_classes};
 use ndarray::array;
 use rand::{Rng, SeedableRng};
 
+use crate::sets::folder;
 use crate::{assert_rejected, floats, points, read};
 
 /// Opaque, and a signalling NaN when read as a float.
@@ -78,8 +79,9 @@ fn a_missing_colour_leaves_the_others_of_a_pcd_alone() {
     assert_eq!(read("a.pcd", text).unwrap().attributes["color"].row(2), array![0.6, 0.2, 0.0]);
 }
 
-/// Two points with two 16-bit extra values each, and `fields` described after another extended record.
-pub fn las_with_extras(fields: &[&str]) -> Vec<u8> {
+/// Two points with two 16-bit extra values each, and `records` that describe fields, the last after another
+/// extended record.
+pub fn las_with_extras(records: &[&[&str]]) -> Vec<u8> {
     let describe = |name: &&str| {
         let mut own = [0; 192];
         // Signed, with a scale of a half, and -9 for a missing value.
@@ -92,7 +94,8 @@ pub fn las_with_extras(fields: &[&str]) -> Vec<u8> {
     let record = |record_id, data| las::Vlr { user_id: "LASF_Spec".into(), record_id, data, ..Default::default() };
     let mut builder = las::Builder::from((1, 4));
     builder.point_format.extra_bytes = 4;
-    builder.evlrs = vec![record(3, b"note".to_vec()), record(4, fields.iter().flat_map(describe).collect())];
+    builder.vlrs = records.iter().map(|fields| record(4, fields.iter().flat_map(describe).collect())).collect();
+    builder.evlrs = [record(3, b"note".to_vec())].into_iter().chain(builder.vlrs.pop()).collect();
     let mut writer = las::Writer::new(Cursor::new(Vec::new()), builder.into_header().unwrap()).unwrap();
     for extras in [[3_i16, 4], [-9, 6]] {
         let extra_bytes = extras.into_iter().flat_map(i16::to_le_bytes).collect();
@@ -103,10 +106,10 @@ pub fn las_with_extras(fields: &[&str]) -> Vec<u8> {
 
 #[test]
 fn extra_bytes_are_scaled_numbered_and_may_be_missing() {
-    let attributes = read("a.las", las_with_extras(&["echo [0]", "echo [1]"])).unwrap().attributes;
+    let attributes = read("a.las", las_with_extras(&[&["echo [0]", "echo [1]"]])).unwrap().attributes;
     assert_eq!((attributes["echo_0"][(0, 0)], &attributes["echo_1"]), (1.5, &array![[2.0], [3.0]]));
     assert!(attributes["echo_0"][(1, 0)].is_nan());
-    assert!(read("a.las", las_with_extras(&["a", "b", "too many"])).unwrap().attributes.is_empty());
+    assert!(read("a.las", las_with_extras(&[&["a", "b", "too many"]])).unwrap().attributes.is_empty());
 }
 
 #[test]
@@ -187,4 +190,58 @@ fn widths_are_told_apart_where_no_value_is_negative() {
     assert_rejected("a.bin", file(200, &[8.0, 6.0, 3.0, 1.0, 1.0]), "as well as 5");
     assert_rejected("a.bin", file(200, &[1.0; 5]), "all values are from 0 to 1");
     assert_eq!(read("a.bin", file(200, &[8.0, 8.0, 8.0, 1.0])).unwrap().file_rows(), 200);
+}
+
+/// 600 points of a scanner whose two lasers take turns, one near and one far, each with `extras` after it.
+fn turns(mut extras: impl FnMut() -> Vec<f64>) -> Vec<u8> {
+    floats((0..600).flat_map(|at| {
+        let (angle, range) = (f64::from(at) / 95.0, if at % 2 == 0 { 6.0 } else { 40.0 });
+        [vec![range * angle.cos(), range * angle.sin(), -1.7], extras()].concat()
+    }))
+}
+
+#[test]
+fn a_painted_sweep_is_refused_until_its_width_is_stated() {
+    let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
+    assert_eq!(read("a.bin", turns(|| vec![0.5])).unwrap().file_rows(), 600);
+    for (width, top) in [(3, 1.0), (7, 1.0), (8, 1.0), (8, 255.0), (10, 1.0), (12, 1.0), (15, 1.0), (16, 0.0)] {
+        let file = turns(|| (3..width).map(|_| top * random.random::<f64>()).collect());
+        assert_rejected("a.bin", &file, "--floats-per-point");
+        let root = folder(&[("a.bin", file)]);
+        let reader = CloudReader::default().floats_per_point(width);
+        let cloud = reader.cloud(root.path().join("a.bin")).unwrap();
+        assert_eq!((cloud.file_rows(), cloud.positions[(599, 2)]), (600, (-1.7_f32).into()), "{width}");
+        assert_eq!(cloud.attributes.contains_key("intensity"), width > 3);
+        assert!(reader.floats_per_point(11).cloud(root.path().join("a.bin")).is_err());
+    }
+}
+
+#[test]
+fn a_pcd_field_of_count_0_has_no_value_or_one() {
+    for encoding in ["ascii", "binary", "binary_compressed"] {
+        let file = pcd(encoding, 3);
+        let start = file.windows(5).position(|word| word == b"WIDTH").unwrap();
+        for fields in [
+            "FIELDS x y z _ rgb pad\nSIZE 4 4 4 1 4 8\nTYPE F F F U F F\nCOUNT 1 1 1 0 1 0\n",
+            "FIELDS x y z rgb\nSIZE 4 4 4 4\nTYPE F F F F\nCOUNT 1 1 1 0\n",
+        ] {
+            assert_eq!(
+                read("a.pcd", [fields.as_bytes(), &file[start..]].concat()).unwrap(),
+                read("a.pcd", &file).unwrap()
+            );
+        }
+    }
+}
+
+#[test]
+fn a_second_record_of_extra_bytes_goes_on_from_the_first() {
+    let whole = read("a.las", las_with_extras(&[&["a", "b"]])).unwrap().attributes;
+    for records in [[&["a"][..], &["b"]], [&["a"], &["a", "b"]], [&["a", "b"], &["a", "b"]], [&["a", "b"], &["c"]]] {
+        let root = folder(&[("a.las", las_with_extras(&records))]);
+        let written = with_classes(root.path().join("a.las"), "b.laz", &[0; 2]).unwrap();
+        for cloud in [read("a.las", las_with_extras(&records)), read("b.laz", written)] {
+            assert_eq!(Vec::from_iter(cloud.as_ref().unwrap().attributes.keys()), ["a", "b"]);
+            assert_eq!(cloud.unwrap().attributes["b"], whole["b"]);
+        }
+    }
 }

@@ -146,8 +146,11 @@ fn las() {
     let mut writer = las::Writer::new(std::io::Cursor::new(Vec::new()), builder.into_header().unwrap()).unwrap();
     writer.write_point(las::Point::default()).unwrap();
     let placed = writer.into_inner().unwrap().into_inner();
-    let files =
-        vec![("a.las", binary::las(7, false)), ("b.las", binary::las_with_extras(&["a", "b"])), ("c.las", placed)];
+    let files = vec![
+        ("a.las", binary::las(7, false)),
+        ("b.las", binary::las_with_extras(&[&["a"], &["b"]])),
+        ("c.las", placed),
+    ];
     fuzz("LAS", files, as_is, |root, path| cloud(root, path).map(|()| drop(with_classes(path, "a.laz", &[1; 3]))));
 }
 

@@ -6,9 +6,11 @@ mod fuzz;
 mod images;
 mod limits;
 mod meshes;
+mod names;
 mod numpy;
 mod samples;
 mod sets;
+mod systems;
 mod tables;
 mod writing;
 
@@ -46,4 +48,39 @@ fn errors_are_typed() {
     for extension in ["ply", "pcd", "las", "laz", "off", "xyz", "npy", "npz", "bin"] {
         assert!(matches!(read(&format!("a.{extension}"), ""), Err(Error::Empty { rows: 0, .. })));
     }
+}
+
+#[test]
+fn a_valid_file_without_points_is_empty() {
+    let array = |shape| numpy::npy("'<f4'", false, shape, []);
+    let las = |minor, format, is_compressed| {
+        let mut builder = las::Builder::from((1, minor));
+        builder.point_format = las::point::Format { is_compressed, ..las::point::Format::new(format).unwrap() };
+        let writer = las::Writer::new(std::io::Cursor::new(Vec::new()), builder.into_header().unwrap());
+        writer.unwrap().into_inner().unwrap().into_inner()
+    };
+    let ply = |rest: &str| format!("ply\nformat binary_little_endian 1.0\nelement vertex 0\n{rest}end_header\n").into();
+    for (name, file) in [
+        ("a.las", las(2, 1, false)),
+        ("a.laz", las(2, 1, true)),
+        ("a.laz", las(4, 8, true)),
+        ("a.ply", ply("")),
+        ("a.ply", ply("property float x\nproperty float y\nproperty float z\n")),
+        ("a.pcd", binary::pcd("binary", 0)),
+        ("a.off", "OFF\n0 0 0\n".into()),
+        ("a.csv", "Tile 7\nx,y,z\n".into()),
+        ("a.pts", "0\n".into()),
+        ("a.npy", array("0, 3")),
+        ("a.npy", array("0,")),
+        ("a.npz", numpy::npz(&[("a", array("0, 3")), ("label", array("0,"))], zip::CompressionMethod::Stored)),
+    ] {
+        let found = read(name, &file);
+        assert!(matches!(found, Err(Error::Empty { rows: 0, .. })), "{name}: {found:?}");
+    }
+    let root = sets::folder(&[("coord.npy", array("0, 3")), ("segment.npy", array("0,"))]);
+    assert!(matches!(read_cloud(root), Err(Error::Empty { rows: 0, .. })));
+    // A writer that was stopped before it counted its points.
+    let mut unfinished = binary::las(7, true);
+    [107..111, 247..255].into_iter().for_each(|count| unfinished[count].fill(0));
+    assert!(matches!(read("a.laz", unfinished), Err(Error::Malformed { .. })));
 }

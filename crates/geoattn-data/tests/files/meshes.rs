@@ -67,3 +67,21 @@ fn off_counts_that_lie_are_caught() {
     assert_rejected("a.off", format!("OFF\n2 1 0\n{VERTICES}"), "line 5: expected a face");
     assert_rejected("a.off", "4OFF\n1 0 0\n1 2 3 4\n", "expected OFF");
 }
+
+#[test]
+fn the_points_are_the_element_that_has_the_axes() {
+    for file in [text_ply(3).into_bytes(), binary_ply(3)] {
+        let at = file.windows(6).position(|word| word == b"vertex").unwrap();
+        assert_eq!(read("a.ply", [&file[..at], b"testing", &file[at + 6..]].concat()).unwrap().positions, points());
+    }
+    let two = |first: &str, second: &str| {
+        let axes = "property float x\nproperty float y\nproperty float z";
+        format!(
+            "ply\nformat ascii 1.0\nelement {first} 1\n{axes}\nelement {second} 3\n{axes}\nend_header\n9 9 9\n{VERTICES}"
+        )
+    };
+    for file in [two("camera", "points"), two("origin", "vertex")] {
+        assert_eq!(read("a.ply", file).unwrap().positions, points());
+    }
+    assert_rejected("a.ply", two("training", "testing"), "both \"training\" and \"testing\"");
+}

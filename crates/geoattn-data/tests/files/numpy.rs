@@ -82,3 +82,21 @@ fn arrays_that_are_not_one_cloud_are_explained() {
         "a [3, 3], b [3, 3]",
     );
 }
+
+#[test]
+fn integer_positions_are_multiplied_by_their_scale() {
+    let integers = || ("points", npy("'<i2'", false, "1, 3", [2_i16, 4, 8].into_iter().flat_map(i16::to_le_bytes)));
+    let scale = |factor| ("scale", npy("'<f4'", false, "", floats([factor])));
+    let offset = ("offset", npy("'<f4'", false, "3,", floats([10.0, 20.0, 30.0])));
+    let positions = |arrays: &[_]| read("a.npz", npz(arrays, Stored)).unwrap().positions;
+    assert_eq!(positions(&[integers(), scale(0.25), offset]), array![[10.5, 21.0, 32.0]]);
+    assert_eq!(positions(&[("points", float_array("3, 3")), scale(0.25)]), points());
+    assert_rejected("a.npz", npz(&[integers(), scale(1000.0)], Stored), "multiply or divide");
+}
+
+#[test]
+fn one_hot_labels_are_no_classes() {
+    let one_hot = npy("'|u1'", false, "3, 2", [0, 1, 1, 0, 0, 1]);
+    let root = crate::sets::folder(&[("coord.npy", float_array("3, 3")), ("segment.npy", one_hot)]);
+    assert!(geoattn_data::read_cloud(root).unwrap().attribute("classification").is_none());
+}

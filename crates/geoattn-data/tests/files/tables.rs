@@ -98,3 +98,59 @@ fn a_repeated_name_displaces_no_other_column() {
     let attributes = read("a.csv", "x,y,z,a,a_6,a\n1,2,3,4,5,6\n").unwrap().attributes;
     assert_eq!(["a", "a_6", "a_6_6"].map(|name| attributes[name][(0, 0)]), [4.0, 5.0, 6.0]);
 }
+
+#[test]
+fn numbers_in_names_are_no_coordinates() {
+    for names in [["Tree 7", "Tree 3", "Elm"], ["7 Oak", "Plot 2 tree 3", "9"], ["Plot 1 2 a", "St 1.5", "B"]] {
+        for separator in ["\t", ";", ",", "|"] {
+            let rows = || ROWS.lines().zip(names).map(|(row, name)| (row.replace(',', separator), name));
+            let after = String::from_iter(rows().map(|(row, name)| format!("{row}{separator}{name}\n")));
+            let before = String::from_iter(rows().map(|(row, name)| format!("{name}{separator}{row}\n")));
+            let headed = format!("{}\n{before}", "point name,x,y,z".replace(',', separator));
+            // Without a header, a column of both names and numbers is refused.
+            let forms = if names[2] == "9" { vec![headed] } else { vec![after, before, headed] };
+            for text in forms {
+                let cloud = read("a.txt", &text).unwrap_or_else(|error| panic!("{text:?}: {error}"));
+                assert_eq!((cloud.positions, cloud.attributes.len()), (points(), 0), "{text:?}");
+            }
+        }
+    }
+    assert_rejected("a.txt", "Tree 7 10.5 20.5 1.5\nTree 3 11.5 21.5 2.5\n", "may be part of it");
+    for text in [
+        "\"Tree 7\" 1000,5 200,5 300,5",
+        "1 000,5\t200,5\t300,5",
+        "1000,5 200,5 300,5",
+        "P1 1000.5 200.5 300.5\t7\t8\t9",
+    ] {
+        assert_eq!(read("a.txt", text).unwrap().positions, array![[1000.5, 200.5, 300.5]], "{text}");
+    }
+}
+
+#[test]
+fn a_header_reads_the_same_as_a_comment() {
+    const SPACED: &str = "7 100.5 10.5 20.5 1.5\n3 100.7 11.5 21.5 2.5\n";
+    for mark in ["", "# ", "//", "%", "# Columns: "] {
+        for separator in [" ", ",", "\t"] {
+            let text = |header: &str, rows: &str| {
+                format!("{mark}{}\n{}", header.replace(' ', separator), rows.replace(' ', separator))
+            };
+            for header in ["id time lon lat height", "time range a b c", "k m lon lat h"] {
+                assert_rejected("a.txt", text(header, SPACED), "does not name all of x, y and z");
+            }
+            assert_rejected("a.txt", text("id x y z", SPACED), "the header has 4");
+            assert_eq!(read("a.txt", text("id time x y z", SPACED)).unwrap().positions[(1, 0)], 11.5);
+        }
+        assert_rejected(
+            "a.txt",
+            format!("{mark}id time lon lat h\n# seconds\n{}", SPACED.replace(' ', "\t")),
+            "does not name",
+        );
+        assert_eq!(
+            read("a.csv", format!("{mark}id,x,y,z,note\n7,1,2,3,\n")).unwrap().positions,
+            array![[1.0, 2.0, 3.0]]
+        );
+    }
+    for comment in ["# height in metres", "# time of scan", "# x y z are in metres", "# lon lat h"] {
+        assert_eq!(read("a.txt", format!("{comment}\n{}", ROWS.replace(',', " "))).unwrap().positions, points());
+    }
+}

@@ -58,6 +58,8 @@ fn las_keeps_its_flags_and_its_feet() {
         let root = folder(&[("in.las", writer.into_inner().unwrap().into_inner())]);
         let input = root.path().join("in.las");
         assert_eq!(read_cloud(&input).unwrap().units, Units::Metres([0.3048; 2]));
+        assert_eq!(read_cloud(&input).unwrap().withheld(), [false, false, true]);
+        assert!(with_classes(&input, "a.COPC.laz", &[2; 3]).unwrap_err().to_string().contains("COPC is not written"));
         check_las(&input);
         assert_eq!(check_classes(&input, "a.laz".as_ref(), [2, 64]).is_ok(), format == 6);
     }
@@ -75,7 +77,7 @@ fn real_las_files_keep_all_but_their_classes() {
 fn tables_keep_their_rows_and_attributes() {
     let root = folder(&[(
         "in.csv",
-        "x,y,z,r,g,b,gain,class\n6000000.01,2,3,255,0,51,0.25,9\nnan,0,0,0,0,0,0,9\n4,5,6,1,2,3,7,9\n".into(),
+        "x,y,z,r,g,b,gain,class\n6000000.5,2,3,255,0,51,0.25,9\nnan,0,0,0,0,0,0,9\n4,5,6,1,2,3,7,9\n".into(),
     )]);
     let input = &root.path().join("in.csv");
     let mut expected = read_cloud(input).unwrap();
@@ -146,4 +148,32 @@ fn times_far_apart_are_compressed_or_refused() {
         Ok(bytes) => assert_eq!(read("out.laz", bytes).unwrap().attributes["time"][(2, 0)], -1.0),
         Err(error) => assert!(error.to_string().ends_with("write .las"), "{error}"),
     }
+}
+
+#[test]
+fn pcd_keeps_its_view_and_refuses_what_float32_would_spoil() {
+    let view = "WIDTH 1\nHEIGHT 2\nVIEWPOINT 1.5 -2 3 0.70710678 0 0 0.70710678\nPOINTS 2\n";
+    let root = folder(&[
+        ("grid.pcd", format!("FIELDS x y z\nSIZE 8 8 8\nTYPE F F F\n{view}DATA ascii\nnan nan nan\n0.1 2 3\n").into()),
+        ("map.csv", "x,y,z\n770500.01,6277500.01,3\n0,0,0".into()),
+        ("degrees.csv", "x,y,z\n3.87,43.6,10\n3.8705,43.6004,40".into()),
+    ]);
+    let written = |name| with_classes(root.path().join(name), "out.pcd", &[2; 2][usize::from(name == "grid.pcd")..]);
+    let file = written("grid.pcd").unwrap();
+    assert!([view, "SIZE 4 4 4 4\n"].iter().all(|part| String::from_utf8_lossy(&file).contains(part)));
+    for name in ["map.csv", "degrees.csv"] {
+        assert!(written(name).unwrap_err().to_string().ends_with("write .ply or .csv"));
+        assert!(check_classes(&root.path().join(name), "out.pcd".as_ref(), [2]).is_err());
+    }
+}
+
+#[test]
+fn a_read_only_file_is_not_replaced() {
+    let root = folder(&[("old", "kept".into())]);
+    let path = &root.path().join("old");
+    let mut permissions = path.metadata().unwrap().permissions();
+    permissions.set_readonly(true);
+    std::fs::set_permissions(path, permissions).unwrap();
+    assert!(write_whole(&[(path, b"new")]).unwrap_err().to_string().contains("read-only"));
+    assert_eq!(std::fs::read(path).unwrap(), b"kept");
 }

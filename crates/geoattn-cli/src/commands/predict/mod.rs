@@ -10,7 +10,7 @@ mod views;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::time::Instant;
 
 use geoattn_models::{Run, Task};
@@ -112,12 +112,14 @@ impl Arguments {
     ) -> anyhow::Result<()> {
         let outputs = Vec::from_iter(outputs);
         let outputs: Vec<_> = outputs.iter().map(AsRef::as_ref).collect();
-        if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
-            return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
+        let is_output = |path: &Path| outputs.iter().any(|output| absolute(output).ok() == absolute(path).ok());
+        if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || is_output(path)) {
+            return Err(bad_input!(
+                "--draw {}: expected another name than the output's, that ends in .png",
+                path.display()
+            ));
         }
-        let all = [&outputs, self.draw.as_deref().as_slice()].concat();
-        output::prepare_files(&all, inputs)?;
-        output::check_training_files(&all, &self.run)
+        output::prepare_results(&[&outputs, self.draw.as_deref().as_slice()].concat(), inputs, &self.run)
     }
 
     /// The output, for a task that writes several files.

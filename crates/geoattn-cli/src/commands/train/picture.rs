@@ -21,7 +21,8 @@ pub fn check_replaceable(path: &Path) -> anyhow::Result<()> {
         let mut decoder = png::Decoder::new(std::io::BufReader::new(std::fs::File::open(path).ok()?));
         Some(decoder.read_header_info().ok()?.size())
     };
-    let is_in_run = path.parent().is_some_and(geoattn_models::is_run);
+    // Whether that is a sound config is for the training to say.
+    let is_in_run = path.with_file_name("config.toml").exists();
     if !(is_in_run && metadata.is_file() && size() == Some((WIDTH as u32, (PANEL.bottom() + MARGIN) as u32))) {
         return Err(bad_input!(
             "{} is not a run's, and would be replaced; move it, or choose another --out",

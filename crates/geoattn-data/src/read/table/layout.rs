@@ -50,7 +50,9 @@ fn readings(line: &str) -> impl DoubleEndedIterator<Item = (u8, Vec<String>)> {
 fn best_reading(line: &str) -> (u8, Vec<String>) {
     let mut all: Vec<_> = readings(line).collect();
     // In `1,5 200,5 300,5` the commas would leave `5 200`, which passes for a number.
-    if all.iter().any(|(separator, row)| *separator == b' ' && row.len() >= 3 && numbers(row) == row.len()) {
+    let has_no_stray_comma = |word: &String| is_number(word) || !word.contains(',');
+    if all.iter().any(|(separator, row)| *separator == b' ' && numbers(row) >= 3 && row.iter().all(has_no_stray_comma))
+    {
         all.retain(|(separator, _)| *separator != b',');
     }
     let is_one_value = |field: &String| {
