@@ -107,8 +107,8 @@ fn bad_settings_and_data_are_refused() {
     folder.refuses("train classify tiles", "1 classes");
     folder.refuses("train rgbd tiles", "no frames");
     folder.refuses("eval tiles", "not a run");
-    fs::write(folder.path("tiles/config.toml"), "format = 2").unwrap();
-    folder.refuses("eval tiles", "`format` is 2");
+    fs::write(folder.path("tiles/config.toml"), "format = 3").unwrap();
+    folder.refuses("eval tiles", "`format` is 3");
 }
 
 #[test]
