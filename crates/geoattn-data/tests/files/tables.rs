@@ -76,6 +76,8 @@ fn faults_name_their_line_and_cause() {
         ("1.O 2 3\n4 5 6\n", "line 1: \"1.O\" in column 1"),
         ("x,y,z\n\n1,two,3\n4,5,6\n", "line 3: \"two\" in column \"y\""),
         ("x,y,z\n1,5,2,5,3,5\n", "line 2: \"1,5,2,5,3,5\" has 6 values, but the header has 3"),
+        ("Tree 7\t#DIV/0!\t2\t3\nTree 3\t4\t5\t6\n", "line 1: \"#DIV/0!\" in column 2"),
+        ("Old oak 1.5 2.5 3.5\nElm 4.5 5.5 6.5\n", "line 2: \"Elm 4.5 5.5 6.5\" has 4 values"),
         ("x,y\n1,2\n", "line 2: x, y and z need 3 numbers"),
         ("4000000000000\n1 2 3\n", "line 1: 4000000000000 points are declared, but 1 follow"),
         (&"a 1 2 3\nb 1 2 3 4\n".repeat(499), "as a title does, and no points follow"),

@@ -80,6 +80,9 @@ impl Run {
     /// Without any, a run of procedural data gets new scenes, and any other its own validation data.
     pub fn evaluate(&self, data: &[PathBuf], reading: &Reading) -> Result<Evaluation> {
         let (recipe, model, mut warnings) = (self.task().recipe(), self.model(self.task())?, Vec::new());
+        if data.is_empty() {
+            reading.check_without_data(&self.config.data, &self.config.reading)?;
+        }
         let metrics = if data.is_empty() && !self.config.data.is_empty() {
             warnings.push("no data was named, so these are the scores on the run's own validation data".into());
             crate::train::same_examples(&self.config)?.validate(model)?

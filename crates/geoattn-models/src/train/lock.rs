@@ -8,7 +8,7 @@ use crate::error::{Result, in_file, unsuitable};
 /// The system's lock on a run's folder. It ends with the process, however that ends, and leaves nothing to clear away.
 pub(super) struct Lock {
     handle: File,
-    /// The folders that were made for it, innermost first. They go again if they stay empty.
+    /// The folders that were made for it, innermost first. They go again if no run starts in them.
     made: Vec<PathBuf>,
 }
 
@@ -30,6 +30,10 @@ impl Lock {
             // A file system without locks should not keep anyone from training.
             Ok(()) | Err(TryLockError::Error(_)) => Ok(Self { handle, made }),
         }
+    }
+
+    pub fn keep_folder(&mut self) {
+        self.made.clear();
     }
 }
 

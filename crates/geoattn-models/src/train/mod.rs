@@ -128,7 +128,7 @@ impl Training {
 
     fn start_and_fit(&self, report: &mut (dyn FnMut(Event) + Send)) -> Result<Trained> {
         let folder = &self.folder;
-        let _lock = Lock::new(folder)?;
+        let mut lock = Lock::new(folder)?;
         let resumes = self.check_folder()?;
         let (mut config, mut warnings) = (if resumes { self.resumed()? } else { self.fresh()? }, Vec::new());
         State::check_memory(&config)?;
@@ -139,6 +139,7 @@ impl Training {
             if resumes { same_examples(&config)? } else { self.task.recipe().survey(&mut config, &mut warnings)? };
         config.settings.check(self.task)?;
         let (state, text) = (restored.map_or_else(|| State::new(&config), Ok)?, config.text()?);
+        lock.keep_folder();
         let store = if resumes {
             // Unless the data has moved, the file stays as it is, with its owner's comments.
             Store::resumed(folder, (Config::read(folder)?.data != config.data).then_some(text))?
@@ -184,6 +185,9 @@ impl Training {
     }
 
     fn fresh(&self) -> Result<Config> {
+        if self.data.is_empty() {
+            self.reading.check_without_data(&[], &Reading::default())?;
+        }
         let (task, recipe) = (self.task, self.task.recipe());
         let defaults = if self.preset == Some(Preset::Paper) { recipe.paper() } else { Some(recipe.defaults()) };
         let settings =

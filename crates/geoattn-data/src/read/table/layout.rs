@@ -127,8 +127,13 @@ pub(super) fn find(text: &str) -> Result<Layout> {
         }
         let (next_separator, next) = best_reading(text[end..].lines().next().unwrap_or_default());
         // A title such as `Scan 12 of 3 March 2024` has numbers too, but the line after it is of another shape.
-        let opens_with_word = separator == b' ' && !is_number(&first[0]) && !is_missing(&first[0]);
-        let stands_apart = (next_separator, next.len()) != (separator, first.len());
+        let is_word = |field: &String| !is_number(field) && !is_missing(field);
+        let opens_with_word = separator == b' ' && is_word(&first[0]);
+        // The names of points may differ in their numbers of words.
+        let has_decimals = first.iter().filter(|field| is_number(field) && field.contains(['.', ','])).count() >= 3;
+        let is_named_point =
+            has_decimals && (text[end..].trim().is_empty() || (numbers(&next) >= 3 && is_word(&next[0])));
+        let stands_apart = (next_separator, next.len()) != (separator, first.len()) && !is_named_point;
         titles += preamble[titles..].iter().take_while(|line| header(line.text).is_none()).count();
         if opens_with_word && stands_apart && titles == preamble.len() {
             preamble.push(line);
@@ -223,7 +228,12 @@ fn interpret(text: &str, preamble: &[Line], mut layout: Layout) -> Result<Layout
             let values = row.iter().filter(|field| is_number(field) || is_missing(field)).count();
             let under_header = layout.names.is_some() && numbers(&row) > 0;
             let opens_with_number = is_number(&row[0]) && row.len() <= layout.width;
+            let full = fields(first, layout.separator);
+            let faults =
+                row.iter().zip(&full).filter(|(field, due)| is_number(due) && !is_number(field) && !is_missing(field));
+            let is_named_point = row.len() == full.len() && numbers(&row) >= 2 && faults.count() == 1;
             if under_header
+                || is_named_point
                 || opens_with_number
                 || values == row.len()
                 || (row.len() == layout.width && values + 1 >= row.len())
