@@ -41,6 +41,8 @@ pub(crate) struct Found {
     pub digest: String,
     /// In metres: the median distance to the nearest point, or the median width of a patch.
     pub spacing: Option<f64>,
+    /// The metres in a unit of x and y, where a training scan stated another unit than the metre.
+    pub unit: Option<f64>,
     /// The median depth, in metres.
     pub depth: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -139,13 +141,13 @@ impl Config {
     }
 
     fn is_consistent(&self) -> bool {
-        let (Found { spacing, depth, attributes, classes, .. }, settings) = (&self.found, &self.settings);
+        let (Found { spacing, unit, depth, attributes, classes, .. }, settings) = (&self.found, &self.settings);
         let is_whole = |own: &Attribute| {
             let is_listed = settings.attributes.as_ref().is_some_and(|names| names.contains(&own.name));
             let is_finite = own.mean.iter().chain(&own.deviation).all(|value| value.is_finite());
             is_listed && is_finite && own.deviation.len() == own.width() && (own.name != "normal" || own.width() == 3)
         };
-        spacing.iter().chain(depth).all(|length| (1e-30..1e30).contains(length))
+        spacing.iter().chain(unit).chain(depth).all(|length| (1e-30..1e30).contains(length))
             && attributes.iter().all(is_whole)
             && classes.iter().all(|class| class.count > 0)
             && (2..=MOST_CLASSES).contains(&classes.len()) == self.task.has_classes()
