@@ -127,3 +127,15 @@ fn real_scans_meet_the_tolerance() {
         assert_drawn(&folder.path("attention.png"));
     }
 }
+
+#[test]
+fn noise_and_rows_at_the_origin_change_neither_the_scale_nor_the_query() {
+    let clean: Vec<_> = room(1500).into_iter().map(|[x, y, z]| [x + 7e5, y + 6e6, z + 300.0]).collect();
+    let noise = clean[..10].iter().zip(1..).map(|(&[x, y, _], depth)| [x, y, f64::from(290 - depth)]).collect();
+    let [clean, untidy] = [clean.clone(), [clean, noise, vec![[0.0; 3]; 2000]].concat()].map(|points| {
+        let folder = Folder::with_cloud(points);
+        (folder.report("attend cloud.csv --heads 1"), pixels(&folder.path("attention.png")).dim())
+    });
+    assert_eq!((&clean.0["set_aside"], &untidy.0["set_aside"]), (&json!(0), &json!(2010)));
+    assert_eq!((&untidy.0["scale"], &untidy.0["query"], untidy.1), (&clean.0["scale"], &clean.0["query"], clean.1));
+}

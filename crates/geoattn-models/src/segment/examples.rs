@@ -82,7 +82,7 @@ impl Scans {
         let (codes, target) = (required_codes(&cloud, name, config)?, config.targets());
         let rows = Some(self.screenings[at].rows(&cloud)).filter(|rows| !rows.is_empty());
         let metres = units::metres(&cloud, name, config, &config.reading)?;
-        let scan = Scan::new(cloud, name, config, rows.ok_or_else(|| self.changed(at))?, metres, variants)?;
+        let scan = Scan::new(cloud, name, config, rows.ok_or_else(|| self.changed(at))?, metres)?.prepared(variants);
         let is_held = self.held_out(at).points(&scan.positions);
         let [trained, held] = [false, true].map(|part| {
             let class = |(&row, &is_held): (&u32, &bool)| target(codes[row as usize]).filter(|_| is_held == part);

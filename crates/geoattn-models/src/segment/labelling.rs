@@ -1,6 +1,7 @@
 //! The classes of a cloud that training has not seen.
 
 use geoattn_data::Cloud;
+use rayon::prelude::*;
 
 use super::prediction::predict;
 use super::scan::Scan;
@@ -16,6 +17,9 @@ use crate::{Run, Task};
 
 /// The codes of points that were never classified, in LAS and in the driving data sets.
 const UNCLASSIFIED: [i64; 2] = [0, 1];
+
+/// About the fewest points in one part of a dense scan.
+const LEAST_PART: usize = 1000;
 
 /// A cloud's predicted classes.
 #[derive(Clone, Debug)]
@@ -34,6 +38,8 @@ pub struct LabelledCloud {
 /// A cloud that is ready for the network.
 pub(super) struct Unseen {
     scan: Scan,
+    /// A scan that is much denser than training's is labelled in this many parts, each about as dense as those were.
+    parts: usize,
     /// For each point of the cloud, why it does not take part.
     pub absences: Vec<Option<Absence>>,
     /// The classes that the run has for strays below and above, if it has learned noise.
@@ -45,25 +51,51 @@ pub(super) struct Unseen {
 
 impl Unseen {
     pub fn new(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
-        let (config, mut warnings) = (model.config, Vec::new());
+        let config = model.config;
         let metres = units::metres(&cloud, name, config, reading)?;
-        let screening = Screening::new(&cloud, |point| point * metres, source::noise_codes(&cloud, config));
-        if let (Some(spacing), Some(trained)) = (screening.spacing, config.found.spacing)
-            && !USUAL_SPACING.contains(&(spacing / trained))
-        {
-            if units::is_assumed(&cloud, reading) {
-                units::check_spacing(name, spacing, trained)?;
-            }
-            let [spacing, ratio] = [spacing, spacing / trained].map(rounded);
-            warnings.push(format!("its points are {spacing} m apart, {ratio} times training's {trained} m"));
-        }
-        let class = |code| config.targets()(code).filter(|_| cloud.format.is_las() && source::has_las_codes(config));
-        let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
+        let screening = Screening::new(&cloud, |point| point * metres, source::noise_codes(&cloud, Some(config)));
         let (absences, rows) = (screening.absences(&cloud).collect(), screening.rows(&cloud));
-        let mut scan = Scan::new(cloud, name, config, rows, metres, 1)?;
-        warnings.extend(scan.warnings.drain(..).filter(|_| !scan.rows.is_empty()));
-        let warnings = warnings.into_iter().map(|warning| format!("{name}: {warning}, so its labels may be poor"));
-        Ok(Self { scan, absences, low_noise, high_noise, warnings: warnings.collect() })
+        let (mut parts, mut warnings) = (1, Vec::new());
+        let (spacings, is_assumed) = (screening.spacing.zip(config.found.spacing), units::is_assumed(&cloud, reading));
+        if let Some((spacing, trained)) = spacings.filter(|_| is_assumed) {
+            units::check_spacing(name, spacing, trained, config.found.unit)?;
+        }
+        if let Some((spacing, trained)) =
+            spacings.filter(|(spacing, trained)| !USUAL_SPACING.contains(&(spacing / trained)))
+        {
+            // A power of two, so that a few points more or less seldom change it.
+            let needed = (2.0 * (trained / spacing).log2()).round().exp2() as usize;
+            parts = needed.min((rows.len() / LEAST_PART).next_power_of_two()).max(1);
+            let [spacing, ratio] = [spacing, spacing / trained].map(rounded);
+            let cause = format!("{name}: its points are {spacing} m apart, {ratio} times training's {trained} m");
+            if parts == 1 || parts < needed {
+                warnings.push(format!("{cause}, so its labels may be poor"));
+            } else if is_assumed {
+                warnings.push(format!("{cause}; if its unit is not the metre, give --unit"));
+            }
+        }
+        let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
+        let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
+        let scan = Scan::new(cloud, name, config, rows, metres)?;
+        let unlike = scan.warnings.iter().filter(|_| !scan.rows.is_empty());
+        warnings.extend(unlike.map(|cause| format!("{name}: {cause}, so its labels may be poor")));
+        let scan = if parts == 1 { scan.prepared(1) } else { scan };
+        Ok(Self { scan, parts, absences, low_noise, high_noise, warnings })
+    }
+
+    /// The class of each point of the scan that `is_wanted`. Others may get any.
+    fn predict(&self, model: Model, is_wanted: &[bool]) -> Result<Vec<u16>> {
+        if self.parts == 1 {
+            return predict(model, &self.scan, |point| is_wanted[point]);
+        }
+        let mut classes = vec![0; is_wanted.len()];
+        for parts in self.scan.dealt(self.parts).chunks(rayon::current_num_threads()) {
+            let one =
+                |points: &Vec<usize>| predict(model, &self.scan.part(points).prepared(1), |at| is_wanted[points[at]]);
+            let found = parts.par_iter().map(one).collect::<Result<Vec<_>>>()?;
+            parts.iter().flatten().zip(found.concat()).for_each(|(&point, class)| classes[point] = class);
+        }
+        Ok(classes)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -80,7 +112,7 @@ impl Unseen {
                 is_wanted[point_in(*nearest)] |= wanted(row);
             }
         }
-        let classes = predict(model, &self.scan, |point| is_wanted[point])?;
+        let classes = self.predict(model, &is_wanted)?;
         let mut in_order = classes.iter().copied();
         let class = |absence: &Option<Absence>| match *absence {
             None => in_order.next(),

@@ -2,13 +2,13 @@
 
 use geoattn_data::Cloud;
 use glam::{DVec2, DVec3, I64Vec2, Vec3Swizzles};
-use ndarray::{Array2, Zip, s};
+use ndarray::{Array2, Axis, Zip, s};
 use rustc_hash::FxHashMap;
 
 use super::attributes::{Attribute, Moments, NORMAL};
 use super::crop::{COLUMNS, PHASE};
 use super::heights::{FEATURES, heights};
-use crate::config::Config;
+use crate::config::{Config, digest};
 use crate::error::{Result, unsuitable};
 
 /// In metres. It is more than the Earth's width, and keeps every cell's number in range.
@@ -74,15 +74,8 @@ pub(super) fn positions(cloud: &Cloud, name: &str, rows: &[u32], metres: DVec3) 
 }
 
 impl Scan {
-    /// Of these `rows` of a cloud, with `metres` in a unit of each axis, and as many `variants` of the heights.
-    pub fn new(
-        cloud: Cloud,
-        name: &str,
-        config: &Config,
-        rows: Vec<u32>,
-        metres: DVec3,
-        variants: usize,
-    ) -> Result<Self> {
+    /// Of these `rows` of a cloud, with `metres` in a unit of each axis. It is yet to be [prepared](Self::prepared).
+    pub fn new(cloud: Cloud, name: &str, config: &Config, rows: Vec<u32>, metres: DVec3) -> Result<Self> {
         let (sizes, known) = (Sizes::of(config)?, &config.found.attributes);
         let mut attributes = Array2::zeros((rows.len(), known.iter().map(Attribute::width).sum()));
         let (mut first, mut normals, mut warnings) = (0, None, Vec::new());
@@ -99,14 +92,41 @@ impl Scan {
             first += attribute.width();
         }
         let positions = positions(&cloud, name, &rows, metres)?;
-        drop(cloud);
-        let heights = (0..variants).map(|variant| heights(&positions, sizes.voxel, variant)).collect();
-        let columns = FxHashMap::default();
-        let mut scan = Self { sizes, rows, positions, heights, attributes, normals, warnings, columns };
-        for point in 0..scan.positions.len() {
-            scan.columns.entry(scan.column_of(scan.positions[point].xy())).or_default().push(point as u32);
+        let (heights, columns) = Default::default();
+        Ok(Self { sizes, rows, positions, heights, attributes, normals, warnings, columns })
+    }
+
+    /// With its columns, and as many `variants` of its heights. The network needs both.
+    pub fn prepared(mut self, variants: usize) -> Self {
+        self.heights = (0..variants).map(|variant| heights(&self.positions, self.sizes.voxel, variant)).collect();
+        for point in 0..self.positions.len() {
+            self.columns.entry(self.column_of(self.positions[point].xy())).or_default().push(point as u32);
         }
-        Ok(scan)
+        self
+    }
+
+    /// Deals the points into `count` thinner scans of the same area. A point's share follows from its position alone.
+    pub fn dealt(&self, count: usize) -> Vec<Vec<usize>> {
+        let mut shares = vec![Vec::new(); count];
+        for (point, position) in self.positions.iter().enumerate() {
+            let millimetres = (position * 1000.0 + PHASE).as_i64vec3().to_array();
+            let hash = digest(millimetres.into_iter().chain([0; 2]).map(|number| number as u64));
+            shares[hash as usize % count].push(point);
+        }
+        shares
+    }
+
+    /// A scan of some of its `points`, which is yet to be prepared.
+    pub fn part(&self, points: &[usize]) -> Self {
+        Self {
+            rows: points.iter().map(|&point| self.rows[point]).collect(),
+            positions: points.iter().map(|&point| self.positions[point]).collect(),
+            attributes: self.attributes.select(Axis(0), points),
+            heights: Vec::new(),
+            warnings: Vec::new(),
+            columns: FxHashMap::default(),
+            ..*self
+        }
     }
 
     pub fn column_of(&self, place: DVec2) -> I64Vec2 {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::places::Places;
 use super::scan::position;
-use super::source::{HIGH_NOISE, LOW_NOISE};
+use super::source::noise_codes;
 use super::strays::{self, Side};
 
 /// Enough to measure a spacing to about 1%.
@@ -101,7 +101,6 @@ impl Screening {
 ///
 /// It is public for the `geoattn` program alone, and may change.
 pub fn sound_rows(cloud: &Cloud, upright: impl Fn([f64; 3]) -> [f64; 3]) -> Vec<usize> {
-    let noise = if cloud.format.is_las() { vec![LOW_NOISE, HIGH_NOISE] } else { Vec::new() };
-    let screening = Screening::new(cloud, |point| upright(point.into()).into(), noise);
+    let screening = Screening::new(cloud, |point| upright(point.into()).into(), noise_codes(cloud, None));
     screening.rows(cloud).into_iter().map(|row| row as usize).collect()
 }

@@ -69,20 +69,23 @@ pub(super) fn column_named<'a>(cloud: &'a Cloud, name: &str, config: &Config) ->
     if config.format == 1 { cloud.attribute_by_order(name) } else { cloud.attribute(name) }
 }
 
-/// Whether the labels of a LAS file are those of its own field, whose codes the ASPRS defines.
-pub(super) fn has_las_codes(config: &Config) -> bool {
-    config.settings.labels.as_ref().is_none_or(|labels| labels == "classification")
+/// Whether a cloud's `classification` is the field of LAS, whose codes the ASPRS defines. Where that is empty, the reader puts
+/// a copy of another field in its place.
+fn has_las_field(cloud: &Cloud) -> bool {
+    let bits = |name: &str| cloud.attributes.get(name).into_iter().flatten().map(|value| value.to_bits());
+    cloud.format.is_las() && cloud.attributes.keys().all(|name| name == LABELS[0] || bits(name).ne(bits(LABELS[0])))
 }
 
-/// The codes by which a cloud's `classification` marks noise, but for those that the run learns.
-pub(super) fn noise_codes(cloud: &Cloud, config: &Config) -> Vec<i64> {
-    let is_learned = |code: &i64| config.settings.classes.as_ref().is_some_and(|codes| codes.contains(code));
-    let labels = config.settings.labels.as_ref().and_then(|name| column_named(cloud, name, config));
-    // Where the field of the format is empty, a field of the user's can stand in for it.
-    let is_users = labels.zip(cloud.attributes.get("classification")).is_some_and(|(a, b)| std::ptr::eq(a, b));
-    let marks_noise =
-        |code: &i64| cloud.format.is_las() && if has_las_codes(config) { !is_learned(code) } else { !is_users };
-    [LOW_NOISE, HIGH_NOISE].into_iter().filter(marks_noise).collect()
+/// Whether the labels that a run takes from a cloud are the ASPRS codes.
+pub(super) fn has_las_codes(cloud: &Cloud, config: &Config) -> bool {
+    label_names(&config.settings)[0] == LABELS[0] && has_las_field(cloud)
+}
+
+/// The codes by which a cloud's `classification` marks noise, but for those that a run learns.
+pub(super) fn noise_codes(cloud: &Cloud, run: Option<&Config>) -> Vec<i64> {
+    let learned = run.filter(|config| has_las_codes(cloud, config)).and_then(|config| config.settings.classes.as_ref());
+    let is_noise = |code: &i64| has_las_field(cloud) && learned.is_none_or(|codes| !codes.contains(code));
+    [LOW_NOISE, HIGH_NOISE].into_iter().filter(is_noise).collect()
 }
 
 fn label_names(settings: &Settings) -> Vec<&str> {

@@ -9,7 +9,7 @@ use super::attributes::{Moments, USUAL};
 use super::places::Places;
 use super::scan::{from_corner, positions};
 use super::screening::{Absence, Screening};
-use super::source::{column_named, noise_codes, required_codes};
+use super::source::{column_named, has_las_codes, noise_codes, required_codes};
 use super::units;
 use crate::config::{Census, Config, digest};
 use crate::error::Result;
@@ -68,6 +68,9 @@ pub(super) struct Lengths {
 /// What one scan says. Only the digest and `strays` depend on the points that take no part.
 pub(super) struct Summary {
     pub format: Format,
+    pub has_las_codes: bool,
+    /// The metres in a unit of x and y.
+    pub unit: f64,
     pub is_unit_assumed: bool,
     pub screening: Screening,
     pub points: usize,
@@ -84,7 +87,7 @@ impl Summary {
     /// With a strip held out, until [`Self::hold_out`] says otherwise. None if no point takes part.
     pub fn new(cloud: &Cloud, name: &str, config: &Config, has_lengths: bool) -> Result<Option<Self>> {
         let (settings, metres) = (&config.settings, units::metres(cloud, name, config, &config.reading)?);
-        let screening = Screening::new(cloud, |point| point * metres, noise_codes(cloud, config));
+        let screening = Screening::new(cloud, |point| point * metres, noise_codes(cloud, Some(config)));
         let rows = screening.rows(cloud);
         if rows.is_empty() {
             return Ok(None);
@@ -111,6 +114,8 @@ impl Summary {
             |(point, code): (DVec3, i64)| [point.x.to_bits(), point.y.to_bits(), point.z.to_bits(), code as u64];
         Ok(Some(Self {
             format: cloud.format,
+            has_las_codes: has_las_codes(cloud, config),
+            unit: metres.x,
             is_unit_assumed: units::is_assumed(cloud, &config.reading),
             screening,
             points: rows.len(),

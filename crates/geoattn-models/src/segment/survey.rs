@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::attributes::{Attribute, Moments};
 use super::examples::Scans;
-use super::source::{HIGH_NOISE, LOW_NOISE, Source, has_las_codes, pass_over};
+use super::source::{HIGH_NOISE, LOW_NOISE, Source, pass_over};
 use super::summary::{HeldOut, SAMPLED, Summary, attribute_names, joined};
 use super::units::{self, USUAL_SPACING};
 use crate::config::{Class, Config, Found, classes_of, digest, room_class};
@@ -75,10 +75,10 @@ fn classes(config: &Config, all: &[Summary], warnings: &mut Vec<String>) -> Resu
     }
     let mut unlabelled =
         Vec::from_iter(all.iter().all(|scan| scan.format.is_las() || scan.format.is_sweep()).then_some(0));
-    if has_las_codes(config) && all.iter().any(|scan| scan.format.is_las()) {
+    if all.iter().any(|scan| scan.has_las_codes) {
         unlabelled.extend([LOW_NOISE, OVERLAP, HIGH_NOISE]);
     }
-    let name = |code: i64| match has_las_codes(config) && all.iter().all(|scan| scan.format.is_las()) {
+    let name = |code: i64| match all.iter().all(|scan| scan.has_las_codes) {
         true => LAS_CLASSES.get(code as usize).copied(),
         false => room_class(code).filter(|_| config.data.is_empty()),
     };
@@ -138,7 +138,7 @@ fn spacing(sources: &[Source], all: &[Summary], warnings: &mut Vec<String>) -> R
         let cause = format!("{name}: its points are {spacing} m apart, against {usual} m in other scans");
         if scan.is_unit_assumed && !units::SAME_UNIT.contains(&(spacing / usual).max(usual / spacing)) {
             return Err(unsuitable!(
-                "{cause}, and it states no unit; bring all scans to one, or give --unit if they are"
+                "{cause}, and it states no unit; convert all to one, or confirm theirs with --unit"
             ));
         }
         warning.get_or_insert(format!("{cause}; are all in one unit?"));
@@ -162,7 +162,15 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     settings.crop.get_or_insert(rounded(crop.clamp(8.0 * voxel, 1024.0 * voxel)));
     settings.classes = Some(classes.iter().map(|class| class.code).collect());
     settings.attributes.get_or_insert_with(|| attributes.iter().map(|attribute| attribute.name.clone()).collect());
-    config.found =
-        Found { items: all.len(), digest, spacing: Some(rounded(spacing)), attributes, classes, ..Found::default() };
+    let unit = all.iter().map(|scan| scan.unit).find(|&unit| unit != 1.0 && config.reading.unit.is_none());
+    config.found = Found {
+        items: all.len(),
+        digest,
+        spacing: Some(rounded(spacing)),
+        unit,
+        attributes,
+        classes,
+        ..Found::default()
+    };
     Scans::new(config, sources, all)
 }

@@ -1,6 +1,6 @@
 //! The metres in a unit of a scan, and the refusal of coordinates that are not lengths with z up.
 
-use geoattn_data::{Cloud, Units};
+use geoattn_data::{Cloud, Format, Units};
 use glam::{DVec3, Vec3Swizzles};
 
 use super::scan::position;
@@ -126,16 +126,34 @@ pub(super) fn metres(cloud: &Cloud, name: &str, config: &Config, reading: &Readi
 
 /// Whether a cloud's unit is only assumed to be the metre.
 pub(super) fn is_assumed(cloud: &Cloud, reading: &Reading) -> bool {
-    reading.unit.is_none() && !matches!(cloud.units, Units::Metres(_)) && cloud.positions.nrows() >= 100
+    reading.unit.is_none()
+        && !matches!(cloud.units, Units::Metres(_))
+        && cloud.format != Format::Procedural
+        && cloud.positions.nrows() >= 100
 }
 
-/// Refuses a scan of an assumed unit whose `spacing` is so far from the `usual` one that it must have another.
-pub(super) fn check_spacing(name: &str, spacing: f64, usual: f64) -> Result<()> {
-    if SAME_UNIT.contains(&(spacing / usual)) {
+/// Refuses a scan of an assumed unit whose `spacing` shows another: it is far from the `usual` one, or fits that better in
+/// the `unit` that training's scans stated.
+pub(super) fn check_spacing(name: &str, spacing: f64, usual: f64, unit: Option<f64>) -> Result<()> {
+    let misfit = |unit: f64| (unit * spacing / usual).ln().abs();
+    let likelier = unit.filter(|&unit| misfit(unit) < misfit(1.0));
+    if likelier.is_none() && SAME_UNIT.contains(&(spacing / usual)) {
         return Ok(());
     }
     let [spacing, usual] = [spacing, usual].map(rounded);
+    let hint = likelier.map(|unit| format!(", whose scans had a unit of {unit:.4} m")).unwrap_or_default();
     Err(unsuitable!(
-        "{name}: it states no unit, and its points are {spacing} apart, against {usual} m in training; give the metres in a unit as --unit"
+        "{name}: it states no unit, and its points are {spacing} apart, against {usual} m in training{hint}; give the metres in a unit as --unit"
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_scan_that_fits_the_feet_of_training_is_not_taken_for_metres() {
+        assert!(check_spacing("a", 1.5, 0.5, Some(0.3048)).is_err_and(|error| error.to_string().contains("0.3048")));
+        assert!(check_spacing("a", 0.6, 0.5, Some(0.3048)).is_ok() && check_spacing("a", 1.5, 0.5, None).is_ok());
+    }
 }

@@ -19,6 +19,10 @@ const CORNER: [f64; 3] = [770_000.0, 6_277_000.0, 50.0];
 
 /// Ground, a roof and a tree on 100 m, in map coordinates.
 fn village() -> Vec<Point> {
+    village_of(3000)
+}
+
+fn village_of(count: u32) -> Vec<Point> {
     let point = |at: u32| {
         let [x, y, z] = [0.754_877_666, 0.569_840_291, 0.414_213_562].map(|step| (f64::from(at) * step).fract());
         let (class, z) = match (x, y) {
@@ -30,7 +34,7 @@ fn village() -> Vec<Point> {
             [CORNER[0] + 100.0 * x, CORNER[1] + 100.0 * y, CORNER[2] + z].map(|x| (x * 100.0).round() / 100.0);
         Point { position, intensity: f64::from(at % 50 + 3 * u32::from(class)), class, is_withheld: false }
     };
-    (0..3000).map(point).collect()
+    (0..count).map(point).collect()
 }
 
 /// Copies of some of the village's points, each changed.
@@ -156,6 +160,19 @@ fn untidy_scans_of_mixed_scales_train_the_weights_that_clean_ones_do() {
     assert!(found.weights == train(&[clean.clone(), clean], Overrides::default(), None).unwrap().weights);
     assert!(found.warnings[0].starts_with("2 empty scans"), "{:?}", found.warnings);
     assert!(train(&data[..1], Overrides::default(), None).is_err_and(|error| error.to_string().contains("no points")));
+}
+
+#[test]
+fn a_much_denser_scan_is_labelled_as_well_as_a_usual_one() {
+    let run = stored_run();
+    let right = |points: Vec<Point>| {
+        let found = run.segment(cloud(&points), "cloud", &in_unit(Some(1.0))).unwrap();
+        assert_eq!(found.warnings, [""; 0]);
+        points.iter().zip(found.codes).filter(|(point, code)| i64::from(point.class) == *code).count() as f64
+            / points.len() as f64
+    };
+    let (usual, dense) = (right(village()), right(village_of(40_000)));
+    assert!(dense > usual - 0.03, "{dense} against {usual}");
 }
 
 #[test]
