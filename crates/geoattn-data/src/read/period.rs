@@ -10,6 +10,8 @@ const WIDTHS: std::ops::RangeInclusive<usize> = 3..=32;
 
 /// Another width wins if its differences are at most this share of the expected one's.
 const MARGIN: f64 = 0.8;
+/// The share for a multiple of the expected width, which has a second test to pass.
+const MULTIPLE_MARGIN: f64 = 0.9;
 
 /// The rows on which two columns are compared, and the share of them on which they must agree.
 const ROWS: usize = 2000;
@@ -25,32 +27,39 @@ pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize
         let gaps = sample.windows(lag + 1).map(|run| (run[lag] - run[0]).abs());
         gaps.filter(|gap| gap.is_finite()).sum::<f64>() / (sample.len() - lag) as f64
     };
-    let bar = MARGIN * difference(expected);
-    let mut rivals: Vec<_> = WIDTHS.map(|width| (width, difference(width))).filter(|rival| rival.1 < bar).collect();
-    // A multiple of the true width wins too where lasers take turns or lines are short, but then each of its parts is a point.
-    rivals.retain(|&(width, _)| {
-        let has_only_points = || (expected..width).step_by(expected).all(|start| is_point(floats, width, start));
-        !width.is_multiple_of(expected) || (floats.len().is_multiple_of(width) && !has_only_points())
-    });
+    let usual = difference(expected);
+    let is_rival = |&(width, difference): &(usize, f64)| match width.is_multiple_of(expected) {
+        // A multiple wins too where lasers take turns or lines are short, but then its rows hold several points.
+        true => {
+            difference < MULTIPLE_MARGIN * usual
+                && floats.len().is_multiple_of(width)
+                && !has_more_points(floats, width, expected)
+        }
+        false => difference < MARGIN * usual,
+    };
+    let rivals: Vec<_> = WIDTHS.map(|width| (width, difference(width))).filter(is_rival).collect();
     let least = rivals.iter().map(|rival| rival.1).fold(f64::INFINITY, f64::min);
     // A width's multiples do about as well as it does.
     rivals.into_iter().find(|rival| MARGIN * rival.1 <= least).map(|rival| rival.0)
 }
 
-/// Whether the values from `start` on, in rows of `width`, are a point like the row's first. They then have its ranges or,
-/// from lasers that fire together, lie in its direction. Scores, colours and normals do neither.
-fn is_point(floats: &[[u8; 4]], width: usize, start: usize) -> bool {
+/// Whether rows of `width` floats, cut into parts of `part`, hold a point beside their first. It then has that one's ranges
+/// or, from lasers that fire together, lies in the direction of another. Scores, colours and normals do neither.
+fn has_more_points(floats: &[[u8; 4]], width: usize, part: usize) -> bool {
     let rows = floats.chunks_exact(width).step_by((floats.len() / width / ROWS).max(1));
-    let axes @ [x, y, _] = &[0, 1, 2].map(|axis| {
-        let pairs = rows.clone().map(|row| [row[axis], row[start + axis]].map(f32::from_le_bytes));
+    let pairs = |first: usize, second: usize| {
+        let all = rows.clone().map(|row| [row[first], row[second]].map(f32::from_le_bytes));
         // A laser without a return gives zeros.
-        Vec::from_iter(pairs.filter(|pair| pair.iter().all(|value| value.is_normal())))
-    });
+        Vec::from_iter(all.filter(|pair| pair.iter().all(|value| value.is_normal())))
+    };
     let shares_sides_of_medians = |pairs: &[[f32; 2]]| shares_sides(pairs, [0, 1].map(|at| quantile(pairs, at, 0.5)));
-    axes.iter().filter(|pairs| shares_range(pairs)).count() >= 2
-        || shares_sides(x, [0.0; 2])
-        || shares_sides(y, [0.0; 2])
-        || (shares_sides_of_medians(x) && shares_sides_of_medians(y))
+    (part..width).step_by(part).any(|start| {
+        let with_first = [0, 1, 2].map(|axis| pairs(axis, start + axis));
+        let with_previous = [0, 1].map(|axis| pairs(start - part + axis, start + axis));
+        with_first.iter().filter(|pairs| shares_range(pairs)).count() >= 2
+            || with_first[..2].iter().all(|pairs| shares_sides_of_medians(pairs))
+            || with_first[..2].iter().chain(&with_previous).any(|pairs| shares_sides(pairs, [0.0; 2]))
+    })
 }
 
 /// The value below which a `share` of the pairs' values at index `at` lie.

@@ -204,6 +204,12 @@ fn turns(mut extras: impl FnMut() -> Vec<f64>) -> Vec<u8> {
 fn a_painted_sweep_is_refused_until_its_width_is_stated() {
     let mut random = rand_chacha::ChaCha8Rng::seed_from_u64(0);
     assert_eq!(read("a.bin", turns(|| vec![0.5])).unwrap().file_rows(), 600);
+    // A third laser meets the vehicle, always in about one place.
+    let blocked = turns(|| vec![0.5])
+        .chunks(32)
+        .flat_map(|two| [floats([0.1, -0.4, -0.01, 0.5]), two.into()])
+        .collect::<Vec<_>>();
+    assert_eq!(read("a.bin", blocked.concat()).unwrap().file_rows(), 900);
     for (width, top) in [(3, 1.0), (7, 1.0), (8, 1.0), (8, 255.0), (10, 1.0), (12, 1.0), (15, 1.0), (16, 0.0)] {
         let file = turns(|| (3..width).map(|_| top * random.random::<f64>()).collect());
         assert_rejected("a.bin", &file, "--floats-per-point");
