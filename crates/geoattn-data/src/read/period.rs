@@ -13,6 +13,9 @@ const MARGIN: f64 = 0.8;
 /// The share for a multiple of the expected width, which has a second test to pass.
 const MULTIPLE_MARGIN: f64 = 0.9;
 
+/// Scores, colours and normals stay above this, and a scanner's x and y do not.
+const LOWEST_FEATURE: f32 = -2.0;
+
 /// The rows on which two columns are compared, and the share of them on which they must agree.
 const ROWS: usize = 2000;
 const AGREEMENT: f64 = 0.75;
@@ -43,8 +46,8 @@ pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize
     rivals.into_iter().find(|rival| MARGIN * rival.1 <= least).map(|rival| rival.0)
 }
 
-/// Whether rows of `width` floats, cut into parts of `part`, hold a point beside their first. It then has that one's ranges
-/// or, from lasers that fire together, lies in the direction of another. Scores, colours and normals do neither.
+/// Whether rows of `width` floats, cut into parts of `part`, hold a point beside their first. It then has that one's ranges,
+/// or is far below zero, or lies in the direction of another, as from lasers that fire together. Features do none of these.
 fn has_more_points(floats: &[[u8; 4]], width: usize, part: usize) -> bool {
     let rows = floats.chunks_exact(width).step_by((floats.len() / width / ROWS).max(1));
     let pairs = |first: usize, second: usize| {
@@ -56,7 +59,9 @@ fn has_more_points(floats: &[[u8; 4]], width: usize, part: usize) -> bool {
     (part..width).step_by(part).any(|start| {
         let with_first = [0, 1, 2].map(|axis| pairs(axis, start + axis));
         let with_previous = [0, 1].map(|axis| pairs(start - part + axis, start + axis));
-        with_first.iter().filter(|pairs| shares_range(pairs)).count() >= 2
+        let is_far_behind = |pairs: &Vec<[f32; 2]>| quantile(pairs, 1, 0.1) < LOWEST_FEATURE;
+        with_first[..2].iter().any(is_far_behind)
+            || with_first.iter().filter(|pairs| shares_range(pairs)).count() >= 2
             || with_first[..2].iter().all(|pairs| shares_sides_of_medians(pairs))
             || with_first[..2].iter().chain(&with_previous).any(|pairs| shares_sides(pairs, [0.0; 2]))
     })
