@@ -9,6 +9,7 @@ use super::screening::{Absence, Screening};
 use super::source::{self, HIGH_NOISE, LOW_NOISE};
 use super::strays::Side;
 use super::units::{self, USUAL_SPACING};
+use crate::config::Config;
 use crate::error::Result;
 use crate::numbers::rounded;
 use crate::settings::Reading;
@@ -49,11 +50,24 @@ pub(super) struct Unseen {
     pub warnings: Vec<String>,
 }
 
+/// Frees the attributes that are neither features nor flags, which makes room for the search for strays.
+fn drop_unused(cloud: &mut Cloud, name: &str, config: &Config) -> Result<()> {
+    let features = config.found.attributes.iter().map(|attribute| Ok(attribute.values(cloud, name, config)?.as_ptr()));
+    let features = features.collect::<Result<Vec<_>>>()?;
+    let is_flag = |key: &str| ["classification", "withheld"].contains(&key);
+    cloud.attributes.retain(|key, values| is_flag(key) || features.contains(&values.as_ptr()));
+    Ok(())
+}
+
 impl Unseen {
-    pub fn new(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
+    pub fn new(model: Model, mut cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
         let config = model.config;
         let metres = units::metres(&cloud, name, config, reading)?;
-        let screening = Screening::new(&cloud, |point| point * metres, source::noise_codes(&cloud, Some(config)));
+        let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
+        let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
+        let noise = source::noise_codes(&cloud, Some(config));
+        drop_unused(&mut cloud, name, config)?;
+        let screening = Screening::new(&cloud, |point| point * metres, noise);
         let (absences, rows) = (screening.absences(&cloud).collect(), screening.rows(&cloud));
         let (mut parts, mut warnings) = (1, Vec::new());
         let (spacings, is_assumed) = (screening.spacing.zip(config.found.spacing), units::is_assumed(&cloud, reading));
@@ -74,8 +88,6 @@ impl Unseen {
                 warnings.push(format!("{cause}; if its unit is not the metre, give --unit"));
             }
         }
-        let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
-        let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
         let scan = Scan::new(cloud, name, config, rows, metres)?;
         let unlike = scan.warnings.iter().filter(|_| !scan.rows.is_empty());
         warnings.extend(unlike.map(|cause| format!("{name}: {cause}, so its labels may be poor")));

@@ -55,25 +55,23 @@ impl Screening {
         let Some(spacing) = found.spacing else { return found };
 
         let sides: FxHashMap<_, _> = strays::find(&places, spacing).into_iter().collect();
-        let nearest = |point: DVec3| places.nearest(point, DVec3::ONE, |at| !sides.contains_key(&at));
-        found.is_origin_real &= nearest(DVec3::ZERO).is_some_and(|at| places.all[at].length() < 10.0 * spacing);
-        let pairs = sides.iter().map(|(&at, &side)| (key(places.all[at]), (side, nearest(places.all[at]))));
-        let by_place: FxHashMap<_, _> = pairs.collect();
-        let wanted = by_place.values().filter_map(|&(_, nearest)| Some((key(places.all[nearest?]), 0)));
-        let (mut row_at, mut strays): (FxHashMap<_, _>, _) = (wanted.collect(), Vec::new());
-        let mut any = 0;
+        let nearest = |point: DVec3| {
+            let at = places.nearest(point, DVec3::ONE, |at| !sides.contains_key(&at));
+            // A point can be too far for its distance to be a number.
+            places.all[at.or_else(|| (0..places.all.len()).find(|at| !sides.contains_key(at))).unwrap_or(0)]
+        };
+        found.is_origin_real &= nearest(DVec3::ZERO).length() < 10.0 * spacing;
+        let by_place: FxHashMap<_, _> =
+            sides.iter().map(|(&at, &side)| (key(places.all[at]), (side, key(nearest(places.all[at]))))).collect();
+        let mut nearest_rows: FxHashMap<_, _> = by_place.values().map(|&(_, nearest)| (nearest, 0)).collect();
         for &row in &rows {
-            row_at.get_mut(&key(point(row))).into_iter().for_each(|found| *found = row);
-            match by_place.get(&key(point(row))) {
-                Some(&stray) => strays.push((row, stray)),
-                None => any = row,
-            }
+            nearest_rows.entry(key(point(row))).and_modify(|nearest| *nearest = row);
         }
-        // A point can be too far for its distance to be a number.
-        let row_of = |at: Option<usize>| at.map_or(any, |at| row_at[&key(places.all[at])]);
-        found
-            .strays
-            .extend(strays.into_iter().map(|(row, (side, at))| (row, Absence::Stray { side, nearest: row_of(at) })));
+        let stray = |&row: &u32| {
+            let (side, nearest) = by_place.get(&key(point(row)))?;
+            Some((row, Absence::Stray { side: *side, nearest: nearest_rows[nearest] }))
+        };
+        found.strays = rows.iter().filter_map(stray).collect();
         found
     }
 
@@ -93,7 +91,9 @@ impl Screening {
 
     /// The points that take part, in ascending order.
     pub fn rows(&self, cloud: &Cloud) -> Vec<u32> {
-        self.absences(cloud).zip(0..).filter(|(absence, _)| absence.is_none()).map(|(_, row)| row).collect()
+        let mut rows = Vec::with_capacity(cloud.positions.nrows());
+        rows.extend(self.absences(cloud).zip(0..).filter_map(|(absence, row)| absence.is_none().then_some(row)));
+        rows
     }
 }
 

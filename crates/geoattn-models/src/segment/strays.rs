@@ -83,7 +83,8 @@ fn clumps(places: &Places, marks: &mut [Mark], link: f64, most: usize) -> Vec<Cl
         // Places that are close in the tree's order are mostly close in space, which spares nearly every search.
         let mut is_body =
             (seed.saturating_sub(16)..seed).rev().any(|at| marks[at] == Mark::Body && is_linked(seed, at));
-        (marks[seed], _) = (Mark::Loose, members.push(seed));
+        marks[seed] = Mark::Loose;
+        members.push(seed);
         let mut next = 0;
         while !is_body && let Some(&member) = members.get(next) {
             next += 1;
