@@ -90,7 +90,7 @@ def views(runs: Runs, data: Path, scratch: Path) -> None:
     image, ours = geoattn("predict", run.result(), rig, "--out", scratch / "rendered")["files"][0], scores(run, rig)
     table("One image", "psnr", "ssim")
     row("geoattn", *(f"{ours[key]:.9f}" for key in ("psnr", "ssim")))
-    row("scikit-image", *(f"{own:.9f}" for own in peers.image_scores(Path(image), rig / "images/4.png")))
+    row("scikit-image", *(f"{own:.9f}" for own in peers.image_scores(Path(image), rig / "images/0.png")))
 
 
 def stereo(runs: Runs, data: Path, scratch: Path) -> None:

@@ -47,6 +47,31 @@ fn a_cut_image_is_not_filled_in() {
 }
 
 #[test]
+fn colour_under_transparent_pixels_never_shows() {
+    use png::ColorType::{GrayscaleAlpha, Indexed, Rgb, Rgba};
+    // A black pixel, and one that is wholly or half transparent.
+    let mean = |color, data: &[u8], transparency: &[u8]| {
+        let mut file = Vec::new();
+        let mut encoder = png::Encoder::new(&mut file, 2, 1);
+        encoder.set_color(color);
+        if color == Indexed {
+            encoder.set_palette(&[0, 0, 0, 9, 9, 9][..]);
+        }
+        if !transparency.is_empty() {
+            encoder.set_trns(transparency);
+        }
+        encoder.write_header().unwrap().write_image_data(data).unwrap();
+        let root = folder(&[("calib.txt", CALIBRATION.into()), ("im0.png", file)]);
+        read_rig(&root).unwrap().frames[0].image([1, 1]).unwrap().unwrap()[(0, 0, 0)]
+    };
+    assert_eq!([0, 200].map(|hidden| mean(Rgba, &[0, 0, 0, 255, hidden, 9, 9, 0], &[])), [128; 2]);
+    assert_eq!(mean(GrayscaleAlpha, &[0, 255, 9, 0], &[]), 128);
+    assert_eq!(mean(Indexed, &[0, 1], &[255, 0]), 128);
+    assert_eq!(mean(Rgb, &[0, 0, 0, 9, 9, 9], &[0, 9, 0, 9, 0, 9]), 128);
+    assert_eq!(mean(GrayscaleAlpha, &[0, 255, 0, 127], &[]), 64);
+}
+
+#[test]
 fn claimed_pixels_are_refused_before_they_are_decoded() {
     for (side, message) in [(60_000_u16, "over the limit"), (16_000, "16000 × 16000 pixels cannot fit")] {
         let [mut png, mut jpeg] = [image::ImageFormat::Png, image::ImageFormat::Jpeg].map(encoded);

@@ -156,6 +156,62 @@ fn transforms_may_list_their_distortion() {
 }
 
 #[test]
+fn a_fisheye_does_not_pass_for_a_radial_tangential_lens() {
+    let terms = |keys: Value| transforms(json!({ "fl_x": 9 }), keys).map(|rig| rig.frames[0].distortion);
+    for (keys, message) in [
+        (json!({ "k1": 0.1, "k2": 0.01, "k3": 0.001, "k4": 0 }), "as a fisheye may"),
+        (json!({ "dist_coeffs": [0.1, 0.01, 0.001, 0.002] }), "as a fisheye may"),
+        (json!({ "k1": 0.1, "distortion_model": "equidistant" }), "lens model \"EQUIDISTANT\""),
+        (json!({ "camera_type": "fisheye" }), "lens model \"FISHEYE\""),
+        (json!({ "k1": 0.1, "k4": 0.1, "p1": 0 }), "a radial term k4"),
+    ] {
+        assert!(terms(keys).unwrap_err().to_string().contains(message), "{message}");
+    }
+    for keys in [
+        json!({ "k1": 0.1, "k2": 0.2, "k3": 0, "k4": 0, "p1": 0.01, "p2": 0.02, "is_fisheye": 0 }),
+        json!({ "dist_coeffs": [[0.1, 0.2, 0.01, 0.02, 0]] }),
+        json!({ "camera_model": "OPENCV", "distortion": [0.1, 0.2, 0.01, 0.02] }),
+        json!({ "distortion": { "k1": 0.1, "k2": 0.2, "p1": 0.01, "p2": 0.02 } }),
+    ] {
+        assert_eq!(terms(keys).unwrap(), [0.1, 0.2, 0.01, 0.02, 0.0, 0.0, 0.0, 0.0]);
+    }
+    assert_eq!(terms(json!({ "k4": 0.1, "k5": 0.2, "k6": 0.3 })).unwrap()[5..], [0.1, 0.2, 0.3]);
+}
+
+#[test]
+fn the_largest_of_colmaps_models_is_read() {
+    let (lens, views) = (b"7 SIMPLE_PINHOLE 40 30 10 20 15", format!("{IMAGE}\n\n2 1 0 0 0 0 0 0 7 b.png"));
+    let files: [(_, &[u8]); 4] = [
+        ("sparse/1/cameras.txt", lens),
+        ("sparse/1/images.txt", IMAGE.as_bytes()),
+        ("sparse/10/cameras.txt", lens),
+        ("sparse/10/images.txt", views.as_bytes()),
+    ];
+    for path in ["", "sparse"] {
+        let rig = read(&files, path).unwrap();
+        assert!(rig.frames.len() == 2 && rig.warnings[0].contains("1 (1 view)"), "{:?}", rig.warnings);
+    }
+    let named = read(&files, "sparse/1").unwrap();
+    assert_eq!((named.frames.len(), named.warnings.len()), (1, 0));
+}
+
+#[test]
+fn reduced_images_stand_in_for_missing_ones() {
+    let frame =
+        json!({ "file_path": "./images/a.jpg", "transform_matrix": [[1, 0, 0, 0], [0, 1, 0, 0], [0, 0, 1, 0]] });
+    let file = json!({ "fl_x": 80, "cx": 80, "cy": 60, "frames": [frame] }).to_string();
+    let rig =
+        read(&[("transforms.json", file.as_bytes()), ("images_4/a.png", b""), ("images_8/a.png", b"")], "").unwrap();
+    assert!(rig.frames[0].image_path().unwrap().ends_with("images_4/a.png") && rig.frames[0].size == Some([160, 120]));
+    let model: [(_, &[u8]); 3] = [
+        ("sparse/0/cameras.txt", b"7 SIMPLE_PINHOLE 80 60 10 40 30"),
+        ("sparse/0/images.txt", IMAGE.as_bytes()),
+        ("images_2/a #1.png", b""),
+    ];
+    assert!(read(&model, "").unwrap().frames[0].has_image());
+}
+
+#[test]
 fn names_may_come_from_a_system_that_ignores_case() {
     let files: [(_, &[u8]); 5] = [
         ("été 1/sparse/CAMERAS.TXT", b"7 SIMPLE_PINHOLE 40 30 10 20 15"),

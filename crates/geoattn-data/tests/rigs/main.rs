@@ -1,7 +1,9 @@
 //! Reading rigs: small files written here, and the real ones in `../shared` where that folder exists.
 
+mod checks;
 mod drives;
 mod formats;
+mod frames;
 mod pairs;
 mod real;
 

@@ -6,7 +6,7 @@ use geoattn_data::{OBJECT_CLASSES, Object};
 use glam::{DVec2, DVec3};
 
 use super::assignment::cheapest;
-use super::memory::LINK;
+use super::memory::TRACK_RADIUS;
 use super::moment::place;
 
 const CLASSES: usize = OBJECT_CLASSES.len();
@@ -39,7 +39,7 @@ pub(super) struct Query {
 #[derive(Clone, Copy)]
 pub(super) struct Guess<'a>(pub Query, pub &'a [f32]);
 
-/// Its value and its slope, with α = ¼ and γ = 2.
+/// The focal loss and its derivative by the logit, with α = ¼ and γ = 2.
 fn focal(logit: f64, is_true: bool) -> [f64; 2] {
     let (sign, weight) = if is_true { (1.0, 0.5) } else { (-1.0, 1.5) };
     let right = 1.0 / (1.0 + (-sign * logit).clamp(-30.0, 30.0).exp());
@@ -123,7 +123,7 @@ pub(super) fn matched(guesses: &[Guess], objects: &[Object]) -> Vec<Option<usize
         let class =
             |object: &Object| focal(guess.logit(object.class), true)[0] - focal(guess.logit(object.class), false)[0];
         let cost = |object: &Object| {
-            let is_lost = guess.0.is_carried && guess.0.place.truncate().distance(place(object)) > LINK;
+            let is_lost = guess.0.is_carried && guess.0.place.truncate().distance(place(object)) > TRACK_RADIUS;
             if is_lost { LOST } else { class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)) }
         };
         objects.iter().map(cost).collect::<Vec<_>>()

@@ -3,6 +3,7 @@
 mod assignment;
 mod boxes;
 mod detector;
+mod duplicates;
 mod memory;
 mod moment;
 mod scores;

@@ -44,7 +44,7 @@ pub struct LabelledFrame {
 }
 
 enum Source {
-    Files(FrameFiles),
+    Files(Box<FrameFiles>),
     Seed(u64),
 }
 
@@ -52,7 +52,10 @@ fn sources(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Sou
     if paths.is_empty() {
         return Ok(seeds(split, if split == Split::Train { 600 } else { 100 }).map(Source::Seed).collect());
     }
-    Ok(gather(paths, |path| find_frames(path, split, reading.calibration()))?.into_iter().map(Source::Files).collect())
+    Ok(gather(paths, |path| find_frames(path, split, reading.calibration()))?
+        .into_iter()
+        .map(|files| Source::Files(files.into()))
+        .collect())
 }
 
 impl Source {

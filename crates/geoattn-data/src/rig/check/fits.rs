@@ -58,14 +58,19 @@ impl Evidence {
 }
 
 impl Fits {
-    /// Also gives the support of the reading in use, and that of the best one.
-    pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, ImageSupport) {
-        let all: Vec<_> = in_use.and_others().map(|convention| matching.support(convention)).collect();
+    /// Also gives the support of the best reading.
+    pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, Support) {
+        let supports =
+            |matching: &Matching| Vec::from_iter(in_use.and_others().map(|reading| matching.support(reading)));
+        let mut all = supports(&matching.glance());
+        if !all[0].is_telling() || all.iter().any(|other| other.strength() > all[0].strength()) {
+            all = supports(matching);
+        }
         let readings =
-            in_use.and_others().zip(&all).map(|(convention, support)| Fit { convention, share: support.share });
-        let fits = Self::judged(Evidence::Images, readings.collect(), |at, _| all[at].beats(all[0]));
-        let support = ImageSupport { in_use: all[0], best: all[fits.best()] };
-        (fits, support)
+            in_use.and_others().zip(&all).map(|(convention, support)| Fit { convention, share: support.share() });
+        let readings: Vec<_> = readings.collect();
+        let best = best_of(&readings, |at| all[at].strength());
+        (Self { evidence: Evidence::Images, readings, better: all[best].beats(all[0]).then_some(best) }, all[best])
     }
 
     pub(super) fn by_points(frames: &[&Frame], points: &Array2<f64>) -> Self {
@@ -86,20 +91,8 @@ impl Fits {
     }
 
     fn judged(evidence: Evidence, readings: Vec<Fit>, is_clear: impl Fn(usize, &[Fit]) -> bool) -> Self {
-        let mut fits = Self { evidence, readings, better: None };
-        fits.better = Some(fits.best()).filter(|&best| is_clear(best, &fits.readings));
-        fits
-    }
-
-    /// The place of the reading with the largest share. Of equal ones, it is the one that differs least from the first.
-    fn best(&self) -> usize {
-        let first = self.readings[0].convention;
-        let rank = |&at: &usize| {
-            let Fit { convention, share } = self.readings[at];
-            (share, u8::from(convention.direction == first.direction) + u8::from(convention.axes == first.axes))
-        };
-        let places = (0..self.readings.len()).rev();
-        places.max_by(|a, b| rank(a).0.total_cmp(&rank(b).0).then(rank(a).1.cmp(&rank(b).1))).unwrap_or(0)
+        let better = Some(best_of(&readings, |at| readings[at].share)).filter(|&best| is_clear(best, &readings));
+        Self { evidence, readings, better }
     }
 
     /// The convention that fits clearly better than the one in use, and the evidence for it in words.
@@ -117,11 +110,13 @@ impl Fits {
     }
 }
 
-/// What the images say for the reading in use, and for the best of the four.
-#[derive(Clone, Copy)]
-pub(super) struct ImageSupport {
-    pub in_use: Support,
-    pub best: Support,
+/// The place of the reading with the most `merit`. Of equal ones, it is the one that differs least from the first.
+fn best_of(readings: &[Fit], merit: impl Fn(usize) -> f64) -> usize {
+    let likeness = |at: usize| {
+        let (first, other) = (readings[0].convention, readings[at].convention);
+        u8::from(other.direction == first.direction) + u8::from(other.axes == first.axes)
+    };
+    (0..readings.len()).max_by(|&a, &b| merit(a).total_cmp(&merit(b)).then(likeness(a).cmp(&likeness(b)))).unwrap_or(0)
 }
 
 fn readings(frames: &[&Frame], share: impl Fn(&[Camera]) -> f64) -> Vec<Fit> {

@@ -18,9 +18,15 @@ pub(super) const PAIRS: usize = 8;
 const GRID: usize = 12;
 const SIDE: usize = 7;
 const STEP: f64 = 2.0;
-/// The least deviation of a patch's grey levels, of 255, and the least correlation of a match.
+/// The least deviation of a patch's grey levels, of 255.
 const DETAIL: f32 = 5.0;
-const MATCH: f32 = 0.92;
+/// The least correlation of a match, and stricter ones. Photographs seldom reach those, and smooth renderings reach the
+/// first by luck.
+const MATCH: [f32; 3] = [0.92, 0.98, 0.995];
+/// Thumbnails that correlate more are of nearly one pose, and match under any reading of it.
+const TWINS: f32 = 0.97;
+/// A first look takes one patch in so many.
+const GLANCE: usize = 5;
 /// Fewer patches than this prove nothing.
 const FEWEST: usize = 40;
 
@@ -102,6 +108,7 @@ pub(super) fn evenly(length: usize, count: usize) -> impl Iterator<Item = usize>
 }
 
 /// A detailed patch of one view, and another view that is likely to show it too.
+#[derive(Clone)]
 struct Trial {
     from: usize,
     to: usize,
@@ -110,28 +117,35 @@ struct Trial {
     patch: Patch,
 }
 
-/// The shares of patches that one reading of the cameras leads to a match.
+/// The shares of patches that one reading of the cameras leads to a match, at each correlation of [`MATCH`].
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Support {
-    /// Each along its own line.
-    pub share: f64,
+    /// Each patch along its own line.
+    shares: [f64; MATCH.len()],
     /// Each along the line of another patch, where only luck finds it.
-    chance: f64,
+    chances: [f64; MATCH.len()],
 }
 
 impl Support {
-    fn exceeds(self, share: f64) -> bool {
-        self.share > 1.4 * share + 0.05
+    /// The share that reports give.
+    pub fn share(self) -> f64 {
+        self.shares[0]
+    }
+
+    /// A number by which readings are ranked.
+    pub fn strength(self) -> f64 {
+        self.shares.iter().sum()
     }
 
     /// Whether clearly more match than luck explains.
     pub fn is_telling(self) -> bool {
-        self.exceeds(self.chance)
+        self.beats(Self::default())
     }
 
-    /// Whether it is telling, and clearly more match than under another reading.
+    /// Whether clearly more match than by luck, and than under another reading.
     pub fn beats(self, other: Self) -> bool {
-        self.is_telling() && self.exceeds(other.share)
+        let is_clear = |at: usize| self.shares[at] > 1.4 * self.chances[at].max(other.shares[at]) + 0.05;
+        self.strength() > other.strength() && (0..MATCH.len()).any(is_clear)
     }
 }
 
@@ -150,7 +164,10 @@ impl<'a> Matching<'a> {
         };
         let (thumbnails, mut trials) = (Vec::from_iter(views.iter().map(thumbnail)), Vec::new());
         for from in evenly(sources.len(), PAIRS).map(|at| sources[at]) {
-            let likeness = |&other: &usize| correlation(&thumbnails[from], &thumbnails[other]);
+            let likeness = |&other: &usize| match correlation(&thumbnails[from], &thumbnails[other]) {
+                alike if alike > TWINS => -alike,
+                alike => alike,
+            };
             let to = (0..views.len()).filter(|&to| to != from).max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
             for at in 0..GRID * GRID {
                 let pixel = (sides([at % GRID, at / GRID]) + 0.5) / GRID as f64 * views[from].size();
@@ -161,6 +178,12 @@ impl<'a> Matching<'a> {
         (trials.len() >= FEWEST).then_some(Self { views, trials })
     }
 
+    /// With few of the patches, which is enough where the answer is plain.
+    pub fn glance(&self) -> Self {
+        let every = GLANCE.min(self.trials.len() / (3 * FEWEST)).max(1);
+        Self { views: self.views, trials: self.trials.iter().step_by(every).cloned().collect() }
+    }
+
     /// What the images say for the poses, when those are read in this convention.
     pub fn support(&self, convention: Convention) -> Support {
         let cameras = self.views.iter().map(|view| view.frame.camera_in(convention)).collect::<Option<Vec<_>>>();
@@ -168,18 +191,16 @@ impl<'a> Matching<'a> {
         let pairs = self.trials.chunk_by(|a, b| a.from == b.from);
         let with_decoys: Vec<_> =
             pairs.flat_map(|pair| pair.iter().zip(pair.iter().cycle().skip(pair.len() / 2))).collect();
-        let found = |&(trial, decoy): &(&Trial, &Trial)| {
-            let mut found = [false; 2];
-            for (_, seen) in self.sweep(&cameras, trial).into_iter().flatten() {
-                found[0] |= correlation(&seen, &trial.patch) > MATCH;
-                found[1] |= correlation(&seen, &decoy.patch) > MATCH;
-            }
-            found
+        let best = |&(trial, decoy): &(&Trial, &Trial)| {
+            self.sweep(&cameras, trial).into_iter().flatten().fold((0.0_f32, 0.0_f32), |best, (_, seen)| {
+                (best.0.max(correlation(&seen, &trial.patch)), best.1.max(correlation(&seen, &decoy.patch)))
+            })
         };
-        let found: Vec<_> = with_decoys.par_iter().map(found).collect();
-        let [share, chance] =
-            [0, 1].map(|at| found.iter().filter(|found| found[at]).count() as f64 / found.len() as f64);
-        Support { share, chance }
+        let (matches, lucky): (Vec<f32>, Vec<f32>) = with_decoys.par_iter().map(best).unzip();
+        let shares = |best: &[f32]| {
+            MATCH.map(|least| best.iter().filter(|&&best| best > least).count() as f64 / best.len() as f64)
+        };
+        Support { shares: shares(&matches), chances: shares(&lucky) }
     }
 
     /// For each patch that matches, the depth of its best match over the one that `measured` gives for its view and its
@@ -190,7 +211,10 @@ impl<'a> Matching<'a> {
         let ratio = |trial: &Trial| {
             let measured = measured(trial.from, trial.pixel / self.views[trial.from].size())?;
             let scored = self.sweep(&cameras, trial)?.map(|(depth, seen)| (depth, correlation(&seen, &trial.patch)));
-            scored.max_by(|a, b| a.1.total_cmp(&b.1)).filter(|best| best.1 > MATCH).map(|(depth, _)| depth / measured)
+            scored
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .filter(|best| best.1 > MATCH[0])
+                .map(|(depth, _)| depth / measured)
         };
         self.trials.par_iter().filter_map(ratio).collect()
     }

@@ -16,7 +16,7 @@ use crate::{Error, Frame, pixels};
 pub use fits::{Evidence, Fit, Fits};
 use intrinsics::Flaw;
 pub(crate) use intrinsics::is_off_centre;
-use matching::{Matching, evenly};
+use matching::{Matching, Support, evenly};
 
 /// The most views of a rig that are compared, and the most rigs of a set whose images are.
 const VIEWS: usize = 32;
@@ -102,7 +102,7 @@ impl Rig {
         let matching = Matching::new(&views, &Vec::from_iter(0..views.len()));
         let by_images = matching.map(|matching| Fits::by_images(&matching, Convention::of(frames[0])));
         let support = by_images.as_ref().map(|(_, support)| *support);
-        let is_told = support.is_some_and(|support| support.best.is_telling());
+        let is_told = support.is_some_and(Support::is_telling);
         let fits = match by_images {
             Some((fits, _)) if is_told || self.points.is_empty() => fits,
             None if self.points.is_empty() => Fits::by_directions(&frames),

@@ -2,8 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::fits::ImageSupport;
-use super::matching::{GreyView, Matching, PAIRS, evenly};
+use super::matching::{GreyView, Matching, PAIRS, Support, evenly};
 use crate::rig::orientation::{Turn, described};
 use crate::rig::{Convention, Orientation};
 use crate::{Error, Frame};
@@ -37,25 +36,22 @@ pub(super) fn calibrated_orientation(frames: &[&Frame], open: &[Option<Turn>]) -
     }))
 }
 
-/// Says so if all images fit clearly better after a turn than in any reading of the poses.
-pub(super) fn better_turn(views: &[GreyView], support: ImageSupport) -> Option<String> {
-    /// No turn could clearly beat this share of matches.
-    const SURE: f64 = 0.6;
-    if support.best.share > SURE {
-        return None;
-    }
+/// Says so if all images fit clearly better after a turn, and better than in the `best` reading of the poses.
+pub(super) fn better_turn(views: &[GreyView], best: Support) -> Option<String> {
     let (convention, sources) = (Convention::of(&views[0].frame), Vec::from_iter(0..views.len()));
-    let after = |turn: Turn| {
+    let after = |turn: Turn, is_glance: bool| {
         let turned = views.iter().map(|view| view.turned(turn)).collect::<Option<Vec<_>>>()?;
-        Some((turn, Matching::new(&turned, &sources)?.support(convention)))
+        let matching = Matching::new(&turned, &sources)?;
+        Some(if is_glance { matching.glance() } else { matching }.support(convention))
     };
-    let turns = (2..=8).filter_map(Turn::from_exif).filter_map(after);
-    let (turn, turned) = turns.max_by(|a, b| a.1.share.total_cmp(&b.1.share))?;
-    (turned.beats(support.in_use) && turned.share > 1.2 * support.best.share).then(|| {
+    let turns = (2..=8).filter_map(Turn::from_exif).filter_map(|turn| Some((turn, after(turn, true)?.strength())));
+    let (turn, _) = turns.filter(|&(_, strength)| strength > best.strength()).max_by(|a, b| a.1.total_cmp(&b.1))?;
+    let (stored, turned) = (after(Turn::NoTransforms, false)?, after(turn, false)?);
+    (turned.beats(stored) && turned.strength() > 1.2 * best.strength()).then(|| {
         format!(
             "the images look turned: {:.0}% of patches match along their epipolar lines, but {:.0}% do if each image is {}",
-            100.0 * support.in_use.share,
-            100.0 * turned.share,
+            100.0 * stored.share(),
+            100.0 * turned.share(),
             described(turn)
         )
     })

@@ -66,7 +66,8 @@ pub(in crate::rig) fn largest(project: &Path) -> Result<Option<Choice>, Error> {
     models.sort_by_key(|(views, _)| std::cmp::Reverse(*views));
     let name = |(views, file): &(usize, PathBuf)| {
         let folder = crate::paths::folder_of(file);
-        format!("{} ({views} views)", folder.strip_prefix(project).unwrap_or(folder).display())
+        let noun = if *views == 1 { "view" } else { "views" };
+        format!("{} ({views} {noun})", folder.strip_prefix(project).unwrap_or(folder).display())
     };
     let others = models[1..].iter().map(name).collect::<Vec<_>>().join(", ");
     let warning = format!(

@@ -30,7 +30,7 @@ pub struct Pair {
 pub(crate) enum Truth {
     None,
     Cast,
-    Sensor(FrameFiles),
+    Sensor(Box<FrameFiles>),
     /// A PFM of disparities.
     Floats(PathBuf),
     /// A PNG of disparities, and its units in a pixel.
@@ -51,9 +51,8 @@ impl Pair {
     #[doc(hidden)]
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let truth = match &self.truth {
-            Truth::Sensor(FrameFiles { depth: path, .. }) | Truth::Floats(path) | Truth::Bytes(path, _) => {
-                Some(path.as_path())
-            }
+            Truth::Sensor(files) => Some(files.depth.as_path()),
+            Truth::Floats(path) | Truth::Bytes(path, _) => Some(path.as_path()),
             Truth::None | Truth::Cast => None,
         };
         self.frames.iter().filter_map(Frame::image_path).chain(truth)

@@ -111,7 +111,7 @@ pub(super) fn pairs(folder: &Path, given: Calibration, checks: &mut Checks) -> R
     }
     let pair = |both: [usize; 2]| {
         let files = sources[both[0]].clone();
-        Pair::new(files.name.clone(), both.map(|at| rig.frames[at].clone()), Some(RANGE), Truth::Sensor(files))
+        Pair::new(files.name.clone(), both.map(|at| rig.frames[at].clone()), Some(RANGE), Truth::Sensor(files.into()))
     };
     Ok(neighbours(sources.len()).map(pair).collect())
 }
