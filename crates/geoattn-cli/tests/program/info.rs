@@ -27,6 +27,7 @@ fn it_describes_a_rig() {
     let expected = json!({
         "format": "middlebury", "views": 2, "missing_images": ["im0", "im1"], "sizes": [], "pose": "world_to_camera",
         "axes": "opencv", "distorted": false, "scene_points": 0, "centres": { "min": [0.0, 0.0, 0.0], "max": [80.0, 0.0, 0.0] },
+        "warnings": [],
     });
     assert_eq!(folder.report("info calib.txt"), expected);
     assert!(folder.text("info .").contains("world-to-camera in OpenCV axes"));
