@@ -1,6 +1,6 @@
 //! `config.toml`: all that a run needs beside its weights.
 //!
-//! Runs of format 1 must load for ever. A new setting needs the value that they imply, and a change to a network's
+//! Runs of every format must load for ever. A new setting needs the value that they imply, and a change to a network's
 //! inputs or constants needs a new [`FORMAT`] beside the old behaviour. `tests/models/runs` holds one of each task.
 
 use std::collections::BTreeMap;
@@ -14,13 +14,14 @@ use crate::settings::{MOST_BYTES, Reading, Settings, parse, read_toml};
 use crate::task::Task;
 
 pub(crate) const FILE: &str = "config.toml";
-pub(crate) const FORMAT: i64 = 1;
+pub(crate) const FORMAT: i64 = 2;
 pub(crate) const KEYS: [&str; 6] = ["format", "task", "data", "reading", "settings", "found"];
 pub(crate) const MOST_CLASSES: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Config {
+    /// That of the release which started the run. Resuming does not change it.
     pub format: i64,
     pub task: Task,
     /// Absolute paths. Without any, the data is procedural.
@@ -40,6 +41,8 @@ pub(crate) struct Found {
     pub digest: String,
     /// In metres: the median distance to the nearest point, or the median width of a patch.
     pub spacing: Option<f64>,
+    /// The metres in a unit of x and y, where a training scan stated another unit than the metre.
+    pub unit: Option<f64>,
     /// The median depth, in metres.
     pub depth: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -98,13 +101,14 @@ pub(crate) fn digest(words: impl IntoIterator<Item = u64>) -> u64 {
 
 pub(crate) fn check_format(table: &toml::Table) -> Result<()> {
     match table.get("format") {
-        Some(toml::Value::Integer(FORMAT)) => Ok(()),
+        Some(toml::Value::Integer(1..=FORMAT)) => Ok(()),
         Some(toml::Value::Integer(newer)) if *newer > FORMAT => {
             Err(unsuitable!("`format` is {newer}, and this release reads up to {FORMAT}; install a newer geoattn"))
         }
-        other => {
-            Err(unsuitable!("`format` is {}; expected {FORMAT}", other.map_or("missing".into(), |own| own.to_string())))
-        }
+        other => Err(unsuitable!(
+            "`format` is {}; expected 1 to {FORMAT}",
+            other.map_or("missing".into(), |own| own.to_string())
+        )),
     }
 }
 
@@ -137,13 +141,13 @@ impl Config {
     }
 
     fn is_consistent(&self) -> bool {
-        let (Found { spacing, depth, attributes, classes, .. }, settings) = (&self.found, &self.settings);
+        let (Found { spacing, unit, depth, attributes, classes, .. }, settings) = (&self.found, &self.settings);
         let is_whole = |own: &Attribute| {
             let is_listed = settings.attributes.as_ref().is_some_and(|names| names.contains(&own.name));
             let is_finite = own.mean.iter().chain(&own.deviation).all(|value| value.is_finite());
             is_listed && is_finite && own.deviation.len() == own.width() && (own.name != "normal" || own.width() == 3)
         };
-        spacing.iter().chain(depth).all(|length| (1e-30..1e30).contains(length))
+        spacing.iter().chain(unit).chain(depth).all(|length| (1e-30..1e30).contains(length))
             && attributes.iter().all(is_whole)
             && classes.iter().all(|class| class.count > 0)
             && (2..=MOST_CLASSES).contains(&classes.len()) == self.task.has_classes()

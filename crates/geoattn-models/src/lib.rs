@@ -51,10 +51,15 @@ pub use metrics::{ClassMetrics, ClassScore, Metrics};
 pub use rgbd::LabelledFrame;
 pub use run::{Evaluation, Run};
 pub use segment::LabelledCloud;
+#[doc(hidden)]
+pub use segment::sound_rows;
 pub use settings::{Overrides, Reading};
 pub use stereo::{Depth, StereoMetrics};
 pub use task::{Score, Task};
-#[doc(hidden)]
-pub use train::Rehearsal;
 pub use train::{Event, History, Preset, Start, Trained, Training};
 pub use views::{Rendered, Study, ViewMetrics, psnr, ssim};
+#[doc(hidden)]
+pub use {
+    run::training_files,
+    train::{Rehearsal, is_run},
+};

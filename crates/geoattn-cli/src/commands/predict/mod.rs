@@ -10,7 +10,7 @@ mod views;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::{Path, PathBuf, absolute};
 use std::time::Instant;
 
 use geoattn_models::{Run, Task};
@@ -52,6 +52,7 @@ struct Outcome {
     predicted: usize,
     counts: BTreeMap<i64, usize>,
     kept: usize,
+    set_aside: usize,
     warnings: Vec<String>,
 }
 
@@ -66,8 +67,10 @@ pub struct Report {
     task: Task,
     /// Points, shapes, pixels, views, pairs or keyframes.
     predicted: usize,
-    /// Those that keep a class that the run never learned.
+    /// Those that keep the class that they had.
     kept: usize,
+    /// The points that are noise, withheld or without a return, and so had no effect on the others.
+    set_aside: usize,
     classes: Vec<Count>,
     seconds: f64,
     files: Vec<String>,
@@ -101,7 +104,7 @@ fn has_extension(path: &Path, wanted: &str) -> bool {
 }
 
 impl Arguments {
-    /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs`.
+    /// Checks that the `outputs` and the picture can be written, and that none is among the `inputs` or the run's data.
     fn prepare(
         &self,
         outputs: impl IntoIterator<Item = impl AsRef<Path>>,
@@ -109,10 +112,14 @@ impl Arguments {
     ) -> anyhow::Result<()> {
         let outputs = Vec::from_iter(outputs);
         let outputs: Vec<_> = outputs.iter().map(AsRef::as_ref).collect();
-        if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || outputs.contains(path)) {
-            return Err(bad_input!("--draw {}: expected a name of its own that ends in .png", path.display()));
+        let is_output = |path: &Path| outputs.iter().any(|output| absolute(output).ok() == absolute(path).ok());
+        if let Some(path) = self.draw.as_deref().filter(|path| !has_extension(path, "png") || is_output(path)) {
+            return Err(bad_input!(
+                "--draw {}: expected another name than the output's, that ends in .png",
+                path.display()
+            ));
         }
-        output::prepare_files(&[&outputs, self.draw.as_deref().as_slice()].concat(), inputs)
+        output::prepare_results(&[&outputs, self.draw.as_deref().as_slice()].concat(), inputs, &self.run)
     }
 
     /// The output, for a task that writes several files.
@@ -148,6 +155,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         task: run.task(),
         predicted: if run.task().has_classes() { outcome.counts.values().sum() } else { outcome.predicted },
         kept: outcome.kept,
+        set_aside: outcome.set_aside,
         classes: counts(&run, &outcome),
         seconds: start.elapsed().as_secs_f64(),
         files,
@@ -172,7 +180,10 @@ impl fmt::Display for Report {
             listed(&self.files)
         )?;
         if self.kept > 0 {
-            writeln!(f, "{} kept a class that the run never learned.", counted(self.kept, noun))?;
+            writeln!(f, "{} kept the class in the input.", counted(self.kept, noun))?;
+        }
+        if self.set_aside > 0 {
+            writeln!(f, "{} took no part: noise, withheld, or without a return.", counted(self.set_aside, noun))?;
         }
         if !self.classes.is_empty() {
             writeln!(f)?;
