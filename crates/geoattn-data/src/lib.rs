@@ -39,7 +39,7 @@ pub use write::with_classes;
 #[doc(hidden)]
 pub use {
     drives::{has_drives, write_drives},
-    rig::{Convention, Evidence, Findings, Fit, Fits, Scrutiny, affine_of, is_rig},
+    rig::{CheckLevel, Convention, Evidence, Findings, PoseFit, PoseFits, affine_of, is_rig},
     scene::{ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape},
     sets::find_shapes,
     write::{

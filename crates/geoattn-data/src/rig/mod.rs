@@ -24,7 +24,7 @@ use crate::paths::first_file;
 use crate::read::text::decode;
 use crate::{Error, Place, load};
 pub(crate) use check::is_off_centre;
-pub use check::{Evidence, Findings, Fit, Fits, Scrutiny};
+pub use check::{CheckLevel, Evidence, Findings, PoseFit, PoseFits};
 pub use convention::{Convention, RigReading};
 pub use frame::affine_of;
 pub use frame::{Direction, Frame};
@@ -127,7 +127,7 @@ pub fn read_rig(path: impl AsRef<Path>) -> Result<Rig, Error> {
 /// Those of [`read_rig`], and [`Error::Unsuitable`] for poses that clearly fit another convention, for images that were turned
 /// or cropped after their calibration, and for intrinsics that are not in their pixels.
 pub fn read_checked_rig(path: impl AsRef<Path>, reading: &RigReading) -> Result<Rig, Error> {
-    read_rig(&path)?.checked(path.as_ref(), reading, Scrutiny::Full)
+    read_rig(&path)?.checked(path.as_ref(), reading, CheckLevel::Full)
 }
 
 /// Gives the frames whose file states no size that of their image.

@@ -7,7 +7,7 @@ mod scene;
 use std::path::PathBuf;
 
 use burn::tensor::Device;
-use geoattn_data::{Rig, Scrutiny, Split, find_rigs, random_rig, read_rig};
+use geoattn_data::{CheckLevel, Rig, Split, find_rigs, random_rig, read_rig};
 use glam::{DAffine3, DQuat, DVec3};
 use ndarray::Array3;
 use rand::Rng;
@@ -101,7 +101,7 @@ fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
 
 fn read(paths: &[PathBuf], config: &Config, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Scene>> {
     let one = |(at, path): (usize, &PathBuf)| {
-        let mut rig = read_rig(path)?.checked(path, &reading.rigs(), Scrutiny::of(at, paths.len()))?;
+        let mut rig = read_rig(path)?.checked(path, &reading.rigs(), CheckLevel::in_set(at, paths.len()))?;
         let views = rig.frames.len();
         rig.frames.retain(geoattn_data::Frame::has_image);
         let missing = views - rig.frames.len();

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use geoattn_data::{Convention, Fits};
+use geoattn_data::{Convention, PoseFits};
 use serde::Serialize;
 
 use crate::numbers::{counted, grouped, listed, percent, short};
@@ -18,7 +18,7 @@ pub struct Report {
     pub missing_images: Vec<String>,
     #[serde(flatten)]
     pub convention: Convention,
-    pub fits: Fits,
+    pub fits: PoseFits,
     /// These three have an entry for each anchor.
     pub depths: Vec<f64>,
     pub coverage: Vec<f64>,

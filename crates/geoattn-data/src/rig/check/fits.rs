@@ -14,11 +14,11 @@ const POINTS: usize = 2000;
 
 /// How well each way of reading the poses fits one kind of evidence.
 #[derive(Clone, Debug, Serialize)]
-pub struct Fits {
+pub struct PoseFits {
     /// What the shares are of.
     pub evidence: Evidence,
     /// The reading in use comes first.
-    pub readings: Vec<Fit>,
+    pub readings: Vec<PoseFit>,
     /// The place among the readings of one that fits clearly better than the first.
     #[serde(skip)]
     better: Option<usize>,
@@ -26,7 +26,7 @@ pub struct Fits {
 
 /// How well one way of reading the poses fits.
 #[derive(Clone, Copy, Debug, Serialize)]
-pub struct Fit {
+pub struct PoseFit {
     /// The way of reading them.
     #[serde(flatten)]
     pub convention: Convention,
@@ -57,7 +57,7 @@ impl Evidence {
     }
 }
 
-impl Fits {
+impl PoseFits {
     /// Also gives the support of the best reading.
     pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, Support) {
         let supports =
@@ -67,7 +67,7 @@ impl Fits {
             all = supports(matching);
         }
         let readings =
-            in_use.and_others().zip(&all).map(|(convention, support)| Fit { convention, share: support.share() });
+            in_use.and_others().zip(&all).map(|(convention, support)| PoseFit { convention, share: support.share() });
         let readings: Vec<_> = readings.collect();
         let best = best_of(&readings, |at| all[at].strength());
         (Self { evidence: Evidence::Images, readings, better: all[best].beats(all[0]).then_some(best) }, all[best])
@@ -90,7 +90,7 @@ impl Fits {
         Self::judged(Evidence::Directions, readings(frames, facing_share), |at, all| all[at].share > all[0].share + 0.8)
     }
 
-    fn judged(evidence: Evidence, readings: Vec<Fit>, is_clear: impl Fn(usize, &[Fit]) -> bool) -> Self {
+    fn judged(evidence: Evidence, readings: Vec<PoseFit>, is_clear: impl Fn(usize, &[PoseFit]) -> bool) -> Self {
         let better = Some(best_of(&readings, |at| readings[at].share)).filter(|&best| is_clear(best, &readings));
         Self { evidence, readings, better }
     }
@@ -111,7 +111,7 @@ impl Fits {
 }
 
 /// The place of the reading with the most `merit`. Of equal ones, it is the one that differs least from the first.
-fn best_of(readings: &[Fit], merit: impl Fn(usize) -> f64) -> usize {
+fn best_of(readings: &[PoseFit], merit: impl Fn(usize) -> f64) -> usize {
     let likeness = |at: usize| {
         let (first, other) = (readings[0].convention, readings[at].convention);
         u8::from(other.direction == first.direction) + u8::from(other.axes == first.axes)
@@ -119,10 +119,10 @@ fn best_of(readings: &[Fit], merit: impl Fn(usize) -> f64) -> usize {
     (0..readings.len()).max_by(|&a, &b| merit(a).total_cmp(&merit(b)).then(likeness(a).cmp(&likeness(b)))).unwrap_or(0)
 }
 
-fn readings(frames: &[&Frame], share: impl Fn(&[Camera]) -> f64) -> Vec<Fit> {
+fn readings(frames: &[&Frame], share: impl Fn(&[Camera]) -> f64) -> Vec<PoseFit> {
     let fit = |convention: Convention| {
         let cameras = frames.iter().map(|frame| frame.camera_in(convention)).collect::<Option<Vec<_>>>();
-        Fit { convention, share: cameras.map_or(0.0, |cameras| share(&cameras)) }
+        PoseFit { convention, share: cameras.map_or(0.0, |cameras| share(&cameras)) }
     };
     Convention::of(frames[0]).and_others().map(fit).collect()
 }

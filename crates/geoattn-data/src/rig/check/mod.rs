@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::orientation::{turn_of, unsettled};
 use super::{Convention, Rig, RigFormat, RigReading, size_by_images};
 use crate::{Error, Frame, pixels};
-pub use fits::{Evidence, Fit, Fits};
+pub use fits::{Evidence, PoseFit, PoseFits};
 use intrinsics::Flaw;
 pub(crate) use intrinsics::is_off_centre;
 use matching::{Matching, Support, evenly};
@@ -26,7 +26,7 @@ const RIGS: usize = 64;
 #[derive(Clone, Debug)]
 pub struct Findings {
     /// How well each way of reading the poses fits.
-    pub fits: Fits,
+    pub fits: PoseFits,
     /// What would make results wrong, each with its remedy.
     pub faults: Vec<String>,
     /// What may be wrong, or what the user has overruled.
@@ -35,16 +35,16 @@ pub struct Findings {
 
 /// How closely a rig is checked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scrutiny {
+pub enum CheckLevel {
     /// Its poses are compared with its images.
     Full,
     /// Only its calibration is looked at. Each image is still checked against that when a model reads it.
     Calibration,
 }
 
-impl Scrutiny {
+impl CheckLevel {
     /// For the rig at this place in a set of `count`. A large set comes from one tool, so an even sample stands for it.
-    pub fn of(place: usize, count: usize) -> Self {
+    pub fn in_set(place: usize, count: usize) -> Self {
         if place.is_multiple_of(count.div_ceil(RIGS)) { Self::Full } else { Self::Calibration }
     }
 }
@@ -76,9 +76,9 @@ impl Rig {
     /// Reads the rig as `reading` says, and finds out which way up its images are. A fault is an error that names `path`, and
     /// doubts join the rig's warnings.
     #[doc(hidden)]
-    pub fn checked(mut self, path: &Path, reading: &RigReading, scrutiny: Scrutiny) -> Result<Self, Error> {
+    pub fn checked(mut self, path: &Path, reading: &RigReading, level: CheckLevel) -> Result<Self, Error> {
         let (mut faults, mut doubts) = (Vec::new(), Vec::new());
-        if scrutiny == Scrutiny::Full {
+        if level == CheckLevel::Full {
             Findings { faults, doubts, .. } = self.examine(reading)?;
         } else {
             self.read_as(reading)?;
@@ -100,13 +100,13 @@ impl Rig {
         let frames = sampled(&if pictured.len() < 2 { self.frames.iter().collect() } else { pictured });
         let views = turns::grey_views(&frames)?;
         let matching = Matching::new(&views, &Vec::from_iter(0..views.len()));
-        let by_images = matching.map(|matching| Fits::by_images(&matching, Convention::of(frames[0])));
+        let by_images = matching.map(|matching| PoseFits::by_images(&matching, Convention::of(frames[0])));
         let support = by_images.as_ref().map(|(_, support)| *support);
         let is_told = support.is_some_and(Support::is_telling);
         let fits = match by_images {
             Some((fits, _)) if is_told || self.points.is_empty() => fits,
-            None if self.points.is_empty() => Fits::by_directions(&frames),
-            _ => Fits::by_points(&frames, &self.points),
+            None if self.points.is_empty() => PoseFits::by_directions(&frames),
+            _ => PoseFits::by_points(&frames, &self.points),
         };
         if !faults.is_empty() {
             // Images or intrinsics that do not fit say nothing of the poses.
@@ -125,7 +125,7 @@ impl Rig {
             } else {
                 faults.push(if better == of_format { found } else { format!("{found}. {confirm}") });
             }
-        } else if let Some((better, evidence)) = Fits::by_directions(&frames).better() {
+        } else if let Some((better, evidence)) = PoseFits::by_directions(&frames).better() {
             // A ring that looks outwards has the same poses, and hardly any overlap to show it.
             let is_open = !is_told && self.points.is_empty() && reading.over(better) == better;
             doubts.extend(is_open.then(|| {

@@ -11,7 +11,7 @@ use super::rigs::{is_found_rig, scenes};
 use super::{Calibration, FrameFiles, Split};
 use crate::read::pfm;
 use crate::rig::{Photo, main_file};
-use crate::{Error, Frame, Rig, RigFormat, RigReading, Scrutiny, read_rig};
+use crate::{CheckLevel, Error, Frame, Rig, RigFormat, RigReading, read_rig};
 
 /// Two views of one scene. Lengths are in metres or, for a rig that states no unit, in its own.
 #[derive(Clone, Debug)]
@@ -135,18 +135,18 @@ pub fn find_checked_pairs(
 struct Checks<'a> {
     /// Without one, nothing is checked.
     reading: Option<&'a RigReading>,
-    scrutiny: Scrutiny,
+    level: CheckLevel,
     warnings: Vec<String>,
 }
 
 impl Checks<'_> {
     fn is_full(&self) -> bool {
-        self.reading.is_some() && self.scrutiny == Scrutiny::Full
+        self.reading.is_some() && self.level == CheckLevel::Full
     }
 
     fn apply(&mut self, rig: Rig, path: &Path) -> Result<Rig, Error> {
         let Some(reading) = self.reading else { return Ok(rig) };
-        let rig = rig.checked(path, reading, self.scrutiny)?;
+        let rig = rig.checked(path, reading, self.level)?;
         self.warnings.extend(rig.warnings.iter().map(|warning| format!("{}: {warning}", path.display())));
         Ok(rig)
     }
@@ -155,13 +155,13 @@ impl Checks<'_> {
 fn find(path: &Path, split: Split, given: Calibration, reading: Option<&RigReading>) -> Result<FoundPairs, Error> {
     let is_scene = |path: &Path| middlebury::is_uncalibrated(path) || posed::has_poses(path) || is_found_rig(path);
     let (scenes, mut all) = (scenes(path, split, 0, &is_scene)?, Vec::new());
-    let mut checks = Checks { reading, scrutiny: Scrutiny::Full, warnings: Vec::new() };
+    let mut checks = Checks { reading, level: CheckLevel::Full, warnings: Vec::new() };
     if reading.is_some() && given.is_stated() && !scenes.iter().any(|scene| posed::has_poses(scene)) {
         let unused = "--intrinsics and --depth-units-per-metre are for RGB-D frames with poses, and it has none";
         checks.warnings.push(format!("{}: {unused}", path.display()));
     }
     for (at, scene) in scenes.iter().enumerate() {
-        checks.scrutiny = Scrutiny::of(at, scenes.len());
+        checks.level = CheckLevel::in_set(at, scenes.len());
         let pairs = if middlebury::is_uncalibrated(scene) {
             vec![middlebury::uncalibrated(scene, reading.and_then(|reading| reading.orientation))?]
         } else if posed::has_poses(scene) {
