@@ -23,8 +23,6 @@
 mod camera;
 #[doc(hidden)]
 pub mod dense;
-#[doc(hidden)]
-pub mod device;
 mod error;
 mod gradients;
 mod index;
@@ -39,6 +37,8 @@ mod rotation;
 mod shapes;
 mod simd;
 mod softmax;
+#[doc(hidden)]
+pub mod statistics;
 mod tensor;
 mod tile;
 mod urope;

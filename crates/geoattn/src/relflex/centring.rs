@@ -9,6 +9,7 @@
 
 use ndarray::{Array, Array2, ArrayView2, ArrayViewMut3, Axis, Ix3};
 
+use crate::statistics;
 use crate::tensor::{self, Element, Layout, View, read_rows};
 
 /// The rows of a head that its common part is estimated from.
@@ -35,9 +36,7 @@ fn sample<T: Element>(head: ArrayView2<T>) -> Vec<Vec<f32>> {
 }
 
 fn median(values: impl Iterator<Item = f32>) -> f32 {
-    let mut values: Vec<_> = values.collect();
-    let middle = values.len() / 2;
-    if values.is_empty() { f32::NAN } else { *values.select_nth_unstable_by(middle, f32::total_cmp).1 }
+    statistics::median(values.map(f64::from)).map_or(f32::NAN, |median| median as f32)
 }
 
 /// The median distance of the rows from a centre.

@@ -36,8 +36,6 @@ use centring::Centres;
 use feature_map::FeatureMap;
 pub use features::Features;
 use gradients::GeometryGradients;
-use local::Costs;
-pub use local::DevicePlan;
 use peaks::Peaks;
 pub use plan::{Engine, GridPlan, Plan};
 
@@ -71,7 +69,6 @@ pub struct RelFlex<'a> {
     memory: usize,
     isa: InstructionSet,
     shard: Option<AllReduce<'a>>,
-    costs: &'static Costs,
 }
 
 /// Replaces each number by its sum over all shards.
@@ -107,8 +104,8 @@ enum Saved {
 impl<'a> RelFlex<'a> {
     /// The operators under `mask`, with ReLU features and a tolerance of 1e-3.
     pub fn new(mask: &'a Mask) -> Self {
-        let (isa, features, costs) = (InstructionSet::best(), Features::Relu, &Costs::CPU);
-        Self { mask, features, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None, costs }
+        let (isa, features) = (InstructionSet::best(), Features::Relu);
+        Self { mask, features, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None }
     }
 
     /// Sets the feature map φ.
@@ -201,21 +198,6 @@ impl<'a> RelFlex<'a> {
         head: usize,
     ) -> Result<Array1<f64>> {
         reference::row(&Call::attention(self.mask, self.features, [q, k, k], places.into())?, query, head)
-    }
-
-    /// Makes the checks of [`Self::attention`] or, without `qk`, of [`Self::fast_mult`], which only read the shapes.
-    #[doc(hidden)]
-    pub fn check_shapes<T, D: Layout>(
-        &self,
-        qk: Option<[ArrayView<T, D>; 2]>,
-        v: ArrayView<T, D>,
-        places: Places,
-    ) -> Result<()> {
-        match qk {
-            Some([q, k]) => _ = Call::attention(self.mask, self.features, [q.view(), k.view(), v.view()], places)?,
-            None => _ = Call::fast_mult(self.mask, v.view(), places)?,
-        }
-        self.check()
     }
 
     fn check(&self) -> Result<()> {

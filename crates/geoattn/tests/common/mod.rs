@@ -11,13 +11,9 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use rand_distr::StandardNormal;
 
-/// A folder of `../shared`, or a note that the test is skipped.
-pub fn shared(folder: &str) -> Option<PathBuf> {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(folder);
-    if !path.is_dir() {
-        eprintln!("skipped: ../shared is absent");
-    }
-    path.is_dir().then_some(path)
+/// A path in `../shared`. A test that calls this is marked `#[ignore = "needs ../shared"]`.
+pub fn shared(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(path)
 }
 
 /// A `message` that starts with an argument's name must start the error; any other may be a part of it.

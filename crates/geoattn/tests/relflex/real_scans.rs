@@ -9,6 +9,10 @@ const KITTI: &str = "segmentation/semantickitti/sequences/00/velodyne/000000.bin
 const IGN: &str = "segmentation/ign_lidarhd/77050_627755.laz";
 const TOLERANCES: [f64; 4] = [1e-2, 1e-3, 1e-4, 1e-5];
 
+fn shared_cloud(path: &str) -> Array2<f64> {
+    geoattn_data::read_cloud(shared("data").join(path)).unwrap().positions
+}
+
 fn sampled_rows(points: &Array2<f64>, count: usize) -> (Vec<usize>, PointIndex) {
     let rows: Vec<_> = (0..points.nrows()).step_by(points.nrows().div_ceil(count)).collect();
     let index = PointIndex::new(points.select(Axis(0), &rows).view()).unwrap();
@@ -58,19 +62,22 @@ fn sweep(points: &Array2<f64>, scales: [f64; 4], scan: usize) {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn attention_keeps_its_tolerance_on_a_driving_scan() {
-    shared_cloud(KITTI).inspect(|points| sweep(points, [0.05, 0.8, 6.4, 160.0], 0));
+    sweep(&shared_cloud(KITTI), [0.05, 0.8, 6.4, 160.0], 0);
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn attention_keeps_its_tolerance_in_map_coordinates() {
-    shared_cloud(IGN).inspect(|points| sweep(points, [0.2, 1.0, 5.0, 50.0], 1));
+    sweep(&shared_cloud(IGN), [0.2, 1.0, 5.0, 50.0], 1);
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn fast_mult_keeps_its_tolerance_and_its_adjoint() {
     for (path, scales, scan) in [(KITTI, [0.1, 3.0], 0), (IGN, [0.3, 30.0], 1)] {
-        let Some(points) = shared_cloud(path) else { return };
+        let points = shared_cloud(path);
         let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(&points, 250));
         let [u, w] = [4, 5].map(|seed| normal((points.nrows(), 1, 19), seed));
         for mask in in_turn(&scales, scan).iter().flat_map(|&scale| local_masks(scale, 3)) {
@@ -91,8 +98,9 @@ fn fast_mult_keeps_its_tolerance_and_its_adjoint() {
 
 /// An output gradient that is zero outside the sampled rows makes the reference's sample the whole gradient.
 #[test]
+#[ignore = "needs ../shared"]
 fn gradients_keep_their_tolerance_on_a_driving_scan() {
-    let Some(points) = shared_cloud(KITTI) else { return };
+    let points = shared_cloud(KITTI);
     let qkv = qkv([points.nrows(); 2], 3, [8, 3]);
     let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(&points, 200));
     let (sampled, pull) =
@@ -129,8 +137,9 @@ fn gradients_keep_their_tolerance_on_a_driving_scan() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn the_planner_gives_narrow_masks_to_pairs_and_wide_ones_to_grids() {
-    let Some(points) = shared_cloud(KITTI) else { return };
+    let points = shared_cloud(KITTI);
     let (qkv, mask) = (qkv([points.nrows(); 2], 3, [16, 16]), Mask::gaussian([0.1, 0.8, 12.8]).unwrap());
     let index = PointIndex::new(points.view()).unwrap();
     let plans = RelFlex::new(&mask).attention(views(&qkv.each_ref().map(single)), &index).unwrap().plans;

@@ -11,11 +11,6 @@ pub fn everything() -> Wanted {
     Wanted::QKV | Wanted::POSITIONS | Wanted::MASK
 }
 
-/// A cloud of the shared data, or a note that the test is skipped.
-pub fn shared_cloud(path: &str) -> Option<Array2<f64>> {
-    Some(geoattn_data::read_cloud(shared("data")?.join(path)).unwrap().positions)
-}
-
 /// Every kind of local mask, each about `scale` wide: the three formulas, a smooth table, one with a cusp, and one
 /// that is not even.
 pub fn local_masks(scale: f64, axes: usize) -> Vec<Mask> {

@@ -16,10 +16,10 @@ struct Vectors {
 }
 
 impl Vectors {
-    fn read(name: &'static str) -> Option<Self> {
-        let bytes = std::fs::read(shared("vectors")?.join(format!("{name}.safetensors"))).unwrap();
+    fn read(name: &'static str) -> Self {
+        let bytes = std::fs::read(shared(&format!("vectors/{name}.safetensors"))).unwrap();
         let settings = SafeTensors::read_metadata(&bytes).unwrap().1.metadata().clone().unwrap();
-        Some(Self { name, bytes, settings })
+        Self { name, bytes, settings }
     }
 
     fn tensor<D: Dimension>(&self, name: &str) -> Array<f32, D> {
@@ -50,9 +50,10 @@ impl Vectors {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn urope_matches_the_authors() {
     for name in ["urope_basic", "urope_d48_h16", "urope_leaveout", "urope_nonsquare", "urope_ring", "urope_single"] {
-        let Some(file) = Vectors::read(name) else { return };
+        let file = Vectors::read(name);
         let [intrinsics, poses] = ["Ks", "viewmats"].map(|name| double(&file.tensor::<Ix4>(name)));
         let (size, patches) = (file.numbers(["image_width", "image_height"]), file.numbers(["patches_x", "patches_y"]));
         let view = |(k, pose): (ArrayView2<f64>, ArrayView2<f64>)| {
@@ -105,8 +106,9 @@ fn urope_matches_the_authors() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn rope_matches_the_authors() {
-    let Some(file) = Vectors::read("rope2d") else { return };
+    let file = Vectors::read("rope2d");
     let [batch, cameras, columns, rows] = file.numbers(["batch", "cameras", "patches_x", "patches_y"]);
     let position = |(_, at, axis): (usize, usize, usize)| -([at % columns, at / columns % rows][axis] as f64);
     let index =

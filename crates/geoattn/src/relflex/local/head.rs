@@ -1,11 +1,9 @@
 //! One head of one cloud: its geometry, and passes over it under a schedule.
 
-use std::sync::Arc;
-
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
-use super::grid::{Design, Grid, Laid, Room};
+use super::grid::{Design, Grid, GridBudget, NoGrid};
 use super::pairs::Pairs;
 use super::pass::{Pass, Results};
 use super::planner::{Schedule, Widths, plan};
@@ -15,6 +13,7 @@ use crate::error::{Error, Result};
 use crate::index::Order;
 use crate::relflex::RelFlex;
 use crate::relflex::gradients::HeadGradients;
+use crate::statistics::median;
 use crate::{Places, Scale, Wanted};
 
 /// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
@@ -32,22 +31,11 @@ pub(super) struct Head<'a> {
     pub profile: &'a Profile<'a>,
     /// Of the queries and of the keys.
     pub orders: [&'a Order; 2],
-    pub scaled: Arc<Scaled>,
-}
-
-/// A head's points, in multiples of its scales.
-pub(super) struct Scaled {
-    pub scales: [f64; 3],
+    scales: [f64; 3],
+    /// The queries' positions, in multiples of the scales.
     queries: Tree,
-    /// `None` where they are the queries.
+    /// The keys' positions likewise, or `None` where they are the queries'.
     keys: Option<Tree>,
-}
-
-impl Scaled {
-    /// The queries and the keys.
-    pub fn trees(&self) -> [&Tree; 2] {
-        [&self.queries, self.keys.as_ref().unwrap_or(&self.queries)]
-    }
 }
 
 /// How the rows of a head's matrices are ordered.
@@ -94,12 +82,12 @@ impl<'a> Head<'a> {
         let keys =
             (!std::ptr::eq(places.queries, places.keys)).then(|| tree("key_positions", keys, orders[1])).transpose()?;
         let queries = tree("positions", places.queries.cloud(cloud, head), orders[0])?;
-        Ok(Self { op, profile, orders, scaled: Arc::new(Scaled { scales, queries, keys }) })
+        Ok(Self { op, profile, orders, scales, queries, keys })
     }
 
     /// The queries and the keys.
     pub fn trees(&self) -> [&Tree; 2] {
-        self.scaled.trees()
+        [&self.queries, self.keys.as_ref().unwrap_or(&self.queries)]
     }
 
     pub fn diameter(&self) -> f64 {
@@ -120,9 +108,9 @@ impl<'a> Head<'a> {
     }
 
     /// Runs a pass, in which each group of `queries` meets the keys through its scheduled engine.
-    pub fn apply(&self, schedule: &Schedule, [queries, keys]: [&Tree; 2], sum: &mut impl Engines) {
+    pub fn apply(&self, schedule: &Schedule, [queries, keys]: [&Tree; 2], sum: &mut Sum) {
         let Some((design, on_grid)) = &schedule.grid else {
-            return sum.by_pairs(self.pairs(schedule.reach), queries, keys);
+            return sum.add_pairs(self.pairs(schedule.reach), sum.targets_first(queries, keys));
         };
         if !on_grid.contains(&false) {
             return self.by_grid(design, schedule.reach, sum.targets_first(queries, keys), sum);
@@ -131,30 +119,32 @@ impl<'a> Head<'a> {
             let groups = (0..on_grid.len()).filter(move |&group| on_grid[group] == wanted);
             queries.subset(groups.flat_map(|group| queries.span(2, group)))
         };
-        sum.by_pairs(self.pairs(schedule.reach), &part(false), keys);
+        sum.add_pairs(self.pairs(schedule.reach), sum.targets_first(&part(false), keys));
         self.by_grid(design, schedule.reach, sum.targets_first(&part(true), keys), sum);
     }
 
     /// A grid that does not fit the budget is halved, and one that has hardly any points left gives way to pairs.
-    fn by_grid(&self, design: &Design, reach: f64, [targets, sources]: [&Tree; 2], sum: &mut impl Engines) {
+    fn by_grid(&self, design: &Design, reach: f64, [targets, sources]: [&Tree; 2], sum: &mut Sum) {
         // Under a short reach each half of the targets meets about half of the sources, so halving costs little.
         let is_short = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
-        let room = Room { bytes: self.op.memory, insists_on_speed: is_short };
+        let budget = GridBudget { bytes: self.op.memory, insists_on_speed: is_short };
         let is_sprawling = targets.len() > MOST_AT_ONCE && design.reach < targets.bounds().diagonal() / 16.0;
-        match if is_sprawling { Laid::TooLarge } else { sum.grid(self, design, [targets, sources], room) } {
-            Laid::Nothing => {}
-            Laid::Grid(()) => {
+        let lay = || Grid::lay(self.op.isa, (self.profile, design), [targets, sources], &sum.pass, budget);
+        match if is_sprawling { Err(NoGrid::TooLarge) } else { lay() } {
+            Err(NoGrid::OutOfReach) => {}
+            Ok(grid) => {
+                grid.run(&sum.pass, &mut sum.results);
                 if let Some(near) = &design.near {
-                    sum.pairs(Pairs { near: Some(near), ..self.pairs(near.radius) }, [targets, sources]);
+                    sum.add_pairs(Pairs { near: Some(near), ..self.pairs(near.radius) }, [targets, sources]);
                 }
             }
-            Laid::TooLarge if is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE) => {
+            Err(NoGrid::TooLarge) if is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE) => {
                 targets.halves().iter().for_each(|half| self.by_grid(design, reach, [half, sources], sum));
             }
-            Laid::TooLarge if sources.len() >= FEWEST_TO_HALVE => {
+            Err(NoGrid::TooLarge) if sources.len() >= FEWEST_TO_HALVE => {
                 sources.halves().iter().for_each(|half| self.by_grid(design, reach, [targets, half], sum));
             }
-            Laid::TooLarge => sum.pairs(self.pairs(reach.max(design.reach)), [targets, sources]),
+            Err(NoGrid::TooLarge) => sum.add_pairs(self.pairs(reach.max(design.reach)), [targets, sources]),
         }
     }
 
@@ -190,9 +180,9 @@ impl<'a> Head<'a> {
     fn usual_gap(&self) -> f64 {
         let [queries, keys] = self.trees();
         let sample = (0..queries.len()).step_by(queries.len().div_ceil(31));
-        let mut gaps: Vec<_> = sample.map(|at| keys.nearest_apart(self.op.isa, &queries.bounds_of(0, at))).collect();
-        gaps.sort_by(f64::total_cmp);
-        gaps[gaps.len() / 2]
+        // A query with no such key counts as the furthest, where an infinite gap would be left out.
+        let gap = |at: usize| keys.nearest_apart(self.op.isa, &queries.bounds_of(0, at)).min(f64::MAX);
+        median(sample.map(gap)).expect("there is a query")
     }
 
     /// Brings the passes' gradients of the geometry back to the caller's order and units.
@@ -201,32 +191,13 @@ impl<'a> Head<'a> {
         let positions = [0, 1].map(|side| {
             let Some(scaled) = positions[side] else { return Vec::new() };
             let rows = self.orders[side].places.iter().map(|&place| self.trees()[side].rows[place as usize] as usize);
-            rows.flat_map(|row| (0..axes).map(move |axis| f64::from(scaled[(row, axis)]) / self.scaled.scales[axis]))
-                .collect()
+            rows.flat_map(|row| (0..axes).map(move |axis| f64::from(scaled[(row, axis)]) / self.scales[axis])).collect()
         });
         let mask = mask.map(|mask| match &self.profile.form {
             Form::Table(lookup) => lookup.entry_gradient(mask),
-            Form::Curve(_) => (0..axes).map(|axis| mask[axis] / self.scaled.scales[axis]).collect(),
+            Form::Curve(_) => (0..axes).map(|axis| mask[axis] / self.scales[axis]).collect(),
         });
         HeadGradients { positions, mask: mask.unwrap_or_default() }
-    }
-}
-
-/// What carries out a schedule: the kernels here, or the notes for a device. Trees come as targets and sources.
-pub(super) trait Engines {
-    /// Whether the targets are the side that the schedule calls keys.
-    fn is_transposed(&self) -> bool;
-
-    fn pairs(&mut self, pairs: Pairs, trees: [&Tree; 2]);
-
-    fn grid(&mut self, head: &Head, design: &Design, trees: [&Tree; 2], room: Room) -> Laid<()>;
-
-    fn targets_first<'t>(&self, queries: &'t Tree, keys: &'t Tree) -> [&'t Tree; 2] {
-        if self.is_transposed() { [keys, queries] } else { [queries, keys] }
-    }
-
-    fn by_pairs(&mut self, pairs: Pairs, queries: &Tree, keys: &Tree) {
-        self.pairs(pairs, self.targets_first(queries, keys));
     }
 }
 
@@ -242,19 +213,12 @@ impl Sum<'_, '_> {
     pub fn geometry(&self) -> Wanted {
         Wanted::POSITIONS.when(self.results.positions.is_some()) | Wanted::MASK.when(self.results.mask.is_some())
     }
-}
 
-impl Engines for Sum<'_, '_> {
-    fn is_transposed(&self) -> bool {
-        self.transposed
+    fn targets_first<'t>(&self, queries: &'t Tree, keys: &'t Tree) -> [&'t Tree; 2] {
+        if self.transposed { [keys, queries] } else { [queries, keys] }
     }
 
-    fn pairs(&mut self, pairs: Pairs, [targets, sources]: [&Tree; 2]) {
+    fn add_pairs(&mut self, pairs: Pairs, [targets, sources]: [&Tree; 2]) {
         pairs.run(targets, sources, &self.pass, &mut self.results);
-    }
-
-    fn grid(&mut self, head: &Head, design: &Design, trees: [&Tree; 2], room: Room) -> Laid<()> {
-        let laid = Grid::lay(head.op.isa, (head.profile, design), trees, &self.pass, room);
-        laid.map(|grid| grid.run(&self.pass, &mut self.results))
     }
 }

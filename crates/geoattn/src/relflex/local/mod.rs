@@ -6,14 +6,11 @@
 //! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
 //! 3. [`guard`] runs it, rescues the rows that are too small to trust, and checks a sample.
 //! 4. [`backward`] repeats the same schedule from both sides.
-//!
-//! For a GPU, [`device`] writes the same schedules out as lists.
 
 mod attention;
 mod backward;
 mod census;
 mod costs;
-mod device;
 mod fast_mult;
 mod grid;
 mod guard;
@@ -40,8 +37,6 @@ use crate::mask::Kind;
 use crate::simd::fetch_rows;
 use crate::tensor::{self, Element, write_rows};
 use attention::COPY;
-pub(super) use costs::Costs;
-pub use device::DevicePlan;
 use guard::Record;
 use head::{Head, RowOrder};
 use pass::Matrix;

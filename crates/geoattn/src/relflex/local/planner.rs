@@ -1,11 +1,11 @@
 //! Picks the engine for each region of a cloud, and the grid's order and spacing, from a cost model.
 
 use super::census::Census;
-use super::costs::Costs;
+use super::costs;
 use super::grid::{Design, active_axes};
 use super::pass::Pass;
 use super::profile::Profile;
-use super::tree::{Bounds, TILE, Tree};
+use super::tree::Tree;
 use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
 
@@ -53,23 +53,23 @@ impl Widths {
     }
 
     /// For one query and one key.
-    fn pair_cost(self, costs: &Costs, profile: &Profile) -> f64 {
-        costs.pair_channel * (self.x.unwrap_or(0) + self.y) as f64 + costs.pair_operation * profile.cycles()
+    fn pair_cost(self, profile: &Profile) -> f64 {
+        costs::PAIR_OPERATION * (self.x.unwrap_or(0) + self.y) as f64 + costs::PAIR_OPERATION * profile.cycles()
     }
 
     /// A cost that no grid over so many points is under.
-    fn cheapest_grid(self, costs: &Costs, points: usize) -> f64 {
-        points as f64 * (costs.point + self.vectors() * 2.0 * costs.vector) + 2.0 * costs.level
+    fn cheapest_grid(self, points: usize) -> f64 {
+        points as f64 * (costs::POINT + self.vectors() * 2.0 * costs::VECTOR) + 2.0 * costs::LEVEL
     }
 
     /// Whether so many pairs cost less than any grid over so many points.
-    pub fn beats_grids(self, costs: &Costs, profile: &Profile, pairs: f64, points: usize) -> bool {
-        pairs * self.pair_cost(costs, profile) < self.cheapest_grid(costs, points)
+    pub fn beats_grids(self, profile: &Profile, pairs: f64, points: usize) -> bool {
+        pairs * self.pair_cost(profile) < self.cheapest_grid(points)
     }
 
     /// Whether so many pairs cost more than a grid over so many points is likely to.
-    pub fn outgrows_grids(self, costs: &Costs, profile: &Profile, pairs: f64, points: usize) -> bool {
-        pairs * self.pair_cost(costs, profile) > points as f64 * (self.vectors() + 1.0) * costs.dear_grid
+    pub fn outgrows_grids(self, profile: &Profile, pairs: f64, points: usize) -> bool {
+        pairs * self.pair_cost(profile) > points as f64 * (self.vectors() + 1.0) * costs::DEAR_GRID
     }
 }
 
@@ -107,9 +107,9 @@ pub(super) fn plan_attempt(
 pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
     let reach = profile.reach(tol);
     let pairs = Schedule { reach, grid: None };
-    let (costs, vectors, pair_cost) = (op.costs, widths.vectors(), widths.pair_cost(op.costs, profile));
+    let (vectors, pair_cost) = (widths.vectors(), widths.pair_cost(profile));
     let forced = op.engine == Engine::Grid;
-    let cheapest_grid = widths.cheapest_grid(costs, queries.len() + keys.len());
+    let cheapest_grid = widths.cheapest_grid(queries.len() + keys.len());
     if op.engine == Engine::Pairs || !forced && (queries.len() * keys.len()) as f64 * pair_cost < cheapest_grid {
         return pairs;
     }
@@ -127,7 +127,7 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
     }
 
     // Sparse regions cost a grid the most and pairs the least. Try leaving out those below a few thresholds.
-    let typical = 2.0 * (costs.point + vectors * (costs.vector + costs.node * planner.footprint(4)));
+    let typical = 2.0 * (costs::POINT + vectors * (costs::VECTOR + costs::NODE * planner.footprint(4)));
     let thresholds = if forced { &[0.0][..] } else { &[0.0, 0.5, 1.0, 2.0, 4.0, 8.0] };
     let mut splits: Vec<Vec<bool>> =
         thresholds.iter().map(|share| row_costs.iter().map(|&cost| cost >= share * typical).collect()).collect();
@@ -165,7 +165,7 @@ pub(super) fn plan_tail(
     trees: [&Tree; 2],
     (widths, pairs): (Widths, f64),
 ) -> Option<Design> {
-    if op.engine == Engine::Pairs || widths.beats_grids(op.costs, profile, pairs, trees[0].len() + trees[1].len()) {
+    if op.engine == Engine::Pairs || widths.beats_grids(profile, pairs, trees[0].len() + trees[1].len()) {
         return None;
     }
     let mut planner = Planner::new(op, profile, trees, widths);
@@ -187,8 +187,7 @@ pub(super) fn plan_tail(
 
 impl<'a> Planner<'a> {
     fn new(op: &'a RelFlex<'a>, profile: &Profile, trees: [&'a Tree; 2], widths: Widths) -> Self {
-        let (active, vectors, pair_cost) =
-            (active_axes(profile, trees), widths.vectors(), widths.pair_cost(op.costs, profile));
+        let (active, vectors, pair_cost) = (active_axes(profile, trees), widths.vectors(), widths.pair_cost(profile));
         Self { op, queries: trees[0], keys: trees[1], active, vectors, pair_cost, probed: Default::default() }
     }
 
@@ -198,18 +197,14 @@ impl<'a> Planner<'a> {
 
     /// The nodes that a point meets.
     fn footprint(&self, order: usize) -> f64 {
-        ((order + self.op.costs.bin_edge - 1) as f64).powi(self.axes() as i32)
+        (order as f64).powi(self.axes() as i32)
     }
 
     /// The keys that pairs would visit for a query in the middle of a group.
     fn neighbours(&self, group: usize, reach: f64) -> f64 {
         let span = self.queries.span(2, group);
         let middle = span.start + span.len() / 3;
-        if !self.op.costs.whole_tiles {
-            return self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, middle / LANES), reach);
-        }
-        let bounds = self.queries.quarters(middle / TILE).fold(Bounds::EMPTY, Bounds::join);
-        self.keys.count_near(self.op.isa, &bounds, reach + bounds.diagonal() / 3.0)
+        self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, middle / LANES), reach)
     }
 
     /// For one query.
@@ -224,38 +219,38 @@ impl<'a> Planner<'a> {
         let mean =
             if count > 0.0 { sum / count } else { self.probed.1.iter().map(|probe| probe.1).fold(0.0, f64::max) };
         // The polynomial adds about a dozen operations to each pair.
-        mean * (self.pair_cost + 12.0 * self.op.costs.pair_operation) + 2.0 * self.op.costs.point
+        mean * (self.pair_cost + 12.0 * costs::PAIR_OPERATION) + 2.0 * costs::POINT
     }
 
     /// Spreading or gathering one side's points, and half of a convolution over their nodes. `None` if it cannot fit.
     fn side_cost(&self, design: &Design, census: &mut Census) -> Option<f64> {
-        let (costs, axes, footprint) = (self.op.costs, self.axes() as i32, self.footprint(design.order));
-        let bins = census.cubes(design.spacing * costs.bin_edge as f64, false);
-        let transfer = census.points * (costs.point + self.vectors * (costs.vector + costs.node * footprint))
-            + bins * footprint * costs.bin * (self.vectors + 1.0);
+        let (axes, footprint) = (self.axes() as i32, self.footprint(design.order));
+        let cells = census.cubes(design.spacing, false);
+        let transfer = census.points * (costs::POINT + self.vectors * (costs::VECTOR + costs::NODE * footprint))
+            + cells * footprint * costs::CELL * (self.vectors + 1.0);
         let nodes = |census: &mut Census, level: usize| {
             let widening = (design.order as f64 + 3.0) / 8.0;
             census.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
         };
         let finest = nodes(census, 0);
         // A grid that is too large is halved until it fits. Only under a short reach do the halves not meet each other.
-        let bytes = 4.0 * (finest * 6.0 * LANES as f64 + bins * footprint);
+        let bytes = 4.0 * (finest * 6.0 * LANES as f64 + cells * footprint);
         if design.reach > census.bounds.diagonal() / 4.0 && bytes > self.op.memory as f64 {
             return None;
         }
         let convolution = if let Some((taps, levels)) = design.taps_and_levels() {
             let stages = if levels > 1 { 4.0 } else { 1.0 };
-            let node_cost = self.vectors * (f64::from(axes) * costs.tap * taps as f64 + 3.0 * stages * costs.stage);
-            (0..levels).map(|level| costs.level + nodes(census, level) * node_cost).sum()
+            let node_cost = self.vectors * (f64::from(axes) * costs::TAP * taps as f64 + 3.0 * stages * costs::STAGE);
+            (0..levels).map(|level| costs::LEVEL + nodes(census, level) * node_cost).sum()
         } else {
             let (tile, bytes, cores) = design.tile(&census.bounds, self.active)?;
             let whole =
                 |axis: usize| if cores[axis] > census.bounds.extent()[axis] { f64::INFINITY } else { cores[axis] };
             let (tile, tiles) = (tile as f64, census.count([0, 1, 2].map(whole), false).ceil());
             (bytes <= self.op.memory / 4).then_some(())?;
-            costs.level
-                + tile * costs.kernel
-                + self.vectors * (tiles * tile * costs.fft * tile.log2() + finest * 2.0 * costs.stage)
+            costs::LEVEL
+                + tile * costs::KERNEL
+                + self.vectors * (tiles * tile * costs::FFT * tile.log2() + finest * 2.0 * costs::STAGE)
         };
         Some(transfer + convolution / 2.0)
     }

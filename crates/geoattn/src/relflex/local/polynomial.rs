@@ -38,11 +38,6 @@ impl Polynomial {
         self.coefficients.iter().fold(0.0, |sum, &c| sum * z + f64::from(c))
     }
 
-    /// The gain, the offset, and the coefficients.
-    pub fn numbers(&self) -> impl Iterator<Item = f32> {
-        [self.gain, self.offset].into_iter().chain(self.coefficients.iter().copied())
-    }
-
     /// The value, and its derivative by r². A caller that drops one does not pay for it.
     #[inline(always)]
     pub fn evaluate<S: Simd>(&self, square: Vector<S>) -> (Vector<S>, Vector<S>) {

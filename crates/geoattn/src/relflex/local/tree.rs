@@ -5,9 +5,6 @@ use crate::simd::*;
 /// The points under one box of level 2. The planner picks an engine for each such group.
 pub(super) const GROUP: usize = LANES * LANES;
 
-/// The points that a GPU takes together: four boxes of level 1.
-pub(super) const TILE: usize = 4 * LANES;
-
 /// A position in multiples of the mask's scale, as the sum of two floats. The difference of two is as exact as a
 /// float can hold it, however far both are from the origin.
 #[derive(Clone, Copy)]
@@ -179,11 +176,6 @@ impl Tree {
         let node = &self.levels[level][index / LANES];
         let lane = |lanes: &[[f32; LANES]; 3]| [0, 1, 2].map(|axis| lanes[axis][index % LANES]);
         Bounds { min: lane(&node.min), max: lane(&node.max) }
-    }
-
-    /// The boxes that make up a [`TILE`].
-    pub fn quarters(&self, tile: usize) -> impl Iterator<Item = Bounds> {
-        (4 * tile..self.boxes(1).min(4 * tile + 4)).map(|at| self.bounds_of(1, at))
     }
 
     pub fn bounds(&self) -> Bounds {

@@ -14,7 +14,6 @@ mod blocks;
 mod cells;
 mod channels;
 mod design;
-pub(super) mod device;
 mod fft;
 mod fourier;
 mod pyramid;
@@ -66,31 +65,16 @@ enum Convolution {
     Fourier(Box<Fourier>),
 }
 
-/// What came of laying a grid.
-pub(super) enum Laid<G> {
-    Grid(G),
+/// Why no grid was laid.
+pub(super) enum NoGrid {
     /// No source is in reach of any target.
-    Nothing,
+    OutOfReach,
     TooLarge,
 }
 
-impl<G> Laid<G> {
-    fn and_then<H>(self, next: impl FnOnce(G) -> Laid<H>) -> Laid<H> {
-        match self {
-            Self::Grid(grid) => next(grid),
-            Self::Nothing => Laid::Nothing,
-            Self::TooLarge => Laid::TooLarge,
-        }
-    }
-
-    pub fn map<H>(self, next: impl FnOnce(G) -> H) -> Laid<H> {
-        self.and_then(|grid| Laid::Grid(next(grid)))
-    }
-}
-
-/// The limits on a grid.
+/// The memory that one grid may take.
 #[derive(Clone, Copy)]
-pub(super) struct Room {
+pub(super) struct GridBudget {
     pub bytes: usize,
     /// Whether a grid that only fits in narrow slices should be refused, so that the caller halves it.
     pub insists_on_speed: bool,
@@ -122,7 +106,7 @@ fn frame(
     isa: InstructionSet,
     (profile, design): (&Profile, &Design),
     [targets, sources]: [&Tree; 2],
-) -> Laid<(Lattice, [Vec<u32>; 2])> {
+) -> Result<(Lattice, [Vec<u32>; 2]), NoGrid> {
     let same = std::ptr::eq(targets, sources);
     let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
         let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach);
@@ -132,15 +116,15 @@ fn frame(
     };
     let (near_sources, near_targets) = (in_reach(sources, targets), in_reach(targets, sources));
     if near_sources.0.is_empty() || near_targets.0.is_empty() {
-        return Laid::Nothing;
+        return Err(NoGrid::OutOfReach);
     }
     let bounds = near_sources.1.join(near_targets.1);
     if bounds.extent().iter().any(|extent| extent / design.spacing > MOST_CELLS) {
-        return Laid::TooLarge;
+        return Err(NoGrid::TooLarge);
     }
     let orders = active_axes(profile, [targets, sources]).map(|active| if active { design.order } else { 1 });
     let lattice = Lattice { origin: bounds.min.map(f64::from), spacing: design.spacing, orders };
-    Laid::Grid((lattice, [near_targets.0, near_sources.0]))
+    Ok((lattice, [near_targets.0, near_sources.0]))
 }
 
 /// What an FFT applies, as a function of target − source.
@@ -155,15 +139,14 @@ impl Grid {
         mask: (&Profile, &Design),
         trees: [&Tree; 2],
         pass: &Pass,
-        room: Room,
-    ) -> Laid<Self> {
-        frame(isa, mask, trees).and_then(|(lattice, [near_targets, near_sources])| {
-            let (sources, targets) = rayon::join(
-                || Cells::new(lattice, trees[1], &near_sources),
-                || (!std::ptr::eq(trees[0], trees[1])).then(|| Cells::new(lattice, trees[0], &near_targets)),
-            );
-            Self::connect(isa, mask, (sources, targets), pass, room)
-        })
+        budget: GridBudget,
+    ) -> Result<Self, NoGrid> {
+        let (lattice, [near_targets, near_sources]) = frame(isa, mask, trees)?;
+        let (sources, targets) = rayon::join(
+            || Cells::new(lattice, trees[1], &near_sources),
+            || (!std::ptr::eq(trees[0], trees[1])).then(|| Cells::new(lattice, trees[0], &near_targets)),
+        );
+        Self::connect(isa, mask, (sources, targets), pass, budget)
     }
 
     fn connect(
@@ -171,18 +154,19 @@ impl Grid {
         (profile, design): (&Profile, &Design),
         (mut sources, mut targets): (Cells, Option<Cells>),
         pass: &Pass,
-        room: Room,
-    ) -> Laid<Self> {
+        budget: GridBudget,
+    ) -> Result<Self, NoGrid> {
         let lattice = sources.lattice;
         let blocks = [&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks];
-        let mut bytes = room.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes));
+        let mut bytes =
+            budget.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes));
         let mut nodes =
             (blocks[0].len() + blocks[1].len() * if pass.targets.y.is_some() { 2 } else { 1 }) * lattice.block_nodes();
         let wanted = channels::vectors(pass);
-        let fewest = if room.insists_on_speed { wanted.min(FULL_SLICE) } else { 1 };
+        let fewest = if budget.insists_on_speed { wanted.min(FULL_SLICE) } else { 1 };
         let vector_bytes = |nodes: usize| nodes * LANES * size_of::<f32>();
         if vector_bytes(nodes) * fewest > bytes {
-            return Laid::TooLarge;
+            return Err(NoGrid::TooLarge);
         }
         let convolution = match &design.kernel {
             Kernel::Gaussians { terms, cut, .. } => {
@@ -192,7 +176,7 @@ impl Grid {
             }
             Kernel::Sampled { radius, .. } => {
                 bytes /= 2;
-                let Some(tiled) = Tiled::new(&lattice, *radius, blocks, bytes) else { return Laid::TooLarge };
+                let Some(tiled) = Tiled::new(&lattice, *radius, blocks, bytes) else { return Err(NoGrid::TooLarge) };
                 let taps = tiled.taps(&lattice, sampled(profile, design, pass.mirrored), *radius);
                 let fourier = Fourier::new(isa, tiled, &taps, bytes);
                 Convolution::Fourier(Box::new(fourier))
@@ -200,11 +184,11 @@ impl Grid {
         };
         let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes(nodes);
         if fitting < fewest {
-            return Laid::TooLarge;
+            return Err(NoGrid::TooLarge);
         }
         rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
         let slice = fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes(nodes)));
-        Laid::Grid(Self { isa, sources, targets, convolution, slice })
+        Ok(Self { isa, sources, targets, convolution, slice })
     }
 
     /// The ranges of vectors that pass through together: even shares, but whole pairs for an FFT.
@@ -216,7 +200,7 @@ impl Grid {
         (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
     }
 
-    pub fn run(&self, pass: &Pass, results: &mut Results) {
+    pub fn run(self, pass: &Pass, results: &mut Results) {
         let (isa, targets) = (self.isa, self.targets.as_ref().unwrap_or(&self.sources));
         let slices = self.slices(channels::vectors(pass));
         let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);

@@ -6,7 +6,7 @@ use crate::simd::*;
 
 /// A bound on an engine's error in one entry of the mask, by the squared distance. It is tabled at sixteen steps an
 /// octave, and rounded up.
-pub(in crate::relflex::local) struct Envelope {
+pub(super) struct Envelope {
     pub values: Vec<f32>,
     /// The engine is exact within this distance of a row.
     pub exact: f32,

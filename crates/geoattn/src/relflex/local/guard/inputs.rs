@@ -8,6 +8,7 @@ use super::sample::{root_mean_square, some};
 use crate::relflex::local::pass::{Pass, Rows};
 use crate::relflex::local::tree::Tree;
 use crate::simd::*;
+use crate::statistics::median;
 
 /// A value is an outlier if its norm is over so many times the median. Errors in the weights of the others average out as
 /// those values themselves do.
@@ -72,9 +73,8 @@ impl<'a> InputNorms<'a> {
 
 impl<'a> Outliers<'a> {
     fn find(isa: InstructionSet, keys: &'a Tree, x: Rows<'a>, mut norms: Vec<f32>) -> Option<Self> {
-        let mut sample: Vec<_> = some(&norms).collect();
-        let middle = (sample.len() - 1) / 2;
-        let largest_usual = OUTLIER * *sample.select_nth_unstable_by(middle, f32::total_cmp).1;
+        // Negating takes the lower of the middle two, so that one key of two can be an outlier.
+        let largest_usual = OUTLIER * -median(some(&norms).map(|norm| -f64::from(norm)))? as f32;
         norms.iter().any(|&norm| norm > largest_usual).then(|| {
             let value_size = root_mean_square(&norms);
             norms.iter_mut().filter(|norm| **norm <= largest_usual).for_each(|norm| *norm = 0.0);

@@ -20,7 +20,6 @@ use super::pass::{Pass, Results};
 use super::planner::{Schedule, Widths, plan_attempt, tolerance};
 use super::tree::{GROUP, Tree};
 use crate::relflex::{Engine, GridPlan, Plan};
-pub(super) use envelope::Envelope;
 use inputs::InputNorms;
 pub(super) use rescue::Rescue;
 use sample::Samples;
@@ -86,7 +85,7 @@ impl Guarded<'_> {
             let pairs_off_grid = rescue.as_mut().map_or(0.0, |rescue| rescue.plan(head, &schedule, trees, pass, tol));
             // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
             let points = targets.len() + sources.len();
-            if engine == Engine::Auto && widths.outgrows_grids(op.costs, head.profile, pairs_off_grid, points) {
+            if engine == Engine::Auto && widths.outgrows_grids(head.profile, pairs_off_grid, points) {
                 engine = Engine::Grid;
             } else {
                 if let Some(rescue) = &rescue {

@@ -60,7 +60,7 @@ impl Rescue {
     pub(super) fn plan(&mut self, head: &Head, schedule: &Schedule, trees: [&Tree; 2], pass: &Pass, tol: f64) -> f64 {
         let (rows, widths) = (self.rows(trees[0]), Widths::of(pass));
         let points = rows.len() + trees[1].len();
-        if widths.beats_grids(head.op.costs, head.profile, (rows.len() * trees[1].len()) as f64, points) {
+        if widths.beats_grids(head.profile, (rows.len() * trees[1].len()) as f64, points) {
             return 0.0;
         }
         let ([queries, keys], stride) =
