@@ -86,7 +86,7 @@ def training(data: Path) -> None:
     """PyTorch gets the faster of its two GELUs."""
     tiles, pipe = sorted(data.glob("segmentation/ign_lidarhd/7705*")), subprocess.PIPE
     with tempfile.TemporaryDirectory() as folder:
-        command = [ROOT / "target/release/examples/rehearse", Path(folder, "saved"), *tiles]
+        command = [ROOT / "target/release/examples/step_benchmark", Path(folder, "saved"), *tiles]
         with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as child:
 
             def step() -> list[float]:

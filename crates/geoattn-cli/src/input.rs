@@ -86,20 +86,22 @@ fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
 impl ReadingFlags {
     /// Refuses one that the task would not read.
     pub fn check(&self, task: Task) -> anyhow::Result<()> {
-        let flags: [(_, _, &[Task]); _] = [
-            ("unit", self.unit.is_some(), &[Task::Segment]),
-            ("floats-per-point", self.width.floats_per_point.is_some(), &[Task::Segment, Task::Classify]),
-            ("intrinsics", self.intrinsics.is_some(), &[Task::Rgbd, Task::Stereo]),
-            ("depth-units-per-metre", self.depth_units_per_metre.is_some(), &[Task::Rgbd, Task::Stereo]),
-            ("depth-range", self.depth_range.is_some(), &[Task::Stereo]),
-            ("pose", self.rigs.pose.is_some(), &[Task::Views, Task::Stereo]),
-            ("axes", self.rigs.axes.is_some(), &[Task::Views, Task::Stereo]),
-            ("orientation", self.rigs.orientation.is_some(), &[Task::Rgbd, Task::Views, Task::Stereo, Task::Detect]),
+        let flags = [
+            ("unit", self.unit.is_some()),
+            ("floats-per-point", self.width.floats_per_point.is_some()),
+            ("intrinsics", self.intrinsics.is_some()),
+            ("depth-units-per-metre", self.depth_units_per_metre.is_some()),
+            ("depth-range", self.depth_range.is_some()),
+            ("pose", self.rigs.pose.is_some()),
+            ("axes", self.rigs.axes.is_some()),
+            ("orientation", self.rigs.orientation.is_some()),
         ];
-        let Some((name, _, tasks)) = flags.into_iter().find(|flag| flag.1 && !flag.2.contains(&task)) else {
+        let reads = |task: Task, name: &str| task.profile().reading.contains(&name);
+        let Some((name, _)) = flags.into_iter().find(|&(name, is_given)| is_given && !reads(task, name)) else {
             return Ok(());
         };
-        let tasks = Vec::from_iter(tasks.iter().map(Task::to_string)).join(" and ");
+        let tasks = Task::ALL.iter().filter(|(task, _)| reads(*task, name)).map(|(task, _)| task.to_string());
+        let tasks = Vec::from_iter(tasks).join(" and ");
         Err(anyhow::Error::new(BadInput(format!("--{name} is for {tasks}; the task is {task}"))))
     }
 

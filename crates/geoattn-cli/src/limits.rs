@@ -33,7 +33,7 @@ pub fn check_shape([points, heads, size]: [usize; 3]) -> anyhow::Result<()> {
 /// Refuses q, k, v and an output that the system would not grant, as under a cap on memory.
 pub fn check_memory([points, heads, size]: [usize; 3]) -> anyhow::Result<()> {
     let bytes = 4 * size_of::<f32>() * points * heads * size;
-    if geoattn_models::memory::is_granted(bytes) {
+    if geoattn_tasks::memory::is_granted(bytes) {
         return Ok(());
     }
     let (points, megabytes) = (grouped(points), grouped(bytes / 1_000_000));

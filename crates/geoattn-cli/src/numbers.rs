@@ -1,6 +1,6 @@
-//! Robust summaries of many numbers, and numbers written for people.
+//! Even samples of many rows, and numbers written for people.
 
-pub use geoattn_models::numbers::{quantiles, significant};
+use geoattn::statistics::significant;
 
 /// Up to `count` ascending indices below `length`, one from each of as many equal runs. Their places in the runs follow
 /// the golden ratio, since an even stride could fall in step with a scanner's lines.

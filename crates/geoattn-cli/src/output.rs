@@ -82,7 +82,7 @@ fn check_files(
         } else if existing.metadata()?.permissions().readonly() {
             "is read-only"
         } else if outside_runs.insert(folder.to_owned())
-            && geoattn_models::is_run(&resolved(folder).unwrap_or_default())
+            && geoattn_tasks::run::is_run(&resolved(folder).unwrap_or_default())
         {
             "is in a run's folder, where no file is replaced"
         } else {
@@ -100,7 +100,8 @@ fn check_training_files(paths: &[&Path], run: &Path) -> anyhow::Result<()> {
     if existing.is_empty() {
         return Ok(());
     }
-    let files: BTreeSet<_> = geoattn_models::training_files(run)?.iter().filter_map(|file| resolved(file)).collect();
+    let files: BTreeSet<_> =
+        geoattn_tasks::run::training_files(run)?.iter().filter_map(|file| resolved(file)).collect();
     match existing.iter().find(|(_, file)| file.ancestors().any(|part| files.contains(part))) {
         Some((path, _)) => Err(bad_input!(
             "{} is among the data that the run was trained on, and would be overwritten; choose another name",

@@ -8,18 +8,6 @@ use crate::names::shortened;
 use crate::numbers::{counted, grouped};
 use crate::report::table;
 
-/// What a task gives a result for.
-pub fn noun(task: Task) -> &'static str {
-    match task {
-        Task::Classify => "shape",
-        Task::Rgbd => "pixel",
-        Task::Views => "view",
-        Task::Stereo => "pair",
-        Task::Detect => "keyframe",
-        _ => "point",
-    }
-}
-
 /// A shape's class goes by its name alone.
 pub fn name(task: Task, class: &Class) -> String {
     shortened(
@@ -42,17 +30,15 @@ pub fn write(f: &mut fmt::Formatter, task: Task, metrics: &Metrics) -> fmt::Resu
         .map(|(score, value)| (score.title, shown(score, value)))
         .collect();
     match metrics {
-        Metrics::Classes(own) => return classes(f, task, own, lines),
-        Metrics::Detect(own) => return objects(f, own, lines),
-        Metrics::Views(own) => lines.extend([
-            ("PSNR of the nearest view", format!("{:.2} dB", own.nearest_psnr)),
-            ("PSNR of the context's mean", format!("{:.2} dB", own.mean_psnr)),
-            ("scored", counted(own.scored, "image")),
+        Metrics::Classes(scores) => return classes(f, task, scores, lines),
+        Metrics::Detect(scores) => return objects(f, scores, lines),
+        Metrics::Views(scores) => lines.extend([
+            ("PSNR of the nearest view", format!("{:.2} dB", scores.nearest_psnr)),
+            ("PSNR of the context's mean", format!("{:.2} dB", scores.mean_psnr)),
+            ("scored", counted(scores.scored, "image")),
         ]),
-        Metrics::Stereo(own) => {
-            lines.extend([("off by over 2 px", format!("{:.1}%", own.bad2)), ("scored", counted(own.scored, "pair"))])
-        }
-        _ => {}
+        Metrics::Stereo(scores) => lines
+            .extend([("off by over 2 px", format!("{:.1}%", scores.bad2)), ("scored", counted(scores.scored, "pair"))]),
     }
     table(f, &lines)
 }
@@ -65,25 +51,25 @@ fn objects(f: &mut fmt::Formatter, metrics: &DetectMetrics, mut lines: Lines) ->
     ]);
     table(f, &lines)?;
     writeln!(f, "\n{:20}     AP  AMOTA      boxes", "class")?;
-    metrics.classes.iter().try_for_each(|own| {
-        writeln!(f, "{:20}  {:>5.1}  {:>5}  {:>9}", own.name, own.ap, or_dash(own.amota), grouped(own.count))
+    metrics.classes.iter().try_for_each(|class| {
+        writeln!(f, "{:20}  {:>5.1}  {:>5}  {:>9}", class.name, class.ap, or_dash(class.amota), grouped(class.count))
     })
 }
 
 fn or_dash(score: Option<f64>) -> String {
-    score.map_or("-".into(), |own| format!("{own:.1}"))
+    score.map_or("-".into(), |score| format!("{score:.1}"))
 }
 
 fn classes(f: &mut fmt::Formatter, task: Task, metrics: &ClassMetrics, mut lines: Lines) -> fmt::Result {
-    lines.push(("scored", counted(metrics.scored as usize, noun(task))));
+    lines.push(("scored", counted(metrics.scored as usize, task.profile().target)));
     if metrics.left_out > 0 {
         let cause = if task == Task::Segment { "of other classes, or withheld" } else { "of other classes" };
-        lines.push(("left out", format!("{} {cause}", counted(metrics.left_out as usize, noun(task)))));
+        lines.push(("left out", format!("{} {cause}", counted(metrics.left_out as usize, task.profile().target))));
     }
     table(f, &lines)?;
     let names: Vec<_> = metrics.classes.iter().map(|score| name(task, &score.class)).collect();
     let width = names.iter().map(|name| name.chars().count()).fold(5, usize::max);
-    writeln!(f, "\n{:width$}    IoU  accuracy  {:>11}", "class", format!("{}s", noun(task)))?;
+    writeln!(f, "\n{:width$}    IoU  accuracy  {:>11}", "class", format!("{}s", task.profile().target))?;
     for (name, score) in names.iter().zip(&metrics.classes) {
         let [iou, accuracy] = [score.iou, score.accuracy].map(or_dash);
         writeln!(f, "{name:width$}  {iou:>5}  {accuracy:>8}  {:>11}", grouped(score.class.count as usize))?;

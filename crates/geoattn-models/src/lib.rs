@@ -22,44 +22,26 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-mod classify;
-mod config;
-mod detect;
-mod error;
-#[doc(hidden)]
-pub mod memory;
-mod metrics;
 mod network;
-#[doc(hidden)]
-pub mod numbers;
 mod points;
-mod rgbd;
 mod run;
-mod segment;
-mod settings;
-mod stereo;
-mod task;
 mod train;
-mod views;
 mod vision;
 
-pub use classify::Guess;
-pub use config::Class;
-pub use detect::{DetectMetrics, ObjectScore, score_detections};
-pub use error::{Error, Result};
-pub use metrics::{ClassMetrics, ClassScore, Metrics};
-pub use rgbd::LabelledFrame;
-pub use run::{Evaluation, Run};
-pub use segment::LabelledCloud;
-#[doc(hidden)]
-pub use segment::sound_rows;
-pub use settings::{Overrides, Reading};
-pub use stereo::{Depth, StereoMetrics};
-pub use task::{Score, Task};
-pub use train::{Event, History, Preset, Start, Trained, Training};
-pub use views::{Rendered, Study, ViewMetrics, psnr, ssim};
-#[doc(hidden)]
-pub use {
-    run::training_files,
-    train::{Rehearsal, is_run},
+mod classify;
+mod detect;
+mod rgbd;
+mod segment;
+mod stereo;
+mod views;
+
+#[doc(inline)]
+pub use geoattn_tasks::{
+    Class, ClassMetrics, ClassScore, Depth, DetectMetrics, Error, Evaluation, Event, Guess, History, LabelledCloud,
+    LabelledFrame, Metrics, ObjectScore, Overrides, Preset, Reading, Rendered, Result, Score, Start, StereoMetrics,
+    Study, Task, ViewMetrics, psnr, score_detections, ssim,
 };
+pub use run::Run;
+#[doc(hidden)]
+pub use train::StepBenchmark;
+pub use train::{Trained, Training};

@@ -1,92 +1,75 @@
-//! The networks of all tasks, behind what the training loop needs of them.
+//! What the trainer and a run need of a task's network.
 
 use burn::module::Module;
 use burn::tensor::{Device, Tensor};
-use geoattn_burn::Weights;
-use rand::Rng;
+use geoattn_tasks::Result;
+use geoattn_tasks::config::Config;
+use geoattn_tasks::recipe::Recipe;
 
-use crate::config::{Config, digest};
-use crate::error::Result;
-use crate::{detect, points, stereo, views};
+/// A Burn network for the task `T`, with its loss.
+pub(crate) trait Network<T: Recipe>: Module + Send + Sync + 'static {
+    /// A network of the config's sizes. Its matrices are yet to be drawn from the seed, or loaded.
+    fn new(config: &Config, device: &Device) -> Result<Self>;
 
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "a run has one")]
-pub(crate) enum Network {
-    Points(points::PointNetwork),
-    Views(views::Renderer),
-    Stereo(stereo::Matcher),
-    Detect(detect::Detector),
+    fn loss(&self, config: &Config, batch: &T::Batch) -> Result<Tensor<1>>;
+
+    fn predict(&self, input: &T::Input) -> Result<T::Output>;
 }
 
-/// One step's examples, with their targets.
-pub(crate) enum Lesson {
-    Points(points::Batch),
-    Views(Vec<views::Example>),
-    Stereo(Vec<stereo::Stereogram>),
-    /// Clips of one length.
-    Detect(Vec<Vec<detect::Moment>>),
+/// Gives a task its network. Each task's module implements it.
+pub(crate) trait Architecture: Recipe {
+    type Network: Network<Self>;
 }
 
-/// Applies an expression to whichever network it is. With `=> Self`, the result is a network of the same kind.
-macro_rules! each {
-    ($network:expr, $own:ident => Self($body:expr)) => {
-        match $network {
-            Self::Points($own) => Self::Points($body),
-            Self::Views($own) => Self::Views($body),
-            Self::Stereo($own) => Self::Stereo($body),
-            Self::Detect($own) => Self::Detect($body),
+#[cfg(test)]
+mod tests {
+    use geoattn_burn::Weights;
+    use geoattn_tasks::recipe::batch_of_step;
+    use geoattn_tasks::run::Request;
+    use geoattn_tasks::stereo::Stereo;
+    use geoattn_tasks::views::Views;
+    use geoattn_tasks::{Overrides, Task};
+
+    use super::*;
+
+    /// Asserts that each matrix's gradient is as long as the loss is steep along it, by central differences.
+    fn assert_gradients<T: Architecture>(task: Task, overrides: Overrides) {
+        let overrides =
+            overrides.set("width", 32).set("heads", 2).set("anchors", 2).set("batch", 2).set("validation", 0);
+        let mut config = Request { overrides, ..Request::new(task, "".into()) }.fresh_config().unwrap();
+        let batch = batch_of_step(&T::survey(&mut config, &mut Vec::new()).unwrap(), &config, 0).unwrap();
+        let network = T::Network::new(&config, &Device::flex().autodiff()).unwrap();
+        let mut weights = Weights::of(&network);
+        for (at, weight) in weights.0.values_mut().filter(|weight| weight.ndim() == 2).flatten().enumerate() {
+            *weight = 0.15 * ((at * at) as f64).sin() as f32;
         }
-    };
-    ($network:expr, $own:ident => $body:expr) => {
-        match $network {
-            Self::Points($own) => $body,
-            Self::Views($own) => $body,
-            Self::Stereo($own) => $body,
-            Self::Detect($own) => $body,
-        }
-    };
-}
-
-impl Network {
-    /// Its weights follow from the seed alone.
-    pub fn new(config: &Config, device: &Device) -> Result<Self> {
-        let network = config.task.recipe().network(config, device)?;
-        // Burn's generator is shared by all threads, and is the same for every variant only by chance.
-        let mut weights = network.weights();
-        for (name, weight) in weights.0.iter_mut().filter(|(_, weight)| weight.ndim() == 2) {
-            let name = name.replace("softmax", "relflex");
-            let mut random = crate::task::random(config.settings.seed, digest(name.bytes().map(u64::from)));
-            let bound = (weight.shape()[1] as f32).powf(-0.5);
-            weight.map_inplace(|x| *x = random.random_range(-bound..bound));
-        }
-        Ok(network.load(&weights)?)
-    }
-
-    pub fn weights(&self) -> Weights {
-        each!(self, own => Weights::of(own))
-    }
-
-    pub fn load(&self, weights: &Weights) -> geoattn::Result<Self> {
-        Ok(each!(self, own => Self(weights.load(own.clone())?)))
-    }
-
-    /// Without the bookkeeping for gradients.
-    pub fn valid(&self) -> Self {
-        each!(self, own => Self(own.valid()))
-    }
-
-    pub fn loss(&self, config: &Config, lesson: &Lesson) -> Result<Tensor<1>> {
-        match (self, lesson) {
-            (Self::Points(own), Lesson::Points(batch)) => own.loss(config, batch),
-            (Self::Views(own), Lesson::Views(examples)) => own.loss(examples),
-            (Self::Stereo(own), Lesson::Stereo(windows)) => own.loss(windows),
-            (Self::Detect(own), Lesson::Detect(clips)) => own.loss(clips),
-            _ => unreachable!("one recipe made both"),
+        let network = weights.load(network).unwrap();
+        let gradients = Weights::gradients(&network, &network.loss(&config, &batch).unwrap().backward());
+        for name in weights.0.iter().filter(|(_, weight)| weight.ndim() == 2).map(|(name, _)| name) {
+            let gradient = &gradients.0[name];
+            let length = gradient.pow2().sum().sqrt();
+            let moved = |step: f32| {
+                let mut moved = weights.clone();
+                moved.0.get_mut(name).unwrap().scaled_add(step / length, gradient);
+                moved.load(network.clone()).unwrap().loss(&config, &batch).unwrap().into_scalar::<f32>()
+            };
+            let (slope, encoding) = ((moved(0.01) - moved(-0.01)) / 0.02, &config.settings.encoding);
+            assert!((slope - length).abs() < 0.01 * length + 1e-4, "{encoding}, {name}: {length}; expected {slope}");
         }
     }
 
-    pub fn gradients(&self, loss: &Tensor<1>) -> Weights {
-        let gradients = loss.backward();
-        each!(self, own => Weights::gradients(own, &gradients))
+    /// This covers the slopes that are worked out by hand: the correlation's, the readout's and those of chosen rows.
+    #[test]
+    fn the_matchers_gradient_is_the_slope_of_its_loss() {
+        assert_gradients::<Stereo>(Task::Stereo, Overrides::default().set("layers", 1));
+    }
+
+    #[test]
+    fn the_renderers_gradient_is_the_slope_of_its_loss_under_every_encoding() {
+        let small = || Overrides::default().set("layers", 2).set("image_width", 16);
+        for encoding in ["urope", "plucker", "rope6d", "prope", "gta"] {
+            assert_gradients::<Views>(Task::Views, small().set("encoding", encoding));
+        }
+        assert_gradients::<Views>(Task::Views, small().set("anchors_by", "channel"));
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use geoattn_data::{random_drive, random_pair, random_rig, write_drives, write_rectified, write_rig};
+use geoattn_tasks::split::FIRST_TEST_SEED;
 use rayon::prelude::*;
 use serde::Serialize;
 
@@ -12,9 +13,6 @@ use crate::input::bad_input;
 use crate::interrupt::Hold;
 use crate::numbers::counted;
 use crate::output;
-
-/// The first seed of the scenes that no procedural run trains on.
-const UNSEEN: u64 = 1 << 32;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Kind {
@@ -51,7 +49,7 @@ pub struct Report {
 }
 
 fn write(task: Kind, folder: &Path, [train, val]: [u64; 2]) -> std::io::Result<()> {
-    let parts = [("train", 0, train), ("val", UNSEEN, val)];
+    let parts = [("train", 0, train), ("val", FIRST_TEST_SEED, val)];
     let each = |write: &(dyn Fn(&Path, u64, u64) -> std::io::Result<()> + Sync)| {
         parts.iter().try_for_each(|&(name, first, count)| {
             (0..count).into_par_iter().try_for_each(|at| write(&folder.join(format!("{name}/{at:04}")), first, at))

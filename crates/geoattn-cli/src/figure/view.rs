@@ -1,6 +1,6 @@
 //! An orthographic camera, so that one scale bar holds across a picture, and the part of its image that is shown.
 
-use crate::numbers::quantiles;
+use geoattn::statistics::quantiles;
 
 /// Unit vectors to the right, upwards and towards the viewer.
 #[derive(Clone, Copy)]

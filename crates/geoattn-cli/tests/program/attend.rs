@@ -110,11 +110,9 @@ fn bad_options_exit_with_2() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_scans_meet_the_tolerance() {
     let shared = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/segmentation");
-    if !shared.exists() {
-        return eprintln!("skipped: {} is absent", shared.display());
-    }
     for (source, name, scale, points) in [
         ("semantickitti/sequences/00/velodyne/000000.bin", "scan.bin", 0.3, 124_668),
         ("ign_lidarhd/77050_627755.laz", "tile.laz", 3.0, 84_524),

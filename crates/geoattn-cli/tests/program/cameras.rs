@@ -84,11 +84,9 @@ fn bad_input_exits_with_2() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_rigs_pass_as_they_are_and_not_when_flipped() {
     let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    if !data.is_dir() {
-        return eprintln!("skipped: ../shared is absent");
-    }
     for (rig, missing, flip) in [
         ("multiview/fox/transforms_original.json", 17, "--axes opencv"),
         ("multiview/colmap_maupertuis/sparse_binary", 0, "--pose camera_to_world"),

@@ -81,9 +81,10 @@ fn write_tables(sample: &Value, images: &Path, folder: &Path) {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn the_real_frames_boxes_are_drawn_in_their_places_in_all_six_images() {
     let images = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/driving/nuscenes");
-    let Ok(file) = fs::read(images.join("sample.json")) else { return };
+    let file = fs::read(images.join("sample.json")).unwrap();
     let sample = &serde_json::from_slice::<Value>(&file).unwrap()["data_list"][0];
     let folder =
         Folder::with("small.toml", "width = 32\nheads = 2\nanchors = 2\nlayers = 1\nbatch = 1\nvalidation = 0");

@@ -1,195 +1,17 @@
-//! A class for a whole shape.
+//! The network of `classify`, and how a run applies it.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use burn::tensor::Device;
-use geoattn_data::{Shape, Split, random_shape};
-use glam::{Mat3, Vec3};
-use ndarray::Array2;
-use rand::Rng;
-use rayon::prelude::*;
+use geoattn_data::{Shape, Split};
+use geoattn_tasks::classify::{self, Classify};
+use geoattn_tasks::{Guess, Reading, Result};
 
-use crate::config::{Config, Found, MOST_CLASSES, digest};
-use crate::error::{Result, unsuitable};
-use crate::metrics::{Metrics, Tally};
-use crate::network::{Lesson, Network};
-use crate::points::{self, Layout, Sample, likeliest};
-use crate::run::warn_of_seen;
-use crate::settings::{Reading, Settings};
-use crate::task::{Examples, Model, Random, Recipe, gather, is_held_out, seeds};
-use crate::{Class, Run, Task};
+use crate::network::Architecture;
+use crate::points::PointNetwork;
+use crate::run::Run;
 
-/// How far from the centre an augmented shape can reach.
-const REACH: f32 = 1.5;
-
-/// The shapes that are predicted together.
-const GROUP: usize = 32;
-
-pub(crate) struct Classify;
-
-/// What a run takes a shape for.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Guess {
-    /// The likeliest class.
-    pub class: Class,
-    /// Its probability, by the model's own account.
-    pub probability: f32,
-}
-
-fn read(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading) -> Result<Vec<Shape>> {
-    let points = Config::recorded(config.settings.points, "points")?;
-    if paths.is_empty() {
-        return Ok(seeds(split, if split == Split::Train { 700 } else { 280 })
-            .into_par_iter()
-            .map(|seed| random_shape(points, seed))
-            .collect());
-    }
-    gather(paths, |path| reading.clouds().shapes(path, split, points))
-}
-
-fn class_of(shape: &Shape) -> Result<&str> {
-    shape.class.as_deref().ok_or_else(|| unsuitable!("{}: it has no label; expected an array `labels`", shape.name))
-}
-
-fn target(config: &Config, shape: &Shape) -> Result<Option<u16>> {
-    let name = class_of(shape)?;
-    Ok(config.found.classes.iter().position(|class| class.name == name).map(|at| at as u16))
-}
-
-/// The positions are the features too. `random` stretches, mirrors, turns a little, thins and shakes them.
-fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option<u16>) -> Sample {
-    let mut points: Vec<_> = shape.points.outer_iter().map(|row| Vec3::new(row[0], row[1], row[2])).collect();
-    let mut phase = Vec3::ZERO;
-    if let Some(random) = random {
-        let vector = |random: &mut Random, reach: f32| Vec3::from([(); 3].map(|()| random.random_range(-reach..reach)));
-        let mirror = Vec3::new(if random.random() { -1.0 } else { 1.0 }, 1.0, 1.0);
-        let map = Mat3::from_rotation_z(random.random_range(-0.1..0.1))
-            * Mat3::from_diagonal(mirror * (1.0 + vector(random, 0.15)));
-        let (shift, kept, first) = (vector(random, 0.05), random.random_range(0.6..1.0), points[0]);
-        points.retain(|&point| random.random_bool(kept) || point == first);
-        points.iter_mut().for_each(|point| *point = map * *point + shift + vector(random, 0.005));
-        phase = vector(random, 2.0) + 2.0;
-    }
-    let features = Array2::from_shape_fn((points.len(), 3), |(point, axis)| 3.0 * points[point][axis]);
-    Sample::in_voxels(
-        points.iter().map(|point| (point + REACH) / voxel as f32 + phase).collect(),
-        features,
-        vec![target],
-    )
-}
-
-fn guesses(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
-    let voxel = Config::recorded(model.config.settings.voxel, "voxel")?;
-    let group = |group: &[Shape]| {
-        let all = model.predict(group.iter().map(|shape| sample(shape, voxel, None, None)).collect())?;
-        Ok(all.iter().map(|own| (likeliest(own.row(0)), own.fold(0.0, |most, &x| x.max(most)))).collect::<Vec<_>>())
-    };
-    Ok(shapes.par_chunks(GROUP).map(group).collect::<Result<Vec<_>>>()?.concat())
-}
-
-fn score(model: Model, shapes: &[Shape]) -> Result<Option<Metrics>> {
-    let mut tally = Tally::new(&model.config.found.classes);
-    for (shape, (guess, _)) in shapes.iter().zip(guesses(model, shapes)?) {
-        tally.add(target(model.config, shape)?, guess);
-    }
-    Ok(tally.metrics(&model.config.found.classes))
-}
-
-impl Recipe for Classify {
-    fn defaults(&self) -> Settings {
-        Settings {
-            steps: 8000,
-            batch: 16,
-            learning_rate: 2e-3,
-            smoothing: 0.1,
-            validation: 0.1,
-            widths: vec![48, 96, 128],
-            blocks: vec![0, 1, 1],
-            voxel: Some(0.2),
-            points: Some(1024),
-            ..Settings::common()
-        }
-    }
-
-    fn own_settings(&self) -> Vec<&'static str> {
-        [&points::SETTINGS[..], &["voxel", "points"]].concat()
-    }
-
-    fn survey(&self, config: &mut Config, _: &mut Vec<String>) -> Result<Box<dyn Examples>> {
-        let shapes = read(&config.data, Split::Train, config, &config.reading)?;
-        let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
-        for shape in shapes {
-            by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
-        }
-        if !(2..=MOST_CLASSES).contains(&by_class.len()) {
-            return Err(unsuitable!(
-                "the shapes are of {} classes; expected 2 to 1,024, each in a folder of its own",
-                by_class.len()
-            ));
-        }
-        let classes = by_class.iter().zip(0..).map(|((name, own), code)| Class {
-            code,
-            name: name.clone(),
-            count: own.len() as u64,
-        });
-        let words = by_class.values().flat_map(|own| {
-            [own.len() as u64].into_iter().chain(own.iter().flat_map(|shape| &shape.points).map(|x| x.to_bits().into()))
-        });
-        let (items, digest) = (by_class.values().map(Vec::len).sum(), format!("{:016x}", digest(words)));
-        config.found = Found { items, digest, classes: classes.collect(), ..Found::default() };
-        let mut shapes = Shapes { config: config.clone(), parts: Default::default() };
-        for (at, shape) in by_class.into_values().flat_map(|own| own.into_iter().enumerate()) {
-            shapes.parts[usize::from(is_held_out(at, config.settings.validation))].push(shape);
-        }
-        Ok(Box::new(shapes))
-    }
-
-    fn network(&self, config: &Config, device: &Device) -> Result<Network> {
-        let extent = 2.0 / Config::recorded(config.settings.voxel, "voxel")?;
-        Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent }.network(config, device)
-    }
-
-    fn score(
-        &self,
-        model: Model,
-        paths: &[PathBuf],
-        reading: &Reading,
-        warnings: &mut Vec<String>,
-    ) -> Result<Option<Metrics>> {
-        let files = |paths, split| gather(paths, |path| geoattn_data::find_shapes(path, split));
-        warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
-        score(model, &read(paths, Split::Test, model.config, reading)?)
-    }
-}
-
-struct Shapes {
-    config: Config,
-    /// For training, and held out.
-    parts: [Vec<Shape>; 2],
-}
-
-impl Shapes {
-    fn draw(&self, random: &mut Random) -> Result<Sample> {
-        let (shape, settings) = (&self.parts[0][random.random_range(0..self.parts[0].len())], &self.config.settings);
-        Ok(sample(
-            shape,
-            Config::recorded(settings.voxel, "voxel")?,
-            settings.augment.then_some(random),
-            target(&self.config, shape)?,
-        ))
-    }
-}
-
-impl Examples for Shapes {
-    fn lesson(&self, randoms: Vec<Random>) -> Result<Lesson> {
-        points::lesson(&self.config.settings, randoms, |random| self.draw(random))
-    }
-
-    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
-        score(model, &self.parts[1])
-    }
+impl Architecture for Classify {
+    type Network = PointNetwork;
 }
 
 impl Run {
@@ -200,15 +22,11 @@ impl Run {
 
     /// The shapes as for [`read_shapes`](Self::read_shapes), given what their files leave unsaid.
     pub fn read_shapes_with(&self, path: impl Into<PathBuf>, reading: &Reading) -> Result<Vec<Shape>> {
-        read(&[path.into()], Split::All, self.model(Task::Classify)?.config, reading)
+        self.apply::<Classify, _>(|model| classify::read(&[path.into()], Split::All, model.config, reading))
     }
 
     /// The class of each shape.
     pub fn classify(&self, shapes: &[Shape]) -> Result<Vec<Guess>> {
-        let found = guesses(self.model(Task::Classify)?, shapes)?;
-        Ok(found
-            .into_iter()
-            .map(|(at, probability)| Guess { class: self.classes()[usize::from(at)].clone(), probability })
-            .collect())
+        self.apply::<Classify, _>(|model| classify::classify(model, shapes))
     }
 }

@@ -3,11 +3,8 @@
 //! Places, yaws and velocities are relative to the query's own direction from the vehicle, as its cameras see them.
 
 use geoattn_data::{OBJECT_CLASSES, Object};
+use geoattn_tasks::detect::{TRACK_RADIUS, cheapest, place};
 use glam::{DVec2, DVec3};
-
-use super::assignment::cheapest;
-use super::memory::TRACK_RADIUS;
-use super::moment::place;
 
 const CLASSES: usize = OBJECT_CLASSES.len();
 
@@ -37,7 +34,10 @@ pub(super) struct Query {
 
 /// One query's outputs.
 #[derive(Clone, Copy)]
-pub(super) struct Guess<'a>(pub Query, pub &'a [f32]);
+pub(super) struct Guess<'a> {
+    pub query: Query,
+    outputs: &'a [f32],
+}
 
 /// The focal loss and its derivative by the logit, with α = ¼ and γ = 2.
 fn focal(logit: f64, is_true: bool) -> [f64; 2] {
@@ -49,35 +49,35 @@ fn focal(logit: f64, is_true: bool) -> [f64; 2] {
 
 impl Guess<'_> {
     fn get<const N: usize>(&self, first: usize) -> [f64; N] {
-        std::array::from_fn(|at| self.1[CLASSES + first + at].into())
+        std::array::from_fn(|at| self.outputs[CLASSES + first + at].into())
     }
 
     fn logit(&self, class: usize) -> f64 {
-        f64::from(self.1[class]) + PRIOR
+        f64::from(self.outputs[class]) + PRIOR
     }
 
     fn outwards(&self) -> DVec2 {
-        self.0.place.truncate().normalize_or(DVec2::X)
+        self.query.place.truncate().normalize_or(DVec2::X)
     }
 
     /// The place on the ground, and its slopes by the first two steps.
     fn place(&self) -> [DVec2; 3] {
-        let ([out, around, x, y], radius) = (self.get(0), self.0.place.truncate().length().max(1.0));
+        let ([out, around, x, y], radius) = (self.get(0), self.query.place.truncate().length().max(1.0));
         let (heading, reach) = (self.outwards().rotate(DVec2::from_angle(STEP * around / radius)), radius + STEP * out);
         [heading * reach + STEP * DVec2::new(x, y), heading * STEP, heading.perp() * (STEP * reach / radius)]
     }
 
     pub fn centre(&self) -> DVec3 {
-        self.place()[0].extend(self.0.place.z + self.get::<1>(4)[0])
+        self.place()[0].extend(self.query.place.z + self.get::<1>(4)[0])
     }
 
     fn velocity(&self) -> DVec2 {
-        self.0.velocity + STEP * self.outwards().rotate(self.get(10).into())
+        self.query.velocity + STEP * self.outwards().rotate(self.get(10).into())
     }
 
     /// Of its likeliest class.
     pub fn object(&self) -> Object {
-        let class = (0..CLASSES).max_by(|&a, &b| self.1[a].total_cmp(&self.1[b])).unwrap_or(0);
+        let class = (0..CLASSES).max_by(|&a, &b| self.outputs[a].total_cmp(&self.outputs[b])).unwrap_or(0);
         let (size, yaw) =
             (self.get(5).map(|log| log.clamp(-4.0, 4.0).exp()), self.outwards().rotate(self.get(8).into()).to_angle());
         let mut object = Object::new(class, self.centre().into(), size, yaw).moving(self.velocity().into());
@@ -89,8 +89,8 @@ impl Guess<'_> {
     fn loss(&self, truth: Option<&Object>, slopes: &mut [f64; OUTPUTS]) -> f64 {
         let mut loss = 0.0;
         for (class, slope) in slopes[..CLASSES].iter_mut().enumerate() {
-            let [own, by_logit] = focal(self.logit(class), truth.is_some_and(|truth| truth.class == class));
-            (loss, *slope) = (loss + own, by_logit);
+            let [term, by_logit] = focal(self.logit(class), truth.is_some_and(|truth| truth.class == class));
+            (loss, *slope) = (loss + term, by_logit);
         }
         let (Some(truth), slopes) = (truth, &mut slopes[CLASSES..]) else { return loss };
         let ([found, by_out, by_around], inwards) = (self.place(), self.outwards() * DVec2::new(1.0, -1.0));
@@ -98,8 +98,9 @@ impl Guess<'_> {
         loss += WEIGHTS[0] * found.distance(place(truth));
         slopes[..4].copy_from_slice(&[pull.dot(by_out), pull.dot(by_around), STEP * pull.x, STEP * pull.y]);
         let ([length, width, height], yaw) = (truth.size.map(f64::ln), inwards.rotate(DVec2::from_angle(truth.yaw)));
-        let velocity = inwards.rotate(DVec2::from(truth.velocity) - self.0.velocity) / STEP;
-        let targets = [truth.centre[2] - self.0.place.z, length, width, height, yaw.x, yaw.y, velocity.x, velocity.y];
+        let velocity = inwards.rotate(DVec2::from(truth.velocity) - self.query.velocity) / STEP;
+        let targets =
+            [truth.centre[2] - self.query.place.z, length, width, height, yaw.x, yaw.y, velocity.x, velocity.y];
         let weights = [1, 2, 2, 2, 3, 3, 4, 4].map(|kind| WEIGHTS[kind]);
         for (at, found) in self.get::<8>(4).into_iter().enumerate().filter(|(at, _)| !targets[*at].is_nan()) {
             loss += weights[at] * (found - targets[at]).abs();
@@ -110,7 +111,7 @@ impl Guess<'_> {
 }
 
 pub(super) fn guesses<'a>(queries: &'a [Query], outputs: &'a [f32]) -> impl Iterator<Item = Guess<'a>> {
-    queries.iter().zip(outputs.chunks_exact(OUTPUTS)).map(|(&query, own)| Guess(query, own))
+    queries.iter().zip(outputs.chunks_exact(OUTPUTS)).map(|(&query, outputs)| Guess { query, outputs })
 }
 
 /// Each guess's object, by Hungarian matching on the class and the place.
@@ -123,7 +124,7 @@ pub(super) fn matched(guesses: &[Guess], objects: &[Object]) -> Vec<Option<usize
         let class =
             |object: &Object| focal(guess.logit(object.class), true)[0] - focal(guess.logit(object.class), false)[0];
         let cost = |object: &Object| {
-            let is_lost = guess.0.is_carried && guess.0.place.truncate().distance(place(object)) > TRACK_RADIUS;
+            let is_lost = guess.query.is_carried && guess.query.place.truncate().distance(place(object)) > TRACK_RADIUS;
             if is_lost { LOST } else { class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)) }
         };
         objects.iter().map(cost).collect::<Vec<_>>()
@@ -135,7 +136,7 @@ pub(super) fn matched(guesses: &[Guess], objects: &[Object]) -> Vec<Option<usize
         }
         owners
     };
-    guesses.chunk_by(|a, b| a.0.is_carried == b.0.is_carried).flat_map(group).collect()
+    guesses.chunk_by(|a, b| a.query.is_carried == b.query.is_carried).flat_map(group).collect()
 }
 
 /// The sum over the guesses times `weight`, and its slopes.
@@ -160,10 +161,10 @@ mod tests {
         let truth = [Object::new(3, [-4.0, 11.0, 1.5], [8.0, 2.5, 3.0], 2.0).moving([3.0, 0.5])];
         let outputs: Vec<_> =
             (0..OUTPUTS).map(|at| (at as f32 * 1.7).sin() + if at < CLASSES { 3.0 } else { 0.0 }).collect();
-        let of = |outputs: &[f32]| loss(&[Guess(query, outputs)], &[Some(0)], &truth, 2.0);
+        let of = |outputs: &[f32]| loss(&[Guess { query, outputs }], &[Some(0)], &truth, 2.0);
         for (at, slope) in of(&outputs).1.into_iter().enumerate() {
             let moved = |step: f32| {
-                of(&Vec::from_iter(outputs.iter().enumerate().map(|(own, x)| x + step * f32::from(own == at)))).0
+                of(&Vec::from_iter(outputs.iter().enumerate().map(|(other, x)| x + step * f32::from(other == at)))).0
             };
             assert!(((moved(1e-3) - moved(-1e-3)) / 2e-3 - f64::from(slope)).abs() < 1e-3, "output {at}");
         }

@@ -12,18 +12,18 @@ use burn::tensor::{Device, Tensor};
 use geoattn::{Mask, PointIndex, Rope};
 use geoattn_burn::{LayerNorm, Linear, Mlp, RelFlex};
 use geoattn_data::Object;
+use geoattn_tasks::Result;
+use geoattn_tasks::config::Config;
+use geoattn_tasks::detect::{self, Detect, Encoding, Memory, Observation, PreparedKeyframe, Sightline, Trace, place};
+use geoattn_tasks::numbers::{ends, middles};
+use geoattn_tasks::settings::Settings;
 use glam::{DVec2, DVec3};
 use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 
 use super::boxes::{self, OUTPUTS, Query, guesses};
-use super::memory::{Memory, Trace};
-use super::moment::{self, Moment, place};
-use crate::config::Config;
-use crate::error::Result;
-use crate::numbers::ends;
-use crate::settings::{Encoding, Settings};
-use crate::vision::{Attention, Feed, Geometry, Rows, floats, matrix, middles, steered, unplaced};
+use crate::network::Network;
+use crate::vision::{Attention, Feed, Geometry, Rows, floats, matrix, steered, unplaced};
 
 /// The nearest depth, and the shortest and longest wavelength of the rotary embedding, as shares of the reach.
 const NEAR: f64 = 0.12;
@@ -31,9 +31,6 @@ const WAVELENGTHS: [f64; 2] = [0.25, 4.0];
 
 /// In metres: the height at which fixed queries start.
 const HEIGHT: f64 = 0.8;
-
-/// One query is carried for so many fixed ones.
-const CARRIED: usize = 4;
 
 /// What the tokens' own guesses count for, beside a layer's.
 const TOKEN_WEIGHT: f64 = 0.5;
@@ -67,44 +64,195 @@ pub(crate) struct Detector {
     #[module(skip)]
     settings: Settings,
     #[module(skip)]
+    encoding: Encoding,
+    #[module(skip)]
     reach: f64,
 }
 
-/// Some rows of outputs, with where each started from, for each moment.
-struct Stage(Tensor<2>, Vec<Vec<Query>>);
+/// One head's outputs for some keyframes.
+struct Stage {
+    outputs: Tensor<2>,
+    /// For each keyframe, where each of its rows started from.
+    queries: Vec<Vec<Query>>,
+}
 
 impl Stage {
-    /// Calls `take` with each moment's place and guesses.
+    /// Calls `take` with each keyframe's place and guesses.
     fn read<T: Send>(&self, take: impl Fn(usize, &[boxes::Guess]) -> T + Sync) -> Result<Vec<T>> {
-        let (outputs, ends) = (floats(&self.0)?, ends(self.1.iter().map(Vec::len)));
-        let one = |(at, own): (usize, &Vec<Query>)| {
-            take(at, &guesses(own, &outputs[(ends[at] - own.len()) * OUTPUTS..]).collect::<Vec<_>>())
+        let (outputs, ends) = (floats(&self.outputs)?, ends(self.queries.iter().map(Vec::len)));
+        let of_keyframe = |(at, queries): (usize, &Vec<Query>)| {
+            take(at, &guesses(queries, &outputs[(ends[at] - queries.len()) * OUTPUTS..]).collect::<Vec<_>>())
         };
-        Ok(self.1.par_iter().enumerate().map(one).collect())
+        Ok(self.queries.par_iter().enumerate().map(of_keyframe).collect())
     }
 }
 
+/// A forward pass over one keyframe of each of some drives.
+struct Pass {
+    /// The tokens' guesses, and then each layer's.
+    stages: Vec<Stage>,
+    /// For each keyframe, each query's last box and state.
+    traces: Vec<Vec<Trace>>,
+}
+
 impl Detector {
-    pub fn new(settings: &Settings, device: &Device) -> Result<Self> {
+    fn distance(&self, share: f64) -> f64 {
+        self.reach * (NEAR + (1.0 - NEAR) * share)
+    }
+
+    fn point(&self, point: DVec3) -> impl Iterator<Item = f32> + use<> {
+        let scaled = (point / self.reach).as_vec3();
+        let octaves = |x: f32| {
+            std::iter::successors(Some(glam::Vec2::from_angle(x * PI as f32 / 2.0)), |turn| Some(turn.rotate(*turn)))
+                .take(4)
+        };
+        (2.0 * scaled)
+            .to_array()
+            .into_iter()
+            .chain(octaves(scaled.x).chain(octaves(scaled.y)).flat_map(|turn| turn.to_array()))
+    }
+
+    fn query(&self, query: &Query, trace: Option<&Trace>) -> impl Iterator<Item = f32> + use<> {
+        let (outwards, distance) = (query.place.truncate().normalize_or(DVec2::X), query.place.truncate().length());
+        let radial = |vector: DVec2| DVec2::new(outwards.dot(vector), outwards.perp_dot(vector));
+        let carried = trace.map_or([0.0; 6], |Trace { object, .. }| {
+            let [velocity, shift] = [query.velocity / 2.0, query.place.truncate() - place(object)].map(radial);
+            [2.0, 4.0 * object.score, velocity.x, velocity.y, shift.x, shift.y]
+        });
+        let rest = [8.0 * distance / self.reach - 4.0, outwards.x, outwards.y].into_iter().chain(carried);
+        self.point(query.place).chain(rest.map(|x| x as f32))
+    }
+
+    /// The tokens, their places for each head, and where their own guesses start from.
+    fn tokens(
+        &self,
+        keyframes: &[&PreparedKeyframe],
+        device: &Device,
+    ) -> Result<(Tensor<2>, PointIndex, Vec<Vec<Query>>)> {
+        let Settings { heads, anchors, patch, .. } = self.settings;
+        let (features, lines): (Vec<_>, Vec<_>) =
+            keyframes.par_iter().map(|keyframe| keyframe.tokens(&self.settings)).collect::<Result<_>>()?;
+        let x = self.embed.forward(matrix(features.concat(), detect::inputs(&self.settings), device))?;
+        let around = Rows::neighbours(
+            keyframes.iter().flat_map(|keyframe| &keyframe.viewpoints).map(|viewpoint| viewpoint.grid(patch)),
+        );
+        let mut x = self.mix.fused(around.of(self.narrow.forward(x.clone())?)?, None, Some(x))?;
+        let (all, depths) = (lines.concat(), middles(anchors).map(|share| self.distance(share)).collect::<Vec<_>>());
+        if let Some(absolute) = &self.absolute {
+            let points = all.iter().flat_map(|line| depths.iter().flat_map(|&depth| self.point(line.at(depth))));
+            x = absolute.fused(matrix(points.collect(), anchors * POINT, device), None, Some(x))?;
+        }
+        let lifted = Array3::from_shape_fn((all.len(), heads, 3), |(at, head, axis)| {
+            all[at].at(depths[head * anchors / heads])[axis]
+        });
+        let start = |Sightline { origin, step }: &Sightline| {
+            let place = origin.truncate() + step.truncate().normalize_or(DVec2::X) * self.distance(0.5);
+            Query { place: place.extend(HEIGHT), velocity: DVec2::ZERO, is_carried: false }
+        };
+        let index = PointIndex::packed(lifted.view(), &ends(lines.iter().map(Vec::len)))?;
+        Ok((self.token_norm.forward(x)?, index, lines.iter().map(|lines| lines.iter().map(start).collect()).collect()))
+    }
+
+    /// For the queries among themselves, and from them to the tokens.
+    fn geometry(&self, queries: &[Vec<Query>], tokens: &PointIndex) -> Result<[Geometry; 2]> {
+        let places = Array2::from(queries.iter().flatten().map(|query| query.place.to_array()).collect::<Vec<_>>());
+        let index = PointIndex::packed(places.view(), &ends(queries.iter().map(Vec::len)))?;
+        let rope = Rope::wavelengths(self.reach * WAVELENGTHS[0], self.reach * WAVELENGTHS[1])?;
+        let among = Geometry::rotary(rope.clone(), true, [index.clone(), index.clone()]);
+        let look = match self.encoding {
+            Encoding::Petr => {
+                Geometry::plain([unplaced(queries.iter().map(Vec::len))?, PointIndex::unplaced(tokens.offsets())?])
+            }
+            Encoding::Relflex => Geometry::Masked([index, tokens.clone()]),
+            Encoding::Urope => Geometry::rotary(rope, true, [index, tokens.clone()]),
+        };
+        Ok([among, look])
+    }
+
+    /// `carried` has the queries that are carried into each of the keyframes.
+    fn forward(&self, keyframes: &[&PreparedKeyframe], carried: &[Vec<Trace>]) -> Result<Pass> {
+        let (Settings { queries: fixed, width, .. }, device) = (&self.settings, &self.narrow.weight.val().device());
+        let origins: Vec<_> = carried
+            .iter()
+            .flat_map(|traces| std::iter::repeat_n(None, *fixed).chain(traces.iter().map(Some)))
+            .collect();
+        // The fixed ones lie on a sunflower's spiral.
+        let spiral = middles(*fixed).zip(0..).map(|(share, at)| Query {
+            place: (DVec2::from_angle(f64::from(at) * PI * (3.0 - 5.0_f64.sqrt())) * self.distance(share.powf(0.7)))
+                .extend(HEIGHT),
+            velocity: DVec2::ZERO,
+            is_carried: false,
+        });
+        let query_of = |Trace { object, .. }: &Trace| Query {
+            place: object.centre.into(),
+            velocity: object.velocity.into(),
+            is_carried: true,
+        };
+        let mut queries: Vec<Vec<_>> =
+            carried.iter().map(|traces| spiral.clone().chain(traces.iter().map(query_of)).collect()).collect();
+
+        let (tokens, index, starts) = self.tokens(keyframes, device)?;
+        let mut stages = vec![Stage { outputs: self.token_head.forward(tokens.clone())?, queries: starts }];
+        let states = || {
+            origins.iter().flat_map(|origin| origin.map_or(vec![0.0; *width], |trace| trace.state.clone())).collect()
+        };
+        let mut state =
+            self.recall.as_ref().map(|recall| recall.forward(matrix(states(), *width, device))).transpose()?;
+        let mut normed = None;
+        for ((among, look), feed) in self.among.iter().zip(&self.look).zip(&self.feed) {
+            let features =
+                queries.iter().flatten().zip(&origins).flat_map(|(query, origin)| self.query(query, *origin));
+            let x = self.locate.fused(matrix(features.collect(), QUERY, device), None, state.take())?;
+            let [among_queries, to_tokens] = self.geometry(&queries, &index)?;
+            let x = look.forward(x.clone(), [look.norm.forward(x)?, tokens.clone()], &to_tokens)?;
+            let x = state.insert(feed.forward(among.within(x, &among_queries)?)?);
+            let stage =
+                Stage { outputs: self.head.forward(normed.insert(self.norm.forward(x.clone())?).clone())?, queries };
+            let limit = DVec3::splat(2.0 * self.reach);
+            queries = stage.read(|_, guesses| {
+                guesses
+                    .iter()
+                    .map(|guess| Query { place: guess.centre().clamp(-limit, limit), ..guess.query })
+                    .collect()
+            })?;
+            stages.push(stage);
+        }
+
+        let states = floats(&normed.expect("there is a layer"))?;
+        let mut rest = states.chunks_exact(*width).zip(origins);
+        let found =
+            stages[stages.len() - 1].read(|_, guesses| Vec::from_iter(guesses.iter().map(boxes::Guess::object)))?;
+        let trace = |(mut object, (state, origin)): (Object, (&[f32], Option<&Trace>))| {
+            object.track =
+                origin.filter(|origin| origin.object.class == object.class).map_or(0, |origin| origin.object.track);
+            Trace { object, state: state.to_vec() }
+        };
+        let traces = found.into_iter().map(|objects| objects.into_iter().zip(&mut rest).map(trace).collect()).collect();
+        Ok(Pass { stages, traces })
+    }
+}
+
+impl Network<Detect> for Detector {
+    fn new(Config { settings, .. }: &Config, device: &Device) -> Result<Self> {
+        let encoding = Encoding::of(settings)?;
         let (width, layers, reach) = (settings.width, 0..settings.layers, Config::recorded(settings.reach, "reach")?);
-        let mask = (settings.encoding == Encoding::Relflex)
+        let mask = (encoding == Encoding::Relflex)
             .then(|| Mask::gaussian(0.5 * reach / settings.anchors as f64))
             .transpose()?;
-        let focus = if settings.encoding == Encoding::Petr { 0.0 } else { FOCUS };
+        let focus = if encoding == Encoding::Petr { 0.0 } else { FOCUS };
         let look = |_| {
             let mut layer = Attention::new(settings, focus, device);
             layer.mask = mask
                 .as_ref()
-                .map(|mask| RelFlex::new(mask, settings.heads, device).map(|own| own.tol(1e-2)))
+                .map(|mask| RelFlex::new(mask, settings.heads, device).map(|operator| operator.tol(1e-2)))
                 .transpose()?;
             Ok(layer)
         };
         Ok(Self {
-            embed: Mlp::new([moment::inputs(settings), width, width], device),
+            embed: Mlp::new([detect::inputs(settings), width, width], device),
             narrow: Linear::new(width, width / 4, device),
             mix: Mlp::new([9 * (width / 4), width, width], device),
-            absolute: (settings.encoding == Encoding::Petr)
-                .then(|| Mlp::new([settings.anchors * POINT, width, width], device)),
+            absolute: (encoding == Encoding::Petr).then(|| Mlp::new([settings.anchors * POINT, width, width], device)),
             token_norm: LayerNorm::new(width, device),
             token_head: Linear::new(width, OUTPUTS, device),
             recall: settings.memory.then(|| Linear::new(width, width, device)),
@@ -115,163 +263,40 @@ impl Detector {
             norm: LayerNorm::new(width, device),
             head: Mlp::new([width, width, OUTPUTS], device),
             settings: settings.clone(),
+            encoding,
             reach,
         })
     }
 
-    fn distance(&self, share: f64) -> f64 {
-        self.reach * (NEAR + (1.0 - NEAR) * share)
-    }
-
-    fn point(&self, point: DVec3) -> impl Iterator<Item = f32> + use<> {
-        let own = (point / self.reach).as_vec3();
-        let octaves = |x: f32| {
-            std::iter::successors(Some(glam::Vec2::from_angle(x * PI as f32 / 2.0)), |turn| Some(turn.rotate(*turn)))
-                .take(4)
-        };
-        (2.0 * own).to_array().into_iter().chain(octaves(own.x).chain(octaves(own.y)).flat_map(|turn| turn.to_array()))
-    }
-
-    fn query(&self, query: &Query, trace: Option<&Trace>) -> impl Iterator<Item = f32> + use<> {
-        let (outwards, distance) = (query.place.truncate().normalize_or(DVec2::X), query.place.truncate().length());
-        let own = |vector: DVec2| DVec2::new(outwards.dot(vector), outwards.perp_dot(vector));
-        let carried = trace.map_or([0.0; 6], |Trace { object, .. }| {
-            let [velocity, shift] = [query.velocity / 2.0, query.place.truncate() - place(object)].map(own);
-            [2.0, 4.0 * object.score, velocity.x, velocity.y, shift.x, shift.y]
-        });
-        let rest = [8.0 * distance / self.reach - 4.0, outwards.x, outwards.y].into_iter().chain(carried);
-        self.point(query.place).chain(rest.map(|x| x as f32))
-    }
-
-    /// The tokens, their places for each head, and where their own guesses start from.
-    fn tokens(&self, moments: &[&Moment], device: &Device) -> Result<(Tensor<2>, PointIndex, Vec<Vec<Query>>)> {
-        let Settings { heads, anchors, patch, .. } = self.settings;
-        let (features, lines): (Vec<_>, Vec<_>) =
-            moments.par_iter().map(|own| own.tokens(&self.settings)).collect::<Result<_>>()?;
-        let x = self.embed.forward(matrix(features.concat(), moment::inputs(&self.settings), device))?;
-        let around = Rows::neighbours(moments.iter().flat_map(|own| &own.shots).map(|shot| shot.grid(patch)));
-        let mut x = self.mix.fused(around.of(self.narrow.forward(x.clone())?)?, None, Some(x))?;
-        let (all, depths) = (lines.concat(), middles(anchors).map(|share| self.distance(share)).collect::<Vec<_>>());
-        if let Some(absolute) = &self.absolute {
-            let points = all
-                .iter()
-                .flat_map(|[centre, step]| depths.iter().flat_map(|&depth| self.point(*centre + *step * depth)));
-            x = absolute.fused(matrix(points.collect(), anchors * POINT, device), None, Some(x))?;
-        }
-        let lifted = Array3::from_shape_fn((all.len(), heads, 3), |(at, head, axis)| {
-            all[at][0][axis] + all[at][1][axis] * depths[head * anchors / heads]
-        });
-        let start = |[centre, step]: &[DVec3; 2]| {
-            let place = centre.truncate() + step.truncate().normalize_or(DVec2::X) * self.distance(0.5);
-            Query { place: place.extend(HEIGHT), velocity: DVec2::ZERO, is_carried: false }
-        };
-        let index = PointIndex::packed(lifted.view(), &ends(lines.iter().map(Vec::len)))?;
-        Ok((self.token_norm.forward(x)?, index, lines.iter().map(|own| own.iter().map(start).collect()).collect()))
-    }
-
-    /// For the queries among themselves, and from them to the tokens.
-    fn geometry(&self, queries: &[Vec<Query>], tokens: &PointIndex) -> Result<[Geometry; 2]> {
-        let places = Array2::from(queries.iter().flatten().map(|own| own.place.to_array()).collect::<Vec<_>>());
-        let own = PointIndex::packed(places.view(), &ends(queries.iter().map(Vec::len)))?;
-        let rope = Rope::wavelengths(self.reach * WAVELENGTHS[0], self.reach * WAVELENGTHS[1])?;
-        let among = Geometry::rotary(rope.clone(), true, [own.clone(), own.clone()]);
-        let look = match self.settings.encoding {
-            Encoding::Petr => {
-                Geometry::plain([unplaced(queries.iter().map(Vec::len))?, PointIndex::unplaced(tokens.offsets())?])
-            }
-            Encoding::Relflex => Geometry::Masked([own, tokens.clone()]),
-            _ => Geometry::rotary(rope, true, [own, tokens.clone()]),
-        };
-        Ok([among, look])
-    }
-
-    /// One keyframe of each of some drives: the tokens' stage, each layer's, and the boxes that stand.
-    fn step(&self, moments: &[&Moment], memories: &mut [Memory]) -> Result<(Vec<Stage>, Vec<Vec<Object>>)> {
-        let (Settings { queries: fixed, width, memory, .. }, device) =
-            (&self.settings, &self.narrow.weight.val().device());
-        let recalled: Vec<_> = memories
-            .iter()
-            .zip(moments)
-            .map(|(own, moment)| own.recall(moment, usize::from(*memory) * fixed / CARRIED))
-            .collect();
-        let traces: Vec<_> =
-            recalled.iter().flat_map(|own| std::iter::repeat_n(None, *fixed).chain(own.iter().map(Some))).collect();
-        // The fixed ones lie on a sunflower's spiral.
-        let spiral = middles(*fixed).zip(0..).map(|(share, at)| Query {
-            place: (DVec2::from_angle(f64::from(at) * PI * (3.0 - 5.0_f64.sqrt())) * self.distance(share.powf(0.7)))
-                .extend(HEIGHT),
-            velocity: DVec2::ZERO,
-            is_carried: false,
-        });
-        let carried = |own: &Trace| Query {
-            place: own.object.centre.into(),
-            velocity: own.object.velocity.into(),
-            is_carried: true,
-        };
-        let mut queries: Vec<Vec<_>> =
-            recalled.iter().map(|own| spiral.clone().chain(own.iter().map(carried)).collect()).collect();
-
-        let (tokens, index, starts) = self.tokens(moments, device)?;
-        let mut stages = vec![Stage(self.token_head.forward(tokens.clone())?, starts)];
-        let states = || traces.iter().flat_map(|own| own.map_or(vec![0.0; *width], |own| own.state.clone())).collect();
-        let mut x = self.recall.as_ref().map(|recall| recall.forward(matrix(states(), *width, device))).transpose()?;
-        let mut normed = None;
-        for ((among, look), feed) in self.among.iter().zip(&self.look).zip(&self.feed) {
-            let features = queries.iter().flatten().zip(&traces).flat_map(|(query, trace)| self.query(query, *trace));
-            let (own, geometry) = (
-                self.locate.fused(matrix(features.collect(), QUERY, device), None, x.take())?,
-                self.geometry(&queries, &index)?,
-            );
-            let own = look.forward(own.clone(), [look.norm.forward(own)?, tokens.clone()], &geometry[1])?;
-            let own = x.insert(feed.forward(among.within(own, &geometry[0])?)?);
-            let stage = Stage(self.head.forward(normed.insert(self.norm.forward(own.clone())?).clone())?, queries);
-            let limit = DVec3::splat(2.0 * self.reach);
-            queries = stage.read(|_, own| {
-                own.iter().map(|own| Query { place: own.centre().clamp(-limit, limit), ..own.0 }).collect()
-            })?;
-            stages.push(stage);
-        }
-
-        let states = floats(&normed.expect("there is a layer"))?;
-        let mut rest = states.chunks_exact(*width).zip(traces);
-        let found = stages[stages.len() - 1].read(|_, own| own.iter().map(boxes::Guess::object).collect::<Vec<_>>())?;
-        let update = |((objects, own), moment): ((Vec<Object>, &mut Memory), &&Moment)| {
-            let trace = |(mut object, (state, before)): (Object, (&[f32], Option<&Trace>))| {
-                let before = before.map(|own| own.object).filter(|own| own.class == object.class);
-                object.track = before.map_or(0, |own| own.track);
-                Trace { object, state: state.to_vec() }
-            };
-            own.update(moment, objects.into_iter().zip(&mut rest).map(trace).collect())
-        };
-        Ok((stages, found.into_iter().zip(memories).zip(moments).map(update).collect()))
-    }
-
-    /// Over clips of any lengths. No gradient passes from one keyframe to the next.
-    pub fn loss(&self, clips: &[Vec<Moment>]) -> Result<Tensor<1>> {
-        let weight = 1.0 / clips.iter().flatten().map(|own| own.objects.len()).sum::<usize>().max(1) as f64;
+    /// The loss over clips of any lengths. No gradient passes from one keyframe to the next.
+    fn loss(&self, _: &Config, clips: &Vec<Vec<PreparedKeyframe>>) -> Result<Tensor<1>> {
+        let weight = 1.0 / clips.iter().flatten().map(|keyframe| keyframe.objects.len()).sum::<usize>().max(1) as f64;
         let (mut clips, mut losses) = (Vec::from_iter(clips), Vec::new());
         clips.sort_by_key(|clip| std::cmp::Reverse(clip.len()));
         let mut memories: Vec<_> = clips.iter().map(|_| Memory::default()).collect();
         for time in 0..clips[0].len() {
-            let moments: Vec<_> = clips.iter().filter_map(|clip| clip.get(time)).collect();
-            let shown = moments.iter().map(|own| own.shown(self.settings.patch)).collect::<Result<Vec<_>>>()?;
-            for (at, stage) in self.step(&moments, &mut memories[..moments.len()])?.0.into_iter().enumerate() {
-                let (sums, slopes): (Vec<_>, Vec<_>) = stage
-                    .read(|moment, own| match (at, &moments[moment].objects) {
-                        (0, objects) => boxes::loss(own, &shown[moment], objects, TOKEN_WEIGHT * weight),
-                        (_, objects) => boxes::loss(own, &boxes::matched(own, objects), objects, weight),
-                    })?
-                    .into_iter()
-                    .unzip();
-                losses.push(steered(sums.iter().sum(), vec![(stage.0, slopes.concat())])?);
+            let keyframes: Vec<_> = clips.iter().filter_map(|clip| clip.get(time)).collect();
+            let shown =
+                keyframes.iter().map(|keyframe| keyframe.shown(self.settings.patch)).collect::<Result<Vec<_>>>()?;
+            let carried =
+                memories.iter().zip(&keyframes).map(|(memory, keyframe)| memory.carried(keyframe, &self.settings));
+            let Pass { stages, traces } = self.forward(&keyframes, &Vec::from_iter(carried))?;
+            for ((memory, keyframe), traces) in memories.iter_mut().zip(&keyframes).zip(traces) {
+                memory.update(keyframe, traces);
+            }
+            for (number, stage) in stages.into_iter().enumerate() {
+                let loss = |at: usize, guesses: &[boxes::Guess]| match (number, &keyframes[at].objects) {
+                    (0, objects) => boxes::loss(guesses, &shown[at], objects, TOKEN_WEIGHT * weight),
+                    (_, objects) => boxes::loss(guesses, &boxes::matched(guesses, objects), objects, weight),
+                };
+                let (sums, slopes): (Vec<_>, Vec<_>) = stage.read(loss)?.into_iter().unzip();
+                losses.push(steered(sums.iter().sum(), vec![(stage.outputs, slopes.concat())])?);
             }
         }
-        Ok(losses.into_iter().reduce(|sum, own| sum + own).expect("there is a keyframe"))
+        Ok(losses.into_iter().reduce(|sum, loss| sum + loss).expect("there is a keyframe"))
     }
 
-    /// The boxes of a drive's keyframes, in the map's frame.
-    pub fn follow(&self, moments: impl Iterator<Item = Result<Moment>>) -> Result<Vec<Vec<Object>>> {
-        let memory = &mut [Memory::default()];
-        moments.map(|moment| Ok(self.step(&[&moment?], memory)?.1.remove(0))).collect()
+    fn predict(&self, Observation { keyframe, carried }: &Observation) -> Result<Vec<Trace>> {
+        Ok(self.forward(&[keyframe], std::slice::from_ref(carried))?.traces.remove(0))
     }
 }

@@ -6,9 +6,8 @@ use burn::module::Module;
 use burn::tensor::{Device, Tensor};
 use geoattn::{Mask, PointIndex, Rope, Spectral};
 use geoattn_burn::{LayerNorm, Mlp, RelFlex, RelFlexAttention, SoftmaxAttention};
-
-use crate::error::Result;
-use crate::settings::{Attention, HEAD_SIZE, Rotary, Settings};
+use geoattn_tasks::Result;
+use geoattn_tasks::settings::{Attention, HEAD_SIZE, Rotary, Settings};
 
 /// The scales that the first and the last head start with, in the level's cells.
 const SCALES: [f64; 2] = [0.8, 2.5];

@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use burn::tensor::Tensor;
 use geoattn_burn::bridge::{Values, apply, input};
+use geoattn_tasks::Result;
+use geoattn_tasks::numbers::{ends, middles};
+use geoattn_tasks::stereo::{STRIDE, Stereogram};
 use glam::{DVec2, Vec4};
 use rayon::prelude::*;
-
-use super::stereogram::{STRIDE, Stereogram};
-use crate::error::Result;
-use crate::vision::middles;
 
 /// Of one window, whose second view's tokens follow its first's.
 struct Taps {
@@ -61,8 +60,7 @@ fn fours(row: &[f32]) -> impl Iterator<Item = Vec4> {
 /// `[the first views' tokens, candidates]`, from `[all tokens, a multiple of 4]`. It is 0 outside the second view.
 pub(super) fn correlation(features: Tensor<2>, windows: &[Stereogram], candidates: usize) -> Result<Tensor<2>> {
     let all: Arc<[Taps]> = windows.par_iter().map(|window| Taps::new(window, candidates)).collect::<Vec<_>>().into();
-    let starts =
-        |of: fn(&Taps) -> usize| Vec::from_iter([0].into_iter().chain(crate::numbers::ends(all.iter().map(of))));
+    let starts = |of: fn(&Taps) -> usize| Vec::from_iter([0].into_iter().chain(ends(all.iter().map(of))));
     let (firsts, entries, width) =
         (starts(|own| own.counts[0] + own.counts[1]), starts(|own| own.counts[0]), features.dims()[1]);
     let scale = (width as f32).powf(-0.5);

@@ -9,23 +9,19 @@ use burn::module::Module;
 use burn::tensor::{Device, Tensor};
 use geoattn::{Anchors, Rope};
 use geoattn_burn::{LayerNorm, Linear, Mlp};
+use geoattn_tasks::Result;
+use geoattn_tasks::config::Config;
+use geoattn_tasks::numbers::{ends, middles};
+use geoattn_tasks::settings::Settings;
+use geoattn_tasks::stereo::{Encoding, INPUTS, Stereo, Stereogram};
 use glam::DMat4;
 use ndarray::Array2;
 use rayon::prelude::*;
 
 use super::correlation::correlation;
 use super::readout::{BLEND, Readout};
-use super::stereogram::{STRIDE, Stereogram};
-use crate::error::Result;
-use crate::numbers::ends;
-use crate::settings::{Encoding, Settings};
-use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, matrix, middles, steered, unplaced};
-
-/// The pixels along the side of what a token sees.
-const FIELD: usize = 2 * STRIDE;
-
-/// Their mean colour, and how each differs from it.
-const INPUTS: usize = 3 + 3 * FIELD * FIELD;
+use crate::network::Network;
+use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, matrix, steered, unplaced};
 
 /// The channels that are correlated.
 const MATCHED: usize = 32;
@@ -52,54 +48,15 @@ pub(crate) struct Matcher {
     blend: Mlp,
     #[module(skip)]
     settings: Settings,
-}
-
-fn features(window: &Stereogram) -> Vec<f32> {
-    let mut all = Vec::new();
-    for (view, image) in window.images.iter().enumerate() {
-        let ([columns, rows], [width, height], image) =
-            (window.grid(view), window.size(view), image.as_standard_layout());
-        let pixels = image.as_slice().expect("rows end to end").as_chunks::<3>().0;
-        all.reserve(columns * rows * INPUTS);
-        for token in 0..columns * rows {
-            let along = |at: usize, side: usize| -> [usize; FIELD] {
-                std::array::from_fn(|step| (at * STRIDE + step).saturating_sub((FIELD - STRIDE) / 2).min(side - 1))
-            };
-            let across = along(token % columns, width);
-            let field = along(token / columns, height)
-                .map(|row| across.map(|column| glam::Vec3::from(pixels[row * width + column])));
-            let mean = field.as_flattened().iter().sum::<glam::Vec3>() / (FIELD * FIELD) as f32;
-            all.extend((3.0 * mean).to_array());
-            all.extend_from_slice(
-                field.map(|row| row.map(|pixel| (3.0 * (pixel - mean)).to_array())).as_flattened().as_flattened(),
-            );
-        }
-    }
-    all
+    #[module(skip)]
+    encoding: Encoding,
 }
 
 impl Matcher {
-    pub fn new(settings: &Settings, device: &Device) -> Self {
-        let (width, candidates, layers) = (settings.width, settings.candidates, 0..settings.layers);
-        Self {
-            embed: Mlp::new([INPUTS, settings.expansion * width, width], device),
-            within: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
-            across: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
-            feed: layers.map(|_| Feed::new(settings, device)).collect(),
-            norm: LayerNorm::new(width, device),
-            matched: Linear::new(width, MATCHED, device),
-            pool: (0..2).map(|_| Attention::focused(width, candidates, FOCUS, device)).collect(),
-            costs: (0..2).map(|_| Linear::new(candidates, width, device)).collect(),
-            scores: Mlp::new([width, settings.expansion * width, candidates], device),
-            blend: Mlp::new([width, width, BLEND], device),
-            settings: settings.clone(),
-        }
-    }
-
     /// Each side lists the window and the view of each sequence.
     fn geometry(&self, sides: [&[(&Stereogram, usize)]; 2]) -> Result<Geometry> {
         let grids = sides.map(|views| views.iter().map(|(window, view)| window.grid(*view)).collect::<Vec<_>>());
-        Ok(match self.settings.encoding {
+        Ok(match self.encoding {
             Encoding::Urope => {
                 let anchors =
                     Anchors::new(middles(self.settings.anchors).map(|share| 1.0 / (2.0 - share)).collect::<Vec<_>>())?;
@@ -118,7 +75,7 @@ impl Matcher {
                 let [queries, keys] = grids.map(|grids| unplaced(grids.iter().map(|grid| grid[0] * grid[1])));
                 Geometry::Projective(maps, [queries?, keys?])
             }
-            _ => Geometry::rotary(
+            Encoding::None => Geometry::rotary(
                 Rope::base(BASE)?,
                 true,
                 [Geometry::patch_index(&grids[0])?, Geometry::patch_index(&grids[1])?],
@@ -128,7 +85,7 @@ impl Matcher {
 
     /// For the first views' tokens: the candidates' scores, and those for blending.
     fn forward(&self, windows: &[Stereogram]) -> Result<[Tensor<2>; 2]> {
-        let inputs = windows.par_iter().map(features).collect::<Vec<_>>().concat();
+        let inputs = windows.par_iter().map(Stereogram::features).collect::<Vec<_>>().concat();
         let mut x = self.embed.forward(matrix(inputs, INPUTS, &self.matched.weight.val().device()))?;
         let views =
             |order: [usize; 2]| windows.iter().flat_map(|window| order.map(|view| (window, view))).collect::<Vec<_>>();
@@ -172,8 +129,28 @@ impl Matcher {
         };
         Ok(windows.par_iter().zip(ends(windows.iter().map(count))).map(one).collect())
     }
+}
 
-    pub fn loss(&self, windows: &[Stereogram]) -> Result<Tensor<1>> {
+impl Network<Stereo> for Matcher {
+    fn new(Config { settings, .. }: &Config, device: &Device) -> Result<Self> {
+        let (width, candidates, layers) = (settings.width, settings.candidates, 0..settings.layers);
+        Ok(Self {
+            embed: Mlp::new([INPUTS, settings.expansion * width, width], device),
+            within: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
+            across: layers.clone().map(|_| Attention::new(settings, FOCUS, device)).collect(),
+            feed: layers.map(|_| Feed::new(settings, device)).collect(),
+            norm: LayerNorm::new(width, device),
+            matched: Linear::new(width, MATCHED, device),
+            pool: (0..2).map(|_| Attention::focused(width, candidates, FOCUS, device)).collect(),
+            costs: (0..2).map(|_| Linear::new(candidates, width, device)).collect(),
+            scores: Mlp::new([width, settings.expansion * width, candidates], device),
+            blend: Mlp::new([width, width, BLEND], device),
+            settings: settings.clone(),
+            encoding: Encoding::of(settings)?,
+        })
+    }
+
+    fn loss(&self, _: &Config, windows: &Vec<Stereogram>) -> Result<Tensor<1>> {
         let known = windows.iter().flat_map(|window| &window.truth).filter(|s| !s.is_nan()).count();
         let out = self.forward(windows)?;
         let all = self.read(windows, &out, |own| own.loss(1.0 / known.max(1) as f32))?;
@@ -181,39 +158,7 @@ impl Matcher {
         steered(all.iter().map(|own| own.0).sum(), out.into_iter().zip(slopes).collect())
     }
 
-    /// Each window's s.
-    pub fn shares(&self, windows: &[Stereogram]) -> Result<Vec<Array2<f32>>> {
+    fn predict(&self, windows: &Vec<Stereogram>) -> Result<Vec<Array2<f32>>> {
         self.read(windows, &self.forward(windows)?, |own| own.shares())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{Reading, Task};
-
-    /// This covers the slopes that are worked out by hand: the correlation's, the readout's and those of chosen rows.
-    #[test]
-    fn each_weights_gradient_is_the_slope_of_the_loss() {
-        let settings = Settings { width: 32, heads: 2, anchors: 2, layers: 1, ..Task::Stereo.recipe().defaults() };
-        let (pair, network) = (geoattn_data::random_pair(1), Matcher::new(&settings, &Device::flex().autodiff()));
-        let whole = Stereogram::new(&pair, pair.depth().unwrap().as_ref(), &settings, &Reading::default()).unwrap();
-        let (windows, mut weights) =
-            ([whole.window([0, 8]), whole.window([70, 50])], geoattn_burn::Weights::of(&network));
-        for (at, weight) in weights.0.values_mut().filter(|own| own.ndim() == 2).flatten().enumerate() {
-            *weight = 0.15 * ((at * at) as f64).sin() as f32;
-        }
-        let network = weights.load(network).unwrap();
-        let gradients = geoattn_burn::Weights::gradients(&network, &network.loss(&windows).unwrap().backward());
-        for (name, gradient) in gradients.0.iter().filter(|own| own.1.ndim() == 2) {
-            let length = gradient.pow2().sum().sqrt();
-            let moved = |step: f32| {
-                let mut own = weights.clone();
-                own.0.get_mut(name).unwrap().scaled_add(step / length, gradient);
-                own.load(network.clone()).unwrap().loss(&windows).unwrap().into_scalar::<f32>()
-            };
-            let slope = (moved(0.01) - moved(-0.01)) / 0.02;
-            assert!((slope - length).abs() < 0.01 * length + 1e-4, "{name}: {length}; expected {slope}");
-        }
     }
 }

@@ -1,9 +1,10 @@
 //! From each token's scores for the candidates to each pixel's s, and the loss on both.
 
+use geoattn_tasks::stereo::{STRIDE, Stereogram};
+use geoattn_tasks::vision::patches;
 use ndarray::Array2;
 
-use super::stereogram::{STRIDE, Stereogram};
-use crate::vision::{Rows, patches, softmax};
+use crate::vision::{Rows, softmax};
 
 /// A token's scores for how much each of its pixels takes from each of the nine tokens around it.
 pub(super) const BLEND: usize = STRIDE * STRIDE * 9;

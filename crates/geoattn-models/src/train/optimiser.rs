@@ -1,10 +1,9 @@
-//! AdamW and Muon, with a clipped gradient and a schedule.
+//! AdamW and Muon, with a clipped gradient.
 
-use geoattn_burn::Weights;
+use geoattn_tasks::run::{Arrays, Checkpoint};
+use geoattn_tasks::settings::{Optimiser, Settings};
 use ndarray::{Array2, ArrayD, ArrayView2, Zip};
 use rayon::prelude::*;
-
-use crate::settings::{Optimiser, Settings};
 
 /// How slowly the gradient's mean and its mean square forget. Runs are short, so the second is quicker than usual.
 const DECAYS: [f32; 2] = [0.9, 0.98];
@@ -12,15 +11,6 @@ const EPSILON: f32 = 1e-8;
 
 /// The longest gradient, over all weights.
 const CLIP: f32 = 1.0;
-
-/// The share of the steps over which the rate rises.
-const WARM_UP: f64 = 0.06;
-
-/// It rises in a line, and falls along a cosine. Steps count from 0.
-pub(super) fn learning_rate(settings: &Settings, step: usize) -> f64 {
-    let done = (step as f64 + 0.5) / settings.steps as f64;
-    settings.learning_rate * (done / WARM_UP).min(1.0) * 0.5 * (1.0 + (std::f64::consts::PI * done).cos())
-}
 
 /// The matrix with its singular values moved to about 1, by Newton–Schulz steps with the coefficients of Jordan et al.
 fn levelled(matrix: ArrayView2<f32>) -> Array2<f32> {
@@ -38,20 +28,20 @@ fn levelled(matrix: ArrayView2<f32>) -> Array2<f32> {
     })
 }
 
-/// Only matrices decay: a norm's gain or a mask's scale has no reason to shrink.
+/// Moves the weights by one step's gradients. Only matrices decay: a norm's gain or a mask's scale has no reason to shrink.
 pub(super) fn update(
     settings: &Settings,
     step: usize,
-    gradients: &Weights,
-    [weights, means, squares]: &mut [Weights; 3],
+    gradients: &Arrays,
+    Checkpoint { weights, means, squares, .. }: &mut Checkpoint,
 ) {
     let square = |gradient: &ArrayD<f32>| gradient.flatten().fold(0.0, |sum, &x| sum + f64::from(x).powi(2));
-    let length = gradients.0.values().map(square).sum::<f64>().sqrt() as f32;
-    let (rate, clip) = (learning_rate(settings, step) as f32, (CLIP / length).min(1.0));
+    let length = gradients.values().map(square).sum::<f64>().sqrt() as f32;
+    let (rate, clip) = (settings.learning_rate_at(step) as f32, (CLIP / length).min(1.0));
     let [first, second] = DECAYS.map(|decay| 1.0 / (1.0 - f64::from(decay).powf(step as f64 + 1.0)) as f32);
-    let all = Vec::from_iter(weights.0.iter_mut().zip(means.0.values_mut()).zip(squares.0.values_mut()));
+    let all = Vec::from_iter(weights.iter_mut().zip(means.values_mut()).zip(squares.values_mut()));
     all.into_par_iter().for_each(|(((name, weight), mean), square)| {
-        let Some(gradient) = gradients.0.get(name) else { return };
+        let Some(gradient) = gradients.get(name) else { return };
         let kept = 1.0 - rate * if weight.ndim() == 2 { settings.weight_decay as f32 } else { 0.0 };
         if settings.optimiser == Optimiser::Muon && weight.ndim() == 2 {
             let ahead = Zip::from(mean).and(gradient).map_collect(|mean, &gradient| {
@@ -86,19 +76,21 @@ mod tests {
     #[test]
     fn a_steady_gradient_moves_a_weight_by_the_rate_and_only_matrices_decay() {
         let filled = |value: f32| {
-            Weights(
+            Arrays::from(
                 [("matrix", 2), ("vector", 1)]
-                    .map(|(name, rank)| (name.into(), ArrayD::from_elem(vec![1; rank], value)))
-                    .into(),
+                    .map(|(name, rank)| (name.into(), ArrayD::from_elem(vec![1; rank], value))),
             )
         };
-        let (settings, mut state, mut exact) =
-            (Settings { steps: 20, learning_rate: 0.1, ..Settings::common() }, [1.0, 0.0, 0.0].map(filled), [1.0; 2]);
+        let (settings, mut state, mut exact) = (
+            Settings { steps: 20, learning_rate: 0.1, ..Settings::common() },
+            Checkpoint::new(filled(1.0), 20),
+            [1.0; 2],
+        );
         for step in 0..settings.steps {
             update(&settings, step, &filled(30.0), &mut state);
-            let rate = learning_rate(&settings, step);
+            let rate = settings.learning_rate_at(step);
             exact = [exact[0] * (1.0 - rate * settings.weight_decay) - rate, exact[1] - rate];
         }
-        assert!(state[0].0.values().zip(exact).all(|(got, exact)| (f64::from(got.sum()) - exact).abs() < 1e-5));
+        assert!(state.weights.values().zip(exact).all(|(got, exact)| (f64::from(got.sum()) - exact).abs() < 1e-5));
     }
 }

@@ -3,10 +3,10 @@
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor};
 use geoattn_burn::{LayerNorm, Linear, Mlp, RelFlex};
+use geoattn_tasks::Result;
+use geoattn_tasks::settings::Settings;
 
 use super::Geometry;
-use crate::error::Result;
-use crate::settings::Settings;
 
 #[derive(Module, Debug)]
 pub(crate) struct Attention {

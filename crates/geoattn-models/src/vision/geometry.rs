@@ -3,12 +3,13 @@
 use burn::tensor::Tensor;
 use geoattn::{Anchors, Camera, Cameras, PointIndex, Rope};
 use geoattn_burn::{RelFlex, Rotary, URope};
+use geoattn_tasks::Result;
+use geoattn_tasks::numbers::ends;
+use geoattn_tasks::vision::patch_centres;
 use ndarray::Array2;
 
 use super::projective::Role;
 use super::{Projective, Rows};
-use crate::error::Result;
-use crate::numbers::ends;
 
 /// Each array has the queries' side, and then the keys'.
 pub(crate) enum Geometry {
@@ -62,10 +63,7 @@ impl Geometry {
     pub fn by_channel(anchors: &Anchors, base: f64, [queries, keys]: [&[Vec<Gridded>]; 2]) -> Result<Self> {
         /// In patches: where a point is put that the queries' camera has behind it.
         const AWAY: f64 = 1e3;
-        let centres = |(camera, [columns, rows]): &Gridded| {
-            let (side, columns) = (camera.size()[0] as f64 / *columns as f64, *columns);
-            (0..columns * rows).map(move |at| [at % columns, at / columns].map(|own| (own as f64 + 0.5) * side))
-        };
+        let centres = |(camera, grid): &Gridded| patch_centres(*grid, camera.size()[0] as f64 / grid[0] as f64);
         let (depths, mut places, mut counts, mut rows, mut first) =
             (anchors.depths(), [vec![], vec![]], [vec![], vec![]], vec![], 0);
         for (queries, keys) in queries.iter().zip(keys) {

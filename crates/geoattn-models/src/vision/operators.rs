@@ -4,8 +4,7 @@ use std::sync::Arc;
 
 use burn::tensor::{Device, Tensor, TensorData};
 use geoattn_burn::bridge::{Values, apply, input};
-
-use crate::error::{Result, unsuitable};
+use geoattn_tasks::{Error, Result};
 
 /// From rows laid end to end.
 pub(crate) fn matrix(values: Vec<f32>, width: usize, device: &Device) -> Tensor<2> {
@@ -19,7 +18,9 @@ pub(crate) fn floats(x: &Tensor<2>) -> Result<Vec<f32>> {
     if values.iter().fold(true, |all, value| all & value.is_finite()) {
         Ok(values)
     } else {
-        Err(unsuitable!("the weights give results that are not finite; train with a lower `learning_rate`"))
+        Err(Error::Unsuitable(
+            "the weights give results that are not finite; train with a lower `learning_rate`".into(),
+        ))
     }
 }
 

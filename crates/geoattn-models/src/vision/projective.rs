@@ -4,10 +4,9 @@ use std::sync::Arc;
 
 use burn::tensor::Tensor;
 use geoattn_burn::bridge::{Values, apply, input};
+use geoattn_tasks::Result;
 use glam::{DMat3, DMat4, DVec3, Mat4, Vec4};
 use rayon::prelude::*;
-
-use crate::error::Result;
 
 /// One linear map for each token, the same for all its heads.
 #[derive(Clone)]
@@ -92,10 +91,11 @@ mod tests {
     use crate::vision::{Geometry, unplaced};
 
     #[test]
+    #[ignore = "needs ../shared"]
     fn prope_and_gta_match_the_shared_vectors_with_their_gradients() {
         for name in ["prope", "gta"] {
             let path = format!("{}/../../../shared/vectors/{name}_halves.safetensors", env!("CARGO_MANIFEST_DIR"));
-            let Ok(bytes) = std::fs::read(path) else { return };
+            let bytes = std::fs::read(path).unwrap();
             let (all, device) = (Weights::from_safetensors(&bytes).unwrap().0, Device::flex().autodiff());
             let packed = |name: &str| Vec::from_iter(all[name].view().permuted_axes(vec![0, 2, 1, 3]).iter().copied());
             let tensor = |name: &str| Tensor::<3>::from_data(TensorData::new(packed(name), [72, 2, 16]), &device);

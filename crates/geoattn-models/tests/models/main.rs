@@ -2,4 +2,3 @@
 
 mod runs;
 mod scans;
-mod scores;

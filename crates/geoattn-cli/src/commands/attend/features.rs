@@ -1,12 +1,11 @@
 //! Queries, keys and values made from the points' own attributes, for when no network has supplied any.
 
+use geoattn::statistics::quantiles;
 use geoattn_data::Cloud;
 use ndarray::{Array2, Array3, ArrayView1, Axis, aview1};
 use rand::{Rng, SeedableRng};
 use rand_distr::StandardNormal;
 use rayon::prelude::*;
-
-use crate::numbers::quantiles;
 
 /// What a sensor sees of a surface. Labels, times and scan lines are left out.
 const ATTRIBUTES: [&str; 4] = ["color", "normal", "intensity", "nir"];

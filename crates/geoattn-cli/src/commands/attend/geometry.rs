@@ -1,9 +1,10 @@
 //! What can be told from positions alone: their spacing, a scale to start from, and a query worth drawing.
 
+use geoattn::statistics::{quantiles, significant};
 use rayon::prelude::*;
 
 use crate::figure::View;
-use crate::numbers::{quantiles, significant, spread};
+use crate::numbers::spread;
 
 /// Points whose neighbourhoods are measured. Each costs a pass over the cloud.
 const PROBES: usize = 64;

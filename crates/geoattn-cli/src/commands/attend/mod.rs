@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use geoattn::{InstructionSet, Mask, PointIndex, RelFlex};
 use geoattn_data::{Cloud, Format, Units};
-use geoattn_models::sound_rows;
+use geoattn_tasks::segment::sound_rows;
 use ndarray::{Array2, Array3};
 
 use crate::figure::{Axis, View};

@@ -18,7 +18,7 @@ pub struct Rows {
 /// `[q, k, v]` with a row for each point. Half-precision values convert to float32 exactly.
 pub fn read(path: &Path, cloud: &Cloud) -> anyhow::Result<([Array3<f32>; 3], Rows)> {
     let read = || {
-        let bytes = stored::read(path).map_err(|cause| cause.to_string())?;
+        let bytes = geoattn_tasks::run::read_safetensors(path).map_err(|cause| cause.to_string())?;
         let file = SafeTensors::deserialize(&bytes).map_err(|cause| format!("not a safetensors file: {cause}"))?;
         aligned([tensor(&file, "q")?, tensor(&file, "k")?, tensor(&file, "v")?], cloud)
     };

@@ -1,10 +1,11 @@
 //! `bench.png`: time and memory against length, on log-log axes.
 
+use geoattn::statistics::quantiles;
+
 use super::report::{QUANTITIES, Report};
 use crate::figure::{
     Axis, BLUE, Canvas, Chart, Color, Frame, GREEN, GREY, Key, MARGIN, ORANGE, PURPLE, Text, WIDTH, legend,
 };
-use crate::numbers::quantiles;
 
 const NOTE_HEIGHT: f64 = 36.0;
 const COLORS: [Color; 5] = [ORANGE, GREEN, PURPLE, BLUE, GREY];

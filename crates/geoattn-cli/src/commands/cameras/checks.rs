@@ -1,10 +1,11 @@
 //! Whether the anchors suit the scene.
 
 use geoattn::Camera;
+use geoattn::statistics::quantiles;
 use ndarray::Array2;
 
 use super::shot::Shot;
-use crate::numbers::{quantiles, short, spread};
+use crate::numbers::{short, spread};
 
 /// Enough of the scene's points to settle a share to a percent or two.
 const POINTS: usize = 2000;

@@ -10,10 +10,11 @@ mod shot;
 use std::path::Path;
 
 use geoattn::Anchors;
+use geoattn::statistics::significant;
 use geoattn_data::{Convention, Findings, Frame, Rig};
 
 use crate::input::bad_input;
-use crate::numbers::{counted, significant};
+use crate::numbers::counted;
 use crate::report::progress;
 use crate::rig::missing_images;
 pub use arguments::Arguments;

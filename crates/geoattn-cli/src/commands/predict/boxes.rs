@@ -1,5 +1,6 @@
 //! Boxes and tracks, as submissions to nuScenes' benchmarks.
 
+use geoattn::statistics::quantiles;
 use geoattn_data::{Drive, Frame as View, Keyframe, OBJECT_CLASSES, Object, Split};
 use geoattn_data::{detections_json, read_checked_drives, tracks_json};
 use geoattn_models::Run;
@@ -7,7 +8,6 @@ use glam::{DVec2, DVec3};
 
 use super::{Arguments, Outcome};
 use crate::figure::{Canvas, Color, Frame, GAP, GREY, INK, LINE, MARGIN, Text, WHITE, WIDTH};
-use crate::numbers::quantiles;
 
 /// The least score of a box that is drawn, and counted in the report.
 const CONFIDENT: f64 = 0.3;

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use geoattn::statistics::quantiles;
 use geoattn_data::{FoundPairs, Pair, Split, depth_image, find_checked_pairs, float_image};
 use geoattn_models::Run;
 use ndarray::Array2;
@@ -9,7 +10,7 @@ use ndarray::Array2;
 use super::{Arguments, Outcome, has_extension};
 use crate::figure::{Axis, Canvas, Color, Frame, GAP, LINE, MARGIN, Text, WIDTH, color_bar};
 use crate::input::bad_input;
-use crate::numbers::{counted, quantiles, spread};
+use crate::numbers::{counted, spread};
 
 /// The most pairs in the picture.
 const DRAWN: usize = 4;

@@ -147,7 +147,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         Task::Detect => boxes::predict(&run, arguments),
         Task::Classify => shapes::predict(&run, arguments),
         Task::Rgbd => frames::predict(&run, arguments),
-        _ => scan::predict(&run, arguments),
+        Task::Segment => scan::predict(&run, arguments),
     }?;
     outcome.warnings.iter().for_each(report::warn);
     let files = output::write(&outcome.files)?;
@@ -165,12 +165,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let noun = scores::noun(self.task);
+        let noun = self.task.profile().target;
         let verb = match self.task {
             Task::Views => "Rendered",
             Task::Stereo => "Matched",
             Task::Detect => "Searched",
-            _ => "Labelled",
+            Task::Segment | Task::Classify | Task::Rgbd => "Labelled",
         };
         writeln!(
             f,

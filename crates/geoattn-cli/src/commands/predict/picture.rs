@@ -1,5 +1,6 @@
 //! Predicted classes as colours, with a legend.
 
+use geoattn::statistics::quantiles;
 use geoattn_data::{DepthFrame, Shape};
 use geoattn_models::{Guess, Run, Task};
 use ndarray::Array2;
@@ -7,8 +8,7 @@ use ndarray::Array2;
 use super::Count;
 use crate::commands::attend::spacing;
 use crate::figure::{Align, Canvas, Color, Frame, GAP, GREY, LINE, MARGIN, Splats, Text, View, WIDTH, Window};
-use crate::numbers::{counted, percent, quantiles, spread};
-use crate::scores::noun;
+use crate::numbers::{counted, percent, spread};
 
 /// The most classes in the legend, which are the commonest.
 const NAMED: usize = 24;
@@ -65,7 +65,11 @@ impl<'a> Page<'a> {
         }
         let top = if keys.is_empty() { 100.0 } else { next[1] + LINE };
         let mut canvas = Canvas::new(WIDTH, top + height + MARGIN);
-        canvas.header(&self.title, &["predicted classes".into(), counted(total, noun(self.run.task()))], MARGIN);
+        canvas.header(
+            &self.title,
+            &["predicted classes".into(), counted(total, self.run.task().profile().target)],
+            MARGIN,
+        );
         for ([x, y], text, color) in keys {
             canvas.dot([x + 12.0, y], 12.0, color, 1.0);
             canvas.text(&text, [x + 34.0, y], Text::BODY);

@@ -2,29 +2,21 @@
 
 use std::path::PathBuf;
 
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use geoattn_models::{Overrides, Preset, Start, Task, Training};
 
 use crate::input::ReadingFlags;
 
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum TaskName {
-    /// A class for each point of a scan
-    Segment,
-    /// A class for a whole shape
-    Classify,
-    /// A class for each pixel of an image with depth
-    Rgbd,
-    /// The image of a camera, from those of others
-    Views,
-    /// The depth of one view, from two
-    Stereo,
-    /// Boxes and tracks in 3D, from a vehicle's cameras
-    Detect,
+fn task_parser() -> impl TypedValueParser<Value = Task> {
+    let names = Task::ALL.iter().map(|&(task, summary)| PossibleValue::new(task.profile().name).help(summary));
+    let named = |name: String| Task::ALL.iter().map(|&(task, _)| task).find(|task| task.profile().name == name);
+    PossibleValuesParser::new(names).map(move |name| named(name).expect("one of the possible values"))
 }
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    task: TaskName,
+    #[arg(value_parser = task_parser())]
+    pub task: Task,
 
     /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: procedural scenes]
     data: Vec<PathBuf>,
@@ -83,19 +75,8 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn task(&self) -> Task {
-        match self.task {
-            TaskName::Segment => Task::Segment,
-            TaskName::Classify => Task::Classify,
-            TaskName::Rgbd => Task::Rgbd,
-            TaskName::Views => Task::Views,
-            TaskName::Stereo => Task::Stereo,
-            TaskName::Detect => Task::Detect,
-        }
-    }
-
     pub fn training(&self) -> anyhow::Result<Training> {
-        self.reading.check(self.task())?;
+        self.reading.check(self.task)?;
         let mut overrides = self.config.as_ref().map(Overrides::read).transpose()?.unwrap_or_default();
         macro_rules! flags {
             ($($name:ident),*) => {$(
@@ -110,7 +91,7 @@ impl Arguments {
             (_, true) => Start::Overwrite,
             _ => Start::New,
         };
-        Ok(Training::new(self.task(), &self.out)
+        Ok(Training::new(self.task, &self.out)
             .data(&self.data)
             .preset(self.preset.as_ref().map(|_| Preset::Paper))
             .overrides(overrides)

@@ -37,20 +37,8 @@ fn recent_loss(history: &History) -> f32 {
     history.losses.iter().rev().take(RECENT).sum::<f32>() / history.losses.len().min(RECENT) as f32
 }
 
-/// What a task's data is made of.
-fn item(task: Task) -> &'static str {
-    match task {
-        Task::Classify => "shape",
-        Task::Rgbd => "frame",
-        Task::Views => "rig",
-        Task::Stereo => "pair",
-        Task::Detect => "drive",
-        _ => "scan",
-    }
-}
-
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
-    let (start, task, run) = (Instant::now(), arguments.task(), arguments.out.display().to_string());
+    let (start, task, run) = (Instant::now(), arguments.task, arguments.out.display().to_string());
     let picture_path = &arguments.out.join(PICTURE);
     picture::check_replaceable(picture_path)?;
     let (mut warnings, mut is_first, mut hold) = (Vec::new(), true, None);
@@ -64,7 +52,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         Event::Started { items, classes, parameters, chosen, .. } => {
             let names: Vec<_> = classes.iter().map(|class| scores::name(task, class)).collect();
             let names = if names.is_empty() { String::new() } else { format!(": {}", listed(&names)) };
-            let items = if items == 0 { format!("procedural {}s", item(task)) } else { counted(items, item(task)) };
+            let items = if items == 0 {
+                format!("procedural {}s", task.profile().item)
+            } else {
+                counted(items, task.profile().item)
+            };
             report::progress(format_args!("training {} weights on {items}{names}", grouped(parameters)));
             chosen.iter().for_each(|line| report::progress(format_args!("  from the data: {line}")));
         }

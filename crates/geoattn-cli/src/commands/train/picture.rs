@@ -2,11 +2,12 @@
 
 use std::path::Path;
 
+use geoattn::statistics::quantiles;
 use geoattn_models::{History, Task};
 
 use crate::figure::{Axis, BLUE, Canvas, Chart, Frame, GREEN, Key, MARGIN, ORANGE, PURPLE, Text, WIDTH, legend};
 use crate::input::bad_input;
-use crate::numbers::{grouped, quantiles, spread};
+use crate::numbers::{grouped, spread};
 
 /// The most dots, and the corners of the line through their means.
 const DOTS: usize = 2000;

@@ -1,8 +1,10 @@
 //! Panels (e) to (g): the mask, its error and the attention, each against the distance from the query.
 
+use geoattn::statistics::quantiles;
+
 use super::{METHODS, MaskSamples, Picture};
 use crate::figure::{Axis, BLUE, Canvas, Chart, Color, Frame, INK, Key, ORANGE, PURPLE, RED, Text, legend};
-use crate::numbers::{quantiles, spread};
+use crate::numbers::spread;
 
 const GAP: f64 = 56.0;
 const COLORS: [Color; 3] = [BLUE, ORANGE, PURPLE];

@@ -1,11 +1,11 @@
 //! Panels (a) to (d): the input and three heat maps, with a row of close-ups where the mask is small against the cloud.
 
+use geoattn::statistics::quantiles;
 use rayon::prelude::*;
 
 use super::{MARGIN, METHODS, Picture, WIDTH};
 use crate::commands::attend::geometry::{length, spacing};
 use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Splats, Text, WHITE, Window, color_bar, round_down};
-use crate::numbers::quantiles;
 
 const GAP: f64 = 24.0;
 const PANEL_WIDTH: f64 = (WIDTH - 2.0 * MARGIN - 3.0 * GAP) / 4.0;

@@ -1,0 +1,210 @@
+//! A class for a whole shape.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use geoattn_data::{Shape, Split, find_shapes, random_shape};
+use glam::{Mat3, Vec3};
+use ndarray::Array2;
+use rand::Rng;
+use rayon::prelude::*;
+
+use crate::classes::{Class, MOST_CLASSES};
+use crate::config::{Config, Found};
+use crate::error::{Result, unsuitable};
+use crate::metrics::{ClassMetrics, Metrics};
+use crate::points::{Batch, Layout, Model, PointTask, Sample, Tally, likeliest, probabilities};
+use crate::profile::{Family, Profile};
+use crate::random::{Random, digest};
+use crate::recipe::{Recipe, warn_of_seen};
+use crate::settings::{Reading, Settings};
+use crate::split::{Holdout, gather, seeds};
+
+/// How far from the centre an augmented shape can reach.
+const REACH: f32 = 1.5;
+
+/// The shapes that are predicted together.
+const GROUP: usize = 32;
+
+/// The task `classify`, with its training shapes.
+pub struct Classify {
+    config: Config,
+    shapes: Holdout<Shape>,
+}
+
+/// What a run takes a shape for.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Guess {
+    /// The likeliest class.
+    pub class: Class,
+    /// Its probability, by the model's own account.
+    pub probability: f32,
+}
+
+/// The shapes of a split, each with as many points as the run takes. Without `paths` they are procedural.
+pub fn read(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading) -> Result<Vec<Shape>> {
+    let points = Config::recorded(config.settings.points, "points")?;
+    if paths.is_empty() {
+        return Ok(seeds(split, if split == Split::Train { 700 } else { 280 })
+            .into_par_iter()
+            .map(|seed| random_shape(points, seed))
+            .collect());
+    }
+    gather(paths, |path| reading.clouds().shapes(path, split, points))
+}
+
+fn class_of(shape: &Shape) -> Result<&str> {
+    shape.class.as_deref().ok_or_else(|| unsuitable!("{}: it has no label; expected an array `labels`", shape.name))
+}
+
+fn target(config: &Config, shape: &Shape) -> Result<Option<u16>> {
+    let name = class_of(shape)?;
+    Ok(config.found.classes.iter().position(|class| class.name == name).map(|at| at as u16))
+}
+
+/// The positions are the features too. `random` stretches, mirrors, turns a little, thins and shakes them.
+fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option<u16>) -> Sample {
+    let mut points: Vec<_> = shape.points.outer_iter().map(|row| Vec3::new(row[0], row[1], row[2])).collect();
+    let mut phase = Vec3::ZERO;
+    if let Some(random) = random {
+        let vector = |random: &mut Random, reach: f32| Vec3::from([(); 3].map(|()| random.random_range(-reach..reach)));
+        let mirror = Vec3::new(if random.random() { -1.0 } else { 1.0 }, 1.0, 1.0);
+        let map = Mat3::from_rotation_z(random.random_range(-0.1..0.1))
+            * Mat3::from_diagonal(mirror * (1.0 + vector(random, 0.15)));
+        let (shift, kept, first) = (vector(random, 0.05), random.random_range(0.6..1.0), points[0]);
+        points.retain(|&point| random.random_bool(kept) || point == first);
+        points.iter_mut().for_each(|point| *point = map * *point + shift + vector(random, 0.005));
+        phase = vector(random, 2.0) + 2.0;
+    }
+    let features = Array2::from_shape_fn((points.len(), 3), |(point, axis)| 3.0 * points[point][axis]);
+    Sample::in_voxels(
+        points.iter().map(|point| (point + REACH) / voxel as f32 + phase).collect(),
+        features,
+        vec![target],
+    )
+}
+
+/// The place of each shape's likeliest class, and its probability.
+fn predict(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
+    let voxel = Config::recorded(model.config.settings.voxel, "voxel")?;
+    let group = |group: &[Shape]| {
+        let all = probabilities(model, group.iter().map(|shape| sample(shape, voxel, None, None)).collect(), 0)?;
+        Ok(all
+            .iter()
+            .map(|found| (likeliest(found.row(0)), found.fold(0.0, |most, &x| x.max(most))))
+            .collect::<Vec<_>>())
+    };
+    Ok(shapes.par_chunks(GROUP).map(group).collect::<Result<Vec<_>>>()?.concat())
+}
+
+/// The class of each shape.
+pub fn classify(model: Model, shapes: &[Shape]) -> Result<Vec<Guess>> {
+    let guess = |(at, probability): (u16, f32)| Guess {
+        class: model.config.found.classes[usize::from(at)].clone(),
+        probability,
+    };
+    Ok(predict(model, shapes)?.into_iter().map(guess).collect())
+}
+
+fn score(model: Model, shapes: &[Shape]) -> Result<Option<Metrics>> {
+    let mut tally = Tally::new(&model.config.found.classes);
+    for (shape, (guess, _)) in shapes.iter().zip(predict(model, shapes)?) {
+        tally.add(target(model.config, shape)?, guess);
+    }
+    Ok(tally.metrics())
+}
+
+fn defaults() -> Settings {
+    Settings {
+        steps: 8000,
+        batch: 16,
+        learning_rate: 2e-3,
+        smoothing: 0.1,
+        validation: 0.1,
+        widths: vec![48, 96, 128],
+        blocks: vec![0, 1, 1],
+        voxel: Some(0.2),
+        points: Some(1024),
+        ..Settings::common()
+    }
+}
+
+impl Recipe for Classify {
+    const PROFILE: &Profile = &Profile {
+        name: "classify",
+        family: Family::Points,
+        item: "shape",
+        target: "shape",
+        settings: &["voxel", "points"],
+        reading: &["floats-per-point"],
+        scores: ClassMetrics::MAIN,
+        unscorable: "the data holds no label of the run's classes",
+        defaults,
+        paper: None,
+        check: |settings| settings.check_tokens(settings.points.unwrap_or(0), "`batch` or `points`"),
+        files: |path, split, _| find_shapes(path, split),
+    };
+
+    type Batch = Batch;
+    type Input = Batch;
+    type Output = Array2<f32>;
+
+    fn survey(config: &mut Config, _: &mut Vec<String>) -> Result<Self> {
+        let shapes = read(&config.data, Split::Train, config, &config.reading)?;
+        let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
+        for shape in shapes {
+            by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
+        }
+        if !(2..=MOST_CLASSES).contains(&by_class.len()) {
+            return Err(unsuitable!(
+                "the shapes are of {} classes; expected 2 to 1,024, each in a folder of its own",
+                by_class.len()
+            ));
+        }
+        let classes = by_class.iter().zip(0..).map(|((name, shapes), code)| Class {
+            code,
+            name: name.clone(),
+            count: shapes.len() as u64,
+        });
+        let words = by_class.values().flat_map(|shapes| {
+            [shapes.len() as u64]
+                .into_iter()
+                .chain(shapes.iter().flat_map(|shape| &shape.points).map(|x| x.to_bits().into()))
+        });
+        let (items, digest) = (by_class.values().map(Vec::len).sum(), digest(words));
+        config.found = Found { items, digest, classes: classes.collect(), ..Found::default() };
+        Ok(Self { config: config.clone(), shapes: Holdout::new(by_class.into_values(), config.settings.validation) })
+    }
+
+    fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {
+        let settings = &self.config.settings;
+        let voxel = Config::recorded(settings.voxel, "voxel")?;
+        Batch::drawn(settings, randoms, |random| {
+            let shape = self.shapes.pick(random);
+            Ok(sample(shape, voxel, settings.augment.then_some(random), target(&self.config, shape)?))
+        })
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
+        score(model, &self.shapes.validation)
+    }
+
+    fn score(
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
+        let files = |paths, split| gather(paths, |path| find_shapes(path, split));
+        warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
+        score(model, &read(paths, Split::Test, model.config, reading)?)
+    }
+}
+
+impl PointTask for Classify {
+    fn layout(config: &Config) -> Result<Layout> {
+        let extent = 2.0 / Config::recorded(config.settings.voxel, "voxel")?;
+        Ok(Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent })
+    }
+}

@@ -1,0 +1,10 @@
+//! What the tasks with classes share: batches of points in ever coarser cells, and classes from a network's logits.
+
+mod batch;
+mod prediction;
+mod tally;
+
+pub use batch::{Batch, Level, Sample};
+pub use prediction::{Layout, Model, PointTask, class_weights};
+pub(crate) use prediction::{likeliest, probabilities};
+pub(crate) use tally::Tally;

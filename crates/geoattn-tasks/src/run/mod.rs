@@ -1,0 +1,21 @@
+//! The run folder: how a trainer starts, saves and resumes a run, and how a finished one is opened.
+
+mod checkpoint;
+mod config_file;
+mod lock;
+mod overrides;
+mod request;
+mod session;
+mod sources;
+mod store;
+mod stored;
+mod weights;
+
+pub use checkpoint::{Checkpoint, History};
+pub use config_file::is_run;
+pub use overrides::Overrides;
+pub use request::{Preset, Request, Start};
+pub use session::{Event, Session};
+pub use sources::training_files;
+pub use stored::StoredRun;
+pub use weights::{Arrays, read_safetensors};

@@ -1,0 +1,122 @@
+//! What a user asks of a training, and the config that follows from it.
+
+use std::path::PathBuf;
+
+use super::config_file::{CONFIG, is_run, read_config};
+use super::overrides::Overrides;
+use super::store::{self, WEIGHTS};
+use crate::config::{Config, FORMAT, Found};
+use crate::error::{Result, in_file, unsuitable};
+use crate::list::Task;
+use crate::settings::{Reading, read_toml, table_of};
+
+/// What to do about a run that is already in the folder.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Start {
+    /// Refuse.
+    #[default]
+    New,
+    /// Go on from its last checkpoint, to the same weights as without the break. Its settings hold.
+    Resume,
+    /// Replace it, once the new one has its first checkpoint.
+    Overwrite,
+}
+
+/// Another set of defaults.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Preset {
+    /// The paper's model size, which only [`Task::Views`] has.
+    Paper,
+}
+
+/// A training that is yet to start. `geoattn_models::Training` describes the fields.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub task: Task,
+    pub folder: PathBuf,
+    pub data: Vec<PathBuf>,
+    pub overrides: Overrides,
+    pub reading: Reading,
+    pub start: Start,
+    pub preset: Option<Preset>,
+}
+
+impl Request {
+    /// Asks for a new run on procedural scenes, with the task's defaults.
+    pub fn new(task: Task, folder: PathBuf) -> Self {
+        let (overrides, reading, start) = Default::default();
+        Self { task, folder, data: Vec::new(), overrides, reading, start, preset: None }
+    }
+
+    /// Refuses a folder that does not suit the request, and says whether it has a run to resume.
+    pub(super) fn check_folder(&self) -> Result<bool> {
+        let (has, folder) = (|name: &&str| self.folder.join(name).exists(), self.folder.display());
+        // One that is to be resumed is a run's own, so the slip of an edit is worth naming.
+        if self.start == Start::Resume && has(&CONFIG) {
+            read_toml(&self.folder.join(CONFIG))?;
+        }
+        if self.start == Start::Overwrite || !is_run(&self.folder) || !has(&WEIGHTS) {
+            store::check_replaceable(&self.folder)?;
+        }
+        match self.start {
+            Start::Overwrite => Ok(false),
+            _ if has(&WEIGHTS) => {
+                Err(unsuitable!("{folder} holds a finished run; choose another folder, or overwrite it"))
+            }
+            Start::Resume if has(&CONFIG) => Ok(true),
+            _ if store::FILES.iter().any(has) => {
+                Err(unsuitable!("{folder} holds an unfinished run; resume it, or overwrite it"))
+            }
+            _ => Ok(false),
+        }
+    }
+
+    fn absolute_data(&self) -> Result<Vec<PathBuf>> {
+        self.data.iter().map(|path| std::path::absolute(path).map_err(in_file(path))).collect()
+    }
+
+    /// The config of a new run, which the task's survey is yet to complete.
+    pub fn fresh_config(&self) -> Result<Config> {
+        if self.data.is_empty() {
+            self.reading.check_without_data(&[], &Reading::default())?;
+        }
+        let profile = self.task.profile();
+        let defaults = match self.preset {
+            None => profile.defaults,
+            Some(Preset::Paper) => {
+                profile.paper.ok_or_else(|| unsuitable!("{} has no preset from the paper", self.task))?
+            }
+        };
+        let settings = self.overrides.over(&defaults(), profile)?;
+        Ok(Config {
+            format: FORMAT,
+            data: self.absolute_data()?,
+            reading: self.reading,
+            settings,
+            found: Found::default(),
+        })
+    }
+
+    /// The config of the run in the folder. Its data may have moved, but nothing else may differ from the request.
+    pub(super) fn resumed_config(&self) -> Result<Config> {
+        let (task, stored) = read_config(&self.folder)?;
+        let differs = |name: &str, value: &dyn std::fmt::Display| {
+            unsuitable!("{}: its {name} is {value}, which cannot change when it is resumed", self.folder.display())
+        };
+        if task != self.task {
+            return Err(differs("task", &task));
+        }
+        let asked = [table_of(&self.overrides.over(&stored.settings, task.profile())?), table_of(&self.reading)];
+        for (asked, recorded) in asked.iter().zip([table_of(&stored.settings), table_of(&stored.reading)]) {
+            if let Some((name, _)) = asked.iter().find(|&(name, value)| recorded.get(name) != Some(value)) {
+                return Err(differs(
+                    &format!("`{name}`"),
+                    &recorded.get(name).map_or("not set".into(), toml::Value::to_string),
+                ));
+            }
+        }
+        Ok(if self.data.is_empty() { stored } else { Config { data: self.absolute_data()?, ..stored } })
+    }
+}

@@ -1,0 +1,153 @@
+//! A training in progress, as any trainer sees it.
+
+use std::time::{Duration, Instant};
+
+use super::checkpoint::{Checkpoint, History};
+use super::config_file::{config_text, read_config};
+use super::lock::Lock;
+use super::request::Request;
+use super::store::{CHECKPOINT, Store};
+use super::weights::{Arrays, read_arrays};
+use crate::classes::Class;
+use crate::config::Config;
+use crate::error::{Result, in_file, unsuitable};
+use crate::metrics::Metrics;
+use crate::profile::Profile;
+use crate::recipe::{Model, Recipe, batch_of_step, survey_again};
+use crate::settings::table_of;
+
+/// The number of validations in a run. Each comes with a checkpoint.
+const VALIDATIONS: usize = 5;
+
+/// The most work that a kill can lose.
+const SAVE_EVERY: Duration = Duration::from_secs(30);
+
+/// What a training reports as it goes.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Event<'a> {
+    /// Something about the data that the user should know.
+    Warning(&'a str),
+    /// The data has been read.
+    #[non_exhaustive]
+    Started {
+        /// The scans, shapes, frames, rigs, pairs or drives. 0 for procedural ones without end.
+        items: usize,
+        /// What will be learned.
+        classes: &'a [Class],
+        /// The model's number of weights.
+        parameters: usize,
+        /// The settings that were left to the data, as TOML's `name = value`.
+        chosen: &'a [String],
+    },
+    /// A step is done.
+    Step(&'a History),
+    /// A checkpoint, or the last weights, are about to be written.
+    Saving,
+    /// They have been.
+    Saved(&'a History),
+}
+
+/// A run that is being trained: its config, its data and its locked folder.
+///
+/// For each step a trainer takes the [`batch`](Self::batch), updates the [`Checkpoint`], and calls
+/// [`finish_step`](Self::finish_step).
+pub struct Session<'a, T> {
+    pub config: Config,
+    /// The scores of the latest validation, if any data is held out.
+    pub metrics: Option<Metrics>,
+    data: T,
+    saved: Instant,
+    // The store is dropped first, since it may have to clear the folder while that is still locked.
+    store: Store<'a>,
+    _lock: Lock,
+}
+
+/// Refuses a network that the system has no memory for. Each weight is in it, thrice in the checkpoint, and has a gradient.
+fn check_memory(profile: &Profile, config: &Config) -> Result<()> {
+    let bytes = 5 * size_of::<f32>() * profile.least_weights(&config.settings);
+    if crate::memory::is_granted(bytes) {
+        return Ok(());
+    }
+    Err(unsuitable!("the model needs over {} MB, which the system refuses; make it smaller", bytes / 1_000_000))
+}
+
+impl<'a, T: Recipe> Session<'a, T> {
+    /// Locks the folder, reads the data, and returns the state to train from. `first_weights` makes those of a new network.
+    ///
+    /// # Panics
+    /// If `T` is not the request's task.
+    pub fn begin(
+        request: &'a Request,
+        first_weights: &dyn Fn(&Config) -> Result<Arrays>,
+        report: &mut dyn FnMut(Event),
+    ) -> Result<(Self, Checkpoint)> {
+        let (folder, profile) = (&request.folder, T::PROFILE);
+        assert_eq!(request.task.profile().name, profile.name, "the request is for another task");
+        let mut lock = Lock::new(folder)?;
+        let resumes = request.check_folder()?;
+        let mut config = if resumes { request.resumed_config()? } else { request.fresh_config()? };
+        check_memory(profile, &config)?;
+        let (given, mut warnings) = (table_of(&config.settings), Vec::new());
+        let first_state =
+            |config: &Config| first_weights(config).map(|weights| Checkpoint::new(weights, config.settings.steps));
+        let (data, state, store) = if resumes {
+            // A damaged checkpoint is refused before the data is read, which can take minutes.
+            let path = &folder.join(CHECKPOINT);
+            let stored = path.exists().then(|| read_arrays(path, profile, &config)).transpose()?;
+            let mut state = first_state(&config)?;
+            stored.map_or(Ok(()), |stored| state.restore(stored, profile.scores)).map_err(in_file(path))?;
+            let (data, text) = (survey_again(&config)?, config_text(request.task, &config)?);
+            // Unless the data has moved, the file stays as it is, with its owner's comments.
+            let has_moved = read_config(folder)?.1.data != config.data;
+            (data, state, Store::resumed(folder, has_moved.then_some(text))?)
+        } else {
+            let data = T::survey(&mut config, &mut warnings)?;
+            profile.check_settings(&config.settings)?;
+            let (state, text) = (first_state(&config)?, config_text(request.task, &config)?);
+            lock.keep_folder();
+            (data, state, Store::fresh(folder, text)?)
+        };
+
+        warnings.iter().for_each(|warning| report(Event::Warning(warning)));
+        let chosen =
+            table_of(&config.settings).into_iter().filter(|(name, _)| !given.contains_key(name) && name != "classes");
+        report(Event::Started {
+            items: config.found.items,
+            classes: &config.found.classes,
+            parameters: state.weights.values().map(|array| array.len()).sum(),
+            chosen: &Vec::from_iter(chosen.map(|(name, value)| format!("{name} = {value}"))),
+        });
+        Ok((Self { config, metrics: None, data, saved: Instant::now(), store, _lock: lock }, state))
+    }
+
+    /// The batch of a step, counted from 0.
+    pub fn batch(&self, step: usize) -> Result<T::Batch> {
+        batch_of_step(&self.data, &self.config, step)
+    }
+
+    /// Reports the step whose loss is the last in the history. When they are due, it validates the `network` and saves.
+    pub fn finish_step(
+        &mut self,
+        state: &mut Checkpoint,
+        network: &(dyn Fn(&T::Input) -> Result<T::Output> + Sync),
+        report: &mut dyn FnMut(Event),
+    ) -> Result<()> {
+        let (done, steps) = (state.history.losses.len(), state.history.steps);
+        let validates = done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps;
+        if validates {
+            self.metrics = self.data.validate(Model { config: &self.config, network })?;
+            let main =
+                self.metrics.iter().map(|metrics| metrics.main().into_iter().map(|score| score as f32).collect());
+            state.history.scores.extend(main.map(|scores| (done, scores)));
+        }
+        report(Event::Step(&state.history));
+        if validates || self.saved.elapsed() > SAVE_EVERY {
+            report(Event::Saving);
+            self.store.save(state.files(T::PROFILE.scores, &self.config.settings))?;
+            report(Event::Saved(&state.history));
+            self.saved = Instant::now();
+        }
+        Ok(())
+    }
+}

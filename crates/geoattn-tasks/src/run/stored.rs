@@ -1,0 +1,30 @@
+//! A finished run, read from its folder.
+
+use std::path::{Path, PathBuf};
+
+use super::config_file::read_config;
+use super::store::WEIGHTS;
+use super::weights::{Arrays, read_arrays};
+use crate::config::Config;
+use crate::error::{Result, unsuitable};
+use crate::list::Task;
+
+/// A finished run, ready for a framework to build its network.
+pub struct StoredRun {
+    pub task: Task,
+    pub config: Config,
+    pub weights: Arrays,
+    /// The file that an error should name if the weights do not fit the network.
+    pub weights_path: PathBuf,
+}
+
+impl StoredRun {
+    /// Reads and checks the run in `folder`.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let ((task, config), weights_path) = (read_config(folder)?, folder.join(WEIGHTS));
+        if !weights_path.exists() {
+            return Err(unsuitable!("{}: its training has not finished; resume it", folder.display()));
+        }
+        Ok(Self { task, weights: read_arrays(&weights_path, task.profile(), &config)?, config, weights_path })
+    }
+}

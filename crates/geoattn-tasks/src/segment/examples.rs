@@ -1,0 +1,126 @@
+//! Draws crops from the training scans, and scores what is held out of them.
+
+use std::sync::Arc;
+
+use rand::Rng;
+
+use super::prediction::predict;
+use super::scan::Scan;
+use super::screening::Screening;
+use super::source::{Source, required_codes};
+use super::summary::{HeldOut, SAMPLED, Summary};
+use super::{crop, units};
+use crate::config::Config;
+use crate::error::{Error, Result, unsuitable};
+use crate::metrics::Metrics;
+use crate::numbers::ends;
+use crate::points::{Batch, Model, Sample, Tally};
+use crate::random::Random;
+use crate::split::thinned;
+
+/// The points that stay in memory, at about 80 bytes each. Other scans are read again for each crop.
+const CACHED: usize = 20_000_000;
+
+/// Under this many points, heights come in several variants.
+const FEW: usize = 2_000_000;
+const VARIANTS: usize = 6;
+
+/// A scan with its labels.
+struct Loaded {
+    scan: Scan,
+    /// Each point's class, if it is for training, and if it is held out. No point has both.
+    trained: Vec<Option<u16>>,
+    held: Vec<Option<u16>>,
+    /// The points with a training target, by class.
+    by_class: Vec<Vec<u32>>,
+    /// The held-out points of other classes.
+    others: usize,
+}
+
+pub(super) struct Scans {
+    config: Config,
+    sources: Vec<Source>,
+    screenings: Vec<Screening>,
+    cache: Vec<Arc<Loaded>>,
+    /// For each scan, the training points up to its end.
+    ends: Vec<usize>,
+}
+
+impl Scans {
+    /// `summaries` are those of the `sources`, and `config` is complete.
+    pub fn new(config: &Config, sources: Vec<Source>, summaries: Vec<Summary>) -> Result<Self> {
+        let learned = |summary: &Summary| {
+            config.found.classes.iter().filter_map(|class| summary.trained.get(&class.code)).sum::<u64>() as usize
+        };
+        let (trained, totals) = (ends(summaries.iter().map(learned)), ends(summaries.iter().map(|scan| scan.points)));
+        if trained.last() == Some(&0) {
+            return Err(unsuitable!("no point of the run's classes is left to train on"));
+        }
+        let screenings = summaries.into_iter().map(|summary| summary.screening).collect();
+        let mut scans = Self { config: config.clone(), sources, screenings, cache: Vec::new(), ends: trained };
+        let variants = if totals[totals.len() - 1] < FEW && config.settings.augment { VARIANTS } else { 1 };
+        scans.cache = (0..totals.partition_point(|&total| total <= CACHED).max(1))
+            .map(|at| scans.load(at, variants))
+            .collect::<Result<_>>()?;
+        Ok(scans)
+    }
+
+    fn held_out(&self, at: usize) -> HeldOut {
+        HeldOut::of(at, self.sources.len(), self.config.settings.validation)
+    }
+
+    fn changed(&self, at: usize) -> Error {
+        unsuitable!("{}: it has changed during training", self.sources[at].name())
+    }
+
+    fn load(&self, at: usize, variants: usize) -> Result<Arc<Loaded>> {
+        if let Some(loaded) = self.cache.get(at) {
+            return Ok(loaded.clone());
+        }
+        let (config, name) = (&self.config, &self.sources[at].name());
+        let cloud = self.sources[at].read(&config.reading)?.ok_or_else(|| self.changed(at))?;
+        let (codes, target) = (required_codes(&cloud, name, config)?, config.targets());
+        let rows = Some(self.screenings[at].rows(&cloud)).filter(|rows| !rows.is_empty());
+        let metres = units::metres(&cloud, name, config, &config.reading)?;
+        let scan = Scan::new(cloud, name, config, rows.ok_or_else(|| self.changed(at))?, metres)?.prepared(variants);
+        let is_held = self.held_out(at).points(&scan.positions);
+        let [trained, held] = [false, true].map(|part| {
+            let class = |(&row, &is_held): (&u32, &bool)| target(codes[row as usize]).filter(|_| is_held == part);
+            Vec::from_iter(scan.rows.iter().zip(&is_held).map(class))
+        });
+        let mut by_class = vec![Vec::new(); config.found.classes.len()];
+        for (class, point) in trained.iter().zip(0..) {
+            class.iter().for_each(|&class| by_class[usize::from(class)].push(point));
+        }
+        by_class.retain(|points| !points.is_empty());
+        let others = is_held.iter().zip(&held).filter(|(is_held, class)| **is_held && class.is_none()).count();
+        Ok(Arc::new(Loaded { scan, trained, held, by_class, others }))
+    }
+
+    /// Each of a scan's classes is as likely to be at the middle of the crop.
+    fn draw(&self, random: &mut Random) -> Result<Sample> {
+        let point = random.random_range(0..self.ends[self.ends.len() - 1]);
+        let at = self.ends.partition_point(|&end| end <= point);
+        let Loaded { scan, trained, by_class, .. } = &*self.load(at, 1)?;
+        let points = by_class.get(random.random_range(0..by_class.len().max(1))).ok_or_else(|| self.changed(at))?;
+        let seed = points[random.random_range(0..points.len())];
+        Ok(crop::around(scan, seed, trained, self.config.settings.augment, random))
+    }
+
+    pub fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {
+        Batch::drawn(&self.config.settings, randoms, |random| self.draw(random))
+    }
+
+    pub fn validate(&self, model: Model) -> Result<Option<Metrics>> {
+        let mut tally = Tally::new(&self.config.found.classes);
+        let scans: Vec<_> = (0..self.sources.len()).filter(|&at| self.held_out(at) != HeldOut::Nothing).collect();
+        for at in thinned(scans, SAMPLED) {
+            let Loaded { scan, held, others, .. } = &*self.load(at, 1)?;
+            (0..*others).for_each(|_| tally.add(None, 0));
+            let guesses = predict(model, scan, |point| held[point].is_some())?;
+            let scored = held.iter().zip(guesses).filter(|(truth, _)| truth.is_some());
+            scored.for_each(|(&truth, guess)| tally.add(truth, guess));
+        }
+        Ok(tally.metrics())
+    }
+}

@@ -1,0 +1,163 @@
+//! The classes of a cloud that training has not seen.
+
+use geoattn_data::Cloud;
+use rayon::prelude::*;
+
+use super::prediction::predict;
+use super::scan::Scan;
+use super::screening::{Absence, Screening};
+use super::source::{self, HIGH_NOISE, LOW_NOISE};
+use super::strays::Side;
+use super::units::{self, USUAL_SPACING};
+use crate::config::Config;
+use crate::error::Result;
+use crate::numbers::rounded;
+use crate::points::Model;
+use crate::settings::Reading;
+
+/// The codes of points that were never classified, in LAS and in the driving data sets.
+const UNCLASSIFIED: [i64; 2] = [0, 1];
+
+/// About the fewest points in one part of a dense scan.
+const LEAST_PART: usize = 1000;
+
+/// A cloud's predicted classes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct LabelledCloud {
+    /// The user's own code for each point, in the cloud's order.
+    pub codes: Vec<i64>,
+    /// How many points keep their class: the run never learned it, or they are withheld, or beams without a return.
+    pub kept: usize,
+    /// The points that had no effect on the others: noise, withheld points and beams without a return. In ascending order.
+    pub set_aside: Vec<usize>,
+    /// How the cloud differs from those of training.
+    pub warnings: Vec<String>,
+}
+
+/// A cloud that is ready for the network.
+pub(super) struct Unseen {
+    scan: Scan,
+    /// A scan that is much denser than training's is labelled in this many parts, each about as dense as those were.
+    parts: usize,
+    /// For each point of the cloud, why it does not take part.
+    pub absences: Vec<Option<Absence>>,
+    /// The classes that the run has for strays below and above, if it has learned noise.
+    low_noise: Option<u16>,
+    high_noise: Option<u16>,
+    /// How the cloud differs from those of training.
+    pub warnings: Vec<String>,
+}
+
+/// Frees the attributes that are neither features nor flags, which makes room for the search for strays.
+fn drop_unused(cloud: &mut Cloud, name: &str, config: &Config) -> Result<()> {
+    let features = config.found.attributes.iter().map(|attribute| Ok(attribute.values(cloud, name, config)?.as_ptr()));
+    let features = features.collect::<Result<Vec<_>>>()?;
+    let is_flag = |key: &str| ["classification", "withheld"].contains(&key);
+    cloud.attributes.retain(|key, values| is_flag(key) || features.contains(&values.as_ptr()));
+    Ok(())
+}
+
+impl Unseen {
+    pub fn new(model: Model, mut cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
+        let config = model.config;
+        let metres = units::metres(&cloud, name, config, reading)?;
+        let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
+        let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
+        let noise = source::noise_codes(&cloud, Some(config));
+        drop_unused(&mut cloud, name, config)?;
+        let screening = Screening::new(&cloud, |point| point * metres, noise);
+        let (absences, rows) = (screening.absences(&cloud).collect(), screening.rows(&cloud));
+        let (mut parts, mut warnings) = (1, Vec::new());
+        let (spacings, is_assumed) = (screening.spacing.zip(config.found.spacing), units::is_assumed(&cloud, reading));
+        if let Some((spacing, trained)) = spacings.filter(|_| is_assumed) {
+            units::check_spacing(name, spacing, trained, config.found.unit)?;
+        }
+        if let Some((spacing, trained)) =
+            spacings.filter(|(spacing, trained)| !USUAL_SPACING.contains(&(spacing / trained)))
+        {
+            // A power of two, so that a few points more or less seldom change it.
+            let needed = (2.0 * (trained / spacing).log2()).round().exp2() as usize;
+            parts = needed.min((rows.len() / LEAST_PART).next_power_of_two()).max(1);
+            let [spacing, ratio] = [spacing, spacing / trained].map(rounded);
+            let cause = format!("{name}: its points are {spacing} m apart, {ratio} times training's {trained} m");
+            if parts == 1 || parts < needed {
+                warnings.push(format!("{cause}, so its labels may be poor"));
+            } else if is_assumed {
+                warnings.push(format!("{cause}; if its unit is not the metre, give --unit"));
+            }
+        }
+        let scan = Scan::new(cloud, name, config, rows, metres)?;
+        let unlike = scan.warnings.iter().filter(|_| !scan.rows.is_empty());
+        warnings.extend(unlike.map(|cause| format!("{name}: {cause}, so its labels may be poor")));
+        let scan = if parts == 1 { scan.prepared(1) } else { scan };
+        Ok(Self { scan, parts, absences, low_noise, high_noise, warnings })
+    }
+
+    /// The class of each point of the scan that `is_wanted`. Others may get any.
+    fn predict(&self, model: Model, is_wanted: &[bool]) -> Result<Vec<u16>> {
+        if self.parts == 1 {
+            return predict(model, &self.scan, |point| is_wanted[point]);
+        }
+        let mut classes = vec![0; is_wanted.len()];
+        for parts in self.scan.dealt(self.parts).chunks(rayon::current_num_threads()) {
+            let one =
+                |points: &Vec<usize>| predict(model, &self.scan.part(points).prepared(1), |at| is_wanted[points[at]]);
+            let found = parts.par_iter().map(one).collect::<Result<Vec<_>>>()?;
+            parts.iter().flatten().zip(found.concat()).for_each(|(&point, class)| classes[point] = class);
+        }
+        Ok(classes)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.scan.rows.is_empty()
+    }
+
+    /// The class of each of the cloud's points that is `wanted`. Others may get any, and those that are withheld, flagged as
+    /// noise or without a return get none. A stray has the run's class for noise, or else that of the nearest point.
+    pub fn classes(&self, model: Model, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<u16>>> {
+        let point_in = |row: u32| self.scan.rows.partition_point(|&other| other < row);
+        let mut is_wanted = Vec::from_iter(self.scan.rows.iter().map(|&row| wanted(row as usize)));
+        for (row, absence) in self.absences.iter().enumerate() {
+            if let Some(Absence::Stray { nearest, .. }) = absence {
+                is_wanted[point_in(*nearest)] |= wanted(row);
+            }
+        }
+        let classes = self.predict(model, &is_wanted)?;
+        let mut in_order = classes.iter().copied();
+        let class = |absence: &Option<Absence>| match *absence {
+            None => in_order.next(),
+            Some(Absence::Flagged | Absence::NoReturn) => None,
+            Some(Absence::Stray { side, nearest }) => {
+                let noise = self.high_noise.filter(|_| side == Side::Above).or(self.low_noise);
+                noise.or(Some(classes[point_in(nearest)]))
+            }
+        };
+        Ok(self.absences.iter().map(class).collect())
+    }
+}
+
+/// The class of each point of a cloud, which messages call `name`. `geoattn_models::Run::segment` says which are kept.
+pub fn label(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Result<LabelledCloud> {
+    let (before, target) = (source::codes(&cloud, name, model.config)?, model.config.targets());
+    let labels = model.config.settings.labels.as_ref().filter(|labels| *labels != "classification");
+    let replaced = labels.filter(|_| cloud.attributes.contains_key("classification"));
+    let unseen = Unseen::new(model, cloud, name, reading)?;
+    let code_before = |point: usize| before.as_ref().map(|codes| codes[point]).filter(|&code| code >= 0);
+    let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && target(code).is_none());
+    let mut classes = unseen.classes(model, |point| !keeps(point))?;
+    classes.iter_mut().enumerate().filter(|(point, _)| keeps(*point)).for_each(|(_, class)| *class = None);
+    let code = |(point, class): (usize, &Option<u16>)| match class {
+        Some(class) => model.config.found.classes[usize::from(*class)].code,
+        None => code_before(point).unwrap_or(0),
+    };
+    let replaced = replaced.map(|labels| {
+        format!("{name}: the run predicts `{labels}`, which replaces all of `classification` in the output")
+    });
+    Ok(LabelledCloud {
+        codes: classes.iter().enumerate().map(code).collect(),
+        kept: classes.iter().filter(|class| class.is_none()).count(),
+        set_aside: (0..classes.len()).filter(|&point| unseen.absences[point].is_some()).collect(),
+        warnings: unseen.warnings.into_iter().chain(replaced).collect(),
+    })
+}

@@ -1,0 +1,126 @@
+//! A class for each point of a scan.
+
+mod attributes;
+mod crop;
+mod examples;
+mod grid;
+mod heights;
+mod labelling;
+mod places;
+mod prediction;
+mod scan;
+mod screening;
+mod source;
+mod strays;
+mod summary;
+mod survey;
+mod units;
+
+use std::path::{Path, PathBuf};
+
+use geoattn_data::{Split, find_scans};
+use ndarray::Array2;
+
+use crate::config::{Attribute, Config};
+use crate::error::Result;
+use crate::metrics::{ClassMetrics, Metrics};
+use crate::points::{Batch, Layout, Model, PointTask, Tally};
+use crate::profile::{Family, Files, Profile};
+use crate::random::Random;
+use crate::recipe::{Recipe, warn_of_seen};
+use crate::settings::{Reading, Settings};
+use examples::Scans;
+use labelling::Unseen;
+pub use labelling::{LabelledCloud, label};
+use scan::Sizes;
+use screening::Absence;
+pub use screening::sound_rows;
+use source::Source;
+
+/// The task `segment`, with its training scans.
+pub struct Segment(Scans);
+
+fn defaults() -> Settings {
+    let (widths, blocks) = (vec![32, 64, 96, 128], vec![1, 1, 2, 2]);
+    Settings { steps: 1200, batch: 2, balance: 0.25, widths, blocks, ..Settings::common() }
+}
+
+fn files(path: &Path, split: Split, _: &Reading) -> Files {
+    Ok(find_scans(path, split)?.into_iter().flat_map(|scan| scan.labels.into_iter().chain([scan.cloud])).collect())
+}
+
+impl Recipe for Segment {
+    const PROFILE: &Profile = &Profile {
+        name: "segment",
+        family: Family::Points,
+        item: "scan",
+        target: "point",
+        settings: &["classes", "labels", "attributes", "voxel", "crop"],
+        reading: &["unit", "floats-per-point"],
+        scores: ClassMetrics::MAIN,
+        unscorable: "the data holds no label of the run's classes",
+        defaults,
+        paper: None,
+        // A crop's points depend on the scan, so the settings do not bound a step's tokens.
+        check: |_| Ok(()),
+        files,
+    };
+
+    type Batch = Batch;
+    type Input = Batch;
+    type Output = Array2<f32>;
+
+    fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
+        survey::survey(config, warnings).map(Self)
+    }
+
+    fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {
+        self.0.batch(randoms)
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
+        self.0.validate(model)
+    }
+
+    fn score(
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
+        let (config, sources) = (model.config, Source::all(paths, Split::Test)?);
+        let files = |sources: &[Source]| sources.iter().filter_map(Source::path).collect();
+        warn_of_seen(files(&sources), files(&Source::all(&config.data, Split::Train).unwrap_or_default()), warnings);
+        let (mut tally, target) = (Tally::new(&config.found.classes), config.targets());
+        let (mut odd, mut empty) = (Vec::new(), Vec::new());
+        for source in &sources {
+            let name = source.name();
+            let Some(cloud) = source.read(reading)? else {
+                empty.push(name);
+                continue;
+            };
+            let codes = source::required_codes(&cloud, &name, config)?;
+            let unseen = Unseen::new(model, cloud, &name, reading)?;
+            let guesses = unseen.classes(model, |point| target(codes[point]).is_some())?;
+            for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&unseen.absences) {
+                if *absence != Some(Absence::NoReturn) {
+                    tally.add(guess.and(target(code)), guess.unwrap_or(0));
+                }
+            }
+            empty.extend(unseen.is_empty().then_some(name));
+            odd.extend((!unseen.warnings.is_empty()).then_some(unseen.warnings));
+        }
+        warnings.extend(source::pass_over(&empty, sources.len())?);
+        warnings.extend(odd.first().into_iter().flatten().cloned());
+        warnings.extend((odd.len() > 1).then(|| format!("{} more clouds are unlike training's", odd.len() - 1)));
+        Ok(tally.metrics())
+    }
+}
+
+impl PointTask for Segment {
+    fn layout(config: &Config) -> Result<Layout> {
+        let Sizes { voxel, crop } = Sizes::of(config)?;
+        let inputs = heights::FEATURES + config.found.attributes.iter().map(Attribute::width).sum::<usize>();
+        Ok(Layout { inputs, classes: config.found.classes.len(), targets: 1, extent: crop / voxel })
+    }
+}

@@ -1,0 +1,120 @@
+//! Where a labelled scan comes from, and its labels.
+
+use std::path::PathBuf;
+
+use geoattn_data::{Cloud, ScanFiles, Split, find_scans, random_room};
+use ndarray::Array2;
+
+use crate::config::Config;
+use crate::error::{Result, unsuitable};
+use crate::settings::{Reading, Settings};
+use crate::split::{gather, seeds};
+
+const ROOM_POINTS: usize = 12_000;
+
+/// The attributes that hold labels, by preference. The second is ScanNet's, in Pointcept's folders.
+const LABELS: [&str; 2] = ["classification", "segment20"];
+
+/// The ASPRS codes of low and of high noise.
+pub(super) const LOW_NOISE: i64 = 7;
+pub(super) const HIGH_NOISE: i64 = 18;
+
+pub(super) enum Source {
+    Files(ScanFiles),
+    Seed(u64),
+}
+
+impl Source {
+    pub fn all(paths: &[PathBuf], split: Split) -> Result<Vec<Self>> {
+        if paths.is_empty() {
+            return Ok(seeds(split, if split == Split::Train { 60 } else { 10 }).map(Self::Seed).collect());
+        }
+        Ok(gather(paths, |path| find_scans(path, split))?.into_iter().map(Self::Files).collect())
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        if let Self::Files(files) = self { Some(files.cloud.clone()) } else { None }
+    }
+
+    pub fn name(&self) -> String {
+        self.path().map_or("a procedural room".into(), |path| path.display().to_string())
+    }
+
+    /// None if its file has no points.
+    pub fn read(&self, reading: &Reading) -> Result<Option<Cloud>> {
+        match self {
+            Self::Files(files) => match reading.clouds().scan(files) {
+                Err(geoattn_data::Error::Empty { .. }) => Ok(None),
+                cloud => Ok(Some(cloud?)),
+            },
+            Self::Seed(seed) => Ok(Some(random_room(ROOM_POINTS, *seed))),
+        }
+    }
+}
+
+/// Counts the `empty` ones among `count` scans in a warning, or refuses the data if there are no others.
+pub(super) fn pass_over(empty: &[String], count: usize) -> Result<Option<String>> {
+    match empty {
+        [] => Ok(None),
+        [first, ..] if empty.len() == count => {
+            Err(unsuitable!("{first}: it has no points to use, and no other scan has"))
+        }
+        [only] => Ok(Some(format!("1 empty scan is passed over: {only}"))),
+        [first, ..] => Ok(Some(format!("{} empty scans are passed over, such as {first}", empty.len()))),
+    }
+}
+
+/// The attribute that a run means by `name`.
+pub(super) fn column_named<'a>(cloud: &'a Cloud, name: &str, config: &Config) -> Option<&'a Array2<f64>> {
+    if config.format == 1 { cloud.attribute_by_order(name) } else { cloud.attribute(name) }
+}
+
+/// Whether a cloud's `classification` is the field of LAS, whose codes the ASPRS defines. Where that is empty, the reader puts
+/// a copy of another field in its place.
+fn has_las_field(cloud: &Cloud) -> bool {
+    let bits = |name: &str| cloud.attributes.get(name).into_iter().flatten().map(|value| value.to_bits());
+    cloud.format.is_las() && cloud.attributes.keys().all(|name| name == LABELS[0] || bits(name).ne(bits(LABELS[0])))
+}
+
+/// Whether the labels that a run takes from a cloud are the ASPRS codes.
+pub(super) fn has_las_codes(cloud: &Cloud, config: &Config) -> bool {
+    label_names(&config.settings)[0] == LABELS[0] && has_las_field(cloud)
+}
+
+/// The codes by which a cloud's `classification` marks noise, but for those that a run learns.
+pub(super) fn noise_codes(cloud: &Cloud, run: Option<&Config>) -> Vec<i64> {
+    let learned = run.filter(|config| has_las_codes(cloud, config)).and_then(|config| config.settings.classes.as_ref());
+    let is_noise = |code: &i64| has_las_field(cloud) && learned.is_none_or(|codes| !codes.contains(code));
+    [LOW_NOISE, HIGH_NOISE].into_iter().filter(is_noise).collect()
+}
+
+fn label_names(settings: &Settings) -> Vec<&str> {
+    settings.labels.as_deref().map_or(LABELS.to_vec(), |name| vec![name])
+}
+
+/// Each point's class, if the cloud has any. A missing value is −1.
+pub(super) fn codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Option<Vec<i64>>> {
+    let labels = |labels| Some((labels, column_named(cloud, labels, config)?));
+    let Some((labels, values)) = label_names(&config.settings).into_iter().find_map(labels) else { return Ok(None) };
+    if values.ncols() != 1 {
+        return Err(unsuitable!("{name}: its `{labels}` has {} columns; expected one class a point", values.ncols()));
+    }
+    let code = |&value: &f64| match value {
+        _ if value.is_nan() => Ok(-1),
+        _ if value.fract() == 0.0 && value.abs() <= i32::MAX.into() => Ok(value as i64),
+        _ => Err(unsuitable!("{name}: a point has the label {value}; expected whole numbers within ±2³¹")),
+    };
+    values.column(0).iter().map(code).collect::<Result<_>>().map(Some)
+}
+
+pub(super) fn required_codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Vec<i64>> {
+    // The reader leaves out a LAS field that is zero throughout.
+    let zeros =
+        || (cloud.format.is_las() && config.settings.labels.is_none()).then(|| vec![0; cloud.positions.nrows()]);
+    codes(cloud, name, config)?.or_else(zeros).ok_or_else(|| {
+        let (wanted, present) = (label_names(&config.settings)[0], Vec::from_iter(cloud.attributes.keys()));
+        unsuitable!(
+            "{name}: it has no labels: no `{wanted}` among its attributes {present:?}, and no label file beside it; if one of those holds them, set `labels`"
+        )
+    })
+}

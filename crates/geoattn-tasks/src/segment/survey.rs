@@ -1,0 +1,179 @@
+//! Reads the training scans, and takes the classes, the attributes and the lengths from them.
+
+use std::collections::BTreeSet;
+
+use geoattn::statistics::median;
+use geoattn_data::Split;
+use rayon::prelude::*;
+
+use super::attributes::Moments;
+use super::examples::Scans;
+use super::source::{HIGH_NOISE, LOW_NOISE, Source, pass_over};
+use super::summary::{HeldOut, SAMPLED, Summary, attribute_names, joined};
+use super::units::{self, USUAL_SPACING};
+use crate::classes::{Class, classes_of, room_class};
+use crate::config::{Attribute, Config, Found};
+use crate::error::{Result, unsuitable};
+use crate::numbers::rounded;
+use crate::random::digest;
+
+/// A voxel's side in spacings, which puts about three points in each.
+const VOXEL: f64 = 3.5;
+
+/// The ASPRS code of points that were left unlabelled because another flight line covers them.
+const OVERLAP: i64 = 12;
+
+/// The ASPRS names of the first LAS classes.
+const LAS_CLASSES: [&str; 19] = [
+    "never classified",
+    "unclassified",
+    "ground",
+    "low vegetation",
+    "medium vegetation",
+    "high vegetation",
+    "building",
+    "low noise",
+    "",
+    "water",
+    "rail",
+    "road",
+    "",
+    "wire guard",
+    "wire",
+    "tower",
+    "wire connector",
+    "bridge",
+    "high noise",
+];
+
+/// The training scans that have points, and what each says.
+fn read(config: &Config, warnings: &mut Vec<String>) -> Result<(Vec<Source>, Vec<Summary>)> {
+    let (sources, mut all) = (Source::all(&config.data, Split::Train)?, Vec::new());
+    let summary = |&at: &usize| {
+        let Some(cloud) = sources[at].read(&config.reading)? else { return Ok(None) };
+        Summary::new(&cloud, &sources[at].name(), config, at.is_multiple_of(sources.len().div_ceil(SAMPLED)))
+    };
+    for group in Vec::from_iter(0..sources.len()).chunks(rayon::current_num_threads()) {
+        let found: Vec<_> = group.par_iter().map(summary).collect();
+        all.extend(found.into_iter().collect::<Result<Vec<_>>>()?);
+    }
+    let empty = sources.iter().zip(&all).filter(|(_, summary)| summary.is_none()).map(|(source, _)| source.name());
+    warnings.extend(pass_over(&Vec::from_iter(empty), sources.len())?);
+    let (sources, mut all): (Vec<_>, Vec<_>) =
+        sources.into_iter().zip(all).filter_map(|(source, summary)| Some((source, summary?))).unzip();
+    for (at, summary) in all.iter_mut().enumerate() {
+        summary.hold_out(HeldOut::of(at, sources.len(), config.settings.validation));
+    }
+    Ok((sources, all))
+}
+
+/// The classes that the settings choose, or else those that the labels hold and that mean a kind of thing.
+fn classes(config: &Config, all: &[Summary], warnings: &mut Vec<String>) -> Result<Vec<Class>> {
+    let (chosen, mut census) = (config.settings.classes.as_deref(), joined(all.iter().map(|scan| &scan.trained)));
+    // A class of noise may have no other points.
+    for (code, count) in joined(all.iter().map(|scan| &scan.strays)) {
+        if chosen.is_some_and(|codes| codes.contains(&code)) {
+            census.entry(code).or_insert(count);
+        }
+    }
+    let mut unlabelled =
+        Vec::from_iter(all.iter().all(|scan| scan.format.is_las() || scan.format.is_sweep()).then_some(0));
+    if all.iter().any(|scan| scan.has_las_codes) {
+        unlabelled.extend([LOW_NOISE, OVERLAP, HIGH_NOISE]);
+    }
+    let name = |code: i64| match all.iter().all(|scan| scan.has_las_codes) {
+        true => LAS_CLASSES.get(code as usize).copied(),
+        false => room_class(code).filter(|_| config.data.is_empty()),
+    };
+    let mut unseen = BTreeSet::from_iter(all.iter().flat_map(|scan| scan.held.keys()));
+    unseen.retain(|&code| *code >= 0 && !census.contains_key(code) && !unlabelled.contains(code));
+    if !unseen.is_empty() && chosen.is_none() {
+        warnings
+            .push(format!("the classes {unseen:?} are not learned, as all their points are held out for validation"));
+    }
+    classes_of(&census, chosen, &unlabelled, name)
+}
+
+/// The attributes that all scans have, and that vary.
+fn attributes(
+    config: &Config,
+    sources: &[Source],
+    all: &[Summary],
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Attribute>> {
+    let (chosen, mut found) = (config.settings.attributes.as_ref(), Vec::new());
+    for name in attribute_names(config) {
+        if ["classification", config.settings.labels.as_deref().unwrap_or("segment20")].contains(&name) {
+            return Err(unsuitable!("`attributes` has `{name}`, which holds the labels"));
+        }
+        let width = |scan: &Summary| scan.moments.get(name).map(Moments::width);
+        let lacking = all.iter().position(|scan| width(scan).is_none() || width(scan) != all.iter().find_map(width));
+        match lacking.map(|at| sources[at].name()) {
+            Some(file) if chosen.is_some() => {
+                return Err(unsuitable!("{file}: it has no `{name}`, which `attributes` asks for"));
+            }
+            Some(file) => {
+                warnings.extend(all.iter().find_map(width).map(|_| format!("`{name}` is not used, as {file} lacks it")))
+            }
+            None => match all[1..]
+                .iter()
+                .fold(all[0].moments[name].clone(), |sum, scan| sum.join(&scan.moments[name]))
+                .attribute(name)
+            {
+                Some(attribute) => found.push(attribute),
+                None => warnings.push(format!("`{name}` is not used, as it is constant")),
+            },
+        }
+    }
+    Ok(found)
+}
+
+/// The median of the scans' spacings, in metres.
+fn spacing(sources: &[Source], all: &[Summary], warnings: &mut Vec<String>) -> Result<f64> {
+    let usual = median(all.iter().filter_map(|scan| Some(scan.lengths?.spacing)))
+        .ok_or_else(|| unsuitable!("the points of each scan are all in one place"))?;
+    let mut warning = None;
+    for (source, scan) in sources.iter().zip(all) {
+        let Some(spacing) = scan.screening.spacing.filter(|spacing| !USUAL_SPACING.contains(&(spacing / usual))) else {
+            continue;
+        };
+        let (name, spacing, usual) = (source.name(), rounded(spacing), rounded(usual));
+        let cause = format!("{name}: its points are {spacing} m apart, against {usual} m in other scans");
+        if scan.is_unit_assumed && !units::SAME_UNIT.contains(&(spacing / usual).max(usual / spacing)) {
+            return Err(unsuitable!(
+                "{cause}, and it states no unit; convert all to one, or confirm theirs with --unit"
+            ));
+        }
+        warning.get_or_insert(format!("{cause}; are all in one unit?"));
+    }
+    warnings.extend(warning);
+    Ok(usual)
+}
+
+pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Scans> {
+    let (sources, all) = read(config, warnings)?;
+    let digest = digest(all.iter().map(|scan| scan.digest));
+    // A run that has begun goes on with what it found then.
+    if !config.found.classes.is_empty() {
+        config.found.digest = digest;
+        return Scans::new(config, sources, all);
+    }
+    let (classes, attributes) = (classes(config, &all, warnings)?, attributes(config, &sources, &all, warnings)?);
+    let (spacing, settings) = (spacing(&sources, &all, warnings)?, &mut config.settings);
+    let voxel = *settings.voxel.get_or_insert(rounded(VOXEL * spacing));
+    let crop = median(all.iter().filter_map(|scan| Some(scan.lengths?.crop))).unwrap_or(0.0);
+    settings.crop.get_or_insert(rounded(crop.clamp(8.0 * voxel, 1024.0 * voxel)));
+    settings.classes = Some(classes.iter().map(|class| class.code).collect());
+    settings.attributes.get_or_insert_with(|| attributes.iter().map(|attribute| attribute.name.clone()).collect());
+    let unit = all.iter().map(|scan| scan.unit).find(|&unit| unit != 1.0 && config.reading.unit.is_none());
+    config.found = Found {
+        items: all.len(),
+        digest,
+        spacing: Some(rounded(spacing)),
+        unit,
+        attributes,
+        classes,
+        ..Found::default()
+    };
+    Scans::new(config, sources, all)
+}

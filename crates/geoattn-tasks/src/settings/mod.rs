@@ -1,0 +1,155 @@
+//! What a user may choose about a run. docs/training.md gives each setting's meaning and default.
+
+mod file;
+mod limits;
+mod reading;
+
+use serde::{Deserialize, Serialize};
+use toml::Table;
+
+use crate::error::{Result, unsuitable};
+pub(crate) use file::{MOST_BYTES, parse, read_toml};
+pub use reading::Reading;
+
+/// The channels of a head.
+pub const HEAD_SIZE: usize = 16;
+
+pub(crate) const MOST_CONTEXT: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Attention {
+    Softmax,
+    Performer,
+    Relflex,
+    RelflexSampled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Rotary {
+    None,
+    PointRope,
+    String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum AnchorsBy {
+    Head,
+    Channel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Optimiser {
+    Adamw,
+    Muon,
+}
+
+/// The settings of a run. A task reads those that its profile names, and finds any `None` among them from the data.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, default = "Settings::common")]
+pub struct Settings {
+    pub seed: u32,
+    pub steps: usize,
+    pub batch: usize,
+    pub optimiser: Optimiser,
+    pub learning_rate: f64,
+    pub weight_decay: f64,
+    pub balance: f64,
+    pub smoothing: f64,
+    pub augment: bool,
+    pub validation: f64,
+    pub attention: Attention,
+    pub rotary: Rotary,
+    pub widths: Vec<usize>,
+    pub blocks: Vec<usize>,
+    pub tol: f64,
+    pub classes: Option<Vec<i64>>,
+    pub labels: Option<String>,
+    pub attributes: Option<Vec<String>>,
+    pub voxel: Option<f64>,
+    pub crop: Option<f64>,
+    pub points: Option<usize>,
+    pub image_width: Option<usize>,
+    /// The name of an encoding. Each task on posed images has its own set of them.
+    pub encoding: String,
+    pub width: usize,
+    pub layers: usize,
+    pub heads: usize,
+    pub expansion: usize,
+    pub patch: usize,
+    pub anchors: usize,
+    pub anchors_by: AnchorsBy,
+    pub context: usize,
+    pub stride: usize,
+    pub candidates: usize,
+    pub queries: usize,
+    pub memory: bool,
+    pub reach: Option<f64>,
+}
+
+impl Settings {
+    /// The defaults from which each task's own start.
+    pub fn common() -> Self {
+        Self {
+            seed: 0,
+            steps: 1000,
+            batch: 8,
+            optimiser: Optimiser::Adamw,
+            learning_rate: 4e-3,
+            weight_decay: 0.05,
+            balance: 0.5,
+            smoothing: 0.0,
+            augment: true,
+            validation: 0.15,
+            attention: Attention::Relflex,
+            rotary: Rotary::None,
+            widths: vec![32, 64, 96],
+            blocks: vec![1, 2, 2],
+            tol: 1e-2,
+            classes: None,
+            labels: None,
+            attributes: None,
+            voxel: None,
+            crop: None,
+            points: None,
+            image_width: None,
+            encoding: "urope".into(),
+            width: 64,
+            layers: 3,
+            heads: 4,
+            expansion: 2,
+            patch: 4,
+            anchors: 4,
+            anchors_by: AnchorsBy::Head,
+            context: 2,
+            stride: 1,
+            candidates: 32,
+            queries: 96,
+            memory: false,
+            reach: None,
+        }
+    }
+
+    /// The one of a `task`'s encodings that the settings name.
+    pub(crate) fn encoding_among<E: Copy>(&self, task: &str, encodings: &[(&str, E)]) -> Result<E> {
+        encodings.iter().find(|(name, _)| *name == self.encoding).map(|&(_, encoding)| encoding).ok_or_else(|| {
+            let names = Vec::from_iter(encodings.iter().map(|&(name, _)| name)).join(", ");
+            unsuitable!("`encoding` is {}; {task} has {names}", self.encoding.escape_debug())
+        })
+    }
+
+    /// The learning rate at a step, counted from 0. It rises in a line, and falls along a cosine.
+    pub fn learning_rate_at(&self, step: usize) -> f64 {
+        /// The share of the steps over which the rate rises.
+        const WARM_UP: f64 = 0.06;
+        let done = (step as f64 + 0.5) / self.steps as f64;
+        self.learning_rate * (done / WARM_UP).min(1.0) * 0.5 * (1.0 + (std::f64::consts::PI * done).cos())
+    }
+}
+
+pub(crate) fn table_of(value: &impl Serialize) -> Table {
+    Table::try_from(value).expect("a struct of plain values")
+}

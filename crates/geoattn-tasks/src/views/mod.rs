@@ -1,0 +1,348 @@
+//! The image of a camera, from those of others.
+
+mod example;
+mod quality;
+mod scene;
+
+use std::path::{Path, PathBuf};
+
+use geoattn_data::{CheckLevel, Rig, Split, find_rigs, random_rig, read_rig};
+use glam::{DAffine3, DQuat, DVec3};
+use ndarray::Array3;
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
+
+use crate::config::{Config, Found};
+use crate::error::{Result, unsuitable};
+use crate::metrics::{Evaluation, Metrics, ViewMetrics};
+use crate::numbers::means;
+use crate::profile::{Family, Files, Profile};
+use crate::random::{Random, digest, random};
+use crate::recipe::{self, Recipe, warn_of_seen};
+use crate::settings::{AnchorsBy, MOST_CONTEXT, Optimiser, Reading, Settings};
+use crate::split::{Holdout, gather, seeds};
+use crate::vision::{Cache, image_paths};
+pub use example::{Encoding, Example, inputs};
+pub use quality::{psnr, ssim};
+use scene::{Frames, HeldOut, Scene};
+
+/// A network that gives the targets of some examples their pixels, end to end and as [`Example::truth`] has them.
+pub type Model<'a> = recipe::Model<'a, Vec<Example>, Vec<f32>>;
+
+/// The examples that are rendered together.
+const GROUP: usize = 4;
+
+/// The numbers of procedural rigs in a validation and in a test.
+const VALIDATION_RIGS: u64 = 64;
+const TEST_RIGS: u64 = 500;
+
+/// Training takes its context from so many times as many of the nearest frames.
+const CHOICE: usize = 3;
+
+/// The most warnings about single rigs that are passed on.
+const MOST_WARNINGS: usize = 8;
+
+/// The task `views`, with its training rigs.
+pub struct Views {
+    settings: Settings,
+    scenes: Holdout<Scene>,
+    /// Whether frames are held out of each rig, in place of whole rigs.
+    by_frames: bool,
+    cache: Cache<Array3<u8>>,
+}
+
+/// How a test differs from training, as in the URoPE paper's studies. By default it does not.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Study {
+    /// The number of context views.
+    pub context: Option<usize>,
+    /// A factor on the focal lengths of procedural scenes.
+    pub zoom: Option<f64>,
+    /// Whether each example's world frame is turned and shifted at random, after it has been normalised.
+    pub move_world: bool,
+    /// What the rigs' files leave unsaid.
+    pub reading: Reading,
+}
+
+/// One view that a run has made. Images are `[rows, columns, 3]`.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Rendered {
+    /// The frame's.
+    pub name: String,
+    /// At the run's working size.
+    pub image: Array3<u8>,
+    /// The images that it was made from, the nearest first.
+    pub context: Vec<Array3<u8>>,
+    /// The frame's own image, if it has one.
+    pub truth: Option<Array3<u8>>,
+}
+
+fn check_context(context: Option<usize>) -> Result<()> {
+    match context {
+        None | Some(1..=MOST_CONTEXT) => Ok(()),
+        Some(context) => Err(unsuitable!("`context` is {context}; expected 1 to {MOST_CONTEXT}")),
+    }
+}
+
+/// Its views are in no order, and training never sees the rig, so runs of every format score the same one.
+fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
+    let settings = Settings { stride: 1, ..settings.clone() };
+    Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle)
+}
+
+fn read(paths: &[PathBuf], config: &Config, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Scene>> {
+    let one = |(at, path): (usize, &PathBuf)| {
+        let mut rig = read_rig(path)?.checked(path, &reading.rigs(), CheckLevel::in_set(at, paths.len()))?;
+        let views = rig.frames.len();
+        rig.frames.retain(geoattn_data::Frame::has_image);
+        let missing = views - rig.frames.len();
+        let left_out = (missing > 0).then(|| format!("{missing} of its {views} views have no image, and are left out"));
+        let warnings: Vec<_> =
+            rig.warnings.drain(..).chain(left_out).map(|words| format!("{}: {words}", path.display())).collect();
+        Ok((Scene::new(rig, &path.display(), &config.settings, HeldOut::of(config))?, warnings))
+    };
+    let all: Vec<Result<_>> = paths.par_iter().enumerate().map(one).collect();
+    let (scenes, found): (Vec<_>, Vec<_>) = all.into_iter().collect::<Result<_>>()?;
+    let found = found.concat();
+    let more = found.len().saturating_sub(MOST_WARNINGS);
+    warnings.extend(found.into_iter().take(MOST_WARNINGS));
+    warnings.extend((more > 0).then(|| format!("other rigs have {more} more warnings")));
+    Ok(scenes)
+}
+
+/// Renders each of the targets from the nearest frames of the pool.
+fn render_frames(
+    model: Model,
+    scene: &Scene,
+    Frames { pool, targets }: &Frames,
+    study: &Study,
+) -> Result<Vec<Rendered>> {
+    let context = study.context.unwrap_or(model.config.settings.context);
+    let example = |&target: &usize| {
+        let frames: Vec<_> = scene.nearest(target, pool).into_iter().take(context).chain([target]).collect();
+        let mut example = scene.example(&frames, &Cache::default(), None)?;
+        if study.move_world {
+            let random = &mut random(0, example.target().pose.translation.x.to_bits());
+            let [i, j, k, w, x, y, z] = [(); 7].map(|()| random.sample(rand_distr::StandardNormal));
+            let map =
+                DAffine3::from_rotation_translation(DQuat::from_xyzw(i, j, k, w).normalize(), DVec3::new(x, y, z));
+            example.viewpoints.iter_mut().for_each(|viewpoint| *viewpoint = viewpoint.moved(map));
+        }
+        Ok(example)
+    };
+    let mut all = Vec::new();
+    for group in targets.chunks(GROUP) {
+        let examples = group.par_iter().map(example).collect::<Result<Vec<_>>>()?;
+        let mut levels = (model.network)(&examples)?.into_iter();
+        for (example, &target) in examples.iter().zip(group) {
+            let image = example.image_of(&mut levels, model.config.settings.patch);
+            let mut images = example.images.iter().map(|image| (**image).clone());
+            let (name, context) =
+                (scene.frames[target].name.clone(), images.by_ref().take(example.context()).collect());
+            all.push(Rendered { name, image, context, truth: images.next() });
+        }
+    }
+    Ok(all)
+}
+
+fn score(model: Model, scenes: &[Scene], study: &Study) -> Result<Option<Metrics>> {
+    let scores = |Rendered { image, context, truth, .. }: &Rendered| {
+        let truth = truth.as_ref()?.view();
+        // A context image of another shape is stretched.
+        let (rows, columns, _) = truth.dim();
+        let pixel = |own: &Array3<u8>, (row, column, channel): (usize, usize, usize)| {
+            own[(row * own.dim().0 / rows, column * own.dim().1 / columns, channel)]
+        };
+        let mean = |of: &[Array3<u8>]| {
+            let sum = |at| of.iter().map(|own| f32::from(pixel(own, at))).sum::<f32>();
+            psnr(Array3::from_shape_fn(truth.dim(), |at| (sum(at) / of.len() as f32).round() as u8).view(), truth)
+        };
+        Some([psnr(image.view(), truth), ssim(image.view(), truth), mean(&context[..1]), mean(context)])
+    };
+    let one = |scene: &Scene| {
+        Ok(render_frames(model, scene, &scene.parts(), study)?.iter().filter_map(scores).collect::<Vec<_>>())
+    };
+    let mut all = Vec::new();
+    for group in scenes.chunks(4 * rayon::current_num_threads()) {
+        all.extend(group.par_iter().map(one).collect::<Result<Vec<_>>>()?.concat());
+    }
+    let [psnr, ssim, nearest_psnr, mean_psnr] = means(&all);
+    Ok((!all.is_empty()).then_some(Metrics::Views(ViewMetrics {
+        psnr,
+        ssim,
+        nearest_psnr,
+        mean_psnr,
+        scored: all.len(),
+    })))
+}
+
+fn score_under(
+    model: Model,
+    paths: &[PathBuf],
+    study: &Study,
+    reading: &Reading,
+    warnings: &mut Vec<String>,
+) -> Result<Option<Metrics>> {
+    check_context(study.context)?;
+    let (config, zoom) = (model.config, study.zoom.unwrap_or(1.0));
+    if !(0.1..=10.0).contains(&zoom) || (study.zoom.is_some() && !paths.is_empty()) {
+        return Err(unsuitable!(
+            "`zoom` is {zoom}; expected 0.1 to 10, and procedural scenes, since photographs are as they are"
+        ));
+    }
+    if paths.is_empty() {
+        let scenes = seeds(Split::Test, TEST_RIGS).into_par_iter().map(|seed| procedural(seed, zoom, &config.settings));
+        return score(model, &scenes.collect::<Result<Vec<_>>>()?, study);
+    }
+    let rigs = gather(paths, |path| find_rigs(path, Split::Test))?;
+    if !holds_out_frames(config) {
+        warn_of_seen(
+            rigs.clone(),
+            gather(&config.data, |path| find_rigs(path, Split::Train)).unwrap_or_default(),
+            warnings,
+        );
+    }
+    score(model, &read(&rigs, config, reading, warnings)?, study)
+}
+
+/// Scores a model on the data at `paths`, under other conditions than it was trained in.
+pub fn study(model: Model, paths: &[PathBuf], conditions: &Study) -> Result<Evaluation> {
+    let (config, mut warnings) = (model.config, Vec::new());
+    let (paths, reading) = if paths.is_empty() {
+        conditions.reading.check_without_data(&config.data, &config.reading)?;
+        (&config.data[..], &config.reading)
+    } else {
+        (paths, &conditions.reading)
+    };
+    let metrics = score_under(model, paths, conditions, reading, &mut warnings)?;
+    Views::PROFILE.evaluation(metrics, warnings)
+}
+
+/// Renders the views of a rig that have no image, or else those that a run holds out. Messages call the rig `name`.
+pub fn render(model: Model, rig: Rig, name: &str, context: Option<usize>) -> Result<Vec<Rendered>> {
+    check_context(context)?;
+    let scene = Scene::new(rig, &name, &model.config.settings, HeldOut::of(model.config))?;
+    let (seen, all) = (scene.seen(), scene.frames.len());
+    let frames =
+        if seen < all { Frames { pool: (0..seen).collect(), targets: (seen..all).collect() } } else { scene.parts() };
+    render_frames(model, &scene, &frames, &Study { context, ..Study::default() })
+}
+
+/// With too few rigs to spare a whole one, the frames that are scored are held out of each.
+fn holds_out_frames(config: &Config) -> bool {
+    let share = config.settings.validation;
+    !config.data.is_empty() && share > 0.0 && (config.found.items as f64) * share < 1.0
+}
+
+fn defaults() -> Settings {
+    Settings {
+        steps: 3000,
+        batch: 12,
+        optimiser: Optimiser::Muon,
+        learning_rate: 0.02,
+        weight_decay: 0.01,
+        validation: 0.1,
+        layers: 5,
+        image_width: Some(32),
+        ..Settings::common()
+    }
+}
+
+fn paper() -> Settings {
+    let size =
+        Settings { layers: 6, width: 768, heads: 16, expansion: 4, patch: 8, image_width: Some(256), ..defaults() };
+    Settings { batch: 1, learning_rate: 4e-4, optimiser: Optimiser::Adamw, ..size }
+}
+
+fn check(settings: &Settings) -> Result<()> {
+    let tokens = (settings.context + 1) * settings.image_tokens(settings.patch);
+    settings.check_tokens(tokens, "`batch`, `context` or `image_width`")?;
+    if settings.anchors_by == AnchorsBy::Channel && 4 * settings.anchors * settings.heads > settings.width {
+        return Err(unsuitable!("`anchors` is {}; by channel, each needs 4 of a head's channels", settings.anchors));
+    }
+    Encoding::of(settings).map(drop)
+}
+
+fn files(path: &Path, split: Split, _: &Reading) -> Files {
+    let mut files = Vec::new();
+    for rig in find_rigs(path, split)? {
+        files.extend(image_paths(&read_rig(rig)?.frames));
+    }
+    Ok(files)
+}
+
+impl Recipe for Views {
+    const PROFILE: &Profile = &Profile {
+        name: "views",
+        family: Family::Images,
+        item: "rig",
+        target: "view",
+        settings: &["patch", "anchors_by", "context", "stride"],
+        reading: &["pose", "axes", "orientation"],
+        scores: ViewMetrics::MAIN,
+        unscorable: "none of the data's frames is held out",
+        defaults,
+        paper: Some(paper),
+        check,
+        files,
+    };
+
+    type Batch = Vec<Example>;
+    type Input = Vec<Example>;
+    type Output = Vec<f32>;
+
+    fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
+        let (settings, paths) = (config.settings.clone(), gather(&config.data, |path| find_rigs(path, Split::Train))?);
+        let all = read(&paths, config, &config.reading, warnings)?;
+        let digest =
+            digest(all.iter().flat_map(|scene| &scene.frames).flat_map(|frame| &frame.pose).map(|x| x.to_bits()));
+        config.found = Found { items: all.len(), digest, ..Found::default() };
+        let by_frames = holds_out_frames(config);
+        if let Some((_, path)) = all.iter().zip(&paths).find(|(scene, _)| by_frames && scene.parts().pool.len() < 2) {
+            return Err(unsuitable!(
+                "{}: it has too few images to hold one out; add some, or set `validation = 0`",
+                path.display()
+            ));
+        }
+        let scenes =
+            Holdout::or_procedural(all, settings.validation, VALIDATION_RIGS, |seed| procedural(seed, 1.0, &settings))?;
+        Ok(Self { settings, scenes, by_frames, cache: Cache::default() })
+    }
+
+    fn batch(&self, randoms: Vec<Random>) -> Result<Vec<Example>> {
+        let take = |scene: &Scene, key: Option<usize>, random: &mut Random| {
+            let pool = if self.by_frames { scene.parts().pool } else { (0..scene.seen()).collect() };
+            let target = pool[random.random_range(0..pool.len())];
+            let mut frames = scene.nearest(target, &pool);
+            frames.truncate(CHOICE * self.settings.context);
+            frames.shuffle(random);
+            frames.truncate(self.settings.context);
+            frames.push(target);
+            let mut example = scene.example(&frames, &self.cache, key)?;
+            if self.settings.augment && key.is_some() {
+                let mut channels = [0, 1, 2];
+                channels.shuffle(random);
+                example.vary(channels, random.random());
+            }
+            Ok(example)
+        };
+        let one = |mut random| self.scenes.draw(&mut random, |seed| procedural(seed, 1.0, &self.settings), take);
+        randoms.into_par_iter().map(one).collect()
+    }
+
+    fn validate(&self, model: Model) -> Result<Option<Metrics>> {
+        score(model, if self.by_frames { &self.scenes.training } else { &self.scenes.validation }, &Study::default())
+    }
+
+    fn score(
+        model: Model,
+        paths: &[PathBuf],
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+    ) -> Result<Option<Metrics>> {
+        score_under(model, paths, &Study::default(), reading, warnings)
+    }
+}

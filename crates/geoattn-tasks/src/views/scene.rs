@@ -1,0 +1,124 @@
+//! A rig at the working size and in its own unit of length, and the examples that are cut from it.
+
+use geoattn::{Anchors, Cameras};
+use geoattn_data::{Frame, Rig};
+use glam::{DAffine3, DMat3, DVec3};
+use ndarray::Array3;
+
+use super::example::Example;
+use crate::config::Config;
+use crate::error::{Result, unsuitable};
+use crate::settings::Settings;
+use crate::vision::{Cache, Viewpoint, fitted};
+
+/// Every so many frames one is a target for scoring.
+const TARGET_EVERY: usize = 8;
+
+/// Which of a rig's frames are scored.
+#[derive(Clone, Copy)]
+pub(super) enum HeldOut {
+    /// Frames 0, 8 and so on, as in LLFF, Mip-NeRF 360 and the work that compares with them.
+    FromFirst,
+    /// Frames 4, 12 and so on, or the middle one of fewer than eight.
+    FromMiddle,
+}
+
+impl HeldOut {
+    /// The frames that a run scores. One of format 1 may have been trained on frames 0, 8 and so on.
+    pub fn of(config: &Config) -> Self {
+        if config.format == 1 { Self::FromMiddle } else { Self::FromFirst }
+    }
+}
+
+/// The most cameras from which a rig's depth is estimated.
+const SURVEYED: usize = 16;
+
+pub(super) struct Scene {
+    pub frames: Vec<Frame>,
+    /// The scene's median depth is 1.
+    pub viewpoints: Vec<Viewpoint>,
+    held_out: HeldOut,
+}
+
+/// Some of a scene's frames to render, and those that they may be rendered from.
+pub(super) struct Frames {
+    pub pool: Vec<usize>,
+    pub targets: Vec<usize>,
+}
+
+impl Scene {
+    /// It keeps every `stride`-th frame that has an image, and then those that have none.
+    pub fn new(rig: Rig, name: &dyn std::fmt::Display, settings: &Settings, held_out: HeldOut) -> Result<Self> {
+        let (seen, unseen): (Vec<_>, Vec<_>) = rig.frames.into_iter().partition(Frame::has_image);
+        let mut frames: Vec<_> = seen.into_iter().step_by(settings.stride).collect();
+        if frames.len() + unseen.len().min(1) < 2 || frames.is_empty() {
+            return Err(unsuitable!(
+                "{name}: {} of its views have images, at this `stride`; expected at least 2",
+                frames.len()
+            ));
+        }
+        frames.extend(unseen);
+        let width = Config::recorded(settings.image_width, "image_width")?;
+        let mut viewpoints = frames
+            .iter()
+            .map(|frame| Viewpoint::new(frame, fitted(frame, width, settings.patch)))
+            .collect::<Result<Vec<_>>>()?;
+        let views = viewpoints
+            .iter()
+            .step_by(viewpoints.len().div_ceil(SURVEYED))
+            .map(|viewpoint| Ok(viewpoint.camera()?.patches([4, 4])));
+        let cameras = Cameras::new(views.collect::<Result<Vec<_>>>()?)?;
+        let depth = Anchors::propose(&cameras, (!rig.points.is_empty()).then(|| rig.points.view()), 1);
+        let depth = depth.map_err(|cause| unsuitable!("{name}: its depth cannot be estimated: {cause}"))?.depths()[0];
+        viewpoints.iter_mut().for_each(|viewpoint| viewpoint.pose.translation /= depth);
+        Ok(Self { frames, viewpoints, held_out })
+    }
+
+    /// The frames with images come first.
+    pub fn seen(&self) -> usize {
+        self.frames.partition_point(Frame::has_image)
+    }
+
+    /// The frames with images, of which those that are scored are the targets.
+    pub fn parts(&self) -> Frames {
+        let count = self.seen();
+        let first = match self.held_out {
+            HeldOut::FromFirst => 0,
+            HeldOut::FromMiddle => count.min(TARGET_EVERY) / 2,
+        };
+        let (pool, targets) = (0..count).partition(|at| at % TARGET_EVERY != first);
+        Frames { pool, targets }
+    }
+
+    /// The others of the `pool`, by how far their cameras are from the target's, and what they face.
+    pub fn nearest(&self, target: usize, pool: &[usize]) -> Vec<usize> {
+        let own = self.viewpoints[target].pose;
+        let gap = |at: &usize| {
+            let other = self.viewpoints[*at].pose;
+            [DVec3::ZERO, DVec3::Z]
+                .map(|point| own.transform_point3(point).distance(other.transform_point3(point)))
+                .iter()
+                .sum::<f64>()
+        };
+        let mut others: Vec<_> = pool.iter().filter(|&&at| at != target).map(|at| (gap(at), *at)).collect();
+        others.sort_by(|a, b| a.0.total_cmp(&b.0));
+        others.into_iter().map(|other| other.1).collect()
+    }
+
+    /// Of these frames, the last being the target. The world's frame is the mean of the others' cameras, as in LVSM.
+    pub fn example(&self, frames: &[usize], cache: &Cache<Array3<u8>>, key: Option<usize>) -> Result<Example> {
+        let context = frames[..frames.len() - 1].iter().map(|&at| self.viewpoints[at].pose);
+        let mean = |of: fn(DAffine3) -> DVec3| context.clone().map(of).sum::<DVec3>() / context.len() as f64;
+        let forward = mean(|pose| pose.z_axis).normalize_or(DVec3::Z);
+        let right = mean(|pose| pose.y_axis).cross(forward).normalize_or(forward.any_orthonormal_vector());
+        let turn = DMat3::from_cols(right, forward.cross(right), forward);
+        let map = DAffine3::from_mat3_translation(turn, mean(|pose| pose.translation)).inverse();
+        let image = |&at: &usize| {
+            cache.get(key.map(|key| [key, at]), Array3::len, || self.viewpoints[at].image(&self.frames[at]))
+        };
+        Ok(Example {
+            viewpoints: frames.iter().map(|&at| self.viewpoints[at].moved(map)).collect(),
+            images: frames.iter().filter(|&&at| self.frames[at].has_image()).map(image).collect::<Result<_>>()?,
+        })
+    }
+}

@@ -1,0 +1,8 @@
+//! What the tasks on posed images share.
+
+mod cache;
+mod viewpoint;
+
+pub(crate) use cache::Cache;
+pub use viewpoint::{Viewpoint, level, patch_centres, patches};
+pub(crate) use viewpoint::{fitted, image_paths};

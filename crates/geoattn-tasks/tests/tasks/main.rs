@@ -1,0 +1,3 @@
+//! The tasks from outside, with stand-ins for their networks.
+
+mod scores;
