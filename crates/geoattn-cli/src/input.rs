@@ -84,7 +84,7 @@ fn numbers<const N: usize>(text: &str) -> Result<[f64; N], String> {
 }
 
 impl ReadingFlags {
-    /// Refuses one that the task would not read.
+    /// Refuses a flag that the task would not read.
     pub fn check(&self, task: Task) -> anyhow::Result<()> {
         let flags = [
             ("unit", self.unit.is_some()),

@@ -8,7 +8,7 @@ use crate::numbers::grouped;
 const MOST_HEADS: usize = 128;
 const MOST_HEAD_SIZE: usize = 256;
 
-/// In each tensor: 67 million points at the default sizes.
+/// The most values in each tensor: 67 million points at the default sizes.
 const MOST_VALUES: usize = 1 << 32;
 
 pub fn heads() -> RangedU64ValueParser<usize> {

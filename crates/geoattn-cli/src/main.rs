@@ -19,7 +19,7 @@ use anyhow::Context;
 use clap::Parser;
 use peakmem_alloc::PeakMemAlloc;
 
-/// It keeps its pages for the next training step, and counts them for `bench`.
+/// The allocator. It keeps its pages for the next training step, and counts them for `bench`.
 #[global_allocator]
 static HEAP: PeakMemAlloc<geoattn_burn::Allocator> = PeakMemAlloc::new(geoattn_burn::Allocator);
 

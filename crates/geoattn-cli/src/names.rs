@@ -3,17 +3,19 @@
 /// The most characters of a name that a report shows.
 const LONGEST: usize = 60;
 
-/// Whether it would move the cursor, or turn the rest of the line around.
+/// Whether a character would move the cursor, or turn the rest of the line around.
 pub fn is_control(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// With control characters spelt out.
+/// The text with its control characters spelt out.
 pub fn printable(text: &str) -> String {
-    text.chars().map(|own| if is_control(own) { own.escape_default().to_string() } else { own.into() }).collect()
+    text.chars()
+        .map(|character| if is_control(character) { character.escape_default().to_string() } else { character.into() })
+        .collect()
 }
 
-/// [`printable`], and short enough for a column.
+/// A name that is [`printable`], and short enough for a column.
 pub fn shortened(name: &str) -> String {
     let name = printable(name);
     name.char_indices().nth(LONGEST).map_or(name.clone(), |(end, _)| format!("{}…", &name[..end]))
@@ -21,8 +23,8 @@ pub fn shortened(name: &str) -> String {
 
 /// A field of a CSV file, in quotes. An apostrophe keeps a spreadsheet from taking it for a formula.
 pub fn field(text: &str) -> String {
-    let first = text.chars().find(|&own| !own.is_whitespace() && !is_control(own));
-    let guard = if first.is_some_and(|own| "=+-@＝＋－＠".contains(own)) { "'" } else { "" };
+    let first = text.chars().find(|&character| !character.is_whitespace() && !is_control(character));
+    let guard = if first.is_some_and(|character| "=+-@＝＋－＠".contains(character)) { "'" } else { "" };
     format!("\"{guard}{}\"", text.replace('"', "\"\""))
 }
 

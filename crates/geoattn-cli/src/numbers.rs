@@ -18,17 +18,17 @@ pub fn short(value: f64) -> String {
     if value == 0.0 || (1e-3..1e5).contains(&value.abs()) { format!("{value}") } else { format!("{value:e}") }
 }
 
-/// With commas between the thousands.
+/// A count with commas between the thousands.
 pub fn grouped(count: usize) -> String {
     if count < 1000 { count.to_string() } else { format!("{},{:03}", grouped(count / 1000), count % 1000) }
 }
 
-/// "1 head", "1,024 heads".
+/// A count with its noun: "1 head", "1,024 heads".
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", grouped(count), if count == 1 { "" } else { "s" })
 }
 
-/// The first few, and how many more there are.
+/// The first few items, and how many more there are.
 pub fn listed(items: &[String]) -> String {
     const SHOWN: usize = 4;
     let first = items[..items.len().min(SHOWN)].join(", ");

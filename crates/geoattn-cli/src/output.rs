@@ -23,7 +23,7 @@ impl OutputFolder {
         check_files(names.iter().map(|name| self.out.join(name)), inputs)
     }
 
-    /// Returns their paths.
+    /// Writes the files into the folder, and returns their paths.
     pub fn write(&self, files: Vec<(&str, Vec<u8>)>) -> anyhow::Result<Vec<String>> {
         write(&Vec::from_iter(files.into_iter().map(|(name, bytes)| (self.out.join(name), bytes))))
     }

@@ -29,7 +29,7 @@ pub fn warn(message: impl Display) {
     progress(format_args!("warning: {message}"));
 }
 
-/// Names and values, in two columns.
+/// Writes names and values in two columns.
 pub fn table(f: &mut fmt::Formatter, lines: &[(&str, String)]) -> fmt::Result {
     let lines = Vec::from_iter(lines.iter().map(|(name, value)| (shortened(name), printable(value))));
     let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();

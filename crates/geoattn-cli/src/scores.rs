@@ -8,14 +8,14 @@ use crate::names::shortened;
 use crate::numbers::{counted, grouped};
 use crate::report::table;
 
-/// A shape's class goes by its name alone.
+/// A class's code and name. A shape's class goes by its name alone.
 pub fn name(task: Task, class: &Class) -> String {
     shortened(
         if task == Task::Classify { class.name.clone() } else { format!("{} {}", class.code, class.name) }.trim_end(),
     )
 }
 
-/// With its unit, unless that is percent.
+/// A score's value with its unit, unless that is percent.
 pub fn shown(score: Score, value: f64) -> String {
     format!("{value:.*} {}", score.decimals, score.unit.replace('%', "")).trim_end().to_owned()
 }

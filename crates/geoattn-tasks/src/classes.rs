@@ -15,9 +15,9 @@ pub(crate) const MOST_CLASSES: usize = 1024;
 pub struct Class {
     /// The user's own code. Classes of shapes, which have names, count from 0.
     pub code: i64,
-    /// Empty where the data has none.
+    /// The class's name, which is empty where the data has none.
     pub name: String,
-    /// Its points, pixels or shapes in the training data.
+    /// The number of the class's points, pixels or shapes in the training data.
     pub count: u64,
 }
 

@@ -62,13 +62,13 @@ pub struct ClassMetrics {
     pub miou: f64,
     /// The mean accuracy, over the classes that the data holds.
     pub mean_accuracy: f64,
-    /// The share of all that is right.
+    /// The share of all points, pixels or shapes that got the right class.
     pub accuracy: f64,
-    /// The points, pixels or shapes that were scored.
+    /// The number of points, pixels or shapes that were scored.
     pub scored: u64,
-    /// Those that were left out, as their class is not one of the run's.
+    /// The number that were left out, as their class is not one of the run's.
     pub left_out: u64,
-    /// Each of the run's classes.
+    /// The scores of each of the run's classes.
     pub classes: Vec<ClassScore>,
 }
 
@@ -84,7 +84,7 @@ impl ClassMetrics {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ClassScore {
-    /// Its count is that in the scored data.
+    /// The class, with its count in the scored data.
     #[serde(flatten)]
     pub class: Class,
     /// Intersection over union. None if the class is neither in the data nor predicted.
@@ -93,7 +93,7 @@ pub struct ClassScore {
     pub accuracy: Option<f64>,
 }
 
-/// Means over the rendered images, at the run's working size.
+/// The scores of `views`: means over the rendered images, at the run's working size.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ViewMetrics {
@@ -105,7 +105,7 @@ pub struct ViewMetrics {
     pub nearest_psnr: f64,
     /// The PSNR of the mean of the context images.
     pub mean_psnr: f64,
-    /// The images that were scored.
+    /// The number of images that were scored.
     pub scored: usize,
 }
 
@@ -116,7 +116,7 @@ impl ViewMetrics {
     ];
 }
 
-/// Means over the pairs, of errors at the images' own size, over all pixels whose true depth is known.
+/// The scores of `stereo`: means over the pairs of errors at the images' own size, where the true depth is known.
 ///
 /// A pixel whose depth is outside the range that was searched counts like any other.
 #[derive(Clone, Debug, PartialEq, Serialize)]
@@ -130,7 +130,7 @@ pub struct StereoMetrics {
     pub epe: f64,
     /// The percentage of pixels whose match is off by more than 2.
     pub bad2: f64,
-    /// The pairs that were scored.
+    /// The number of pairs that were scored.
     pub scored: usize,
 }
 
@@ -142,7 +142,7 @@ impl StereoMetrics {
     ];
 }
 
-/// As nuscenes-devkit computes them, with the first three in percent.
+/// The scores of `detect`, as nuscenes-devkit computes them. The first three are in percent.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct DetectMetrics {
@@ -155,9 +155,9 @@ pub struct DetectMetrics {
     /// The matches' mean errors: of the place in metres, the size as 1 − IoU, the yaw in radians, the velocity in metres
     /// a second, and the attribute as a share.
     pub errors: [f64; 5],
-    /// The keyframes that were scored.
+    /// The number of keyframes that were scored.
     pub scored: usize,
-    /// Each of the ten.
+    /// The scores of each of the ten classes.
     pub classes: Vec<ObjectScore>,
 }
 
@@ -173,12 +173,12 @@ impl DetectMetrics {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ObjectScore {
-    /// As in [`OBJECT_CLASSES`](geoattn_data::OBJECT_CLASSES).
+    /// The class's name in [`OBJECT_CLASSES`](geoattn_data::OBJECT_CLASSES).
     pub name: &'static str,
-    /// The labelled boxes that were scored.
+    /// The number of labelled boxes that were scored.
     pub count: usize,
     /// The average precision. It is 0 without labels.
     pub ap: f64,
-    /// It has none without labels, or if it is not tracked.
+    /// The tracking accuracy. `None` for a class without labels, or one that is not tracked.
     pub amota: Option<f64>,
 }

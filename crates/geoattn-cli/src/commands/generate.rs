@@ -48,7 +48,7 @@ pub struct Report {
     val: u64,
 }
 
-fn write(task: Kind, folder: &Path, [train, val]: [u64; 2]) -> std::io::Result<()> {
+fn write(task: Kind, folder: &Path, train: u64, val: u64) -> std::io::Result<()> {
     let parts = [("train", 0, train), ("val", FIRST_TEST_SEED, val)];
     let each = |write: &(dyn Fn(&Path, u64, u64) -> std::io::Result<()> + Sync)| {
         parts.iter().try_for_each(|&(name, first, count)| {
@@ -76,7 +76,7 @@ pub fn run(&Arguments { task, ref out, train, val }: &Arguments) -> anyhow::Resu
     let staging = tempfile::TempDir::with_prefix_in("unfinished-", std::path::absolute(out)?.parent().unwrap_or(out))?;
     let whole = staging.path().join("scenes");
     std::thread::scope(|scope| {
-        let writer = scope.spawn(|| write(task, &whole, [train, val]));
+        let writer = scope.spawn(|| write(task, &whole, train, val));
         while !writer.is_finished() {
             // A file in the folder's place makes the next write fail. If a writer is quicker, the next round tries again.
             if hold.is_interrupted() && !whole.is_file() {

@@ -6,7 +6,7 @@ use plotters::coord::ranged1d::{KeyPointHint, NoDefaultFormatting, Ranged, Value
 
 use crate::numbers::short;
 
-/// More would let the longest labels touch.
+/// The most ticks on an axis. More would let the longest labels touch.
 const MOST_TICKS: f64 = 6.0;
 
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct Axis {
 }
 
 impl Axis {
-    /// A range that is empty or not finite becomes 0 to 1.
+    /// A linear axis. A range that is empty or not finite becomes 0 to 1.
     pub fn linear(low: f64, high: f64) -> Self {
         let (low, high) = if (high - low).is_normal() && high > low { (low, high) } else { (0.0, 1.0) };
         Self { low, high, log: false }
@@ -35,7 +35,7 @@ impl Axis {
         Self::log(10f64.powf(low.log10().floor()), 10f64.powf(high.log10().ceil()))
     }
 
-    /// From 0 at the low end to 1 at the high end. On a log axis, zero and less give minus infinity.
+    /// A value's place, from 0 at the low end to 1 at the high end. On a log axis, zero and less give minus infinity.
     pub fn fraction(&self, value: f64) -> f64 {
         let [value, low, high] = [value, self.low, self.high].map(|x| if self.log { x.max(0.0).ln() } else { x });
         (value - low) / (high - low)
@@ -73,12 +73,12 @@ impl Axis {
         ticks.into_iter().filter(|&tick| self.holds(tick)).collect()
     }
 
-    /// Ticks are all plain numbers or all powers of ten.
+    /// A tick's label. An axis's ticks are all plain numbers or all powers of ten.
     pub fn label(&self, tick: f64) -> String {
         if self.log && (self.low < 0.9e-3 || self.high > 0.9e4) { power_of_ten(tick) } else { Self::number(tick) }
     }
 
-    /// Three digits, set as in print.
+    /// A number to three digits, set as in print.
     pub fn number(value: f64) -> String {
         let text = short(value);
         if text.contains('e') { power_of_ten(value) } else { text }.replace('-', "−")

@@ -36,7 +36,7 @@ impl Frame {
         Self { left: self.left.round(), top: self.top.round(), width, height }
     }
 
-    /// Clockwise from the top left, and back to it.
+    /// The corners, clockwise from the top left and back to it.
     pub fn outline(&self) -> [[f64; 2]; 5] {
         let (left, top, right, bottom) = (self.left, self.top, self.right(), self.bottom());
         [[left, top], [right, top], [right, bottom], [left, bottom], [left, top]]
@@ -57,7 +57,7 @@ pub struct Text {
     pub color: Color,
     pub bold: bool,
     pub align: Align,
-    /// Reads from bottom to top.
+    /// Whether the text reads from bottom to top.
     pub upward: bool,
 }
 
@@ -78,7 +78,7 @@ impl Text {
     pub fn fit(&self, text: &str, width: f64) -> String {
         /// No line of a page holds more characters.
         const MOST: usize = 300;
-        let ends = Vec::from_iter(text.char_indices().take(MOST).map(|own| own.0));
+        let ends = Vec::from_iter(text.char_indices().take(MOST).map(|(end, _)| end));
         let shortened = ends.iter().rev().map(|&end| format!("{}…", &text[..end]));
         let whole = (ends.len() < MOST).then(|| text.to_owned());
         whole.into_iter().chain(shortened).find(|text| self.width(text) <= width).unwrap_or_default()
@@ -113,18 +113,18 @@ impl Canvas {
     pub fn cells(&mut self, frame: Frame, (rows, columns): (usize, usize), color: impl Fn((usize, usize)) -> Color) {
         let (height, width) = (frame.height as usize, frame.width as usize);
         for (y, x) in ndarray::indices((height, width)) {
-            let own = color((y * rows / height, x * columns / width));
-            self.blend([frame.left as i32 + x as i32, frame.top as i32 + y as i32], own, 1.0);
+            let cell = color((y * rows / height, x * columns / width));
+            self.blend([frame.left as i32 + x as i32, frame.top as i32 + y as i32], cell, 1.0);
         }
     }
 
-    /// `[rows, columns, 3]`, with no smoothing.
+    /// Draws `[rows, columns, 3]` pixels, with no smoothing.
     pub fn image(&mut self, frame: Frame, pixels: ArrayView3<u8>) {
         let (rows, columns, _) = pixels.dim();
         self.cells(frame, (rows, columns), |(row, column)| [0, 1, 2].map(|channel| pixels[(row, column, channel)]));
     }
 
-    /// What is drawn on a page of its own cannot run out of its frame.
+    /// Copies another page into a frame. What is drawn on a page of its own cannot run out of its frame.
     pub fn paste(&mut self, frame: Frame, page: &Self) {
         let (x, y) = (frame.left as i32, frame.top as i32);
         self.0.draw_pixmap(x, y, page.0.as_ref(), &Default::default(), Transform::identity(), None);
@@ -164,7 +164,7 @@ impl Canvas {
         }
     }
 
-    /// Returns the text's length.
+    /// Draws a line of text, and returns its length.
     pub fn text(&mut self, text: &str, [x, y]: [f64; 2], style: Text) -> f64 {
         let (glyphs, length) = font::set(text, style.size as f32, style.bold);
         let start = match style.align {

@@ -52,7 +52,7 @@ impl<'a> Chart<'a> {
         self.axes[0].holds(x) && self.axes[1].holds(y)
     }
 
-    /// Points outside the axes are left out.
+    /// Draws a dot at each point that is inside the axes.
     pub fn dots(&mut self, points: impl IntoIterator<Item = [f64; 2]>, radius: f64, color: Color, opacity: f64) {
         for point in points {
             if self.holds(point) {
@@ -61,7 +61,7 @@ impl<'a> Chart<'a> {
         }
     }
 
-    /// The line is cut where it passes under the horizontal axis.
+    /// Draws a line through the points. It is cut where it passes under the horizontal axis.
     pub fn line(&mut self, points: &[[f64; 2]], color: Color) {
         for pair in points.windows(2) {
             let mut ends = [pair[0], pair[1]].map(|end| self.fractions(end));

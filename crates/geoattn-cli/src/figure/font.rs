@@ -13,7 +13,7 @@ static BUILT_IN: LazyLock<[Face; 2]> = LazyLock::new(|| {
     [dejavu::sans::regular(), dejavu::sans::bold()].map(|file| Face::try_from_slice(file).expect("a valid font"))
 });
 
-/// The system's fonts are looked at only once a character needs them.
+/// The system's fonts. They are looked at only once a character needs them.
 static SYSTEM: LazyLock<Mutex<System>> = LazyLock::new(|| {
     let mut system = System::default();
     system.all.load_system_fonts();
@@ -27,7 +27,7 @@ struct System {
     known: HashMap<char, Option<&'static Face>>,
 }
 
-/// An emoji font has bitmaps alone, which cannot be drawn here.
+/// Whether a font has an outline for a character. An emoji font has bitmaps alone, which cannot be drawn here.
 fn draws(font: &FontRef, character: char) -> bool {
     let id = font.glyph_id(character);
     id.0 != 0 && font.outline(id).is_some()
@@ -75,7 +75,7 @@ pub fn set(text: &str, size: f32, bold: bool) -> (Vec<(&'static Face, Glyph)>, f
         };
         match font {
             Some(font) => push(font, character),
-            None => character.escape_default().for_each(|own| push(usual, own)),
+            None => character.escape_default().for_each(|spelt| push(usual, spelt)),
         }
     }
     (glyphs, pen.into())
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn no_character_becomes_an_empty_box() {
-        assert!(set("été Дом 椅子 \u{1b}", 27.0, false).0.iter().all(|own| own.1.id.0 != 0));
+        assert!(set("été Дом 椅子 \u{1b}", 27.0, false).0.iter().all(|(_, glyph)| glyph.id.0 != 0));
         assert_eq!(set("\n\u{2fffe}", 27.0, true).1, set(r"\n\u{2fffe}", 27.0, true).1);
     }
 }

@@ -14,13 +14,13 @@ pub use chart::{Chart, Key, color_bar, legend};
 pub use points::Splats;
 pub use view::{View, Window};
 
-/// Of a page of panels: its width, its margin, the gap between panels, and the height of a line of text.
+/// The width of a page of panels, its margin, the gap between panels, and the height of a line of text.
 pub const WIDTH: f64 = 1800.0;
 pub const MARGIN: f64 = 36.0;
 pub const GAP: f64 = 18.0;
 pub const LINE: f64 = 44.0;
 
-/// For series. They differ in lightness as well as in hue.
+/// The colours of series. They differ in lightness as well as in hue.
 pub const BLUE: Color = [0, 114, 178];
 pub const GREEN: Color = [0, 158, 115];
 pub const ORANGE: Color = [230, 159, 0];

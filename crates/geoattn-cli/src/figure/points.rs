@@ -1,10 +1,11 @@
 //! Points drawn as discs that hide one another. What is visible is found once, and can be coloured many times.
 
+use glam::DVec3;
 use rayon::prelude::*;
 
 use super::{Canvas, Color, Frame, WHITE, Window};
 
-/// Samples along each side of a pixel. They give the anti-aliasing.
+/// The number of samples along each side of a pixel. They give the anti-aliasing.
 const SAMPLES: usize = 3;
 const EMPTY: u32 = u32::MAX;
 /// A disc's radius in pixels: large enough to show its colour, and small enough to read as a point.
@@ -13,24 +14,18 @@ const RADII: [f64; 2] = [0.8, 7.0];
 const SHADE: f32 = 0.5;
 
 pub struct Splats {
-    /// Of the picture, in samples.
+    /// The width of the picture, in samples.
     columns: usize,
     /// The nearest point at each sample.
     nearest: Vec<u32>,
-    /// From 0 to 1 for each pixel.
+    /// The brightness of each pixel, from 0 to 1.
     light: Vec<f32>,
 }
 
 impl Splats {
     /// `points` are projected, with depth towards the viewer. Those that fail `shown` are left out. `radius` is in the
     /// cloud's units, and `size` in pixels.
-    pub fn new(
-        points: &[[f64; 3]],
-        shown: impl Fn([f64; 3]) -> bool,
-        window: Window,
-        radius: f64,
-        size: [f64; 2],
-    ) -> Self {
+    pub fn new(points: &[DVec3], shown: impl Fn(DVec3) -> bool, window: Window, radius: f64, size: [f64; 2]) -> Self {
         let [columns, rows] = size.map(|pixels| pixels as usize * SAMPLES);
         let samples_a_unit = columns as f64 / (2.0 * window.reach[0]);
         let radius = (radius * samples_a_unit).max(RADII[0] * SAMPLES as f64).min(RADII[1] * SAMPLES as f64);
@@ -53,7 +48,7 @@ impl Splats {
         Self { columns, nearest, light: light(&depths, columns, radius as f32) }
     }
 
-    /// `colors` has an entry for each point.
+    /// Draws the visible points. `colors` has an entry for each point.
     pub fn paint(&self, canvas: &mut Canvas, frame: Frame, colors: &[Color]) {
         for y in 0..self.nearest.len() / self.columns / SAMPLES {
             for x in 0..self.columns / SAMPLES {
@@ -103,7 +98,7 @@ mod tests {
     fn the_nearer_point_hides_the_farther_in_either_order() {
         let window = Window { centre: [0.0; 2], reach: [1.0; 2] };
         for (depths, nearer) in [([1.0, 2.0], 1), ([2.0, 1.0], 0)] {
-            let splats = Splats::new(&depths.map(|depth| [0.0, 0.0, depth]), |_| true, window, 0.2, [20.0; 2]);
+            let splats = Splats::new(&depths.map(|depth| depth * DVec3::Z), |_| true, window, 0.2, [20.0; 2]);
             let mut visible: Vec<_> = splats.nearest.into_iter().filter(|&point| point != EMPTY).collect();
             visible.dedup();
             assert_eq!(visible, [nearer]);

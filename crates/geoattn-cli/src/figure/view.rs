@@ -1,20 +1,22 @@
 //! An orthographic camera, so that one scale bar holds across a picture, and the part of its image that is shown.
 
 use geoattn::statistics::quantiles;
+use glam::{DMat3, DVec3};
 
-/// Unit vectors to the right, upwards and towards the viewer.
+/// An orthographic camera: the turn from the world to axes that point right, up and towards the viewer.
 #[derive(Clone, Copy)]
-pub struct View([[f64; 3]; 3]);
+pub struct View(DMat3);
 
 impl View {
-    /// From `azimuth` degrees anticlockwise of +x and `elevation` degrees above the horizon, with z up.
+    /// The view from `azimuth` degrees anticlockwise of +x and `elevation` degrees above the horizon, with z up.
     pub fn new(azimuth: f64, elevation: f64) -> Self {
         let ((sin, cos), (rise, run)) = (azimuth.to_radians().sin_cos(), elevation.to_radians().sin_cos());
-        Self([[-sin, cos, 0.0], [-rise * cos, -rise * sin, run], [run * cos, run * sin, rise]])
+        let axes = [[-sin, cos, 0.0], [-rise * cos, -rise * sin, run], [run * cos, run * sin, rise]];
+        Self(DMat3::from_cols_array_2d(&axes).transpose())
     }
 
-    pub fn project(&self, [x, y, z]: [f64; 3]) -> [f64; 3] {
-        self.0.map(|axis| axis[0] * x + axis[1] * y + axis[2] * z)
+    pub fn project(&self, point: DVec3) -> DVec3 {
+        self.0 * point
     }
 }
 
@@ -29,7 +31,7 @@ pub struct Window {
 impl Window {
     /// Holds the origin and the bulk of the projected `points`, with a margin; width over height lies within
     /// `aspects`. `fallback` is the reach where the points have no extent.
-    pub fn around(points: &[[f64; 3]], aspects: [f64; 2], fallback: f64) -> Self {
+    pub fn around(points: &[DVec3], aspects: [f64; 2], fallback: f64) -> Self {
         let spans = [0, 1].map(|axis| {
             let values = || points.iter().map(|point| point[axis]);
             // Strays go first, as a percentile alone would keep one among a few dozen points.
@@ -48,13 +50,13 @@ impl Window {
         Self { centre: spans.map(|[low, high]| low.midpoint(high)), reach: [reach, reach / aspect] }
     }
 
-    /// From 0 to 1 across the window, and from 0 to 1 down it.
+    /// A point's place, from 0 to 1 across the window and from 0 to 1 down it.
     pub fn fractions(&self, [x, y]: [f64; 2]) -> [f64; 2] {
         [0.5 + (x - self.centre[0]) / (2.0 * self.reach[0]), 0.5 - (y - self.centre[1]) / (2.0 * self.reach[1])]
     }
 
-    pub fn holds(&self, [x, y, _]: [f64; 3]) -> bool {
-        self.fractions([x, y]).iter().all(|fraction| (0.0..=1.0).contains(fraction))
+    pub fn holds(&self, point: DVec3) -> bool {
+        self.fractions([point.x, point.y]).iter().all(|fraction| (0.0..=1.0).contains(fraction))
     }
 }
 
@@ -64,8 +66,8 @@ mod tests {
 
     #[test]
     fn a_stray_point_does_not_widen_the_window() {
-        let mut points: Vec<_> = (0..20).map(|i| [f64::from(i), f64::from(i % 5), 0.0]).collect();
-        points.push([1e4, -1e4, 0.0]);
+        let mut points: Vec<_> = (0..20).map(|i| DVec3::new(f64::from(i), f64::from(i % 5), 0.0)).collect();
+        points.push(DVec3::new(1e4, -1e4, 0.0));
         let window = Window::around(&points, [1.25; 2], 1.0);
         assert!(points[..20].iter().all(|&point| window.holds(point)));
         assert!(window.reach[0] < 12.0);

@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use crate::train::{TRAIN, with_villages};
 use crate::*;
 
-/// It exits with `code` and `message` under a `ulimit`.
+/// Asserts that a command exits with `code` and `message` under a `ulimit`.
 fn assert_fails_under(folder: &Folder, limit: &str, line: &str, (code, message): (i32, &str)) {
     let mut shell = Command::new("sh");
     shell.args(["-c", &format!("ulimit {limit} && exec \"$0\" {line}"), env!("CARGO_BIN_EXE_geoattn")]);
@@ -22,7 +22,7 @@ fn a_failed_write_leaves_all_as_it_was() {
     let train = TRAIN.replace("60", "2");
     folder.text(&train);
     let files =
-        || Vec::from_iter(folder.names("run").iter().map(|own| fs::read(folder.path("run").join(own)).unwrap()));
+        || Vec::from_iter(folder.names("run").iter().map(|name| fs::read(folder.path("run").join(name)).unwrap()));
     let before = (folder.names("."), files());
     for line in [
         &format!("{train} --overwrite --seed 1"),

@@ -29,7 +29,7 @@ impl Folder {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// With `points` in `cloud.csv`.
+    /// A folder with `points` in `cloud.csv`.
     fn with_cloud(points: impl IntoIterator<Item = [f64; 3]>) -> Self {
         let rows: String = points.into_iter().map(|[x, y, z]| format!("{x:?},{y:?},{z:?}\n")).collect();
         Self::with("cloud.csv", &format!("x,y,z\n{rows}"))
@@ -52,7 +52,7 @@ impl Folder {
         names
     }
 
-    /// `line` is split at spaces.
+    /// The program with the arguments in `line`, which is split at spaces.
     fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_geoattn"));
         command.args(line.split(' ')).current_dir(&self.0);
@@ -97,7 +97,7 @@ fn pixels(path: &Path) -> ndarray::Array3<u8> {
     ndarray::Array3::from_shape_vec((frame.height as usize, frame.width as usize, 3), bytes).unwrap()
 }
 
-/// The picture has coloured marks, and nothing runs off the page.
+/// Asserts that the picture has coloured marks, and that nothing runs off the page.
 fn assert_drawn(path: &Path) {
     let pixels = pixels(path);
     let colored = pixels.rows().into_iter().filter(|pixel| pixel[0].abs_diff(pixel[2]) > 60).count();

@@ -6,7 +6,7 @@ use crate::*;
 
 const POINTS: usize = 500;
 
-/// Five classes, in feet.
+/// A LAZ file with five classes, in feet.
 pub fn laz() -> Vec<u8> {
     let mut builder = las::Builder::from((1, 4));
     builder.point_format = las::point::Format::new(6).unwrap();
@@ -44,7 +44,7 @@ fn with_inputs() -> Folder {
 /// The arguments of a line that calls the program, with budgets that suit a test.
 fn arguments(line: &str) -> Option<String> {
     let words = Vec::from_iter(line.split('#').next()?.split_whitespace());
-    let (own, budget) = match words[..] {
+    let (given, budget) = match words[..] {
         ["geoattn", "train", "segment" | "classify" | "rgbd", ..] => (&words[1..], "--steps 1 --config points.toml"),
         ["geoattn", "train", ..] => (&words[1..], "--steps 1 --config images.toml"),
         ["geoattn", "generate", ..] => (&words[1..], "--train 0 --val 1"),
@@ -54,8 +54,9 @@ fn arguments(line: &str) -> Option<String> {
         _ => return None,
     };
     let budget = Vec::from_iter(budget.split_whitespace());
-    let is_replaced = |at: usize| own[at].starts_with("--") && budget.contains(&own[at]);
-    let kept = (0..own.len()).filter(|&at| !is_replaced(at) && !is_replaced(at.saturating_sub(1))).map(|at| own[at]);
+    let is_replaced = |at: usize| given[at].starts_with("--") && budget.contains(&given[at]);
+    let kept =
+        (0..given.len()).filter(|&at| !is_replaced(at) && !is_replaced(at.saturating_sub(1))).map(|at| given[at]);
     Some(Vec::from_iter(kept.chain(budget.iter().copied())).join(" "))
 }
 
@@ -64,7 +65,9 @@ fn every_command_runs() {
     let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let pages = fs::read_dir(root.join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut count = 0;
-    for page in pages.filter(|page| page.extension().is_some_and(|own| own == "md")).chain([root.join("README.md")]) {
+    for page in
+        pages.filter(|page| page.extension().is_some_and(|extension| extension == "md")).chain([root.join("README.md")])
+    {
         let (text, folder) = (fs::read_to_string(page).unwrap(), with_inputs());
         let blocks = text.split("```").filter_map(|block| block.strip_prefix("sh\n"));
         for line in blocks.flat_map(str::lines).filter_map(arguments) {

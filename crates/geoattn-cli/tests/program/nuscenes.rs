@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::*;
 
-/// In the order of the frame's labels.
+/// The categories of nuScenes, in the order of the frame's labels.
 const CATEGORIES: [&str; 10] = [
     "vehicle.car",
     "vehicle.truck",
@@ -59,8 +59,8 @@ fn write_tables(sample: &Value, images: &Path, folder: &Path) {
     let (ego, mount) = (matrix(&sample["ego2global"]), matrix(&sample["lidar_points"]["lidar2ego"]));
     let lidar = ego * mount;
     for (name, camera) in sample["images"].as_object().unwrap() {
-        let own = matrix(&camera["cam2ego"]);
-        sensor(name, own, lidar * matrix(&camera["lidar2cam"]).inverse() * own.inverse(), &camera["cam2img"]);
+        let mount = matrix(&camera["cam2ego"]);
+        sensor(name, mount, lidar * matrix(&camera["lidar2cam"]).inverse() * mount.inverse(), &camera["cam2img"]);
     }
     sensor("LIDAR_TOP", mount, ego, &json!([]));
     for (at, label) in sample["instances"].as_array().unwrap().iter().enumerate() {
@@ -71,8 +71,8 @@ fn write_tables(sample: &Value, images: &Path, folder: &Path) {
             "token": token, "sample_token": sample["token"], "instance_token": token, "attribute_tokens": [],
             "size": [width, length, height], "num_lidar_pts": label["num_lidar_pts"], "num_radar_pts": label["num_radar_pts"],
         });
-        let own = DMat4::from_rotation_translation(DQuat::from_rotation_z(yaw), DVec3::new(x, y, z));
-        add("sample_annotation", posed(lidar * own, row));
+        let pose = DMat4::from_rotation_translation(DQuat::from_rotation_z(yaw), DVec3::new(x, y, z));
+        add("sample_annotation", posed(lidar * pose, row));
     }
     fs::create_dir_all(folder).unwrap();
     for (name, rows) in tables.as_object().unwrap() {
@@ -102,20 +102,20 @@ fn the_real_frames_boxes_are_drawn_in_their_places_in_all_six_images() {
         let project = |point| Some(camera.project(point)?.map(|x| x - 0.5));
         for stated in sample["cam_instances"][&frame.name].as_array().unwrap() {
             let ([x, y], bounds): ([f64; 2], [f64; 4]) = (of(&stated["center_2d"]), of(&stated["bbox"]));
-            let is_it = |own: &&geoattn_data::Object| {
-                project(own.centre).is_some_and(|own| (own[0] - x).hypot(own[1] - y) < 0.1)
+            let is_it = |object: &&geoattn_data::Object| {
+                project(object.centre).is_some_and(|pixel| (pixel[0] - x).hypot(pixel[1] - y) < 0.1)
             };
             let object = keyframe.objects.iter().find(is_it).unwrap_or_else(|| panic!("{}: {stated}", frame.name));
-            for [x, y] in object.corners().into_iter().filter(|&own| camera.sees(own)).filter_map(project) {
+            for [x, y] in object.corners().into_iter().filter(|&corner| camera.sees(corner)).filter_map(project) {
                 // Boxes are made upright on the map, which the stated ones are not quite.
                 let slack = 1.0 + 0.04 * (bounds[2] - bounds[0]).max(bounds[3] - bounds[1]);
                 let outside = [bounds[0] - x, bounds[1] - y, x - bounds[2], y - bounds[3]];
-                assert!(outside.iter().all(|&own| own < slack), "{}: {outside:?}", frame.name);
+                assert!(outside.iter().all(|&distance| distance < slack), "{}: {outside:?}", frame.name);
                 // The page has panels of 564 × 317 pixels, three to a row.
                 let [column, row] = [(36 + at % 3 * 582, x), (134 + at / 3 * 361, y)]
-                    .map(|(start, own)| start + ((own + 0.5) * 564.0 / 1600.0) as usize);
+                    .map(|(start, place)| start + ((place + 0.5) * 564.0 / 1600.0) as usize);
                 let around = page.slice(ndarray::s![row - 1..=row + 1, column - 1..=column + 1, ..]);
-                let is_white = around.rows().into_iter().any(|pixel| pixel.iter().all(|&own| own > 225));
+                let is_white = around.rows().into_iter().any(|pixel| pixel.iter().all(|&channel| channel > 225));
                 assert!(is_white || object.points == Some(0), "{}: no corner at {x}, {y}", frame.name);
                 drawn += 1;
             }

@@ -18,7 +18,7 @@ fn a_file_from_any_editor_gives_the_same_run_under_any_name() {
         assert!(output.status.success(), "{output:?}");
         fs::read_to_string(folder.path("été 1/config.toml")).unwrap()
     });
-    assert!(configs[0].contains("crop = 20.0") && configs.iter().all(|own| *own == configs[0]));
+    assert!(configs[0].contains("crop = 20.0") && configs.iter().all(|config| *config == configs[0]));
     let mut command = folder.command("predict");
     assert!(command.args(["été 1", "tiles/1.csv", "--out", "à voir/Île 1.CSV"]).output().unwrap().status.success());
     assert!(fs::read_to_string(folder.path("à voir/Île 1.CSV")).unwrap().starts_with("x,y,z,"));

@@ -11,7 +11,7 @@ pub const SMALL: &str = "widths = [16, 32]\nblocks = [1, 1]\nlearning_rate = 0.0
 pub fn village(seed: usize, shift: [f64; 3], unit: f64, has_water: bool) -> String {
     let line = |at: usize| {
         let noise = |step: f64| (at as f64 * step + seed as f64 * 0.3).fract();
-        let [x, y] = [noise(0.754_877_666), noise(0.569_840_291)].map(|own| (own * 3000.0).round() / 100.0);
+        let [x, y] = [noise(0.754_877_666), noise(0.569_840_291)].map(|share| (share * 3000.0).round() / 100.0);
         let (class, z) = match (x - 8.0 - 3.0 * seed as f64, y) {
             (-4.0..4.0, 4.0..12.0) => (6, 4.0),
             (east, north) if east.hypot(north - 21.0) < 5.0 => {
@@ -47,7 +47,7 @@ fn each_task_learns_procedural_rooms() {
         let trained = folder.report(&format!("train {task} --config small.toml --steps {steps}"));
         let scored = folder.report("eval run");
         assert!(
-            [&trained, &scored].iter().all(|own| own["metrics"]["miou"].as_f64().unwrap() > least),
+            [&trained, &scored].iter().all(|report| report["metrics"]["miou"].as_f64().unwrap() > least),
             "{task}: {scored}"
         );
         assert_eq!(folder.names("run"), ["config.toml", "loss.png", "metrics.csv", "weights.safetensors"]);

@@ -35,11 +35,11 @@ fn views_learns_and_renders_frames_that_have_no_image() {
     assert_drawn(&folder.path("new.png"));
     fs::remove_file(folder.path("rigs/val/0000/images/0.png")).unwrap();
     folder.text("predict run rigs/val/0000 --out unseen");
-    let [seen, unseen] = ["new", "unseen"].map(|own| pixels(&folder.path(&format!("{own}/0000_0.png"))));
+    let [seen, unseen] = ["new", "unseen"].map(|out| pixels(&folder.path(&format!("{out}/0000_0.png"))));
     assert!(geoattn_models::psnr(seen.view(), unseen.view()) > 40.0);
 
     let train = "train views rigs --config small.toml";
-    let encodings = ["urope", "plucker", "rope6d", "prope", "gta"].map(|own| format!("--encoding {own}"));
+    let encodings = ["urope", "plucker", "rope6d", "prope", "gta"].map(|name| format!("--encoding {name}"));
     assert_variants_differ(&folder, train, &encodings.each_ref().map(String::as_str));
     folder.refuses(&format!("{train} --out no --encoding petr"), "views has urope, plucker");
     folder.refuses(&format!("{train} --out no --memory"), "not a setting of views");
@@ -99,8 +99,8 @@ fn stereo_learns_and_writes_depths_and_disparities() {
     // With its own disparities for the truth, it has no error.
     folder.refuses("predict run pairs/val/0000 --out pairs/val/0000/disp0GT.pfm", "is an input");
     fs::copy(folder.path("found/0000.pfm"), folder.path("pairs/val/0000/disp0GT.pfm")).unwrap();
-    let own = folder.report("eval run pairs/val/0000");
-    assert!(score(&own, "epe") < 1e-3 && score(&own, "abs_rel") < 1e-3, "{own}");
+    let exact = folder.report("eval run pairs/val/0000");
+    assert!(score(&exact, "epe") < 1e-3 && score(&exact, "abs_rel") < 1e-3, "{exact}");
 
     let error = |line: &str| score(&folder.report(&format!("eval run {line}")), "epe");
     let (whole, narrow) = (error("pairs/val/0002"), folder.report("eval run pairs/val/0002 --depth-range 2.9,3.1"));
@@ -177,7 +177,7 @@ fn detect_learns_and_writes_submissions() {
             serde_json::from_slice(&fs::read(folder.path(&format!("found/{name}.json"))).unwrap()).unwrap();
         let results = all["results"].as_object().unwrap();
         assert_eq!(results.len(), 24);
-        assert!(results.iter().all(|(token, own)| own[0]["sample_token"] == *token && !own[0][key].is_null()));
+        assert!(results.iter().all(|(token, boxes)| boxes[0]["sample_token"] == *token && !boxes[0][key].is_null()));
     }
     let encodings = ["--encoding urope", "--encoding petr", "--encoding relflex"];
     assert_variants_differ(&folder, "train detect drives --config small.toml", &encodings);

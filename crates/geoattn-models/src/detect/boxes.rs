@@ -8,12 +8,12 @@ use glam::{DVec2, DVec3};
 
 const CLASSES: usize = OBJECT_CLASSES.len();
 
-/// After the classes' logits: steps outwards and around, along x and y, and up; the logarithms of the size; the yaw's
-/// cosine and sine; and the change of velocity outwards and around.
+/// The number of a query's outputs. After the classes' logits come steps outwards and around, along x and y, and up;
+/// the logarithms of the size; the yaw's cosine and sine; and the change of velocity outwards and around.
 pub(super) const OUTPUTS: usize = CLASSES + 12;
 
 /// The logit that a class starts with.
-const PRIOR: f64 = -4.0;
+const PRIOR_LOGIT: f64 = -4.0;
 
 /// The metres, or metres a second, in a unit of the outputs.
 const STEP: f64 = 2.0;
@@ -22,9 +22,9 @@ const STEP: f64 = 2.0;
 const WEIGHTS: [f64; 5] = [0.25, 0.25, 0.25, 0.2, 0.05 * STEP];
 
 /// The cost of an object that is too far from a carried query to be its own.
-const LOST: f64 = 100.0;
+const LOST_COST: f64 = 100.0;
 
-/// Where a layer starts from.
+/// The place and the velocity that a layer's guess starts from.
 #[derive(Clone, Copy)]
 pub(super) struct Query {
     pub place: DVec3,
@@ -53,7 +53,7 @@ impl Guess<'_> {
     }
 
     fn logit(&self, class: usize) -> f64 {
-        f64::from(self.outputs[class]) + PRIOR
+        f64::from(self.outputs[class]) + PRIOR_LOGIT
     }
 
     fn outwards(&self) -> DVec2 {
@@ -75,7 +75,7 @@ impl Guess<'_> {
         self.query.velocity + STEP * self.outwards().rotate(self.get(10).into())
     }
 
-    /// Of its likeliest class.
+    /// The guess as a box of its likeliest class.
     pub fn object(&self) -> Object {
         let class = (0..CLASSES).max_by(|&a, &b| self.outputs[a].total_cmp(&self.outputs[b])).unwrap_or(0);
         let (size, yaw) =
@@ -85,7 +85,7 @@ impl Guess<'_> {
         object
     }
 
-    /// Against its object or none. Its slopes are written to `slopes`.
+    /// The loss of the guess against its object, or against none. The slopes are written to `slopes`.
     fn loss(&self, truth: Option<&Object>, slopes: &mut [f64; OUTPUTS]) -> f64 {
         let mut loss = 0.0;
         for (class, slope) in slopes[..CLASSES].iter_mut().enumerate() {
@@ -125,14 +125,14 @@ pub(super) fn matched(guesses: &[Guess], objects: &[Object]) -> Vec<Option<usize
             |object: &Object| focal(guess.logit(object.class), true)[0] - focal(guess.logit(object.class), false)[0];
         let cost = |object: &Object| {
             let is_lost = guess.query.is_carried && guess.query.place.truncate().distance(place(object)) > TRACK_RADIUS;
-            if is_lost { LOST } else { class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)) }
+            if is_lost { LOST_COST } else { class(object) + 2.0 * WEIGHTS[0] * found.distance(place(object)) }
         };
         objects.iter().map(cost).collect::<Vec<_>>()
     };
     let group = |group: &[Guess]| {
         let (costs, mut owners) = (group.iter().map(row).collect::<Vec<_>>(), vec![None; group.len()]);
         for [guess, object] in cheapest(group.len(), objects.len(), &|guess, object| costs[guess][object]) {
-            owners[guess] = (costs[guess][object] != LOST).then_some(object);
+            owners[guess] = (costs[guess][object] != LOST_COST).then_some(object);
         }
         owners
     };

@@ -23,25 +23,25 @@ use rayon::prelude::*;
 
 use super::boxes::{self, OUTPUTS, Query, guesses};
 use crate::network::Network;
-use crate::vision::{Attention, Feed, Geometry, Rows, floats, matrix, steered, unplaced};
+use crate::vision::{Attention, Feed, Geometry, Rows, floats, loss_with_slopes, matrix, unplaced};
 
 /// The nearest depth, and the shortest and longest wavelength of the rotary embedding, as shares of the reach.
-const NEAR: f64 = 0.12;
+const NEAR_SHARE: f64 = 0.12;
 const WAVELENGTHS: [f64; 2] = [0.25, 4.0];
 
-/// In metres: the height at which fixed queries start.
-const HEIGHT: f64 = 0.8;
+/// The height at which fixed queries start, in metres.
+const QUERY_HEIGHT: f64 = 0.8;
 
 /// What the tokens' own guesses count for, beside a layer's.
 const TOKEN_WEIGHT: f64 = 0.5;
 
 /// The features of a point: its coordinates, and waves along x and y in four octaves.
-const POINT: usize = 3 + 16;
+const POINT_FEATURES: usize = 3 + 16;
 
 /// A query's point, its distance and direction, and if it is carried a flag, its score, its velocity and its shift so far.
-const QUERY: usize = POINT + 3 + 6;
+const QUERY_FEATURES: usize = POINT_FEATURES + 3 + 6;
 
-/// See [`Attention::focused`]. PETR does better without.
+/// The first bias of queries and keys; see [`Attention::focused`]. PETR does better without.
 const FOCUS: f32 = 1.0;
 
 #[derive(Module, Debug)]
@@ -97,7 +97,7 @@ struct Pass {
 
 impl Detector {
     fn distance(&self, share: f64) -> f64 {
-        self.reach * (NEAR + (1.0 - NEAR) * share)
+        self.reach * (NEAR_SHARE + (1.0 - NEAR_SHARE) * share)
     }
 
     fn point(&self, point: DVec3) -> impl Iterator<Item = f32> + use<> {
@@ -140,20 +140,20 @@ impl Detector {
         let (all, depths) = (lines.concat(), middles(anchors).map(|share| self.distance(share)).collect::<Vec<_>>());
         if let Some(absolute) = &self.absolute {
             let points = all.iter().flat_map(|line| depths.iter().flat_map(|&depth| self.point(line.at(depth))));
-            x = absolute.fused(matrix(points.collect(), anchors * POINT, device), None, Some(x))?;
+            x = absolute.fused(matrix(points.collect(), anchors * POINT_FEATURES, device), None, Some(x))?;
         }
         let lifted = Array3::from_shape_fn((all.len(), heads, 3), |(at, head, axis)| {
             all[at].at(depths[head * anchors / heads])[axis]
         });
         let start = |Sightline { origin, step }: &Sightline| {
             let place = origin.truncate() + step.truncate().normalize_or(DVec2::X) * self.distance(0.5);
-            Query { place: place.extend(HEIGHT), velocity: DVec2::ZERO, is_carried: false }
+            Query { place: place.extend(QUERY_HEIGHT), velocity: DVec2::ZERO, is_carried: false }
         };
         let index = PointIndex::packed(lifted.view(), &ends(lines.iter().map(Vec::len)))?;
         Ok((self.token_norm.forward(x)?, index, lines.iter().map(|lines| lines.iter().map(start).collect()).collect()))
     }
 
-    /// For the queries among themselves, and from them to the tokens.
+    /// The geometries of the queries among themselves, and from them to the tokens.
     fn geometry(&self, queries: &[Vec<Query>], tokens: &PointIndex) -> Result<[Geometry; 2]> {
         let places = Array2::from(queries.iter().flatten().map(|query| query.place.to_array()).collect::<Vec<_>>());
         let index = PointIndex::packed(places.view(), &ends(queries.iter().map(Vec::len)))?;
@@ -169,7 +169,7 @@ impl Detector {
         Ok([among, look])
     }
 
-    /// `carried` has the queries that are carried into each of the keyframes.
+    /// Runs the network. `carried` has the queries that are carried into each of the keyframes.
     fn forward(&self, keyframes: &[&PreparedKeyframe], carried: &[Vec<Trace>]) -> Result<Pass> {
         let (Settings { queries: fixed, width, .. }, device) = (&self.settings, &self.narrow.weight.val().device());
         let origins: Vec<_> = carried
@@ -179,7 +179,7 @@ impl Detector {
         // The fixed ones lie on a sunflower's spiral.
         let spiral = middles(*fixed).zip(0..).map(|(share, at)| Query {
             place: (DVec2::from_angle(f64::from(at) * PI * (3.0 - 5.0_f64.sqrt())) * self.distance(share.powf(0.7)))
-                .extend(HEIGHT),
+                .extend(QUERY_HEIGHT),
             velocity: DVec2::ZERO,
             is_carried: false,
         });
@@ -202,9 +202,9 @@ impl Detector {
         for ((among, look), feed) in self.among.iter().zip(&self.look).zip(&self.feed) {
             let features =
                 queries.iter().flatten().zip(&origins).flat_map(|(query, origin)| self.query(query, *origin));
-            let x = self.locate.fused(matrix(features.collect(), QUERY, device), None, state.take())?;
+            let x = self.locate.fused(matrix(features.collect(), QUERY_FEATURES, device), None, state.take())?;
             let [among_queries, to_tokens] = self.geometry(&queries, &index)?;
-            let x = look.forward(x.clone(), [look.norm.forward(x)?, tokens.clone()], &to_tokens)?;
+            let x = look.forward(x.clone(), look.norm.forward(x)?, tokens.clone(), &to_tokens)?;
             let x = state.insert(feed.forward(among.within(x, &among_queries)?)?);
             let stage =
                 Stage { outputs: self.head.forward(normed.insert(self.norm.forward(x.clone())?).clone())?, queries };
@@ -252,11 +252,12 @@ impl Network<Detect> for Detector {
             embed: Mlp::new([detect::inputs(settings), width, width], device),
             narrow: Linear::new(width, width / 4, device),
             mix: Mlp::new([9 * (width / 4), width, width], device),
-            absolute: (encoding == Encoding::Petr).then(|| Mlp::new([settings.anchors * POINT, width, width], device)),
+            absolute: (encoding == Encoding::Petr)
+                .then(|| Mlp::new([settings.anchors * POINT_FEATURES, width, width], device)),
             token_norm: LayerNorm::new(width, device),
             token_head: Linear::new(width, OUTPUTS, device),
             recall: settings.memory.then(|| Linear::new(width, width, device)),
-            locate: Mlp::new([QUERY, width, width], device),
+            locate: Mlp::new([QUERY_FEATURES, width, width], device),
             among: layers.clone().map(|_| Attention::new(settings, focus, device)).collect(),
             look: layers.clone().map(look).collect::<Result<_>>()?,
             feed: layers.map(|_| Feed::new(settings, device)).collect(),
@@ -290,7 +291,7 @@ impl Network<Detect> for Detector {
                     (_, objects) => boxes::loss(guesses, &boxes::matched(guesses, objects), objects, weight),
                 };
                 let (sums, slopes): (Vec<_>, Vec<_>) = stage.read(loss)?.into_iter().unzip();
-                losses.push(steered(sums.iter().sum(), vec![(stage.outputs, slopes.concat())])?);
+                losses.push(loss_with_slopes(sums.iter().sum(), vec![(stage.outputs, slopes.concat())])?);
             }
         }
         Ok(losses.into_iter().reduce(|sum, loss| sum + loss).expect("there is a keyframe"))

@@ -12,7 +12,7 @@ use geoattn_tasks::settings::{Attention, HEAD_SIZE, Rotary, Settings};
 /// The scales that the first and the last head start with, in the level's cells.
 const SCALES: [f64; 2] = [0.8, 2.5];
 
-/// It has one of the two attentions.
+/// A transformer block, which has one of the two attentions.
 #[derive(Module, Debug)]
 pub(super) struct Block {
     norm1: LayerNorm,

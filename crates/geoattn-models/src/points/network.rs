@@ -25,7 +25,8 @@ use crate::network::Network;
 pub(crate) struct PointNetwork {
     embed: Mlp,
     down: Vec<Stage>,
-    /// From the finest level on. The coarsest has none, and nor has a network for whole clouds.
+    /// The stages on the way back up, from the finest level on. The coarsest has none, and nor has a network for whole
+    /// clouds.
     up: Vec<Stage>,
     norm: LayerNorm,
     head: Mlp,
@@ -38,7 +39,7 @@ pub(crate) struct PointNetwork {
 struct Stage {
     norm: Option<LayerNorm>,
     linear: Option<Linear>,
-    /// Of each child's offset from the centre of its cell.
+    /// The embedding of each child's offset from the centre of its cell.
     offset: Option<Linear>,
     blocks: Vec<Block>,
 }
@@ -94,7 +95,7 @@ impl PointNetwork {
         })
     }
 
-    /// `[targets, classes]`, in the order of the batch's own targets.
+    /// The logits, `[targets, classes]`, in the order of the batch's own targets.
     fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
         let device = self.embed.fc1.weight.val().device();
         let mut skips = vec![self.embed.forward(tensor(&batch.features, &device))?];

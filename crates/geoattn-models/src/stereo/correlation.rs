@@ -10,9 +10,9 @@ use geoattn_tasks::stereo::{STRIDE, Stereogram};
 use glam::{DVec2, Vec4};
 use rayon::prelude::*;
 
-/// Of one window, whose second view's tokens follow its first's.
+/// The interpolation of one window's second view at each candidate. That view's tokens follow the first's.
 struct Taps {
-    /// The tokens of the two views.
+    /// The numbers of tokens in the two views.
     counts: [usize; 2],
     /// The entry of the volume, the second view's token, and its weight in the interpolation.
     taps: Vec<(u32, u32, f32)>,
@@ -62,13 +62,13 @@ pub(super) fn correlation(features: Tensor<2>, windows: &[Stereogram], candidate
     let all: Arc<[Taps]> = windows.par_iter().map(|window| Taps::new(window, candidates)).collect::<Vec<_>>().into();
     let starts = |of: fn(&Taps) -> usize| Vec::from_iter([0].into_iter().chain(ends(all.iter().map(of))));
     let (firsts, entries, width) =
-        (starts(|own| own.counts[0] + own.counts[1]), starts(|own| own.counts[0]), features.dims()[1]);
+        (starts(|window| window.counts[0] + window.counts[1]), starts(|window| window.counts[0]), features.dims()[1]);
     let scale = (width as f32).powf(-0.5);
     Ok(apply(vec![input("features", features)], |inputs, _| {
-        let forward = |(own, first): (&Taps, &usize)| {
-            let (features, mut out) = (&inputs[0].all()[first * width..], vec![0.0; own.counts[0] * candidates]);
+        let forward = |(window, first): (&Taps, &usize)| {
+            let (features, mut out) = (&inputs[0].all()[first * width..], vec![0.0; window.counts[0] * candidates]);
             let row = |at: usize| fours(&features[at * width..][..width]);
-            for &(entry, token, weight) in &own.taps {
+            for &(entry, token, weight) in &window.taps {
                 let products = row(entry as usize / candidates).zip(row(token as usize)).map(|(a, b)| a * b);
                 out[entry as usize] += scale * weight * products.sum::<Vec4>().element_sum();
             }
@@ -78,11 +78,11 @@ pub(super) fn correlation(features: Tensor<2>, windows: &[Stereogram], candidate
         let (shape, all, firsts, entries) =
             ([out.len() / candidates, candidates], all.clone(), firsts.clone(), entries.clone());
         let pullback = move |inputs: &[Values], grad_out: &Values, _: &[bool]| {
-            let backward = |(at, own): (usize, &Taps)| {
+            let backward = |(at, window): (usize, &Taps)| {
                 let (features, slopes) =
                     (&inputs[0].all()[firsts[at] * width..], &grad_out.all()[entries[at] * candidates..]);
-                let mut sums = vec![0.0; (own.counts[0] + own.counts[1]) * width];
-                for &(entry, token, weight) in &own.taps {
+                let mut sums = vec![0.0; (window.counts[0] + window.counts[1]) * width];
+                for &(entry, token, weight) in &window.taps {
                     let (pair, slope) =
                         ([entry as usize / candidates, token as usize], scale * weight * slopes[entry as usize]);
                     for (to, from) in [(pair[0], pair[1]), (pair[1], pair[0])] {

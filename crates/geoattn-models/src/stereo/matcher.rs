@@ -21,15 +21,15 @@ use rayon::prelude::*;
 use super::correlation::correlation;
 use super::readout::{BLEND, Readout};
 use crate::network::Network;
-use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, matrix, steered, unplaced};
+use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, loss_with_slopes, matrix, unplaced};
 
-/// The channels that are correlated.
+/// The number of channels that are correlated.
 const MATCHED: usize = 32;
 
-/// Of the rotary embeddings across views.
+/// The base of the rotary embeddings across views.
 const BASE: f64 = 100.0;
 
-/// See [`Attention::focused`].
+/// The first bias of queries and keys; see [`Attention::focused`].
 const FOCUS: f32 = 2.0;
 
 #[derive(Module, Debug)]
@@ -42,7 +42,7 @@ pub(crate) struct Matcher {
     matched: Linear,
     /// The queries and keys by which tokens that look alike pool their costs.
     pool: Vec<Linear>,
-    /// Of the costs, and of the pooled costs.
+    /// The embeddings of the costs, and of the pooled costs.
     costs: Vec<Linear>,
     scores: Mlp,
     blend: Mlp,
@@ -52,8 +52,16 @@ pub(crate) struct Matcher {
     encoding: Encoding,
 }
 
+/// The logits for each token of the windows' first views.
+struct Outputs {
+    /// A logit for each candidate.
+    scores: Tensor<2>,
+    /// The [`BLEND`] logits of the token's pixels.
+    blends: Tensor<2>,
+}
+
 impl Matcher {
-    /// Each side lists the window and the view of each sequence.
+    /// The geometry across views. Each side lists the window and the view of each sequence.
     fn geometry(&self, sides: [&[(&Stereogram, usize)]; 2]) -> Result<Geometry> {
         let grids = sides.map(|views| views.iter().map(|(window, view)| window.grid(*view)).collect::<Vec<_>>());
         Ok(match self.encoding {
@@ -83,8 +91,8 @@ impl Matcher {
         })
     }
 
-    /// For the first views' tokens: the candidates' scores, and those for blending.
-    fn forward(&self, windows: &[Stereogram]) -> Result<[Tensor<2>; 2]> {
+    /// Runs the network on some windows.
+    fn forward(&self, windows: &[Stereogram]) -> Result<Outputs> {
         let inputs = windows.par_iter().map(Stereogram::features).collect::<Vec<_>>().concat();
         let mut x = self.embed.forward(matrix(inputs, INPUTS, &self.matched.weight.val().device()))?;
         let views =
@@ -99,11 +107,11 @@ impl Matcher {
         let local = |grids: &[[usize; 2]]| {
             Geometry::patch_index(grids).map(|index| Geometry::rotary(Rope::default(), false, [index.clone(), index]))
         };
-        let (own, crossed) = (local(&grids)?, self.geometry([&views([0, 1]), &views([1, 0])])?);
+        let (in_view, crossed) = (local(&grids)?, self.geometry([&views([0, 1]), &views([1, 0])])?);
         for ((within, across), feed) in self.within.iter().zip(&self.across).zip(&self.feed) {
-            x = within.within(x, &own)?;
+            x = within.within(x, &in_view)?;
             let normed = across.norm.forward(x.clone())?;
-            x = feed.forward(across.forward(x, [normed.clone(), others.of(normed)?], &crossed)?)?;
+            x = feed.forward(across.forward(x, normed.clone(), others.of(normed)?, &crossed)?)?;
         }
         let x = self.norm.forward(x)?;
         let (costs, x) =
@@ -112,16 +120,16 @@ impl Matcher {
             .map(|x| x.unsqueeze_dim(1));
         let pooled = local(&Vec::from_iter(grids.iter().step_by(2).copied()))?.attend(qkv, None)?.reshape(costs.dims());
         let x = self.costs[1].fused(pooled.clone(), None, Some(self.costs[0].fused(costs, None, Some(x))?))?;
-        Ok([self.scores.fused(x.clone(), None, Some(pooled))?, self.blend.forward(x)?])
+        Ok(Outputs { scores: self.scores.fused(x.clone(), None, Some(pooled))?, blends: self.blend.forward(x)? })
     }
 
     fn read<T: Send>(
         &self,
         windows: &[Stereogram],
-        out: &[Tensor<2>; 2],
+        out: &Outputs,
         take: impl Fn(Readout) -> T + Sync,
     ) -> Result<Vec<T>> {
-        let (scores, blends) = (floats(&out[0])?, floats(&out[1])?);
+        let (scores, blends) = (floats(&out.scores)?, floats(&out.blends)?);
         let count = |window: &Stereogram| window.grid(0).iter().product::<usize>();
         let one = |(window, end): (&Stereogram, usize)| {
             let rows = |width: usize| (end - count(window)) * width..end * width;
@@ -153,12 +161,16 @@ impl Network<Stereo> for Matcher {
     fn loss(&self, _: &Config, windows: &Vec<Stereogram>) -> Result<Tensor<1>> {
         let known = windows.iter().flat_map(|window| &window.truth).filter(|s| !s.is_nan()).count();
         let out = self.forward(windows)?;
-        let all = self.read(windows, &out, |own| own.loss(1.0 / known.max(1) as f32))?;
-        let slopes = [0, 1].map(|at| all.iter().map(|own| &own.1[at][..]).collect::<Vec<_>>().concat());
-        steered(all.iter().map(|own| own.0).sum(), out.into_iter().zip(slopes).collect())
+        let all = self.read(windows, &out, |readout| readout.loss(1.0 / known.max(1) as f32))?;
+        let by_score = all.iter().flat_map(|window| &window.by_score).copied().collect();
+        let by_blend = all.iter().flat_map(|window| &window.by_blend).copied().collect();
+        loss_with_slopes(
+            all.iter().map(|window| window.sum).sum(),
+            vec![(out.scores, by_score), (out.blends, by_blend)],
+        )
     }
 
     fn predict(&self, windows: &Vec<Stereogram>) -> Result<Vec<Array2<f32>>> {
-        self.read(windows, &self.forward(windows)?, |own| own.shares())
+        self.read(windows, &self.forward(windows)?, |readout| readout.shares())
     }
 }

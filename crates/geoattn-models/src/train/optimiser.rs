@@ -13,17 +13,17 @@ const EPSILON: f32 = 1e-8;
 const CLIP: f32 = 1.0;
 
 /// The matrix with its singular values moved to about 1, by Newton–Schulz steps with the coefficients of Jordan et al.
-fn levelled(matrix: ArrayView2<f32>) -> Array2<f32> {
+fn orthogonalised(matrix: ArrayView2<f32>) -> Array2<f32> {
     const COEFFICIENTS: [f32; 3] = [3.4445, -4.7750, 2.0315];
     if matrix.nrows() > matrix.ncols() {
-        return levelled(matrix.t()).reversed_axes();
+        return orthogonalised(matrix.t()).reversed_axes();
     }
     let start = &matrix / (matrix.fold(0.0, |sum: f32, x| sum + x * x).sqrt() + 1e-20);
     (0..5).fold(start, |x, _| {
         let square = x.dot(&x.t());
         let mut factor = square.dot(&square) * COEFFICIENTS[2];
         factor.scaled_add(COEFFICIENTS[1], &square);
-        factor.diag_mut().mapv_inplace(|own| own + COEFFICIENTS[0]);
+        factor.diag_mut().mapv_inplace(|entry| entry + COEFFICIENTS[0]);
         factor.dot(&x)
     })
 }
@@ -48,7 +48,7 @@ pub(super) fn update(
                 *mean += (1.0 - DECAYS[0]) * (clip * gradient - *mean);
                 *mean + (1.0 - DECAYS[0]) * (clip * gradient - *mean)
             });
-            let step = levelled(ahead.view().into_dimensionality().expect("a matrix"));
+            let step = orthogonalised(ahead.view().into_dimensionality().expect("a matrix"));
             // This gives its entries the size that AdamW's have, so that one rate serves both.
             let rate = rate * 0.2 * (step.nrows().max(step.ncols()) as f32).sqrt();
             return weight.zip_mut_with(&step, |weight, step| *weight = kept * *weight - rate * step);
@@ -67,9 +67,12 @@ mod tests {
 
     #[test]
     fn muon_evens_out_singular_values_that_differ_a_hundredfold() {
-        let found = levelled(ndarray::array![[60.0, -0.8], [80.0, 0.6], [0.0, 0.0]].view());
+        let found = orthogonalised(ndarray::array![[60.0, -0.8], [80.0, 0.6], [0.0, 0.0]].view());
         let square = found.t().dot(&found);
-        assert!(square.diag().iter().all(|own| (0.4..1.5).contains(own)) && square[(0, 1)].abs() < 1e-3, "{square}");
+        assert!(
+            square.diag().iter().all(|entry| (0.4..1.5).contains(entry)) && square[(0, 1)].abs() < 1e-3,
+            "{square}"
+        );
         assert!(found[(0, 0)] > 0.0 && found[(0, 1)] < 0.0);
     }
 

@@ -14,9 +14,9 @@ use crate::network::{Architecture, Network};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Trained {
-    /// Of all steps, those before a break included.
+    /// The history of all steps, those before a break included.
     pub history: History,
-    /// On the validation data, if any is held out.
+    /// The scores on the validation data, if any is held out.
     pub metrics: Option<Metrics>,
 }
 

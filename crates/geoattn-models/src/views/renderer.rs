@@ -15,7 +15,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 
 use crate::network::Network;
-use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, matrix, steered, unplaced};
+use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, loss_with_slopes, matrix, unplaced};
 
 /// The depths that the anchors divide evenly in their inverse, in units of the scene's median depth.
 const DEPTHS: [f64; 2] = [0.5, 2.5];
@@ -26,7 +26,7 @@ const RATES: [f64; 2] = [1.0, 12.0];
 /// A squared error that is as good as none.
 const FLOOR: f32 = 1e-4;
 
-/// See [`Attention::focused`].
+/// The first bias of queries and keys; see [`Attention::focused`].
 const FOCUS: f32 = 2.0;
 
 #[derive(Module, Debug)]
@@ -57,7 +57,7 @@ impl Renderer {
         Ok(PointIndex::packed(Array2::from(places).view(), ends)?)
     }
 
-    /// Each side has a list of views for each example.
+    /// The geometry under the encoding. Each side has a list of views for each example.
     fn geometry(&self, sides: [&[&[Viewpoint]]; 2]) -> Result<Geometry> {
         let Settings { patch, heads, width, anchors, anchors_by, .. } = self.settings;
         let counts = sides.map(|rigs| {
@@ -125,11 +125,7 @@ impl Renderer {
         );
         let (attention, geometry) = (&self.attention[last], self.geometry([&targets, &all])?);
         let normed = attention.norm.forward(x.clone())?;
-        x = self.feed[last].forward(attention.forward(
-            rows.of(x)?,
-            [rows.of(normed.clone())?, normed],
-            &geometry,
-        )?)?;
+        x = self.feed[last].forward(attention.forward(rows.of(x)?, rows.of(normed.clone())?, normed, &geometry)?)?;
         Ok(self.head.fused(x, Some(&self.norm), None)?)
     }
 }
@@ -161,7 +157,7 @@ impl Network<Views> for Renderer {
             errors.iter_mut().for_each(|error| *error *= 2.0 / (mean * (truth.len() * examples.len()) as f32));
             loss += f64::from((mean / FLOOR).ln()) / examples.len() as f64;
         }
-        steered(loss, vec![(out, slopes)])
+        loss_with_slopes(loss, vec![(out, slopes)])
     }
 
     fn predict(&self, examples: &Vec<Example>) -> Result<Vec<f32>> {

@@ -39,7 +39,13 @@ impl Attention {
     }
 
     /// `x`, plus what `queries` find among `sources`. Both have been through a norm.
-    pub fn forward(&self, x: Tensor<2>, [queries, sources]: [Tensor<2>; 2], geometry: &Geometry) -> Result<Tensor<2>> {
+    pub fn forward(
+        &self,
+        x: Tensor<2>,
+        queries: Tensor<2>,
+        sources: Tensor<2>,
+        geometry: &Geometry,
+    ) -> Result<Tensor<2>> {
         let split = |layer: &Linear, x: Tensor<2>| -> Result<Tensor<3>> {
             let [count, width] = x.dims();
             Ok(layer.forward(x)?.reshape([count, self.heads, width / self.heads]))
@@ -51,7 +57,7 @@ impl Attention {
     /// Self attention.
     pub fn within(&self, x: Tensor<2>, geometry: &Geometry) -> Result<Tensor<2>> {
         let normed = self.norm.forward(x.clone())?;
-        self.forward(x, [normed.clone(), normed], geometry)
+        self.forward(x, normed.clone(), normed, geometry)
     }
 }
 

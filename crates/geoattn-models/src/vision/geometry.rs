@@ -11,19 +11,20 @@ use ndarray::Array2;
 use super::projective::Role;
 use super::{Projective, Rows};
 
-/// Each array has the queries' side, and then the keys'.
+/// Where the tokens of an attention are, in the terms of its encoding. Each array has the queries' side, and then the
+/// keys'.
 pub(crate) enum Geometry {
-    /// Over [`unplaced`] tokens this is plain attention.
+    /// A rotary embedding. Over [`unplaced`] tokens it is plain attention.
     Rotary(Box<Rotary>, [PointIndex; 2]),
     URope(URope, [Cameras; 2]),
     Projective([Projective; 2], [PointIndex; 2]),
-    /// The keys are repeated first.
+    /// Another geometry, for which these rows of the keys are repeated first.
     Repeated(Rows, Box<Geometry>),
-    /// Under the layer's own mask.
+    /// Linear attention under the layer's own mask.
     Masked([PointIndex; 2]),
 }
 
-/// Sequences of these lengths.
+/// An index of sequences with these lengths, whose tokens have no positions.
 pub(crate) fn unplaced(counts: impl IntoIterator<Item = usize>) -> Result<PointIndex> {
     Ok(PointIndex::unplaced(&ends(counts))?)
 }
@@ -42,10 +43,10 @@ impl Geometry {
 
     /// The column and row of each patch, for grids that are each a sequence of their own.
     pub fn patch_index(grids: &[[usize; 2]]) -> Result<PointIndex> {
-        let own = |&[columns, rows]: &[usize; 2]| {
+        let patches = |&[columns, rows]: &[usize; 2]| {
             (0..columns * rows).map(move |at| [at % columns, at / columns].map(|x| x as f64))
         };
-        let places = Array2::from(grids.iter().flat_map(own).collect::<Vec<_>>());
+        let places = Array2::from(grids.iter().flat_map(patches).collect::<Vec<_>>());
         Ok(PointIndex::packed(places.view(), &ends(grids.iter().map(|grid| grid[0] * grid[1])))?)
     }
 
@@ -61,7 +62,7 @@ impl Geometry {
     ///
     /// Keys have other positions for each view of the queries, so each such view becomes a sequence with its own copy.
     pub fn by_channel(anchors: &Anchors, base: f64, [queries, keys]: [&[Vec<Gridded>]; 2]) -> Result<Self> {
-        /// In patches: where a point is put that the queries' camera has behind it.
+        /// Where a point is put that the queries' camera has behind it, in patches.
         const AWAY: f64 = 1e3;
         let centres = |(camera, grid): &Gridded| patch_centres(*grid, camera.size()[0] as f64 / grid[0] as f64);
         let (depths, mut places, mut counts, mut rows, mut first) =
@@ -94,7 +95,7 @@ impl Geometry {
         Ok(Self::Repeated(Rows::new(rows), Box::new(Self::rotary(Rope::base(base)?, true, [index(0)?, index(1)?]))))
     }
 
-    /// On `[L, H, D]`.
+    /// Attention under this geometry, on `[L, H, D]`.
     pub fn attend(&self, [q, k, v]: [Tensor<3>; 3], mask: Option<&RelFlex>) -> Result<Tensor<3>> {
         Ok(match self {
             Self::Rotary(rotary, [queries, keys]) => rotary.attention([q, k, v], (queries, keys))?,

@@ -7,5 +7,5 @@ mod projective;
 
 pub(crate) use attention::{Attention, Feed};
 pub(crate) use geometry::{Geometry, unplaced};
-pub(crate) use operators::{Rows, floats, matrix, softmax, steered};
+pub(crate) use operators::{Rows, floats, loss_with_slopes, matrix, softmax};
 pub(crate) use projective::Projective;

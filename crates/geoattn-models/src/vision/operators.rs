@@ -6,7 +6,7 @@ use burn::tensor::{Device, Tensor, TensorData};
 use geoattn_burn::bridge::{Values, apply, input};
 use geoattn_tasks::{Error, Result};
 
-/// From rows laid end to end.
+/// A matrix from its rows, laid end to end.
 pub(crate) fn matrix(values: Vec<f32>, width: usize, device: &Device) -> Tensor<2> {
     let rows = values.len() / width;
     Tensor::from_data(TensorData::new(values, [rows, width]), device)
@@ -25,7 +25,7 @@ pub(crate) fn floats(x: &Tensor<2>) -> Result<Vec<f32>> {
 }
 
 /// A loss that was worked out by hand, with its slope for each entry of the tensors that it depends on.
-pub(crate) fn steered(loss: f64, parts: Vec<(Tensor<2>, Vec<f32>)>) -> Result<Tensor<1>> {
+pub(crate) fn loss_with_slopes(loss: f64, parts: Vec<(Tensor<2>, Vec<f32>)>) -> Result<Tensor<1>> {
     let (inputs, slopes): (Vec<_>, Vec<_>) = parts.into_iter().map(|(x, slopes)| (input("x", x), slopes)).unzip();
     let slopes = Arc::new(slopes);
     Ok(apply(inputs, |_, _| {
@@ -34,14 +34,14 @@ pub(crate) fn steered(loss: f64, parts: Vec<(Tensor<2>, Vec<f32>)>) -> Result<Te
             let factor = grad_out.all()[0];
             slopes
                 .iter()
-                .map(|own| Some(Values::new(own.iter().map(|slope| slope * factor).collect(), &[own.len()])))
+                .map(|slopes| Some(Values::new(slopes.iter().map(|slope| slope * factor).collect(), &[slopes.len()])))
                 .collect()
         };
         Ok((Values::new(vec![loss as f32], &[1]), Box::new(pullback)))
     })?)
 }
 
-/// In place.
+/// Replaces a row of logits with its softmax.
 pub(crate) fn softmax(row: &mut [f32]) {
     let most = row.iter().copied().fold(f32::MIN, f32::max);
     // The floor keeps slow subnormal numbers out of the backward pass.
@@ -52,11 +52,14 @@ pub(crate) fn softmax(row: &mut [f32]) {
 
 /// A choice of rows, of which so many at a time are laid side by side.
 #[derive(Clone)]
-pub(crate) struct Rows(Arc<[usize]>, usize);
+pub(crate) struct Rows {
+    chosen: Arc<[usize]>,
+    side_by_side: usize,
+}
 
 impl Rows {
     pub fn new(rows: impl IntoIterator<Item = usize>) -> Self {
-        Self(rows.into_iter().collect(), 1)
+        Self { chosen: rows.into_iter().collect(), side_by_side: 1 }
     }
 
     /// Each token with its eight neighbours, for grids laid end to end. At an edge the nearest token stands in.
@@ -73,17 +76,17 @@ impl Rows {
             }
             first += width * height;
         }
-        Self(rows.into(), 9)
+        Self { chosen: rows.into(), side_by_side: 9 }
     }
 
     pub fn all(&self) -> &[usize] {
-        &self.0
+        &self.chosen
     }
 
     pub fn of(&self, x: Tensor<2>) -> Result<Tensor<2>> {
         let width = x.dims()[1];
         Ok(apply(vec![input("x", x)], |inputs, _| {
-            let (rows, mut out) = (self.0.clone(), Vec::with_capacity(self.0.len() * width));
+            let (rows, mut out) = (self.chosen.clone(), Vec::with_capacity(self.chosen.len() * width));
             let all = inputs[0].all();
             rows.iter().for_each(|row| out.extend_from_slice(&all[row * width..][..width]));
             let pullback = move |inputs: &[Values], grad_out: &Values, _: &[bool]| {
@@ -93,7 +96,10 @@ impl Rows {
                 }
                 vec![Some(Values::new(sums, inputs[0].shape()))]
             };
-            Ok((Values::new(out, &[self.0.len() / self.1, self.1 * width]), Box::new(pullback)))
+            Ok((
+                Values::new(out, &[self.chosen.len() / self.side_by_side, self.side_by_side * width]),
+                Box::new(pullback),
+            ))
         })?)
     }
 }

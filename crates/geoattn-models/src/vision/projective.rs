@@ -11,7 +11,7 @@ use rayon::prelude::*;
 /// One linear map for each token, the same for all its heads.
 #[derive(Clone)]
 pub(crate) struct Projective {
-    /// P and P⁻¹.
+    /// For each token, its camera's P and P⁻¹.
     matrices: Arc<[[Mat4; 2]]>,
     /// For each token the cosine and the sine of each of its angles, those of x first.
     turns: Arc<[[f32; 2]]>,
@@ -31,7 +31,7 @@ impl Projective {
         DMat3::from_cols(DVec3::X / size[0] as f64, DVec3::Y / size[1] as f64, DVec3::new(-0.5, -0.5, 1.0))
     }
 
-    /// From each view's P and its columns and rows of patches, for heads of `size` channels.
+    /// The maps for heads of `size` channels, from each view's P and its columns and rows of patches.
     pub fn new(views: impl IntoIterator<Item = (DMat4, [usize; 2])>, size: usize, base: f64) -> Self {
         let (mut matrices, mut turns, count) = (Vec::new(), Vec::new(), size / 8);
         for (matrix, [columns, rows]) in views {
@@ -73,9 +73,9 @@ impl Projective {
 
     pub(super) fn map(&self, x: Tensor<3>, role: Role) -> Result<Tensor<3>> {
         Ok(apply(vec![input("x", x)], |inputs, _| {
-            let own = self.clone();
+            let maps = self.clone();
             let pullback =
-                move |_: &[Values], grad_out: &Values, _: &[bool]| vec![Some(own.mapped(grad_out, role, true))];
+                move |_: &[Values], grad_out: &Values, _: &[bool]| vec![Some(maps.mapped(grad_out, role, true))];
             Ok((self.mapped(&inputs[0], role, false), Box::new(pullback)))
         })?)
     }

@@ -58,7 +58,7 @@ fn results(run: &Run) -> Vec<f64> {
         }
         Task::Classify => {
             let guesses = run.classify(&[0, 1, 2].map(|at| random_shape(32, UNSEEN + at))).unwrap();
-            guesses.iter().flat_map(|own| [own.class.code as f64, own.probability.into()]).collect()
+            guesses.iter().flat_map(|guess| [guess.class.code as f64, guess.probability.into()]).collect()
         }
         Task::Rgbd => {
             let mean = |at| run.label_frame(&random_frame(UNSEEN + at)).unwrap().codes.mapv(f64::from).mean().unwrap();
@@ -93,9 +93,9 @@ fn each_task_gives_what_it_gave() {
         (Task::Detect, &[0.2612, 0.2607, 1.6057, 0.6264]),
     ];
     let found = all.map(|(task, _)| results(&Run::open(saved(task)).unwrap()));
-    for ((task, pinned), own) in all.iter().zip(&found) {
-        let is_close = |(own, pinned): (&f64, &f64)| (own - pinned).abs() <= 3e-3 * pinned.abs();
-        assert!(own.len() == pinned.len() && own.iter().zip(*pinned).all(is_close), "{task}, among {found:.4?}");
+    for ((task, pinned), values) in all.iter().zip(&found) {
+        let is_close = |(value, pinned): (&f64, &f64)| (value - pinned).abs() <= 3e-3 * pinned.abs();
+        assert!(values.len() == pinned.len() && values.iter().zip(*pinned).all(is_close), "{task}, among {found:.4?}");
     }
 }
 
@@ -109,7 +109,7 @@ fn checkpoints_of_both_optimisers_lead_to_the_weights_that_they_led_to() {
         assert!(trained.history.losses.starts_with(checkpoint.0["losses"].as_slice().unwrap()));
         assert_eq!(matches!(trained.metrics, Some(Metrics::Classes(_))), task == Task::Segment);
         let distance =
-            |own: Weights| exact.0.iter().map(|(name, x)| (x - &own.0[name]).pow2().sum()).sum::<f32>().sqrt();
+            |found: Weights| exact.0.iter().map(|(name, x)| (x - &found.0[name]).pow2().sum()).sum::<f32>().sqrt();
         let [before, after] = [checkpoint.under("weights"), weights(folder.path().join(WEIGHTS))].map(distance);
         assert!(after < 0.05 * before, "{task}: {before} to {after}");
     }

@@ -23,7 +23,7 @@ use crate::split::{Holdout, gather, seeds};
 /// How far from the centre an augmented shape can reach.
 const REACH: f32 = 1.5;
 
-/// The shapes that are predicted together.
+/// The number of shapes that are predicted together.
 const GROUP: usize = 32;
 
 /// The task `classify`, with its training shapes.
@@ -38,7 +38,7 @@ pub struct Classify {
 pub struct Guess {
     /// The likeliest class.
     pub class: Class,
-    /// Its probability, by the model's own account.
+    /// The probability of that class, by the model's own account.
     pub probability: f32,
 }
 

@@ -10,7 +10,7 @@ use glam::DVec2;
 use super::assignment::cheapest;
 use super::objects::{Trace, place};
 
-/// In metres: how far apart two guesses at one thing may lie, however small it is.
+/// How far apart two guesses at one thing may lie, however small it is, in metres.
 const REPEAT_RADIUS: f64 = 2.5;
 
 /// The score from which a box beside a better one keeps it whole. Lower, repeats break up tracks; higher, crowds lose rank.

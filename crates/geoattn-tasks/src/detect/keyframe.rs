@@ -14,9 +14,9 @@ use crate::vision::{Viewpoint, fitted, level, patch_centres, patches};
 /// A keyframe at the working size, in the vehicle's frame made level.
 #[derive(Clone)]
 pub struct PreparedKeyframe {
-    /// In microseconds.
+    /// The keyframe's time, in microseconds.
     pub time: i64,
-    /// From its frame to the map's, which turns about z alone.
+    /// The map from the keyframe's frame to the world's. It turns about z alone.
     pub pose: DAffine3,
     pub viewpoints: Vec<Viewpoint>,
     pub images: Vec<Array3<u8>>,
@@ -29,7 +29,7 @@ pub struct PreparedKeyframe {
 pub struct Sightline {
     /// The centre of the token's camera.
     pub origin: DVec3,
-    /// The step from there to a depth of 1.
+    /// The step from the camera's centre to a depth of 1.
     pub step: DVec3,
 }
 
@@ -61,7 +61,7 @@ impl PreparedKeyframe {
         Ok(Self { time: keyframe.time, pose, viewpoints, images, objects: objects.collect() })
     }
 
-    /// With its frame turned about z, which changes no image.
+    /// The keyframe with its frame turned about z, which changes no image.
     pub fn turned(mut self, angle: f64) -> Self {
         let map = DAffine3::from_rotation_z(angle);
         self.pose *= map.inverse();

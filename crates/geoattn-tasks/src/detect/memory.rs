@@ -13,10 +13,10 @@ use crate::settings::Settings;
 const LEAST_SCORE: f64 = 0.05;
 const MOST_BOXES: usize = 500;
 
-/// In seconds. After a longer gap a drive starts anew.
+/// The longest gap between keyframes that tracks survive, in seconds.
 const LONGEST_GAP: f64 = 2.0;
 
-/// In metres: how far a box may be from where the last keyframe's would have gone, to go on with its track.
+/// How far a box may be from where the last keyframe's would have gone, and go on with its track, in metres.
 pub const TRACK_RADIUS: f64 = 4.0;
 
 /// One query is carried for so many fixed ones.
@@ -25,10 +25,10 @@ const FIXED_PER_CARRIED: usize = 4;
 /// The boxes that a drive carries from one keyframe to the next.
 #[derive(Default)]
 pub struct Memory {
-    /// In the map's frame, from the most confident on.
+    /// The last keyframe's boxes, in the map's frame and from the most confident on.
     traces: Vec<Trace>,
     time: i64,
-    /// The last that was given out. Track 0 means none yet.
+    /// The last track number that was given out. Track 0 means none yet.
     track: u64,
 }
 
@@ -128,7 +128,7 @@ mod tests {
         let guesses =
             [(10.0, 0.9), (10.2, 0.8), (10.8, 0.6), (12.0, 0.2)].map(|(x, score)| pedestrian(x, 0.0, score, 0));
         let found = update(&mut Memory::default(), 0, guesses);
-        assert_eq!(Vec::from_iter(found.iter().filter(|one| one.score > 0.1).map(|one| one.score)), [0.9, 0.6]);
+        assert_eq!(Vec::from_iter(found.iter().filter(|found| found.score > 0.1).map(|found| found.score)), [0.9, 0.6]);
     }
 
     #[test]
@@ -139,7 +139,7 @@ mod tests {
             (0..4).map(move |at| pedestrian(x, 0.8 * at as f64 + aside, 0.9 - 0.02 * at as f64, tracks[at]))
         };
         let tracks =
-            |found: Vec<Object>| <[u64; 4]>::try_from(Vec::from_iter(found.iter().map(|one| one.track))).unwrap();
+            |found: Vec<Object>| <[u64; 4]>::try_from(Vec::from_iter(found.iter().map(|object| object.track))).unwrap();
         let memory = &mut Memory::default();
         let first = tracks(update(memory, 0, crowd(0, [0; 4])));
         assert_eq!((first, tracks(update(memory, 1, crowd(1, [0; 4])))), ([1, 2, 3, 4], first));

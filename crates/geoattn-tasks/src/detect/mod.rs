@@ -34,7 +34,7 @@ pub use scores::score_detections;
 pub type Model<'a> = recipe::Model<'a, Observation, Vec<Trace>>;
 
 /// The keyframes of a clip, when there is memory to train. Longer clips leave a batch too few scenes.
-const CLIP: usize = 2;
+const CLIP_LENGTH: usize = 2;
 
 /// The numbers of procedural drives in a validation and in a test.
 const VALIDATION_DRIVES: u64 = 10;
@@ -201,7 +201,7 @@ impl Recipe for Detect {
                 |drive, key, random| take(length, drive, key, random),
             )
         };
-        let length = if self.settings.memory { CLIP } else { 1 };
+        let length = if self.settings.memory { CLIP_LENGTH } else { 1 };
         randoms.par_chunks_mut(length).map(clip).collect()
     }
 

@@ -18,17 +18,17 @@ const BITS: u32 = 21;
 
 /// One cloud for the network. It has at least one point.
 pub struct Sample {
-    /// In widths of the finest cells.
+    /// Each point's position, in widths of the finest cells.
     pub positions: Vec<Vec3>,
     /// Each point's finest cell. Coarser ones join two along each axis.
     pub cells: Vec<UVec3>,
     pub features: Array2<f32>,
-    /// As many for each point, or one for the cloud, or none.
+    /// The classes to learn: equally many for each point, or one for the cloud, or none.
     pub targets: Vec<Option<u16>>,
 }
 
 impl Sample {
-    /// With cubic cells that start at the origin.
+    /// A sample whose cells are cubes that start at the origin.
     pub fn in_voxels(positions: Vec<Vec3>, features: Array2<f32>, targets: Vec<Option<u16>>) -> Self {
         Self { cells: positions.iter().map(|position| position.as_uvec3()).collect(), positions, features, targets }
     }
@@ -47,7 +47,7 @@ pub struct Level {
 
 /// Some samples end to end, with their cells at every level.
 pub struct Batch {
-    /// The samples' own, and then the first level's offsets.
+    /// Each point's features from its sample, and then its offset in the first level.
     pub features: Array2<f32>,
     pub targets: Vec<Option<u16>>,
     pub levels: Vec<Level>,

@@ -28,7 +28,7 @@ use unit::median_depth;
 /// The codes of pixels without a label, in NYU v2's and SUN RGB-D's exports.
 const UNLABELLED: [i64; 2] = [0, 255];
 
-/// The frames that are predicted together.
+/// The number of frames that are predicted together.
 const GROUP: usize = 8;
 
 /// The task `rgbd`, with its training frames at the working size.
@@ -83,7 +83,7 @@ fn warning(config: &Config, frame: &DepthFrame) -> Option<String> {
     let Some(depth) = median_depth(frame) else {
         return Some("it has no depth at all, so its labels follow colour alone".into());
     };
-    let trained = config.found.depth.filter(|trained| (depth / trained).ln().abs() > unit::SUSPECT.ln())?;
+    let trained = config.found.depth.filter(|trained| (depth / trained).ln().abs() > unit::SUSPECT_DEPTH_RATIO.ln())?;
     Some(format!(
         "its median depth is {} m, against {trained} m in training; is the depth's unit right?",
         rounded(depth)

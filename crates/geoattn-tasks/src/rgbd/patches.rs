@@ -15,16 +15,18 @@ use crate::vision::Viewpoint;
 pub(super) const PATCH: usize = 4;
 pub(super) const CELL: usize = 2 * PATCH;
 
-/// Each pixel's colour, relief and whether it has a depth; then the patch's position.
+/// The number of a patch's features: each pixel's colour, relief and whether it has a depth, and then the patch's
+/// position.
 pub(super) const FEATURES: usize = 5 * PATCH * PATCH + 3;
 
-/// About `width` wide, in whole patches. Colour is averaged. Depths and labels are picked, lest they blur across edges.
+/// The frame at about this `width`, in whole patches. Colour is averaged. Depths and labels are picked, lest they blur
+/// across edges.
 pub(super) fn resized(frame: &DepthFrame, width: usize) -> DepthFrame {
     let (rows, columns) = frame.depth.dim();
     let whole = |side: f64| (side / PATCH as f64).round().clamp(1.0, width as f64) as usize * PATCH;
     let (height, width) = (whole(width as f64 * rows as f64 / columns as f64), whole(width as f64));
     let middle = |(y, x): (usize, usize)| ((2 * y + 1) * rows / (2 * height), (2 * x + 1) * columns / (2 * width));
-    let span = |at: usize, own: usize, new: usize| at * own / new..((at + 1) * own / new).max(at * own / new + 1);
+    let span = |at: usize, old: usize, new: usize| at * old / new..((at + 1) * old / new).max(at * old / new + 1);
     let mut small = frame.clone();
     if (height, width) != (rows, columns) {
         small.color = Array3::from_shape_fn((height, width, 3), |(y, x, channel)| {
@@ -72,7 +74,7 @@ fn fill(depths: &mut Array2<f32>, fallback: f32) {
         let before = depths.clone();
         for ((y, x), depth) in depths.indexed_iter_mut().filter(|(_, depth)| **depth == 0.0) {
             let around = [(y.wrapping_sub(1), x), (y + 1, x), (y, x.wrapping_sub(1)), (y, x + 1)];
-            *depth = around.iter().filter_map(|&at| before.get(at)).fold(0.0, |most, &own| own.max(most));
+            *depth = around.iter().filter_map(|&at| before.get(at)).fold(0.0, |most, &other| other.max(most));
         }
     }
 }
@@ -120,7 +122,8 @@ impl Patches {
         })
     }
 
-    /// Of a [`resized`] frame, row by row. `random` shifts the patches, mirrors it, and changes its colours and its scale.
+    /// The patches of a [`resized`] frame as points, row by row. `random` shifts the patches, mirrors the frame, and
+    /// changes its colours and its scale.
     pub fn sample(
         &self,
         frame: &DepthFrame,
@@ -144,16 +147,16 @@ impl Patches {
             })
         };
         let mut depths = Array2::from_shape_fn(shape, |patch| {
-            let mut own = pixels(patch).map(|pixel| frame.depth[pixel]);
-            own.sort_unstable_by(f32::total_cmp);
-            own[(own.partition_point(|&depth| depth == 0.0) + own.len() - 1).div_ceil(2).min(own.len() - 1)]
+            let mut sorted = pixels(patch).map(|pixel| frame.depth[pixel]);
+            sorted.sort_unstable_by(f32::total_cmp);
+            sorted[(sorted.partition_point(|&depth| depth == 0.0) + sorted.len() - 1).div_ceil(2).min(sorted.len() - 1)]
         });
         fill(&mut depths, self.depth);
 
         let (mut positions, mut cells, mut features, mut targets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
         for (patch, &depth) in depths.indexed_iter() {
-            let (own, side) = (pixels(patch), if is_mirrored { -1.0 } else { 1.0 });
-            for (y, x) in own {
+            let (places, side) = (pixels(patch), if is_mirrored { -1.0 } else { 1.0 });
+            for (y, x) in places {
                 features.extend([0, 1, 2].map(|at| f32::from(frame.color[(y, x, at)]) * gains[at] / 128.0 - 1.0));
                 // In widths of a patch, so that a slope looks the same from any distance.
                 let relief = (frame.depth[(y, x)] / depth - 1.0) * fx / PATCH as f32;
@@ -164,7 +167,7 @@ impl Patches {
                 });
                 targets.push(frame.labels.as_ref().and_then(|labels| target(labels[(y, x)].into())));
             }
-            let [(top, left), .., (bottom, right)] = own;
+            let [(top, left), .., (bottom, right)] = places;
             let ray = Vec3::new(side, 1.0, 1.0) * rays([left + right, top + bottom].map(|sum| sum as f32 / 2.0))?;
             let position = ray * depth * scale;
             features.extend((4.0 * (position / self.depth - Vec3::Z)).to_array().map(|x| x.clamp(-12.0, 12.0)));

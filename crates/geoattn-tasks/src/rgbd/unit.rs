@@ -9,12 +9,12 @@ use crate::error::{Result, unsuitable};
 use crate::numbers::rounded;
 
 /// The factor between two median depths that another scene does not explain. TUM's unit is a fifth of a millimetre.
-pub(super) const SUSPECT: f64 = 4.0;
+pub(super) const SUSPECT_DEPTH_RATIO: f64 = 4.0;
 
-/// The frames whose depths stand for a set's.
-const SAMPLED: usize = 16;
+/// The number of frames whose depths stand for a set's.
+const SAMPLED_FRAMES: usize = 16;
 
-/// In metres. `None` for a frame without any depth.
+/// A frame's median depth, in metres. `None` for a frame without any depth.
 pub(super) fn median_depth(frame: &DepthFrame) -> Option<f64> {
     median(frame.depth.iter().step_by(7).filter(|&&depth| depth > 0.0).map(|&depth| depth.into()))
 }
@@ -27,10 +27,10 @@ pub fn check_depth_unit(config: &Config, frames: &[&FrameFiles]) -> Result<()> {
     if let Some(units) = config.reading.depth_units_per_metre.filter(|&units| units != 1000.0) {
         return Err(unsuitable!("{first}: nothing states its unit, and training had {units} in a metre; {REMEDY}"));
     }
-    let sample = assumed.par_iter().step_by(assumed.len().div_ceil(SAMPLED));
+    let sample = assumed.par_iter().step_by(assumed.len().div_ceil(SAMPLED_FRAMES));
     let depths = sample.map(|files| Ok(median_depth(&files.read()?))).collect::<Result<Vec<_>>>()?;
     match median(depths.into_iter().flatten()).zip(config.found.depth) {
-        Some((found, trained)) if (found / trained).ln().abs() > SUSPECT.ln() => Err(unsuitable!(
+        Some((found, trained)) if (found / trained).ln().abs() > SUSPECT_DEPTH_RATIO.ln() => Err(unsuitable!(
             "{first}: taken for millimetres, the median depth is {} m, against {trained} m in training; {REMEDY}",
             rounded(found)
         )),

@@ -13,7 +13,7 @@ pub(super) struct Lock {
 }
 
 impl Lock {
-    /// Makes the folder if it is missing.
+    /// Locks the folder, and makes it if it is missing.
     pub fn new(folder: &Path) -> Result<Self> {
         let absolute = std::path::absolute(folder.join(".")).map_err(in_file(folder))?;
         let made =

@@ -14,12 +14,12 @@ use crate::settings::{Settings, parse, read_toml, table_of};
 #[derive(Clone, Debug, Default)]
 pub struct Overrides {
     file: Option<(PathBuf, Table)>,
-    /// These overrule the file's.
+    /// The settings that were set one by one. They overrule the file's.
     set: Table,
 }
 
 impl Overrides {
-    /// From a TOML file of `name = value` lines, or from the `[settings]` of a run's `config.toml`.
+    /// Reads a TOML file of `name = value` lines, or the `[settings]` of a run's `config.toml`.
     pub fn read(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let mut table = read_toml(path)?;
@@ -35,7 +35,7 @@ impl Overrides {
         Ok(Self { file: Some((path.to_owned(), table)), set: Table::new() })
     }
 
-    /// With one more.
+    /// Overrides one more setting.
     ///
     /// # Panics
     /// If TOML cannot hold `value`.

@@ -14,16 +14,16 @@ use crate::settings::{Reading, read_toml, table_of};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Start {
-    /// Refuse.
+    /// Refuse to train.
     #[default]
     New,
-    /// Go on from its last checkpoint, to the same weights as without the break. Its settings hold.
+    /// Go on from the run's last checkpoint, to the same weights as without the break. Its settings hold.
     Resume,
-    /// Replace it, once the new one has its first checkpoint.
+    /// Replace the run, once the new one has its first checkpoint.
     Overwrite,
 }
 
-/// Another set of defaults.
+/// A set of defaults in place of a task's own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Preset {

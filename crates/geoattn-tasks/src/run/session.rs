@@ -33,7 +33,7 @@ pub enum Event<'a> {
     Started {
         /// The scans, shapes, frames, rigs, pairs or drives. 0 for procedural ones without end.
         items: usize,
-        /// What will be learned.
+        /// The classes that will be learned.
         classes: &'a [Class],
         /// The model's number of weights.
         parameters: usize,
@@ -44,7 +44,7 @@ pub enum Event<'a> {
     Step(&'a History),
     /// A checkpoint, or the last weights, are about to be written.
     Saving,
-    /// They have been.
+    /// The checkpoint, or the last weights, have been written.
     Saved(&'a History),
 }
 

@@ -14,7 +14,7 @@ pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
 pub(super) const LOG: &str = "metrics.csv";
 pub(super) const LOG_START: &str = "step,loss,learning_rate,";
 
-/// In the order of their removal: without the weights, what is left cannot pass for a finished run.
+/// A run's files, in the order of their removal: without the weights, what is left cannot pass for a finished run.
 pub(super) const FILES: [&str; 4] = [WEIGHTS, CHECKPOINT, LOG, CONFIG];
 
 /// Refuses a folder in which training would replace a file that is read-only, or that no run has written.
@@ -66,12 +66,12 @@ impl Drop for Store<'_> {
 }
 
 fn write(folder: &Path, files: &[(&str, Vec<u8>)]) -> Result<()> {
-    let paths: Vec<_> = files.iter().map(|file| folder.join(file.0)).collect();
-    Ok(write_whole(&Vec::from_iter(paths.iter().zip(files).map(|(path, file)| (path.as_path(), &file.1[..]))))?)
+    let paths: Vec<_> = files.iter().map(|(name, _)| folder.join(name)).collect();
+    Ok(write_whole(&Vec::from_iter(paths.iter().zip(files).map(|(path, (_, bytes))| (path.as_path(), &bytes[..]))))?)
 }
 
 impl<'a> Store<'a> {
-    /// An earlier run stays until this one has something to save.
+    /// Starts a new run's folder. An earlier run stays until this one has something to save.
     pub fn fresh(folder: &'a Path, config: String) -> Result<Self> {
         if folder.join(CONFIG).exists() {
             return Ok(Self { folder, waiting: Some(config), is_bare: false });
@@ -85,12 +85,12 @@ impl<'a> Store<'a> {
         Ok(Self { folder, waiting: None, is_bare: false })
     }
 
-    /// The files appear in their order. Weights make the checkpoint needless.
+    /// Writes the `files`, which appear in their order. Weights make the checkpoint needless, so it is removed.
     pub fn save(&mut self, mut files: Vec<(&str, Vec<u8>)>) -> Result<()> {
         let Some(config) = self.waiting.take() else {
             write(self.folder, &files)?;
             self.is_bare = false;
-            if files.iter().any(|file| file.0 == WEIGHTS) {
+            if files.iter().any(|&(name, _)| name == WEIGHTS) {
                 self.pass_on_mode(WEIGHTS, &[CHECKPOINT], self.folder);
                 self.remove(&[CHECKPOINT])?;
             }
@@ -104,7 +104,7 @@ impl<'a> Store<'a> {
             self.pass_on_mode(name, displaced, staging.path());
         }
         self.remove(&FILES)?;
-        Ok(files.iter().try_for_each(|file| fs::rename(staging.path().join(file.0), self.folder.join(file.0)))?)
+        Ok(files.iter().try_for_each(|(name, _)| fs::rename(staging.path().join(name), self.folder.join(name)))?)
     }
 
     /// Gives the file `name` in `folder` the mode of the first of the run's `displaced` files that exists.

@@ -9,13 +9,15 @@ use crate::config::{Attribute, Config};
 use crate::error::{Result, unsuitable};
 use crate::numbers::rounded;
 
-/// Those that describe the surface. Times, angles and source numbers would only tell where a point is.
-pub(super) const USUAL: [&str; 6] = ["normal", "color", "intensity", "nir", "return_number", "number_of_returns"];
+/// The attributes that are features by default: those that describe the surface. Times, angles and source numbers would
+/// only tell where a point is.
+pub(super) const DEFAULT_ATTRIBUTES: [&str; 6] =
+    ["normal", "color", "intensity", "nir", "return_number", "number_of_returns"];
 
-/// It turns with the cloud, so it is not standardised.
+/// The name of the normals. They turn with the cloud, so they are not standardised.
 pub(super) const NORMAL: &str = "normal";
 
-/// Those whose scale is up to the sensor or the exporter. Each scan's values count relative to their mean.
+/// The attributes whose scale is up to the sensor or the exporter. Each scan's values count relative to their mean.
 const RELATIVE: [&str; 2] = ["intensity", "nir"];
 
 /// The mean of an ordinary colour, and the bits by which a scan's must be off to count as having another depth, such as 12
@@ -23,9 +25,9 @@ const RELATIVE: [&str; 2] = ["intensity", "nir"];
 const USUAL_COLOR: f64 = 0.4;
 const COLOR_BITS: f64 = 2.6;
 
-/// In deviations: the largest feature, and the shift of a mean that earns a warning.
-const LARGEST: f64 = 6.0;
-const FAR: f64 = 1.5;
+/// The largest feature, and the shift of a mean that earns a warning, in standard deviations.
+const LARGEST_FEATURE: f64 = 6.0;
+const WARNING_SHIFT: f64 = 1.5;
 
 /// The count, mean and variance of a column's finite values.
 #[derive(Clone, Copy)]
@@ -51,7 +53,7 @@ pub(super) struct Rescaling {
 }
 
 impl Moments {
-    /// Of the attribute `name`, in these `rows`.
+    /// The moments of the attribute `name` in these `rows`.
     pub fn of(name: &str, values: ArrayView2<f64>, rows: &[u32]) -> Self {
         let finite = |column| rows.iter().map(move |&row| values[(row as usize, column)]).filter(|x| x.is_finite());
         let [low, high] = if RELATIVE.contains(&name) { quantiles(finite(0), [0.01, 0.99]) } else { [0.0; 2] };
@@ -93,7 +95,8 @@ impl Moments {
         self
     }
 
-    /// On a scale that all scans share, so that they can be joined: a [`RELATIVE`] attribute gets a mean of 1.
+    /// The moments on a scale that all scans share, so that they can be joined: a [`RELATIVE`] attribute gets a mean of
+    /// 1.
     pub fn levelled(self, name: &str) -> Self {
         let rescaling = self.rescaling(name, if name == "color" { USUAL_COLOR } else { 1.0 }, 0.5);
         let mut levelled = self.rescaled(rescaling);
@@ -116,7 +119,7 @@ impl Moments {
         self
     }
 
-    /// None if it is constant.
+    /// The attribute as a config records it. `None` if it is constant.
     pub fn attribute(&self, name: &str) -> Option<Attribute> {
         let deviation: Vec<_> = self.columns.iter().map(|column| rounded(column.variance.sqrt())).collect();
         let mean = self.columns.iter().map(|column| column.mean).collect();
@@ -145,14 +148,14 @@ impl Attribute {
             NORMAL => value,
             _ => (gain * value + offset - self.mean[column]) / self.deviation[column],
         };
-        if standard.is_finite() { standard.clamp(-LARGEST, LARGEST) as f32 } else { 0.0 }
+        if standard.is_finite() { standard.clamp(-LARGEST_FEATURE, LARGEST_FEATURE) as f32 } else { 0.0 }
     }
 
     /// How a scan with these `moments` still differs from training's, once it is on their scale.
     pub(super) fn warning(&self, moments: &Moments) -> Option<String> {
         let columns = moments.clone().rescaled(self.rescaling(moments)).columns;
         columns.iter().zip(&self.mean).zip(&self.deviation).find_map(|((column, &trained), &deviation)| {
-            let is_far = (column.mean - trained).abs() > FAR * deviation
+            let is_far = (column.mean - trained).abs() > WARNING_SHIFT * deviation
                 || !(0.25..3.0).contains(&(column.variance.sqrt() / deviation));
             let [mean, spread, trained] = [column.mean, column.variance.sqrt(), trained].map(rounded);
             let scale = if RELATIVE.contains(&&self.name[..]) { " once rescaled" } else { "" };

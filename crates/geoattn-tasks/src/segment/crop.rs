@@ -17,14 +17,14 @@ const CORE: i64 = COLUMNS - 2;
 struct Pose {
     centre: DVec2,
     turn: DMat2,
-    /// Added to the positions, in voxels.
+    /// The shift of the voxel grid, in voxels.
     phase: DVec3,
     heights: usize,
 }
 
 fn sample(scan: &Scan, points: &[u32], pose: &Pose, targets: Vec<Option<u16>>) -> Sample {
-    let own = || points.iter().map(|&point| scan.positions[point as usize]);
-    let corner = DVec2::splat(-scan.sizes.crop).extend(own().fold(f64::MAX, |lowest, point| point.z.min(lowest)));
+    let chosen = || points.iter().map(|&point| scan.positions[point as usize]);
+    let corner = DVec2::splat(-scan.sizes.crop).extend(chosen().fold(f64::MAX, |lowest, point| point.z.min(lowest)));
     let place = |point: DVec3| ((pose.turn * (point.xy() - pose.centre)).extend(point.z) - corner) / scan.sizes.voxel;
     let width = FEATURES + scan.attributes.ncols();
     let mut features = Vec::with_capacity(points.len() * width);
@@ -36,10 +36,10 @@ fn sample(scan: &Scan, points: &[u32], pose: &Pose, targets: Vec<Option<u16>>) -
         }
     }
     let features = Array2::from_shape_vec((points.len(), width), features).expect("a row for each point");
-    let positions = || own().map(|point| place(point) + pose.phase);
+    let positions = || chosen().map(|point| place(point) + pose.phase);
     Sample {
-        cells: positions().map(|own| own.as_uvec3()).collect(),
-        positions: positions().map(|own| own.as_vec3()).collect(),
+        cells: positions().map(|position| position.as_uvec3()).collect(),
+        positions: positions().map(|position| position.as_vec3()).collect(),
         features,
         targets,
     }
@@ -48,8 +48,8 @@ fn sample(scan: &Scan, points: &[u32], pose: &Pose, targets: Vec<Option<u16>>) -
 /// A crop that holds the point `seed`. Augmented, it is turned, mirrored, thinned, and its attributes are shifted. It is
 /// never stretched upwards, since classes may be defined by height.
 pub(super) fn around(scan: &Scan, seed: u32, targets: &[Option<u16>], augments: bool, random: &mut Random) -> Sample {
-    let (half, own) = (scan.sizes.crop / 2.0, scan.positions[seed as usize].xy());
-    let centre = own + half * (DVec2::new(random.random(), random.random()) - 0.5);
+    let (half, anchor) = (scan.sizes.crop / 2.0, scan.positions[seed as usize].xy());
+    let centre = anchor + half * (DVec2::new(random.random(), random.random()) - 0.5);
     let (mut pose, mut kept) = (Pose { centre, turn: DMat2::IDENTITY, phase: DVec3::splat(PHASE), heights: 0 }, 1.0);
     if augments {
         let stretch = DVec2::new(if random.random() { -1.0 } else { 1.0 }, 1.0) * random.random_range(0.9..1.1);
@@ -96,7 +96,7 @@ pub(super) fn batches(scan: &Scan, wanted: impl Fn(usize) -> bool) -> Vec<Vec<Ti
 }
 
 impl Tile {
-    /// Its own, and those of its overlap.
+    /// The tile's points, with those of its overlap.
     fn points(self, scan: &Scan) -> impl Iterator<Item = u32> {
         scan.within(self.0 * CORE - 1, (self.0 + 1) * CORE)
     }

@@ -8,7 +8,7 @@ use super::prediction::predict;
 use super::scan::Scan;
 use super::screening::Screening;
 use super::source::{Source, required_codes};
-use super::summary::{HeldOut, SAMPLED, Summary};
+use super::summary::{HeldOut, MOST_SAMPLED_SCANS, Summary};
 use super::{crop, units};
 use crate::config::Config;
 use crate::error::{Error, Result, unsuitable};
@@ -19,21 +19,21 @@ use crate::random::Random;
 use crate::split::thinned;
 
 /// The points that stay in memory, at about 80 bytes each. Other scans are read again for each crop.
-const CACHED: usize = 20_000_000;
+const MOST_CACHED_POINTS: usize = 20_000_000;
 
-/// Under this many points, heights come in several variants.
-const FEW: usize = 2_000_000;
-const VARIANTS: usize = 6;
+/// The number of training points under which heights come in several variants.
+const FEW_POINTS: usize = 2_000_000;
+const HEIGHT_VARIANTS: usize = 6;
 
 /// A scan with its labels.
-struct Loaded {
+struct LabelledScan {
     scan: Scan,
     /// Each point's class, if it is for training, and if it is held out. No point has both.
     trained: Vec<Option<u16>>,
     held: Vec<Option<u16>>,
     /// The points with a training target, by class.
     by_class: Vec<Vec<u32>>,
-    /// The held-out points of other classes.
+    /// The number of held-out points of other classes.
     others: usize,
 }
 
@@ -41,13 +41,13 @@ pub(super) struct Scans {
     config: Config,
     sources: Vec<Source>,
     screenings: Vec<Screening>,
-    cache: Vec<Arc<Loaded>>,
+    cache: Vec<Arc<LabelledScan>>,
     /// For each scan, the training points up to its end.
     ends: Vec<usize>,
 }
 
 impl Scans {
-    /// `summaries` are those of the `sources`, and `config` is complete.
+    /// Loads the `sources` that fit in memory. `summaries` are theirs, and `config` is complete.
     pub fn new(config: &Config, sources: Vec<Source>, summaries: Vec<Summary>) -> Result<Self> {
         let learned = |summary: &Summary| {
             config.found.classes.iter().filter_map(|class| summary.trained.get(&class.code)).sum::<u64>() as usize
@@ -58,8 +58,9 @@ impl Scans {
         }
         let screenings = summaries.into_iter().map(|summary| summary.screening).collect();
         let mut scans = Self { config: config.clone(), sources, screenings, cache: Vec::new(), ends: trained };
-        let variants = if totals[totals.len() - 1] < FEW && config.settings.augment { VARIANTS } else { 1 };
-        scans.cache = (0..totals.partition_point(|&total| total <= CACHED).max(1))
+        let variants =
+            if totals[totals.len() - 1] < FEW_POINTS && config.settings.augment { HEIGHT_VARIANTS } else { 1 };
+        scans.cache = (0..totals.partition_point(|&total| total <= MOST_CACHED_POINTS).max(1))
             .map(|at| scans.load(at, variants))
             .collect::<Result<_>>()?;
         Ok(scans)
@@ -73,7 +74,7 @@ impl Scans {
         unsuitable!("{}: it has changed during training", self.sources[at].name())
     }
 
-    fn load(&self, at: usize, variants: usize) -> Result<Arc<Loaded>> {
+    fn load(&self, at: usize, variants: usize) -> Result<Arc<LabelledScan>> {
         if let Some(loaded) = self.cache.get(at) {
             return Ok(loaded.clone());
         }
@@ -94,14 +95,14 @@ impl Scans {
         }
         by_class.retain(|points| !points.is_empty());
         let others = is_held.iter().zip(&held).filter(|(is_held, class)| **is_held && class.is_none()).count();
-        Ok(Arc::new(Loaded { scan, trained, held, by_class, others }))
+        Ok(Arc::new(LabelledScan { scan, trained, held, by_class, others }))
     }
 
-    /// Each of a scan's classes is as likely to be at the middle of the crop.
+    /// A random crop. Each of a scan's classes is as likely to be at its middle.
     fn draw(&self, random: &mut Random) -> Result<Sample> {
         let point = random.random_range(0..self.ends[self.ends.len() - 1]);
         let at = self.ends.partition_point(|&end| end <= point);
-        let Loaded { scan, trained, by_class, .. } = &*self.load(at, 1)?;
+        let LabelledScan { scan, trained, by_class, .. } = &*self.load(at, 1)?;
         let points = by_class.get(random.random_range(0..by_class.len().max(1))).ok_or_else(|| self.changed(at))?;
         let seed = points[random.random_range(0..points.len())];
         Ok(crop::around(scan, seed, trained, self.config.settings.augment, random))
@@ -114,8 +115,8 @@ impl Scans {
     pub fn validate(&self, model: Model) -> Result<Option<Metrics>> {
         let mut tally = Tally::new(&self.config.found.classes);
         let scans: Vec<_> = (0..self.sources.len()).filter(|&at| self.held_out(at) != HeldOut::Nothing).collect();
-        for at in thinned(scans, SAMPLED) {
-            let Loaded { scan, held, others, .. } = &*self.load(at, 1)?;
+        for at in thinned(scans, MOST_SAMPLED_SCANS) {
+            let LabelledScan { scan, held, others, .. } = &*self.load(at, 1)?;
             (0..*others).for_each(|_| tally.add(None, 0));
             let guesses = predict(model, scan, |point| held[point].is_some())?;
             let scored = held.iter().zip(guesses).filter(|(truth, _)| truth.is_some());

@@ -20,10 +20,11 @@ fn spread(surface: &Surface, pick: fn(f64, f64) -> f64) -> Surface {
     let around = |cell: I64Vec2| {
         (0..9).filter_map(move |at| surface.get(&cell.wrapping_add(I64Vec2::new(at % 3 - 1, at / 3 - 1))))
     };
-    surface.iter().map(|(&cell, &own)| (cell, around(cell).copied().fold(own, pick))).collect()
+    surface.iter().map(|(&cell, &z)| (cell, around(cell).copied().fold(z, pick))).collect()
 }
 
-/// Each `variant` lays the cells out in another way, so that training cannot learn their edges.
+/// Each point's height features. Each `variant` lays the cells out in another way, so that training cannot learn their
+/// edges.
 pub(super) fn heights(points: &[DVec3], voxel: f64, variant: usize) -> Vec<[f32; FEATURES]> {
     let turn = DVec2::from_angle(variant as f64 * 0.6);
     let above = |side: &f64| {
@@ -38,7 +39,7 @@ pub(super) fn heights(points: &[DVec3], voxel: f64, variant: usize) -> Vec<[f32;
     let all: Vec<_> = CELLS.par_iter().map(above).collect();
     // A few centimetres matter near the ground, and only the last keeps a roof's slope.
     let feature = |point: usize, at: usize| match all.get(at) {
-        Some(own) => 0.6 * (1.0 + 6.0 * own[point]).ln() - 1.0,
+        Some(above) => 0.6 * (1.0 + 6.0 * above[point]).ln() - 1.0,
         None => (all[CELLS.len() - 1][point] / 12.0).min(8.0) - 1.0,
     };
     (0..points.len()).into_par_iter().map(|point| std::array::from_fn(|at| feature(point, at))).collect()
@@ -51,7 +52,7 @@ mod tests {
     #[test]
     fn a_slope_is_ground_and_a_roof_is_not() {
         let place = |at: usize| DVec2::new((at % 100) as f64, (at / 100) as f64);
-        let height = |own: DVec2| 0.1 * own.x + if (own - 50.0).abs().max_element() < 6.0 { 8.0 } else { 0.0 };
+        let height = |spot: DVec2| 0.1 * spot.x + if (spot - 50.0).abs().max_element() < 6.0 { 8.0 } else { 0.0 };
         let found = heights(&(0..10_000).map(|at| place(at).extend(height(place(at)))).collect::<Vec<_>>(), 1.0, 0);
         let metres = |feature: f32| (((feature + 1.0) / 0.6).exp() - 1.0) / 6.0;
         let [ground, roof] = [2030, 5050].map(|at| found[at].map(metres));

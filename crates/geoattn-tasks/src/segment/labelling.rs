@@ -36,7 +36,7 @@ pub struct LabelledCloud {
 }
 
 /// A cloud that is ready for the network.
-pub(super) struct Unseen {
+pub(super) struct ScreenedCloud {
     scan: Scan,
     /// A scan that is much denser than training's is labelled in this many parts, each about as dense as those were.
     parts: usize,
@@ -58,7 +58,7 @@ fn drop_unused(cloud: &mut Cloud, name: &str, config: &Config) -> Result<()> {
     Ok(())
 }
 
-impl Unseen {
+impl ScreenedCloud {
     pub fn new(model: Model, mut cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
         let config = model.config;
         let metres = units::metres(&cloud, name, config, reading)?;
@@ -142,10 +142,10 @@ pub fn label(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Resul
     let (before, target) = (source::codes(&cloud, name, model.config)?, model.config.targets());
     let labels = model.config.settings.labels.as_ref().filter(|labels| *labels != "classification");
     let replaced = labels.filter(|_| cloud.attributes.contains_key("classification"));
-    let unseen = Unseen::new(model, cloud, name, reading)?;
+    let screened = ScreenedCloud::new(model, cloud, name, reading)?;
     let code_before = |point: usize| before.as_ref().map(|codes| codes[point]).filter(|&code| code >= 0);
     let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && target(code).is_none());
-    let mut classes = unseen.classes(model, |point| !keeps(point))?;
+    let mut classes = screened.classes(model, |point| !keeps(point))?;
     classes.iter_mut().enumerate().filter(|(point, _)| keeps(*point)).for_each(|(_, class)| *class = None);
     let code = |(point, class): (usize, &Option<u16>)| match class {
         Some(class) => model.config.found.classes[usize::from(*class)].code,
@@ -157,7 +157,7 @@ pub fn label(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Resul
     Ok(LabelledCloud {
         codes: classes.iter().enumerate().map(code).collect(),
         kept: classes.iter().filter(|class| class.is_none()).count(),
-        set_aside: (0..classes.len()).filter(|&point| unseen.absences[point].is_some()).collect(),
-        warnings: unseen.warnings.into_iter().chain(replaced).collect(),
+        set_aside: (0..classes.len()).filter(|&point| screened.absences[point].is_some()).collect(),
+        warnings: screened.warnings.into_iter().chain(replaced).collect(),
     })
 }

@@ -30,7 +30,7 @@ use crate::random::Random;
 use crate::recipe::{Recipe, warn_of_seen};
 use crate::settings::{Reading, Settings};
 use examples::Scans;
-use labelling::Unseen;
+use labelling::ScreenedCloud;
 pub use labelling::{LabelledCloud, label};
 use scan::Sizes;
 use screening::Absence;
@@ -100,15 +100,15 @@ impl Recipe for Segment {
                 continue;
             };
             let codes = source::required_codes(&cloud, &name, config)?;
-            let unseen = Unseen::new(model, cloud, &name, reading)?;
-            let guesses = unseen.classes(model, |point| target(codes[point]).is_some())?;
-            for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&unseen.absences) {
+            let screened = ScreenedCloud::new(model, cloud, &name, reading)?;
+            let guesses = screened.classes(model, |point| target(codes[point]).is_some())?;
+            for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&screened.absences) {
                 if *absence != Some(Absence::NoReturn) {
                     tally.add(guess.and(target(code)), guess.unwrap_or(0));
                 }
             }
-            empty.extend(unseen.is_empty().then_some(name));
-            odd.extend((!unseen.warnings.is_empty()).then_some(unseen.warnings));
+            empty.extend(screened.is_empty().then_some(name));
+            odd.extend((!screened.warnings.is_empty()).then_some(screened.warnings));
         }
         warnings.extend(source::pass_over(&empty, sources.len())?);
         warnings.extend(odd.first().into_iter().flatten().cloned());

@@ -12,10 +12,10 @@ use crate::config::{Attribute, Config};
 use crate::error::{Result, unsuitable};
 use crate::random::hash;
 
-/// In metres. It is more than the Earth's width, and keeps every cell's number in range.
+/// The widest scan, in metres. It is more than the Earth's width, and keeps every cell's number in range.
 const WIDEST: f64 = 1e8;
 
-/// In metres: the finest cells, and the side of a square that the network sees at once.
+/// The sides of the finest cells and of a square that the network sees at once, in metres.
 #[derive(Clone, Copy)]
 pub(super) struct Sizes {
     pub voxel: f64,
@@ -38,12 +38,12 @@ pub(super) struct Scan {
     /// The cloud's row for each point. Only those that take part are here.
     pub rows: Vec<u32>,
     pub positions: Vec<DVec3>,
-    /// One or more variants.
+    /// Each point's height features, in one or more variants.
     pub heights: Vec<Vec<[f32; FEATURES]>>,
     pub attributes: Array2<f32>,
-    /// The first column of the normals among those.
+    /// The first column of the normals among the attributes.
     pub normals: Option<usize>,
-    /// How its attributes differ from those of training.
+    /// How the scan's attributes differ from those of training.
     pub warnings: Vec<String>,
     /// The points in each upright square, of which [`COLUMNS`] span a crop.
     pub columns: FxHashMap<I64Vec2, Vec<u32>>,
@@ -65,7 +65,7 @@ pub(super) fn from_corner(
     points.map(move |point| (point - corner) * metres)
 }
 
-/// As [`from_corner`], for a scan that is not too wide.
+/// The positions [`from_corner`], or an error for a scan that is too wide.
 pub(super) fn positions(cloud: &Cloud, name: &str, rows: &[u32], metres: DVec3) -> Result<Vec<DVec3>> {
     let all: Vec<_> = from_corner(cloud, rows.iter().copied(), metres).collect();
     match all.iter().fold(0.0, |most, point| point.max_element().max(most)) {
@@ -75,7 +75,8 @@ pub(super) fn positions(cloud: &Cloud, name: &str, rows: &[u32], metres: DVec3) 
 }
 
 impl Scan {
-    /// Of these `rows` of a cloud, with `metres` in a unit of each axis. It is yet to be [prepared](Self::prepared).
+    /// The scan of these `rows` of a cloud, with `metres` in a unit of each axis. It is yet to be
+    /// [prepared](Self::prepared).
     pub fn new(cloud: Cloud, name: &str, config: &Config, rows: Vec<u32>, metres: DVec3) -> Result<Self> {
         let (sizes, known) = (Sizes::of(config)?, &config.found.attributes);
         let mut attributes = Array2::zeros((rows.len(), known.iter().map(Attribute::width).sum()));
@@ -97,7 +98,7 @@ impl Scan {
         Ok(Self { sizes, rows, positions, heights, attributes, normals, warnings, columns })
     }
 
-    /// With its columns, and as many `variants` of its heights. The network needs both.
+    /// Adds the scan's columns, and so many `variants` of its heights. The network needs both.
     pub fn prepared(mut self, variants: usize) -> Self {
         self.heights = (0..variants).map(|variant| heights(&self.positions, self.sizes.voxel, variant)).collect();
         for point in 0..self.positions.len() {

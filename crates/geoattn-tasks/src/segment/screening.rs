@@ -9,7 +9,7 @@ use super::scan::position;
 use super::source::noise_codes;
 use super::strays::{self, Side};
 
-/// Enough to measure a spacing to about 1%.
+/// The number of points that a spacing is measured at, which gives it to about 1%.
 const PROBES: usize = 8192;
 
 /// More rows than this at the origin are beams without a return, even amid other points.
@@ -18,11 +18,11 @@ const AT_ORIGIN: usize = 8;
 /// Why a point does not take part.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Absence {
-    /// Its file says that it is withheld, or noise.
+    /// The file says that the point is withheld, or noise.
     Flagged,
-    /// It is a beam without a return, written as (0, 0, 0).
+    /// The point is a beam without a return, written as (0, 0, 0).
     NoReturn,
-    /// It is noise by its position. `nearest` is the row of the nearest point that takes part.
+    /// The point is noise by its position. `nearest` is the row of the nearest point that takes part.
     Stray { side: Side, nearest: u32 },
 }
 
@@ -34,11 +34,11 @@ pub(super) struct Screening {
     /// The codes of `classification` that mark noise.
     noise: Vec<i64>,
     is_origin_real: bool,
-    /// By row.
+    /// The strays, by their rows.
     strays: FxHashMap<u32, Absence>,
 }
 
-/// The same for 0 and −0.
+/// A position as the key of a map. It is the same for 0 and −0.
 fn key(point: DVec3) -> [u64; 3] {
     (point + 0.0).to_array().map(f64::to_bits)
 }

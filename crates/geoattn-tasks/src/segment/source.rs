@@ -40,7 +40,7 @@ impl Source {
         self.path().map_or("a procedural room".into(), |path| path.display().to_string())
     }
 
-    /// None if its file has no points.
+    /// Reads or makes the cloud. `None` if its file has no points.
     pub fn read(&self, reading: &Reading) -> Result<Option<Cloud>> {
         match self {
             Self::Files(files) => match reading.clouds().scan(files) {

@@ -19,30 +19,31 @@ use rustc_hash::FxHashSet;
 use super::places::{Bounds, Places};
 
 /// The most places in a clump, and the least number of a cloud's places for each of those.
-const CLUMP: usize = 256;
+const MOST_IN_CLUMP: usize = 256;
 const CLOUD_PER_CLUMP: usize = 20;
 
-/// In spacings: the longest link, which is also how far under the body a stray must be. Less would take ground in ditches.
-const LINK: f64 = 4.0;
+/// The longest link, in spacings, which is also how far under the body a stray must be. Less would take ground in
+/// ditches.
+const LINK_LENGTH: f64 = 4.0;
 
-/// In spacings: how far over the body a stray must be. High points do little harm, and many are real.
-const HIGH: f64 = 25.0;
+/// How far over the body a stray must be, in spacings. High points do little harm, and many are real.
+const HIGH_GAP: f64 = 25.0;
 
-/// In spacings: how far under a steep slope a stray must be.
-const DEEP: f64 = 15.0;
+/// How far under a steep slope a stray must be, in spacings.
+const DEEP_GAP: f64 = 15.0;
 
-/// In spacings: how far to each side the body is compared with a clump. More would hide noise under a slope.
-const NEAR: f64 = 30.0;
+/// How far to each side the body is compared with a clump, in spacings. More would hide noise under a slope.
+const NEAR_REACH: f64 = 30.0;
 
-/// In spacings: how far to each side other ground, or other things as tall, are looked for.
-const WIDE: f64 = 150.0;
+/// How far to each side other ground, or other things as tall, are looked for, in spacings.
+const WIDE_REACH: f64 = 150.0;
 
-/// In metres: the spacing that a denser scan counts as having, up to four times its true one. The spacing of a scan from
+/// The spacing in metres that a denser scan counts as having, up to four times its true one. The spacing of a scan from
 /// the ground is that near the sensor, and says little of the rest.
-const FINEST: f64 = 0.1;
+const LEAST_SPACING: f64 = 0.1;
 
 /// The steepest rise of a sheet of sparse ground.
-const SLOPE: f64 = 0.3;
+const GROUND_SLOPE: f64 = 0.3;
 
 const IN_PLAN: DVec3 = DVec3::new(1.0, 1.0, 0.0);
 
@@ -118,10 +119,10 @@ struct Parts<'a> {
 
 impl<'a> Parts<'a> {
     fn new(places: &'a Places, mut spacing: f64) -> Self {
-        let most = CLUMP.min(places.all.len() / CLOUD_PER_CLUMP);
+        let most = MOST_IN_CLUMP.min(places.all.len() / CLOUD_PER_CLUMP);
         loop {
             let mut marks = vec![Mark::Unseen; places.all.len()];
-            let clumps = clumps(places, &mut marks, LINK * spacing, most);
+            let clumps = clumps(places, &mut marks, LINK_LENGTH * spacing, most);
             if 2 * clumps.iter().map(|clump| clump.members.len()).sum::<usize>() < marks.len() {
                 return Self { places, spacing, most, marks, clumps };
             }
@@ -151,11 +152,11 @@ impl<'a> Parts<'a> {
     fn side(&self, clump: &Clump) -> Option<Side> {
         let (spacing, bottom, top) = (self.spacing, clump.bounds.low.z, clump.bounds.high.z);
         let side = |offset: f64| {
-            let reach = (NEAR * spacing).max(3.0 * offset);
-            if !self.has_body(clump, reach, f64::MIN..top + offset.max(LINK * spacing)) {
+            let reach = (NEAR_REACH * spacing).max(3.0 * offset);
+            if !self.has_body(clump, reach, f64::MIN..top + offset.max(LINK_LENGTH * spacing)) {
                 return Some(Side::Below);
             }
-            (!self.has_body(clump, reach, bottom - offset.max(HIGH * spacing)..f64::MAX)).then_some(Side::Above)
+            (!self.has_body(clump, reach, bottom - offset.max(HIGH_GAP * spacing)..f64::MAX)).then_some(Side::Above)
         };
         side(0.0).and_then(|_| side(self.offset(clump)))
     }
@@ -174,13 +175,13 @@ impl<'a> Parts<'a> {
 
     /// Whether `offset` could lead from one point of sparse ground to another.
     fn is_level(&self, offset: DVec3) -> bool {
-        offset.z.abs() < LINK * self.spacing + SLOPE * offset.xy().length()
+        offset.z.abs() < LINK_LENGTH * self.spacing + GROUND_SLOPE * offset.xy().length()
     }
 
     /// The offsets from a clump to those of `others` that are around it in plan. A loose clump of noise is many small ones,
     /// so the closest prove nothing and are left out.
     fn around(&self, clump: &Clump, others: &Places) -> Vec<DVec3> {
-        let (centre, reach) = (clump.centre(), NEAR * self.spacing);
+        let (centre, reach) = (clump.centre(), NEAR_REACH * self.spacing);
         let near = others.within(Bounds::around(centre, DVec3::new(2.0 * reach, 2.0 * reach, f64::INFINITY)));
         near.into_iter().map(|at| others.all[at] - centre).filter(|offset| offset.xy().length() > reach).collect()
     }
@@ -189,7 +190,7 @@ impl<'a> Parts<'a> {
     fn is_amid_sheet(&self, clump: &Clump, low: &Places) -> bool {
         let around = self.around(clump, low);
         let level = around.iter().filter(|&&offset| self.is_level(offset));
-        let squares = level.clone().map(|offset| (offset.xy() / (NEAR * self.spacing)).floor().as_i64vec2());
+        let squares = level.clone().map(|offset| (offset.xy() / (NEAR_REACH * self.spacing)).floor().as_i64vec2());
         3 * level.count() >= 2 * around.len() && FxHashSet::from_iter(squares).len() >= 5 && !self.is_covered(clump)
     }
 
@@ -200,33 +201,34 @@ impl<'a> Parts<'a> {
         // Within `reach` spacings of the clump, and under `gap` spacings higher.
         let has_ground =
             |reach: f64, gap: f64| self.has_body(clump, reach * spacing, f64::MIN..clump.bounds.high.z + gap * spacing);
-        let is_patch = clump.members.len() >= 8 && size.xy().length() > (2.0 * size.z).max(2.0 * LINK * spacing);
-        if is_patch && has_ground(WIDE, HIGH) {
-            return size.xy().length() > HIGH * spacing || !self.is_covered(clump);
+        let is_patch = clump.members.len() >= 8 && size.xy().length() > (2.0 * size.z).max(2.0 * LINK_LENGTH * spacing);
+        if is_patch && has_ground(WIDE_REACH, HIGH_GAP) {
+            return size.xy().length() > HIGH_GAP * spacing || !self.is_covered(clump);
         }
-        let is_in_sheet = sheets.any(Bounds::around(centre, DVec3::splat(WIDE * spacing)), |at| {
-            self.is_level(sheets.all[at] - centre) && (sheets.all[at] - centre).z.abs() < HIGH * spacing
+        let is_in_sheet = sheets.any(Bounds::around(centre, DVec3::splat(WIDE_REACH * spacing)), |at| {
+            self.is_level(sheets.all[at] - centre) && (sheets.all[at] - centre).z.abs() < HIGH_GAP * spacing
         });
         let has_company = || self.around(clump, low).into_iter().any(|offset| self.is_level(offset));
-        (is_in_sheet || (has_ground(WIDE, LINK) && (has_ground(NEAR, HIGH) || has_company())))
+        (is_in_sheet || (has_ground(WIDE_REACH, LINK_LENGTH) && (has_ground(NEAR_REACH, HIGH_GAP) || has_company())))
             && !self.is_covered(clump)
     }
 
     /// Whether a clump is deep inside a hill, where the ground further down is as low as it is.
     fn is_under_slope(&self, clump: &Clump) -> bool {
         let (spacing, top) = (self.spacing, clump.centre().with_z(clump.bounds.high.z));
-        if self.has_body(clump, DEEP * spacing / 2.0, f64::MIN..top.z + HIGH * spacing) {
+        if self.has_body(clump, DEEP_GAP * spacing / 2.0, f64::MIN..top.z + HIGH_GAP * spacing) {
             return false;
         }
-        let column = Bounds::around(top, DVec3::new(NEAR * spacing, NEAR * spacing, f64::INFINITY));
-        let is_apart = |&at: &usize| self.is_body(at) || self.places.all[at].distance(top) > DEEP * spacing;
+        let column = Bounds::around(top, DVec3::new(NEAR_REACH * spacing, NEAR_REACH * spacing, f64::INFINITY));
+        let is_apart = |&at: &usize| self.is_body(at) || self.places.all[at].distance(top) > DEEP_GAP * spacing;
         let offsets =
             Vec::from_iter(self.places.within(column).into_iter().filter(is_apart).map(|at| self.places.all[at] - top));
-        let is_under = |slope: DVec2| offsets.iter().all(|offset| offset.z > DEEP * spacing + slope.dot(offset.xy()));
+        let is_under =
+            |slope: DVec2| offsets.iter().all(|offset| offset.z > DEEP_GAP * spacing + slope.dot(offset.xy()));
         let directions = (0..12).map(|turn| DVec2::from_angle(f64::from(turn) * TAU / 12.0));
         // At a scan's edge, a plane could be tilted to clear any ground.
         let is_surrounded =
-            directions.clone().all(|out| offsets.iter().any(|offset| out.dot(offset.xy()) > DEEP * spacing));
+            directions.clone().all(|out| offsets.iter().any(|offset| out.dot(offset.xy()) > DEEP_GAP * spacing));
         is_surrounded && directions.flat_map(|up| [0.4 * up, 0.8 * up, 1.2 * up]).any(is_under)
     }
 
@@ -236,15 +238,15 @@ impl<'a> Parts<'a> {
         let (spacing, centre, length) = (self.spacing, group.centre(), group.bounds.size().xy().length());
         let has_body =
             |reach: f64, gap: f64| self.has_body(group, reach * spacing, group.bounds.low.z - gap * spacing..f64::MAX);
-        let near = high.within(Bounds::around(centre, DVec3::splat(4.0 * HIGH * spacing)));
+        let near = high.within(Bounds::around(centre, DVec3::splat(4.0 * HIGH_GAP * spacing)));
         let offsets = || near.iter().map(|&at| high.all[at] - centre).filter(|offset| *offset != DVec3::ZERO);
         let is_in_line = |a: DVec3, b: DVec3| {
             a != b && 2.0 * (a - b).z.abs() < (a - b).length() && a.reject_from(a - b).length() < spacing
         };
-        length > 4.0 * HIGH * spacing
+        length > 4.0 * HIGH_GAP * spacing
             || (group.members.len() > 3
-                && has_body(NEAR, 3.0 * HIGH)
-                && (length > HIGH * spacing || has_body(WIDE, HIGH)))
+                && has_body(NEAR_REACH, 3.0 * HIGH_GAP)
+                && (length > HIGH_GAP * spacing || has_body(WIDE_REACH, HIGH_GAP)))
             || offsets().any(|a| offsets().any(|b| is_in_line(a, b)))
     }
 
@@ -258,7 +260,7 @@ impl<'a> Parts<'a> {
 
 /// The number of each place that is a stray, in a cloud with this `spacing`.
 pub(super) fn find(places: &Places, spacing: f64) -> Vec<(usize, Side)> {
-    let parts = Parts::new(places, spacing.max(FINEST.min(4.0 * spacing)));
+    let parts = Parts::new(places, spacing.max(LEAST_SPACING.min(4.0 * spacing)));
     let sides: Vec<_> = parts.clumps.par_iter().map(|clump| parts.side(clump)).collect();
     let on = |wanted| parts.clumps.iter().zip(&sides).filter(move |(_, side)| **side == wanted).map(|(clump, _)| clump);
     let under = Vec::from_iter(on(Some(Side::Below)));
@@ -271,7 +273,7 @@ pub(super) fn find(places: &Places, spacing: f64) -> Vec<(usize, Side)> {
     };
     let low = parts.clumps.par_iter().zip(&sides).filter(is_low).map(|(clump, _)| clump).collect();
 
-    let link = HIGH * parts.spacing;
+    let link = HIGH_GAP * parts.spacing;
     let mut high = parts.regrouped(on(Some(Side::Above)), link);
     let centres = Places::new(high.iter().map(Clump::centre).collect());
     high.retain(|group| !parts.is_aloft(group, &centres));

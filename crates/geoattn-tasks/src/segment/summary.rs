@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use geoattn_data::{Cloud, Format};
 use glam::DVec3;
 
-use super::attributes::{Moments, USUAL};
+use super::attributes::{DEFAULT_ATTRIBUTES, Moments};
 use super::places::Places;
 use super::scan::{from_corner, positions};
 use super::screening::{Absence, Screening};
@@ -18,16 +18,16 @@ use crate::random::hash;
 use crate::split::is_held_out;
 
 /// The most scans that lengths are measured on, and that are validated on.
-pub(super) const SAMPLED: usize = 32;
+pub(super) const MOST_SAMPLED_SCANS: usize = 32;
 
-/// The points in a crop.
+/// The number of points in a crop of the default size.
 const CROP_POINTS: usize = 5_000;
 
 /// The most points that a spacing is measured at. With fewer, the voxel would depend on which they are.
 const PROBES: usize = 1 << 18;
 
-/// From this many scans on, whole ones are held out. Of fewer, each gives a strip.
-const MANY: usize = 10;
+/// The number of scans from which whole ones are held out. Of fewer, each gives a strip.
+const MANY_SCANS: usize = 10;
 
 /// The part of a scan that is held out for validation.
 #[derive(Clone, Copy, PartialEq)]
@@ -39,10 +39,10 @@ pub(super) enum HeldOut {
 }
 
 impl HeldOut {
-    /// For scan `at` of `count`.
+    /// What is held out of scan `at` among `count`.
     pub fn of(at: usize, count: usize, share: f64) -> Self {
         match count {
-            ..MANY if share > 0.0 => Self::Strip(share),
+            ..MANY_SCANS if share > 0.0 => Self::Strip(share),
             _ if is_held_out(at, share) => Self::All,
             _ => Self::Nothing,
         }
@@ -86,7 +86,8 @@ pub(super) struct Summary {
 }
 
 impl Summary {
-    /// With a strip held out, until [`Self::hold_out`] says otherwise. None if no point takes part.
+    /// Summarises a cloud with a strip held out, until [`Self::hold_out`] says otherwise. `None` if no point takes
+    /// part.
     pub fn new(cloud: &Cloud, name: &str, config: &Config, has_lengths: bool) -> Result<Option<Self>> {
         let (settings, metres) = (&config.settings, units::metres(cloud, name, config, &config.reading)?);
         let screening = Screening::new(cloud, |point| point * metres, noise_codes(cloud, Some(config)));
@@ -142,7 +143,11 @@ impl Summary {
 
 /// The attributes that a run may take as features.
 pub(super) fn attribute_names(config: &Config) -> Vec<&str> {
-    config.settings.attributes.as_ref().map_or(USUAL.to_vec(), |names| names.iter().map(String::as_str).collect())
+    config
+        .settings
+        .attributes
+        .as_ref()
+        .map_or(DEFAULT_ATTRIBUTES.to_vec(), |names| names.iter().map(String::as_str).collect())
 }
 
 /// The sum of several counts.

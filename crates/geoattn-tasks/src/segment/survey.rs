@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use super::attributes::Moments;
 use super::examples::Scans;
 use super::source::{HIGH_NOISE, LOW_NOISE, Source, pass_over};
-use super::summary::{HeldOut, SAMPLED, Summary, attribute_names, joined};
+use super::summary::{HeldOut, MOST_SAMPLED_SCANS, Summary, attribute_names, joined};
 use super::units::{self, USUAL_SPACING};
 use crate::classes::{Class, classes_of, room_class};
 use crate::config::{Attribute, Config, Found};
@@ -18,7 +18,7 @@ use crate::numbers::rounded;
 use crate::random::digest;
 
 /// A voxel's side in spacings, which puts about three points in each.
-const VOXEL: f64 = 3.5;
+const SPACINGS_PER_VOXEL: f64 = 3.5;
 
 /// The ASPRS code of points that were left unlabelled because another flight line covers them.
 const OVERLAP: i64 = 12;
@@ -51,7 +51,7 @@ fn read(config: &Config, warnings: &mut Vec<String>) -> Result<(Vec<Source>, Vec
     let (sources, mut all) = (Source::all(&config.data, Split::Train)?, Vec::new());
     let summary = |&at: &usize| {
         let Some(cloud) = sources[at].read(&config.reading)? else { return Ok(None) };
-        Summary::new(&cloud, &sources[at].name(), config, at.is_multiple_of(sources.len().div_ceil(SAMPLED)))
+        Summary::new(&cloud, &sources[at].name(), config, at.is_multiple_of(sources.len().div_ceil(MOST_SAMPLED_SCANS)))
     };
     for group in Vec::from_iter(0..sources.len()).chunks(rayon::current_num_threads()) {
         let found: Vec<_> = group.par_iter().map(summary).collect();
@@ -160,7 +160,7 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
     }
     let (classes, attributes) = (classes(config, &all, warnings)?, attributes(config, &sources, &all, warnings)?);
     let (spacing, settings) = (spacing(&sources, &all, warnings)?, &mut config.settings);
-    let voxel = *settings.voxel.get_or_insert(rounded(VOXEL * spacing));
+    let voxel = *settings.voxel.get_or_insert(rounded(SPACINGS_PER_VOXEL * spacing));
     let crop = median(all.iter().filter_map(|scan| Some(scan.lengths?.crop))).unwrap_or(0.0);
     settings.crop.get_or_insert(rounded(crop.clamp(8.0 * voxel, 1024.0 * voxel)));
     settings.classes = Some(classes.iter().map(|class| class.code).collect());

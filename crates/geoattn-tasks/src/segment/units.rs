@@ -11,10 +11,10 @@ use crate::numbers::rounded;
 use crate::settings::Reading;
 
 /// The most points that a guess rests on, and the fewest.
-const SAMPLED: usize = 10_000;
-const FEWEST: usize = 16;
+const MOST_SAMPLED_POINTS: usize = 10_000;
+const FEWEST_SAMPLED_POINTS: usize = 16;
 
-/// In metres: the Earth's radii at the equator and at the poles, and how far from that ellipsoid a scan can be.
+/// The Earth's radii at the equator and at the poles, and how far from that ellipsoid a scan can be, in metres.
 const RADII: DVec3 = DVec3::new(6_378_137.0, 6_378_137.0, 6_356_752.0);
 const ALTITUDE: f64 = 15_000.0;
 
@@ -31,7 +31,7 @@ impl Coordinates {
     fn of(cloud: &Cloud) -> Self {
         let (count, withheld) = (cloud.positions.nrows(), cloud.withheld());
         let rows = (0..count).filter(|&row| !withheld[row] && position(cloud, row) != DVec3::ZERO);
-        Self(rows.step_by(count.div_ceil(SAMPLED).max(1)).map(|row| position(cloud, row)).collect())
+        Self(rows.step_by(count.div_ceil(MOST_SAMPLED_POINTS).max(1)).map(|row| position(cloud, row)).collect())
     }
 
     fn middle(&self) -> DVec3 {
@@ -49,14 +49,18 @@ impl Coordinates {
         size.min_element() <= 90.0 && size.max_element() <= 360.0
     }
 
-    /// As lengths, degrees make a scan a needle or, if it is flat, a speck far from the origin.
+    /// Whether x and y look like degrees. As lengths, those make a scan a needle or, if it is flat, a speck far from
+    /// the origin.
     fn look_like_degrees(&self) -> bool {
         let width = self.span(DVec3::X).max(self.span(DVec3::Y));
         let is_speck = width < 0.1 && self.middle().xy().length() > 500.0 * width;
-        self.0.len() >= FEWEST && self.fit_degrees() && width > 0.0 && (self.span(DVec3::Z) > 200.0 * width || is_speck)
+        self.0.len() >= FEWEST_SAMPLED_POINTS
+            && self.fit_degrees()
+            && width > 0.0
+            && (self.span(DVec3::Z) > 200.0 * width || is_speck)
     }
 
-    /// Whether they could be metres from the Earth's centre.
+    /// Whether the positions could be metres from the Earth's centre.
     fn fit_geocentric(&self) -> bool {
         ((self.middle() / RADII).length() - 1.0).abs() < ALTITUDE / RADII.x
     }
@@ -65,7 +69,8 @@ impl Coordinates {
     fn look_geocentric(&self) -> bool {
         let up = self.middle().normalize_or_zero();
         let lies_level = || self.span(up) < 0.6 * self.span(DVec3::Z).min(self.span(up.cross(DVec3::Z)));
-        self.fit_geocentric() && (self.middle().z.abs() > 2.0 * ALTITUDE || (self.0.len() >= FEWEST && lies_level()))
+        self.fit_geocentric()
+            && (self.middle().z.abs() > 2.0 * ALTITUDE || (self.0.len() >= FEWEST_SAMPLED_POINTS && lies_level()))
     }
 }
 

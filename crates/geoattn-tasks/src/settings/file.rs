@@ -8,7 +8,7 @@ use toml::Table;
 
 use crate::error::{Result, in_file, unsuitable};
 
-/// Room for the paths of a hundred thousand scans.
+/// The size of the largest TOML file, which has room for the paths of a hundred thousand scans.
 pub(crate) const MOST_BYTES: usize = 16 << 20;
 
 pub(crate) fn read_toml(path: &Path) -> Result<Table> {
@@ -26,7 +26,7 @@ pub(crate) fn read_toml(path: &Path) -> Result<Table> {
     })
 }
 
-/// Its error names the key, and no type of Rust's.
+/// Turns a table into a struct. An error names the key, and no type of Rust's.
 pub(crate) fn parse<T: DeserializeOwned>(table: Table) -> Result<T> {
     const KINDS: [(&str, &str); 6] = [
         ("usize", "a whole number from 0 on"),

@@ -66,7 +66,7 @@ impl Settings {
             ("queries", (8..=2000).contains(&self.queries), "8 to 2,000"),
             ("reach", self.reach.is_none_or(|reach| (1.0..=1000.0).contains(&reach)), "1 to 1,000 metres"),
         ];
-        match checks.into_iter().find(|check| !check.1) {
+        match checks.into_iter().find(|&(_, is_in_range, _)| !is_in_range) {
             Some((name, _, expected)) => Err(unsuitable!("`{name}` is {}; expected {expected}", table_of(self)[name])),
             None => Ok(()),
         }

@@ -11,7 +11,7 @@ use crate::error::{Result, unsuitable};
 pub(crate) use file::{MOST_BYTES, parse, read_toml};
 pub use reading::Reading;
 
-/// The channels of a head.
+/// The number of channels in a head of the network for points.
 pub const HEAD_SIZE: usize = 16;
 
 pub(crate) const MOST_CONTEXT: usize = 32;

@@ -19,7 +19,7 @@ pub struct Reading {
     pub floats_per_point: Option<usize>,
     /// A depth camera's fx, fy, cx and cy, in pixels.
     pub intrinsics: Option<[f64; 4]>,
-    /// The units in a metre of its images.
+    /// The units in a metre of a depth camera's images.
     pub depth_units_per_metre: Option<f64>,
     /// The nearest and the furthest depth that a pair's scene can have.
     pub depth_range: Option<[f64; 2]>,
@@ -33,17 +33,17 @@ pub struct Reading {
 }
 
 impl Reading {
-    /// The reader of clouds that heeds it.
+    /// A reader of clouds that heeds these statements.
     pub fn clouds(&self) -> CloudReader {
         CloudReader::default().floats_per_point(self.floats_per_point)
     }
 
-    /// For [`geoattn_data::find_frames`].
+    /// The statements about depth cameras, as [`geoattn_data::find_frames`] takes them.
     pub fn calibration(&self) -> Calibration {
         Calibration::new(self.intrinsics, self.depth_units_per_metre).orientation(self.orientation)
     }
 
-    /// For [`geoattn_data::read_checked_rig`].
+    /// The statements about rigs, as [`geoattn_data::read_checked_rig`] takes them.
     pub fn rigs(&self) -> RigReading {
         let mut reading = RigReading::default();
         (reading.direction, reading.axes, reading.orientation) = (self.pose, self.axes, self.orientation);

@@ -29,14 +29,14 @@ use undistorted::{bilinear, centre};
 /// A network that gives each of some windows the s of each pixel of its first image. See [`Sweep`].
 pub type Model<'a> = recipe::Model<'a, Vec<Stereogram>, Vec<Array2<f32>>>;
 
-/// The windows that are matched together.
+/// The number of windows that are matched together.
 const GROUP: usize = 4;
 
 /// The pixels that neighbouring windows share at least.
 const OVERLAP: usize = 16;
 
-/// The windows that training cuts from a pair once it has it.
-const CUTS: usize = 2;
+/// The number of windows that training cuts from a pair once it has it.
+const WINDOWS_PER_PAIR: usize = 2;
 
 /// The numbers of procedural pairs in a validation and in a test.
 const VALIDATION_PAIRS: u64 = 8;
@@ -75,11 +75,11 @@ impl Encoding {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Depth {
-    /// Along the camera's axis, in the pair's unit. It is 0 where the lens's model brings no ray.
+    /// The depth along the camera's axis, in the pair's unit. It is 0 where the lens's model brings no ray.
     pub depth: Array2<f32>,
     /// The pixel's column less that of its match, which for a rectified pair is its disparity.
     pub disparity: Array2<f32>,
-    /// What may make it poor.
+    /// What may make the depths poor.
     pub warnings: Vec<String>,
 }
 
@@ -114,7 +114,7 @@ struct Matched {
     cameras: [Camera; 2],
 }
 
-/// At a `size`, or else at the first image's own.
+/// Matches a pair, and gives the depths at a `size`, or else at the first image's own.
 fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Reading) -> Result<Matched> {
     let settings = &model.config.settings;
     let (whole, [working, _]) =
@@ -267,7 +267,7 @@ impl Recipe for Stereo {
                 |pair, key, random| take(count, pair, key, random),
             )
         };
-        let all = randoms.par_chunks_mut(CUTS).map(some).collect::<Result<Vec<_>>>()?;
+        let all = randoms.par_chunks_mut(WINDOWS_PER_PAIR).map(some).collect::<Result<Vec<_>>>()?;
         Ok(all.into_iter().flatten().collect())
     }
 

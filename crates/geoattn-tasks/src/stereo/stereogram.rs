@@ -80,7 +80,7 @@ impl Sweep {
         Self { h, e: shift * (1.0 / near - 1.0 / far), inverse: [1.0 / far, 1.0 / near] }
     }
 
-    /// `None` behind the second camera.
+    /// Where the second image shows a `pixel` of the first at the depth `s`. `None` behind the second camera.
     pub fn at(&self, pixel: DVec2, s: f64) -> Option<DVec2> {
         let seen = self.h * pixel.extend(1.0) + s * self.e;
         (seen.z > 1e-3).then(|| seen.truncate() / seen.z)
@@ -90,7 +90,7 @@ impl Sweep {
         1.0 / (self.inverse[0] + s * (self.inverse[1] - self.inverse[0]))
     }
 
-    /// NaN for a depth that is unknown, or well outside the range.
+    /// The s of a depth. It is NaN for a depth that is unknown, or well outside the range.
     pub fn share(&self, depth: f32) -> f32 {
         let s = (1.0 / f64::from(depth) - self.inverse[0]) / (self.inverse[1] - self.inverse[0]);
         if (-0.05..1.05).contains(&s) { s as f32 } else { f32::NAN }
@@ -104,7 +104,7 @@ impl Sweep {
             .fold(0.0, f64::max)
     }
 
-    /// After each image's pixels have been mapped.
+    /// The sweep after each image's pixels have been mapped.
     fn mapped(self, [first, second]: [DMat3; 2]) -> Self {
         Self { h: second * self.h * first.inverse(), e: second * self.e, ..self }
     }
@@ -122,7 +122,7 @@ fn corners([left, top]: [f64; 2], size: [usize; 2]) -> [DVec2; 4] {
 
 /// A whole pair at the working size, or a window of one.
 pub struct Stereogram {
-    /// As [`level`](crate::vision::level)s, in whole tokens.
+    /// The two images as [`level`](crate::vision::level)s, in whole tokens.
     images: [Array3<f32>; 2],
     pub sweep: Sweep,
     /// The first image's s, and NaN where it is unknown.
@@ -184,7 +184,7 @@ impl Stereogram {
         all
     }
 
-    /// The size of its windows.
+    /// The size of the windows that are cut from the pair.
     pub(super) fn window_size(&self) -> [usize; 2] {
         [0, 1].map(|axis| WINDOW[axis].min(self.size(0)[axis]))
     }
@@ -217,7 +217,8 @@ impl Stereogram {
         }
     }
 
-    /// With other colours, which differ a little between the views, with noise, and perhaps upside down.
+    /// Augments the images: other colours, which differ a little between the views, noise, and perhaps a flip upside
+    /// down.
     pub(super) fn vary(&mut self, random: &mut Random) {
         let (mut channels, flips) = ([0, 1, 2], random.random());
         channels.shuffle(random);

@@ -48,7 +48,7 @@ pub fn inputs(patch: usize, encoding: Encoding) -> usize {
 /// Some views with their images, and last the one to render, in a frame of their own.
 pub struct Example {
     pub viewpoints: Vec<Viewpoint>,
-    /// The target's is there if it is known.
+    /// The views' images. The target's is there if it is known.
     pub images: Vec<Arc<Array3<u8>>>,
 }
 
@@ -106,7 +106,7 @@ impl Example {
         image
     }
 
-    /// With the colour channels in another order, and perhaps mirrored from left to right.
+    /// Augments the example: puts the colour channels in another order, and perhaps mirrors it from left to right.
     pub(super) fn vary(&mut self, channels: [usize; 3], mirrors: bool) {
         for image in &mut self.images {
             let last = image.dim().1 - 1;

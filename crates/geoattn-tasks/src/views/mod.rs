@@ -30,15 +30,15 @@ use scene::{Frames, HeldOut, Scene};
 /// A network that gives the targets of some examples their pixels, end to end and as [`Example::truth`] has them.
 pub type Model<'a> = recipe::Model<'a, Vec<Example>, Vec<f32>>;
 
-/// The examples that are rendered together.
+/// The number of examples that are rendered together.
 const GROUP: usize = 4;
 
 /// The numbers of procedural rigs in a validation and in a test.
 const VALIDATION_RIGS: u64 = 64;
 const TEST_RIGS: u64 = 500;
 
-/// Training takes its context from so many times as many of the nearest frames.
-const CHOICE: usize = 3;
+/// How many times as many of the nearest frames as it needs training chooses its context from.
+const CONTEXT_CHOICE: usize = 3;
 
 /// The most warnings about single rigs that are passed on.
 const MOST_WARNINGS: usize = 8;
@@ -70,11 +70,11 @@ pub struct Study {
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Rendered {
-    /// The frame's.
+    /// The name of the frame that was rendered.
     pub name: String,
-    /// At the run's working size.
+    /// The rendering, at the run's working size.
     pub image: Array3<u8>,
-    /// The images that it was made from, the nearest first.
+    /// The images that the rendering was made from, the nearest first.
     pub context: Vec<Array3<u8>>,
     /// The frame's own image, if it has one.
     pub truth: Option<Array3<u8>>,
@@ -87,7 +87,8 @@ fn check_context(context: Option<usize>) -> Result<()> {
     }
 }
 
-/// Its views are in no order, and training never sees the rig, so runs of every format score the same one.
+/// A procedural scene. Its views are in no order, and training never sees the rig, so runs of every format score the
+/// same one.
 fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
     let settings = Settings { stride: 1, ..settings.clone() };
     Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle)
@@ -153,11 +154,11 @@ fn score(model: Model, scenes: &[Scene], study: &Study) -> Result<Option<Metrics
         let truth = truth.as_ref()?.view();
         // A context image of another shape is stretched.
         let (rows, columns, _) = truth.dim();
-        let pixel = |own: &Array3<u8>, (row, column, channel): (usize, usize, usize)| {
-            own[(row * own.dim().0 / rows, column * own.dim().1 / columns, channel)]
+        let pixel = |source: &Array3<u8>, (row, column, channel): (usize, usize, usize)| {
+            source[(row * source.dim().0 / rows, column * source.dim().1 / columns, channel)]
         };
         let mean = |of: &[Array3<u8>]| {
-            let sum = |at| of.iter().map(|own| f32::from(pixel(own, at))).sum::<f32>();
+            let sum = |at| of.iter().map(|source| f32::from(pixel(source, at))).sum::<f32>();
             psnr(Array3::from_shape_fn(truth.dim(), |at| (sum(at) / of.len() as f32).round() as u8).view(), truth)
         };
         Some([psnr(image.view(), truth), ssim(image.view(), truth), mean(&context[..1]), mean(context)])
@@ -231,7 +232,7 @@ pub fn render(model: Model, rig: Rig, name: &str, context: Option<usize>) -> Res
     render_frames(model, &scene, &frames, &Study { context, ..Study::default() })
 }
 
-/// With too few rigs to spare a whole one, the frames that are scored are held out of each.
+/// Whether the frames that are scored are held out of each rig, as there are too few rigs to spare a whole one.
 fn holds_out_frames(config: &Config) -> bool {
     let share = config.settings.validation;
     !config.data.is_empty() && share > 0.0 && (config.found.items as f64) * share < 1.0
@@ -317,7 +318,7 @@ impl Recipe for Views {
             let pool = if self.by_frames { scene.parts().pool } else { (0..scene.seen()).collect() };
             let target = pool[random.random_range(0..pool.len())];
             let mut frames = scene.nearest(target, &pool);
-            frames.truncate(CHOICE * self.settings.context);
+            frames.truncate(CONTEXT_CHOICE * self.settings.context);
             frames.shuffle(random);
             frames.truncate(self.settings.context);
             frames.push(target);

@@ -35,7 +35,7 @@ const SURVEYED: usize = 16;
 
 pub(super) struct Scene {
     pub frames: Vec<Frame>,
-    /// The scene's median depth is 1.
+    /// The frames' cameras, in a unit that makes the scene's median depth 1.
     pub viewpoints: Vec<Viewpoint>,
     held_out: HeldOut,
 }
@@ -47,7 +47,7 @@ pub(super) struct Frames {
 }
 
 impl Scene {
-    /// It keeps every `stride`-th frame that has an image, and then those that have none.
+    /// Keeps every `stride`-th frame of a rig that has an image, and then those that have none.
     pub fn new(rig: Rig, name: &dyn std::fmt::Display, settings: &Settings, held_out: HeldOut) -> Result<Self> {
         let (seen, unseen): (Vec<_>, Vec<_>) = rig.frames.into_iter().partition(Frame::has_image);
         let mut frames: Vec<_> = seen.into_iter().step_by(settings.stride).collect();
@@ -74,7 +74,7 @@ impl Scene {
         Ok(Self { frames, viewpoints, held_out })
     }
 
-    /// The frames with images come first.
+    /// The number of frames with images. Those come first.
     pub fn seen(&self) -> usize {
         self.frames.partition_point(Frame::has_image)
     }
@@ -92,11 +92,11 @@ impl Scene {
 
     /// The others of the `pool`, by how far their cameras are from the target's, and what they face.
     pub fn nearest(&self, target: usize, pool: &[usize]) -> Vec<usize> {
-        let own = self.viewpoints[target].pose;
+        let pose = self.viewpoints[target].pose;
         let gap = |at: &usize| {
             let other = self.viewpoints[*at].pose;
             [DVec3::ZERO, DVec3::Z]
-                .map(|point| own.transform_point3(point).distance(other.transform_point3(point)))
+                .map(|point| pose.transform_point3(point).distance(other.transform_point3(point)))
                 .iter()
                 .sum::<f64>()
         };
@@ -105,7 +105,8 @@ impl Scene {
         others.into_iter().map(|other| other.1).collect()
     }
 
-    /// Of these frames, the last being the target. The world's frame is the mean of the others' cameras, as in LVSM.
+    /// The example of these frames, the last being the target. The world's frame is the mean of the others' cameras, as
+    /// in LVSM.
     pub fn example(&self, frames: &[usize], cache: &Cache<Array3<u8>>, key: Option<usize>) -> Result<Example> {
         let context = frames[..frames.len() - 1].iter().map(|&at| self.viewpoints[at].pose);
         let mean = |of: fn(DAffine3) -> DVec3| context.clone().map(of).sum::<DVec3>() / context.len() as f64;

@@ -13,7 +13,7 @@ use crate::error::{Result, unsuitable};
 #[derive(Clone, Copy, Debug)]
 pub struct Viewpoint {
     pub k: DMat3,
-    /// From OpenCV's axes to the world.
+    /// The map from the camera's frame, in OpenCV's axes, to the world.
     pub pose: DAffine3,
     pub distortion: [f64; 8],
     pub size: [usize; 2],
@@ -38,7 +38,7 @@ impl Viewpoint {
         frame.image(self.size)?.ok_or_else(|| unsuitable!("view {:?} has no image", frame.name))
     }
 
-    /// In another world frame.
+    /// The viewpoint in another world frame.
     pub fn moved(self, map: DAffine3) -> Self {
         Self { pose: map * self.pose, ..self }
     }
@@ -49,7 +49,7 @@ impl Viewpoint {
             .distortion(&self.distortion)?)
     }
 
-    /// Its columns and rows of patches.
+    /// The image's columns and rows of patches.
     pub fn grid(&self, patch: usize) -> [usize; 2] {
         self.size.map(|side| side / patch)
     }

@@ -28,23 +28,23 @@ fn spoiled(drives: &[Drive]) -> Vec<Vec<Vec<Object>>> {
             let (class, spread) =
                 (if noise() < 0.05 { (label.class + 1) % 10 } else { label.class }, 5.0 * noise().powi(3));
             let centre = label.centre.map(|x| x + spread * (noise() - 0.5));
-            let own = Object::new(
+            let guess = Object::new(
                 class,
                 centre,
                 label.size.map(|x| x * (0.8 + 0.4 * noise())),
                 label.yaw + 4.0 * noise().powi(4),
             );
-            let mut own = own.moving(label.velocity.map(|x| if x.is_nan() { 0.0 } else { x } + noise() - 0.5));
+            let mut guess = guess.moving(label.velocity.map(|x| if x.is_nan() { 0.0 } else { x } + noise() - 0.5));
             let switched = if label.track.is_multiple_of(5) && time > 6 { 200 } else { 0 };
-            (own.track, own.score) = (label.track + copy + switched + 1000 * class as u64, noise() * chance);
-            all.extend((noise() < chance).then_some(own));
+            (guess.track, guess.score) = (label.track + copy + switched + 1000 * class as u64, noise() * chance);
+            all.extend((noise() < chance).then_some(guess));
         }
         all
     };
-    let mut keyframe = |time: usize, labels: &[Object]| labels.iter().flat_map(|own| copies(time, own)).collect();
+    let mut keyframe = |time: usize, labels: &[Object]| labels.iter().flat_map(|label| copies(time, label)).collect();
     drives
         .iter()
-        .map(|own| own.keyframes.iter().enumerate().map(|(at, own)| keyframe(at, &own.objects)).collect())
+        .map(|drive| drive.keyframes.iter().enumerate().map(|(at, frame)| keyframe(at, &frame.objects)).collect())
         .collect()
 }
 

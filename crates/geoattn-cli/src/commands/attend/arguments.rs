@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use geoattn::{Engine, Features};
+use glam::DVec3;
 use ndarray::Array2;
 
 use crate::input::{CloudSource, bad_input};
@@ -110,8 +111,8 @@ impl Up {
     }
 
     /// Some `rows` of `[L, 3]` vectors, turned so that z is up.
-    pub fn turn_rows(self, vectors: &Array2<f64>, rows: impl IntoIterator<Item = usize>) -> Vec<[f64; 3]> {
-        rows.into_iter().map(|row| self.turn([0, 1, 2].map(|axis| vectors[(row, axis)]))).collect()
+    pub fn turn_rows(self, vectors: &Array2<f64>, rows: impl IntoIterator<Item = usize>) -> Vec<DVec3> {
+        rows.into_iter().map(|row| self.turn([0, 1, 2].map(|axis| vectors[(row, axis)])).into()).collect()
     }
 }
 
@@ -131,7 +132,7 @@ impl Arguments {
         }
     }
 
-    /// For heads of `size` channels.
+    /// The feature map for heads of `size` channels.
     pub fn features(&self, size: usize) -> Features {
         match self.features {
             FeatureName::Relu => Features::Relu,

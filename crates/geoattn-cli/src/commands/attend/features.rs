@@ -55,8 +55,8 @@ pub fn from_attributes(
     ([keys.clone(), keys, values], names)
 }
 
-/// With mean 0 and deviation 1 in these `rows`, after clipping the outer hundredths. A value that is not finite becomes the median.
-/// None if the column hardly varies.
+/// A column with mean 0 and deviation 1 in these `rows`, after clipping the outer hundredths. A value that is not
+/// finite becomes the median. None if the column hardly varies.
 fn standardised(column: ArrayView1<f64>, rows: &[usize]) -> Option<Vec<f32>> {
     let [low, median, high] = quantiles(rows.iter().map(|&row| column[row]), [0.01, 0.5, 0.99]);
     let clipped =

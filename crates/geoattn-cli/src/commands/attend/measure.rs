@@ -12,7 +12,7 @@ pub struct Run<'a> {
     pub index: &'a PointIndex,
     pub qkv: [ArrayView3<'a, f32>; 3],
     pub kind: Kind,
-    /// One for each head.
+    /// The mask's scale for each head.
     pub scales: &'a [f64],
     pub features: Features,
     pub tol: f64,
@@ -54,10 +54,10 @@ impl Run<'_> {
     pub fn rows(&self, query: usize, head: usize) -> geoattn::Result<[Array1<f64>; 3]> {
         let (mask, [q, k, _]) = self.head(head)?;
         let row = |mask: &Mask| RelFlex::new(mask).features(self.features).attention_row([q, k], self.index, query, 0);
-        let own = q.slice(s![query, 0, ..]).mapv(|q| f64::from(q) / (k.dim().2 as f64).sqrt());
+        let scaled = q.slice(s![query, 0, ..]).mapv(|q| f64::from(q) / (k.dim().2 as f64).sqrt());
         let logits = k
             .index_axis(Axis(1), 0)
-            .map_axis(Axis(1), |key| key.iter().zip(&own).map(|(&key, own)| f64::from(key) * own).sum::<f64>());
+            .map_axis(Axis(1), |key| key.iter().zip(&scaled).map(|(&key, q)| f64::from(key) * q).sum::<f64>());
         let largest = logits.fold(f64::NEG_INFINITY, |largest, &logit| largest.max(logit));
         let weights = (logits - largest).exp();
         Ok([&weights / weights.sum(), row(&Mask::uniform())?, row(&mask)?])

@@ -8,7 +8,6 @@ mod picture;
 mod report;
 mod tensors;
 
-pub(super) use geometry::spacing;
 use std::path::Path;
 use std::time::Instant;
 
@@ -24,6 +23,7 @@ use crate::masks::Kind;
 use crate::numbers::{counted, spread};
 use crate::report::progress;
 pub use arguments::Arguments;
+pub(super) use geometry::{middle, spacing};
 use measure::Run;
 use picture::Picture;
 use report::Report;
@@ -32,17 +32,18 @@ const PICTURE: &str = "attention.png";
 const TENSORS: &str = "out.safetensors";
 /// A checked row costs the reference a pair for each point and head. Large runs check fewer rows, so that the check
 /// takes seconds rather than minutes.
-const CHECKED_ROWS: [usize; 2] = [32, 200];
+const FEWEST_CHECKED_ROWS: usize = 32;
+const MOST_CHECKED_ROWS: usize = 200;
 const CHECKED_PAIRS: usize = 200_000_000;
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
-    rehearse(arguments, 1)?;
+    check_options(arguments, 1)?;
     let cloud = arguments.cloud.load()?;
     let chosen_query = arguments.query.map(|row| point_in_row(&cloud, row)).transpose()?;
     let (given, rows) = arguments.qkv.as_deref().map(|path| tensors::read(path, &cloud)).transpose()?.unzip();
     let heads = arguments.heads(given.as_ref().map(|[q, ..]| q.dim().1))?;
     let head_size = given.as_ref().map_or(arguments.head_size, |[q, ..]| q.dim().2);
-    rehearse(arguments, head_size)?;
+    check_options(arguments, head_size)?;
     let shape = [cloud.positions.nrows(), heads, head_size];
     limits::check_shape(shape)?;
     if given.is_none() {
@@ -76,7 +77,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let forward = operator(arguments, &mask, head_size).attention(qkv, &index)?;
     let seconds = start.elapsed().as_secs_f64();
 
-    let affordable = (CHECKED_PAIRS / (points * heads)).clamp(CHECKED_ROWS[0], CHECKED_ROWS[1]);
+    let affordable = (CHECKED_PAIRS / (points * heads)).clamp(FEWEST_CHECKED_ROWS, MOST_CHECKED_ROWS);
     let checked: Vec<usize> = spread(points, affordable).collect();
     progress(format_args!("checking {} against the reference", counted(checked.len(), "row")));
     let features = arguments.features(head_size);
@@ -145,7 +146,7 @@ fn operator<'a>(arguments: &Arguments, mask: &'a Mask, head_size: usize) -> RelF
 }
 
 /// Runs the operator on one point, so that it refuses bad options before any long work.
-fn rehearse(arguments: &Arguments, head_size: usize) -> geoattn::Result<()> {
+fn check_options(arguments: &Arguments, head_size: usize) -> geoattn::Result<()> {
     let (mask, x) = (arguments.mask.mask(0, &[1.0], 0)?, Array3::<f32>::ones((1, 1, head_size)));
     let index = PointIndex::new(Array2::zeros((1, 3)).view())?;
     operator(arguments, &mask, head_size).attention([x.view(); 3], &index).map(drop)

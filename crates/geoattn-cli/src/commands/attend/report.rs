@@ -19,17 +19,17 @@ pub struct Report {
     /// What q, k and v were made from. None if the user gave them.
     pub attributes: Option<Vec<&'static str>>,
     pub mask: Kind,
-    /// These three have an entry for each head; `scale` is empty without a mask.
+    /// Each head's scale, or none without a mask. `engines` and `plans` have an entry for each head too.
     pub scale: Vec<f64>,
     pub engines: Vec<String>,
     pub plans: Vec<String>,
     pub scale_proposed: bool,
     pub tol: f64,
-    /// For the index, the planning and the attention.
+    /// The time for the index, the planning and the attention.
     pub seconds: f64,
     pub threads: usize,
     pub instruction_set: String,
-    /// Relative L2, on `checked_rows` rows.
+    /// The relative L2 error, on `checked_rows` rows.
     pub error: f64,
     pub checked_rows: usize,
     /// The row of the file and the head that the picture shows.

@@ -16,11 +16,11 @@ const SETTLING_SECONDS: f64 = 0.2;
 #[derive(Serialize)]
 pub struct Run {
     pub points: usize,
-    /// The best of the repeats, with the index and the planning.
+    /// The time of the quickest repeat, with the index and the planning.
     pub seconds: f64,
     /// The peak of the heap, beyond the inputs, the output and the gradients.
     pub bytes: usize,
-    /// One for each head.
+    /// The engine of each head.
     pub engines: Vec<String>,
 }
 

@@ -19,7 +19,8 @@ use report::{Report, Series};
 const PICTURE: &str = "bench.png";
 const FEWEST_POINTS: usize = 1000;
 const TOL: f64 = 1e-3;
-/// In metres. So much wider than the room that the pairs engine can skip no pair.
+/// The scale of the all-pairs baseline, in metres. It is so much wider than the room that the pairs engine can skip no
+/// pair.
 const DENSE_SCALE: f64 = 100.0;
 
 #[derive(clap::Args)]
@@ -112,7 +113,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     Ok(report)
 }
 
-/// Two to a power of ten, and `most` itself.
+/// The numbers of points to measure: two for each power of ten, and `most` itself.
 fn lengths(most: usize) -> Vec<usize> {
     let powers = std::iter::successors(Some(FEWEST_POINTS), |power| Some(power * 10));
     powers.flat_map(|power| [power, 3 * power]).take_while(|&length| length < most).chain([most]).collect()

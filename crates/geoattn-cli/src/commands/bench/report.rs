@@ -27,7 +27,7 @@ pub struct Report {
 #[derive(Serialize)]
 pub struct Series {
     pub name: &'static str,
-    /// One for each length, from the first.
+    /// A run for each length, from the first.
     pub runs: Vec<Run>,
     /// The first length that would have taken too long.
     pub stopped_before: Option<usize>,

@@ -9,7 +9,7 @@ use crate::input::bad_input;
 use crate::output::OutputFolder;
 use crate::rig::RigFlags;
 
-/// Each anchor gets a head and a colour of its own.
+/// The most anchors. Each gets a head and a colour of its own.
 const MOST_ANCHORS: u8 = 16;
 
 #[derive(clap::Args)]

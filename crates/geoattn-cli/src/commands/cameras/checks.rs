@@ -4,7 +4,7 @@ use geoattn::Camera;
 use geoattn::statistics::quantiles;
 use ndarray::Array2;
 
-use super::shot::Shot;
+use super::view::SampledView;
 use crate::numbers::{short, spread};
 
 /// Enough of the scene's points to settle a share to a percent or two.
@@ -20,12 +20,12 @@ fn seen_depths(cameras: &[Camera], points: &Array2<f64>) -> Vec<f64> {
 }
 
 /// The depths that 5%, 50% and 95% of the scene's points are within, as the views see them.
-pub fn scene_depths(shots: &[Shot], points: &Array2<f64>) -> Option<[f64; 3]> {
-    let depths = seen_depths(&shots.iter().map(|shot| shot.camera).collect::<Vec<_>>(), points);
+pub fn scene_depths(views: &[SampledView], points: &Array2<f64>) -> Option<[f64; 3]> {
+    let depths = seen_depths(&views.iter().map(|view| view.camera).collect::<Vec<_>>(), points);
     (!depths.is_empty()).then(|| quantiles(depths, [0.05, 0.5, 0.95]))
 }
 
-/// Anchors that cannot do their work.
+/// Warnings about anchors that cannot do their work.
 pub fn anchors(depths: &[f64], coverage: &[f64], scene: Option<[f64; 3]>) -> Vec<String> {
     let [nearest, furthest] = quantiles(depths.iter().copied(), [0.0, 1.0]);
     let missed = scene.filter(|&[low, _, high]| nearest > high || furthest < low).map(|[low, _, high]| {

@@ -5,7 +5,7 @@ mod attention;
 mod checks;
 mod picture;
 mod report;
-mod shot;
+mod view;
 
 use std::path::Path;
 
@@ -20,22 +20,24 @@ use crate::rig::missing_images;
 pub use arguments::Arguments;
 use picture::Picture;
 use report::Report;
-use shot::Shot;
+use view::SampledView;
 
 const PICTURE: &str = "anchors.png";
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let (given, mut rig) = (arguments.anchors()?, arguments.load()?);
     let Findings { fits, faults, doubts } = rig.examine(&arguments.reading.get())?;
-    let shots = shot::select(&rig, chosen_view(arguments, &rig)?)?;
-    let (query, cameras) = (chosen_patch(arguments, &shots[0])?, attention::cameras(&shots)?);
+    let views = view::select(&rig, chosen_view(arguments, &rig)?)?;
+    let (query, cameras) = (chosen_patch(arguments, &views[0])?, attention::cameras(&views)?);
     let inputs: Vec<&Path> = rig.frames.iter().filter_map(Frame::image_path).collect();
     arguments.out.prepare(&[PICTURE], &inputs)?;
 
-    progress(format_args!("placing anchors in {}", counted(shots.len(), "view")));
-    let scene_depths = checks::scene_depths(&shots, &rig.points);
+    progress(format_args!("placing anchors in {}", counted(views.len(), "view")));
+    let scene_depths = checks::scene_depths(&views, &rig.points);
     let mut warnings = [rig.warnings.clone(), faults, doubts].concat();
-    if let Some([width, height]) = shots[0].frame.size.filter(|&own| arguments.size.is_some_and(|size| size != own)) {
+    if let Some([width, height]) =
+        views[0].frame.size.filter(|&stated| arguments.size.is_some_and(|size| size != stated))
+    {
         warnings.push(format!("--size is not used, as the rig has its own: {width} × {height}"));
     }
     let proposal = Anchors::propose(&cameras, scene_depths.map(|_| rig.points.view()), arguments.count()).ok();
@@ -48,15 +50,15 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let fallback =
         || proposed_depths.clone().map_or_else(|| Anchors::uniform(2.0, 20.0, arguments.count()), Anchors::new);
     let anchors = given.map_or_else(fallback, Ok)?;
-    let (coverage, pair_coverage) = attention::coverage(&shots, &anchors)?;
+    let (coverage, pair_coverage) = attention::coverage(&views, &anchors)?;
     warnings.extend(checks::anchors(anchors.depths(), &coverage, scene_depths));
 
     progress(format_args!("attending over {}", counted(cameras.offsets()[0], "token")));
-    let (seconds, weights) = attention::attend(&shots, &anchors, query)?;
+    let (seconds, weights) = attention::attend(&views, &anchors, query)?;
     let mut report = Report {
         format: rig.format.to_string(),
         views: rig.frames.len(),
-        attended_views: shots.len(),
+        attended_views: views.len(),
         tokens: weights.len(),
         missing_images: missing_images(&rig),
         convention: Convention::of(&rig.frames[0]),
@@ -68,12 +70,12 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         scene_depths,
         seconds,
         warnings,
-        view: shots[0].number,
-        pixel: shots[0].centre(query).into(),
+        view: views[0].number,
+        pixel: views[0].centre(query).into(),
         files: vec![],
     };
     let name = arguments.path.as_deref().map_or("Procedural rig".into(), short_name);
-    let picture = Picture { name: &name, report: &report, shots: &shots, weights: weights.view() }.draw()?;
+    let picture = Picture { name: &name, report: &report, views: &views, weights: weights.view() }.draw()?;
     report.files = arguments.out.write(vec![(PICTURE, picture)])?;
     Ok(report)
 }
@@ -87,11 +89,11 @@ fn chosen_view(arguments: &Arguments, rig: &Rig) -> anyhow::Result<usize> {
     }
 }
 
-fn chosen_patch(arguments: &Arguments, shot: &Shot) -> anyhow::Result<usize> {
-    let (Some(pixel @ [x, y]), [width, height]) = (arguments.pixel, shot.camera.size()) else {
-        return Ok(shot.telling_patch());
+fn chosen_patch(arguments: &Arguments, view: &SampledView) -> anyhow::Result<usize> {
+    let (Some(pixel @ [x, y]), [width, height]) = (arguments.pixel, view.camera.size()) else {
+        return Ok(view.telling_patch());
     };
-    shot.token_at(pixel)
+    view.token_at(pixel)
         .ok_or_else(|| bad_input!("--pixel is {x},{y}; expected one inside the {width} × {height} image"))
 }
 

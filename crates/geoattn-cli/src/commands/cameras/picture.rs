@@ -5,7 +5,7 @@ use glam::{DVec2, DVec3};
 use ndarray::{Array1, Array3, ArrayView1, s};
 
 use super::report::Report;
-use super::shot::{Shot, sides};
+use super::view::{SampledView, sides};
 use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Text, WHITE, color_bar};
 use crate::numbers::{counted, percent, short};
 
@@ -21,15 +21,15 @@ const BLANK: u8 = 228;
 pub struct Picture<'a> {
     pub name: &'a str,
     pub report: &'a Report,
-    /// The patch is in the first.
-    pub shots: &'a [Shot<'a>],
-    /// Its attention to every token of those.
+    /// The views that were attended over. The patch is in the first.
+    pub views: &'a [SampledView<'a>],
+    /// The patch's attention to every token of the views.
     pub weights: ArrayView1<'a, f64>,
 }
 
 impl Picture<'_> {
     pub fn draw(&self) -> anyhow::Result<Vec<u8>> {
-        let (camera, report) = (&self.shots[0].camera, self.report);
+        let (camera, report) = (&self.views[0].camera, self.report);
         let anchors = report.depths.iter().map(|&depth| camera.lift(report.pixel, depth));
         let anchors = anchors.collect::<geoattn::Result<Vec<_>>>()?;
         let aspect = (camera.size()[0] as f64 / camera.size()[1] as f64).clamp(0.4, 4.0);
@@ -53,11 +53,11 @@ impl Picture<'_> {
 
         let scale = Axis::log(1.0, shown.iter().flat_map(|&at| self.relative(at)).fold(1.0, f64::max));
         for (column, &at) in shown.iter().enumerate() {
-            let (shot, shift) = (&self.shots[at], column as f64 * (width + GAP));
+            let (view, shift) = (&self.views[at], column as f64 * (width + GAP));
             let [above, below] =
-                [photographs, maps].map(|cell| Frame { left: cell.left + shift, ..cell }.fitted(shot.camera.size()));
-            let image = shot.frame.image([above.width as usize, above.height as usize])?;
-            let title = format!("{}{}", shot.frame.name, if image.is_some() { "" } else { " (no image)" });
+                [photographs, maps].map(|cell| Frame { left: cell.left + shift, ..cell }.fitted(view.camera.size()));
+            let image = view.frame.image([above.width as usize, above.height as usize])?;
+            let title = format!("{}{}", view.frame.name, if image.is_some() { "" } else { " (no image)" });
             let style = if at == 0 { Text { bold: true, ..Text::BODY } } else { Text::BODY };
             canvas.text(&style.fit(&title, width), [photographs.left + shift, photographs.top - LINE / 2.0], style);
             let image =
@@ -67,7 +67,7 @@ impl Picture<'_> {
             if at == 0 {
                 [above, below].into_iter().for_each(|frame| self.mark_patch(&mut canvas, frame));
             } else {
-                self.mark_anchors(&mut canvas, above, &shot.camera, &anchors)?;
+                self.mark_anchors(&mut canvas, above, &view.camera, &anchors)?;
             }
         }
         self.legend(&mut canvas, maps.bottom() + 0.8 * LINE);
@@ -78,12 +78,12 @@ impl Picture<'_> {
 
     /// The patch's view, then views that see its anchors, from the least parallax to the most.
     fn shown(&self, anchors: &[[f64; 3]], count: usize) -> Vec<usize> {
-        let seen = |at: &usize| anchors.iter().filter(|&&anchor| self.shots[*at].camera.sees(anchor)).count();
-        let mut others: Vec<_> = (1..self.shots.len()).collect();
+        let seen = |at: &usize| anchors.iter().filter(|&&anchor| self.views[*at].camera.sees(anchor)).count();
+        let mut others: Vec<_> = (1..self.views.len()).collect();
         others.sort_by_key(|at| std::cmp::Reverse(seen(at)));
         let best = others.first().map_or(0, seen);
         others.truncate(others.iter().filter(|at| 4 * seen(at) >= 3 * best).count().max(count - 1));
-        let centre = |at: &usize| DVec3::from(self.shots[*at].camera.centre());
+        let centre = |at: &usize| DVec3::from(self.views[*at].camera.centre());
         others.sort_by(|a, b| centre(a).distance(centre(&0)).total_cmp(&centre(b).distance(centre(&0))));
         let picks = others.len().min(count - 1);
         [0].into_iter().chain((1..=picks).map(|pick| others[pick * others.len() / picks - 1])).collect()
@@ -92,14 +92,14 @@ impl Picture<'_> {
     /// The weights of one view's patches, as multiples of their mean. Against all views', the patch's own would drown
     /// out the rest.
     fn relative(&self, at: usize) -> Array1<f64> {
-        let first: usize = self.shots[..at].iter().map(Shot::tokens).sum();
-        let own = self.weights.slice(s![first..first + self.shots[at].tokens()]);
-        &own / own.mean().unwrap_or(1.0)
+        let first: usize = self.views[..at].iter().map(SampledView::tokens).sum();
+        let weights = self.weights.slice(s![first..first + self.views[at].tokens()]);
+        &weights / weights.mean().unwrap_or(1.0)
     }
 
     /// The weights of one view's patches, over its dimmed image.
     fn map(&self, canvas: &mut Canvas, frame: Frame, at: usize, image: &Array3<u8>, scale: Axis) {
-        let ([columns, rows], weights) = (self.shots[at].patches, self.relative(at));
+        let ([columns, rows], weights) = (self.views[at].patches, self.relative(at));
         canvas.cells(frame, (image.dim().0, image.dim().1), |(row, column)| {
             let token = row * rows / image.dim().0 * columns + column * columns / image.dim().1;
             let level = scale.fraction(weights[token]).clamp(0.0, 1.0);
@@ -110,8 +110,8 @@ impl Picture<'_> {
     }
 
     fn mark_patch(&self, canvas: &mut Canvas, frame: Frame) {
-        let size = DVec2::new(frame.width, frame.height) / sides(self.shots[0].patches);
-        let corner = place(frame, &self.shots[0].camera, self.report.pixel) - size / 2.0;
+        let size = DVec2::new(frame.width, frame.height) / sides(self.views[0].patches);
+        let corner = place(frame, &self.views[0].camera, self.report.pixel) - size / 2.0;
         let outline = Frame { left: corner.x, top: corner.y, width: size.x, height: size.y }.outline();
         canvas.line(outline, 7.0, INK);
         canvas.line(outline, 3.5, WHITE);
@@ -122,13 +122,14 @@ impl Picture<'_> {
         &self,
         canvas: &mut Canvas,
         frame: Frame,
-        view: &Camera,
+        camera: &Camera,
         anchors: &[[f64; 3]],
     ) -> geoattn::Result<()> {
-        let land =
-            |point: [f64; 3]| view.project(point).filter(|_| view.sees(point)).map(|pixel| place(frame, view, pixel));
-        let origin = DVec3::from(self.shots[0].camera.centre());
-        let ahead = DVec3::from(self.shots[0].camera.lift(self.report.pixel, self.report.depths[0])?) - origin;
+        let land = |point: [f64; 3]| {
+            camera.project(point).filter(|_| camera.sees(point)).map(|pixel| place(frame, camera, pixel))
+        };
+        let origin = DVec3::from(self.views[0].camera.centre());
+        let ahead = DVec3::from(self.views[0].camera.lift(self.report.pixel, self.report.depths[0])?) - origin;
         let line: Vec<_> =
             (-2000..2000).map(|step| land((origin + ahead * (f64::from(step) / 200.0).exp2()).into())).collect();
         for (width, color) in [(6.0, INK), (2.5, WHITE)] {

@@ -11,7 +11,7 @@ use crate::report::table;
 #[derive(Serialize)]
 pub struct Report {
     pub format: String,
-    /// In the file, and in the attention.
+    /// The numbers of views in the file, and in the attention.
     pub views: usize,
     pub attended_views: usize,
     pub tokens: usize,
@@ -19,12 +19,12 @@ pub struct Report {
     #[serde(flatten)]
     pub convention: Convention,
     pub fits: PoseFits,
-    /// These three have an entry for each anchor.
+    /// The anchors' depths. The two coverages have an entry for each.
     pub depths: Vec<f64>,
     pub coverage: Vec<f64>,
     pub pair_coverage: Vec<f64>,
     pub proposed_depths: Option<Vec<f64>>,
-    /// 5%, 50% and 95% of the way through the depths of the scene's points.
+    /// The depths that 5%, 50% and 95% of the scene's points are within.
     pub scene_depths: Option<[f64; 3]>,
     pub seconds: f64,
     pub warnings: Vec<String>,

@@ -17,7 +17,7 @@ pub struct Report {
     dropped: usize,
     #[serde(flatten)]
     bounds: Ranges,
-    /// Only where the file states any.
+    /// The unit, where the file states any.
     #[serde(skip_serializing_if = "Option::is_none")]
     unit: Option<Unit>,
     attributes: BTreeMap<String, Ranges>,

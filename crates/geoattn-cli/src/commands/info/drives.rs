@@ -15,14 +15,17 @@ pub struct Report {
     drives: usize,
     keyframes: usize,
     cameras: BTreeSet<String>,
-    /// By class.
+    /// The number of labelled boxes of each class.
     boxes: BTreeMap<&'static str, usize>,
 }
 
 pub fn describe(drives: &[Drive]) -> Report {
     let (keyframes, mut boxes) = (drives.iter().flat_map(|drive| &drive.keyframes), BTreeMap::new());
-    keyframes.clone().flat_map(|own| &own.objects).for_each(|own| *boxes.entry(own.class_name()).or_default() += 1);
-    let cameras = keyframes.clone().flat_map(|own| &own.frames).map(|frame| frame.name.clone()).collect();
+    keyframes
+        .clone()
+        .flat_map(|keyframe| &keyframe.objects)
+        .for_each(|label| *boxes.entry(label.class_name()).or_default() += 1);
+    let cameras = keyframes.clone().flat_map(|keyframe| &keyframe.frames).map(|frame| frame.name.clone()).collect();
     Report { format: "nuScenes tables", drives: drives.len(), keyframes: keyframes.count(), cameras, boxes }
 }
 

@@ -25,8 +25,8 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let mut found = run.detect(&drives)?;
     let files = paths.into_iter().zip([detections_json(&drives, &found), tracks_json(&drives, &found)]).collect();
     let mut outcome = Outcome { files, predicted: found.iter().map(Vec::len).sum(), ..Outcome::default() };
-    found.iter_mut().flatten().for_each(|objects| objects.retain(|own| own.score >= CONFIDENT));
-    outcome.count(found.iter().flatten().flatten().map(|own| own.class as i64));
+    found.iter_mut().flatten().for_each(|objects| objects.retain(|object| object.score >= CONFIDENT));
+    outcome.count(found.iter().flatten().flatten().map(|object| object.class as i64));
     if let Some(path) = &arguments.draw {
         outcome.files.push((path.clone(), draw(&drives[0], &found[0][..=keyframes.len() / 2])?));
     }
@@ -77,9 +77,9 @@ fn photograph(view: &View, frame: Frame, labels: &[Object], objects: &[Object]) 
     const STEPS: u8 = 32;
     let size = [frame.width as usize, frame.height as usize];
     let (mut canvas, camera) = (Canvas::new(frame.width, frame.height), view.camera(size)?);
-    view.image(size)?.into_iter().for_each(|own| canvas.image(Frame { left: 0.0, top: 0.0, ..frame }, own.view()));
-    let labels = labels.iter().filter(|own| own.points != Some(0)).map(|own| (own, 1.6, WHITE));
-    let objects = objects.iter().rev().flat_map(|own| [(own, 3.6, INK), (own, 2.4, color(own.class))]);
+    view.image(size)?.into_iter().for_each(|image| canvas.image(Frame { left: 0.0, top: 0.0, ..frame }, image.view()));
+    let labels = labels.iter().filter(|label| label.points != Some(0)).map(|label| (label, 1.6, WHITE));
+    let objects = objects.iter().rev().flat_map(|object| [(object, 3.6, INK), (object, 2.4, color(object.class))]);
     for (object, width, color) in labels.chain(objects) {
         let corners = object.corners().map(DVec3::from);
         for (at, bit) in (0..8).flat_map(|at| [1, 2, 4].map(|bit| (at, bit))).filter(|(at, bit)| at & bit == 0) {
@@ -92,11 +92,11 @@ fn photograph(view: &View, frame: Frame, labels: &[Object], objects: &[Object]) 
     Ok(canvas)
 }
 
-/// The vehicle is in the middle, and faces up.
+/// Draws the view from above. The vehicle is in the middle, and faces up.
 fn from_above(Keyframe { ego, objects: labels, .. }: &Keyframe, found: &[Vec<Object>]) -> Canvas {
     let (objects, flat) = (&found[found.len() - 1], |point: [f64; 3]| DVec2::new(point[0], point[1]));
     let [ahead, origin] = [0, 3].map(|column| DVec2::new(ego[(0, column)], ego[(1, column)]));
-    let [furthest] = quantiles(labels.iter().chain(objects).map(|own| flat(own.centre).distance(origin)), [1.0]);
+    let [furthest] = quantiles(labels.iter().chain(objects).map(|object| flat(object.centre).distance(origin)), [1.0]);
     let (scale, ahead) = (MAP / 2.0 / (furthest + 4.0).clamp(20.0, 60.0), ahead.normalize_or(DVec2::X));
     let place = |point: DVec2| [ahead.perp(), ahead].map(|axis| MAP / 2.0 - scale * axis.dot(point - origin));
     let mut canvas = Canvas::new(MAP, MAP);
@@ -108,12 +108,13 @@ fn from_above(Keyframe { ego, objects: labels, .. }: &Keyframe, found: &[Vec<Obj
     let arrow = [2.0 * ahead, ahead.perp() - 2.0 * ahead, -ahead, -ahead.perp() - 2.0 * ahead];
     canvas.polygon(arrow.map(|step| place(origin + step)), INK, 1.0);
     let outline = |object: &Object| [0, 1, 3, 2, 0].map(|at| place(flat(object.corners()[at])));
-    labels.iter().filter(|own| own.points != Some(0)).for_each(|own| canvas.polygon(outline(own), GREY, 0.45));
+    labels.iter().filter(|label| label.points != Some(0)).for_each(|label| canvas.polygon(outline(label), GREY, 0.45));
     for object in objects {
         let (color, corners) = (color(object.class), object.corners().map(flat));
         canvas.line(outline(object), 3.0, color);
         canvas.line([flat(object.centre), corners[1].midpoint(corners[3])].map(place), 3.0, color);
-        let trail = found.iter().flatten().filter(|own| own.track == object.track).map(|own| place(flat(own.centre)));
+        let trail =
+            found.iter().flatten().filter(|past| past.track == object.track).map(|past| place(flat(past.centre)));
         canvas.line(trail.clone(), 1.5, color);
         trail.for_each(|point| canvas.dot(point, 2.5, color, 1.0));
     }

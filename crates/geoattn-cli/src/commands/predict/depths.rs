@@ -30,7 +30,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
         if is_file {
             vec![out.clone()]
         } else {
-            ["png", "pfm"].map(|own| out.join(format!("{}.{own}", pair.name))).into()
+            ["png", "pfm"].map(|extension| out.join(format!("{}.{extension}", pair.name))).into()
         }
     };
     // A pair that cannot be matched is refused before any folder is made.
@@ -51,7 +51,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
             outcome.files.push((path, bytes));
         }
         outcome.warnings.extend(found.warnings);
-        shown.extend(spread(pairs.len(), DRAWN).any(|own| own == at).then_some((pair, found.depth)));
+        shown.extend(spread(pairs.len(), DRAWN).any(|drawn| drawn == at).then_some((pair, found.depth)));
     }
     outcome.warnings.dedup();
     if let Some(path) = &arguments.draw {
@@ -66,18 +66,18 @@ fn shade(distance: f64) -> Color {
 
 /// A row for each: its two images, the depth, and the true depth if it is known, with its holes in black.
 fn draw(title: &str, count: usize, shown: &[(&Pair, Array2<f32>)]) -> anyhow::Result<Vec<u8>> {
-    let columns = if shown.iter().any(|own| own.0.has_depth()) { 4.0 } else { 3.0 };
+    let columns = if shown.iter().any(|(pair, _)| pair.has_depth()) { 4.0 } else { 3.0 };
     let width = ((WIDTH - 2.0 * MARGIN + GAP) / columns - GAP).floor();
     let cell = |depth: &Array2<f32>| {
         Frame { left: MARGIN, top: 0.0, width, height: 1.2 * width }.fitted([depth.ncols(), depth.nrows()])
     };
-    let height = shown.iter().map(|own| cell(&own.1).height + 2.5 * LINE).sum::<f64>();
+    let height = shown.iter().map(|(_, depth)| cell(depth).height + 2.5 * LINE).sum::<f64>();
     let (mut canvas, mut top) = (Canvas::new(WIDTH, 90.0 + height + GAP), 90.0 + LINE);
     canvas.header(title, &["predicted depth".into(), counted(count, "pair")], MARGIN);
     for (pair, depth) in shown {
         let (truth, size) = (pair.depth()?, cell(depth));
-        let known = truth.as_ref().unwrap_or(depth).iter().filter(|&&own| own > 0.0);
-        let [near, far] = quantiles(known.map(|&own| own.into()), [0.01, 0.99]);
+        let known = truth.as_ref().unwrap_or(depth).iter().filter(|&&depth| depth > 0.0);
+        let [near, far] = quantiles(known.map(|&depth| depth.into()), [0.01, 0.99]);
         let axis = Axis::log(near.max(1e-9), far.max(1.01 * near).max(1e-8));
         let mut panel = |column: usize, text: &str| {
             let left = MARGIN + column as f64 * (width + GAP);
@@ -93,7 +93,7 @@ fn draw(title: &str, count: usize, shown: &[(&Pair, Array2<f32>)]) -> anyhow::Re
         }
         for (depth, &frame) in [depth].into_iter().chain(&truth).zip(&frames[2..]) {
             canvas.cells(frame, depth.dim(), |place| match f64::from(depth[place]) {
-                own if own > 0.0 => shade(axis.fraction(own).clamp(0.0, 1.0)),
+                depth if depth > 0.0 => shade(axis.fraction(depth).clamp(0.0, 1.0)),
                 _ => [0; 3],
             });
         }

@@ -37,7 +37,7 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
         outcome
             .warnings
             .extend(labelled.warnings.iter().map(|warning| format!("{}: {warning}", files.depth.display())));
-        if spread(all.len(), DRAWN).any(|own| own == at) {
+        if spread(all.len(), DRAWN).any(|drawn| drawn == at) {
             shown.push((frame, labelled.codes));
         }
     }

@@ -65,9 +65,9 @@ impl Outcome {
 #[derive(Serialize)]
 pub struct Report {
     task: Task,
-    /// Points, shapes, pixels, views, pairs or keyframes.
+    /// The number of points, shapes, pixels, views, pairs or keyframes.
     predicted: usize,
-    /// Those that keep the class that they had.
+    /// The number of points that keep the class that they had.
     kept: usize,
     /// The points that are noise, withheld or without a return, and so had no effect on the others.
     set_aside: usize,
@@ -100,7 +100,7 @@ fn counts(run: &Run, outcome: &Outcome) -> Vec<Count> {
 }
 
 fn has_extension(path: &Path, wanted: &str) -> bool {
-    path.extension().is_some_and(|own| own.eq_ignore_ascii_case(wanted))
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
 }
 
 impl Arguments {
@@ -124,7 +124,7 @@ impl Arguments {
 
     /// The output, for a task that writes several files.
     fn folder(&self) -> anyhow::Result<&Path> {
-        if ["png", "jpg", "json"].iter().any(|own| has_extension(&self.out, own)) {
+        if ["png", "jpg", "json"].iter().any(|extension| has_extension(&self.out, extension)) {
             return Err(bad_input!("--out {}: expected a folder", self.out.display()));
         }
         Ok(&self.out)
@@ -190,7 +190,11 @@ impl fmt::Display for Report {
         }
         report::table(
             f,
-            &self.classes.iter().map(|own| (&own.title[..], format!("{:>11}", grouped(own.count)))).collect::<Vec<_>>(),
+            &self
+                .classes
+                .iter()
+                .map(|class| (&class.title[..], format!("{:>11}", grouped(class.count))))
+                .collect::<Vec<_>>(),
         )
     }
 }

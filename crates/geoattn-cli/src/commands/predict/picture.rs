@@ -3,17 +3,18 @@
 use geoattn::statistics::quantiles;
 use geoattn_data::{DepthFrame, Shape};
 use geoattn_models::{Guess, Run, Task};
+use glam::{DVec3, Vec3};
 use ndarray::Array2;
 
 use super::Count;
-use crate::commands::attend::spacing;
+use crate::commands::attend::{middle, spacing};
 use crate::figure::{Align, Canvas, Color, Frame, GAP, GREY, LINE, MARGIN, Splats, Text, View, WIDTH, Window};
 use crate::numbers::{counted, percent, spread};
 
 /// The most classes in the legend, which are the commonest.
 const NAMED: usize = 24;
 
-/// Surveyors expect brown ground, green plants and red buildings.
+/// The colours that surveyors expect: brown ground, green plants and red buildings.
 const USUAL: [(&str, Color); 5] = [
     ("ground", [200, 170, 124]),
     ("low vegetation", [214, 226, 84]),
@@ -33,35 +34,35 @@ impl<'a> Page<'a> {
         Self { title, run, counts }
     }
 
-    /// It depends on the run alone, so all of a run's pictures agree. Kept classes are grey.
+    /// A class's colour. It depends on the run alone, so all of a run's pictures agree. Kept classes are grey.
     fn color(&self, code: i64) -> Color {
         let Some(at) = self.run.classes().iter().position(|class| class.code == code) else { return GREY };
-        let usual = USUAL.iter().find(|own| own.0 == self.run.classes()[at].name).map(|own| own.1);
+        let usual = USUAL.iter().find(|(name, _)| *name == self.run.classes()[at].name).map(|&(_, color)| color);
         let listed = colorous::TABLEAU10.get(at).copied();
         usual.unwrap_or(
             listed.unwrap_or_else(|| colorous::SINEBOW.eval_continuous((at as f64 * 0.382).fract())).into_array(),
         )
     }
 
-    /// With a header and a legend, and the frame of this `height` that is left under them.
+    /// A canvas with a header and a legend, and the frame of this `height` that is left under them.
     fn start(&self, height: f64) -> (Canvas, Frame) {
-        let total: usize = self.counts.iter().map(|own| own.count).sum();
+        let total: usize = self.counts.iter().map(|class| class.count).sum();
         let mut named: Vec<_> = self.counts.iter().filter(|_| self.run.task() != Task::Classify).collect();
-        named.sort_by_key(|own| std::cmp::Reverse(own.count));
+        named.sort_by_key(|class| std::cmp::Reverse(class.count));
         named.truncate(NAMED);
-        named.sort_by_key(|own| own.code);
+        named.sort_by_key(|class| class.code);
         let (mut keys, mut next) = (Vec::new(), [MARGIN, 116.0]);
-        for own in named {
-            let share = own.count as f64 / total as f64;
+        for class in named {
+            let share = class.count as f64 / total as f64;
             let text = format!(
                 "{}: {}",
-                Text::BODY.fit(&own.title, 420.0),
+                Text::BODY.fit(&class.title, 420.0),
                 if share < 0.005 { "<1%".into() } else { percent(share) }
             );
             let width = 36.0 + Text::BODY.width(&text);
             let place = if next[0] + width > WIDTH - MARGIN { [MARGIN, next[1] + LINE] } else { next };
             next = [place[0] + width + 40.0, place[1]];
-            keys.push((place, text, self.color(own.code)));
+            keys.push((place, text, self.color(class.code)));
         }
         let top = if keys.is_empty() { 100.0 } else { next[1] + LINE };
         let mut canvas = Canvas::new(WIDTH, top + height + MARGIN);
@@ -77,11 +78,10 @@ impl<'a> Page<'a> {
         (canvas, Frame { left: MARGIN, top, width: WIDTH - 2.0 * MARGIN, height })
     }
 
-    pub fn scan(&self, points: Vec<[f64; 3]>, codes: impl Iterator<Item = i64>) -> anyhow::Result<Vec<u8>> {
-        let middle = [0, 1, 2].map(|axis| quantiles(points.iter().map(|point| point[axis]), [0.5])[0]);
+    pub fn scan(&self, points: Vec<DVec3>, codes: impl Iterator<Item = i64>) -> anyhow::Result<Vec<u8>> {
+        let middle = middle(&points);
         let view = View::new(-55.0, 42.0);
-        let projected: Vec<_> =
-            points.iter().map(|point| view.project([0, 1, 2].map(|axis| point[axis] - middle[axis]))).collect();
+        let projected: Vec<_> = points.iter().map(|point| view.project(point - middle)).collect();
         let window = Window::around(&projected, [1.3, 2.4], 1.0);
         let (mut canvas, frame) = self.start(((WIDTH - 2.0 * MARGIN) * window.reach[1] / window.reach[0]).round());
         let splats = Splats::new(
@@ -95,7 +95,7 @@ impl<'a> Page<'a> {
         Ok(canvas.png()?)
     }
 
-    /// Some from all over the list.
+    /// Draws some shapes from all over the list.
     pub fn shapes(&self, shapes: &[Shape], guesses: &[Guess]) -> anyhow::Result<Vec<u8>> {
         const ACROSS: usize = 6;
         let (side, view) = ((WIDTH - 2.0 * MARGIN) / ACROSS as f64, View::new(-55.0, 22.0));
@@ -107,7 +107,7 @@ impl<'a> Page<'a> {
             let points: Vec<_> = shapes[at]
                 .points
                 .outer_iter()
-                .map(|row| view.project([0, 1, 2].map(|axis| row[axis].into())))
+                .map(|row| view.project(Vec3::new(row[0], row[1], row[2]).as_dvec3()))
                 .collect();
             let splats =
                 Splats::new(&points, |_| true, Window { centre: [0.0; 2], reach: [1.05; 2] }, 0.022, [side; 2]);
@@ -132,11 +132,11 @@ impl<'a> Page<'a> {
         let width = ((WIDTH - 2.0 * (MARGIN + GAP)) / 3.0).floor();
         let height =
             |codes: &Array2<u16>| (width * codes.nrows() as f64 / codes.ncols() as f64).round().clamp(1.0, 2.0 * width);
-        let (mut canvas, all) = self.start(frames.iter().map(|own| height(&own.1) + GAP).sum::<f64>() - GAP);
+        let (mut canvas, all) = self.start(frames.iter().map(|(_, codes)| height(codes) + GAP).sum::<f64>() - GAP);
         let mut top = all.top;
         for (frame, codes) in frames {
             let [near, far] =
-                quantiles(frame.depth.iter().filter(|&&own| own > 0.0).map(|&own| own.into()), [0.01, 0.99]);
+                quantiles(frame.depth.iter().filter(|&&depth| depth > 0.0).map(|&depth| depth.into()), [0.01, 0.99]);
             let [color, depth, classes] = [0.0, 1.0, 2.0].map(|at| Frame {
                 left: all.left + at * (width + GAP),
                 top,
@@ -145,8 +145,8 @@ impl<'a> Page<'a> {
             });
             canvas.image(color, frame.color.view());
             canvas.cells(depth, codes.dim(), |place| match f64::from(frame.depth[place]) {
-                own if own > 0.0 => {
-                    colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - own) / (far - near).max(1e-3)).into_array()
+                depth if depth > 0.0 => {
+                    colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - depth) / (far - near).max(1e-3)).into_array()
                 }
                 _ => [0; 3],
             });

@@ -2,11 +2,12 @@
 
 use geoattn_data::{Split, find_scans};
 use geoattn_models::Run;
+use glam::DVec3;
 
 use super::{Arguments, Outcome, counts, picture};
 use crate::numbers::spread;
 
-/// More could not be told apart in the picture.
+/// The most points that are drawn. More could not be told apart in the picture.
 const DRAWN: usize = 1_500_000;
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
@@ -20,7 +21,8 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     inputs.extend(input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([input.clone()]));
     arguments.prepare([out], inputs)?;
     let rows: Vec<_> = spread(cloud.positions.nrows(), if arguments.draw.is_some() { DRAWN } else { 0 }).collect();
-    let points: Vec<_> = rows.iter().map(|&row| [0, 1, 2].map(|axis| cloud.positions[(row, axis)])).collect();
+    let points: Vec<_> =
+        rows.iter().map(|&row| DVec3::from([0, 1, 2].map(|axis| cloud.positions[(row, axis)]))).collect();
 
     let labelled = run.segment(cloud, &input.display().to_string(), &reading)?;
     let files = vec![(out.clone(), reader.with_classes(input, out, &labelled.codes)?)];

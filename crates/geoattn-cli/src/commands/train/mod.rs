@@ -25,10 +25,10 @@ pub struct Report {
     task: Task,
     run: String,
     steps: usize,
-    /// The mean of the last steps'.
+    /// The mean loss of the last steps.
     loss: f32,
     seconds: f64,
-    /// On the validation data, if any is held out.
+    /// The scores on the validation data, if any is held out.
     metrics: Option<Metrics>,
     warnings: Vec<String>,
 }
@@ -70,11 +70,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
                 bar.reset_eta();
             }
             bar.set_message(format!("loss {loss:.3}"));
-            if let Some((_, own)) = history.scores.last().filter(|scores| scores.0 == done) {
+            if let Some((_, values)) = history.scores.last().filter(|scores| scores.0 == done) {
                 let each = task
                     .scores()
                     .into_iter()
-                    .zip(own)
+                    .zip(values)
                     .map(|(score, &value)| format!("{} {}", score.title, scores::shown(score, value.into())));
                 let (steps, all) = (history.steps, each.collect::<Vec<_>>().join(", "));
                 bar.suspend(|| report::progress(format_args!("step {done}/{steps}: loss {loss:.3}, validation {all}")));

@@ -54,20 +54,22 @@ pub fn draw(name: &str, task: Task, history: &History) -> anyhow::Result<Vec<u8>
     // Only scores in the first one's unit can share its axis.
     let (left, scores) = (WIDTH / 2.0 + MARGIN, task.scores());
     let series: Vec<_> =
-        scores.iter().take_while(|own| own.unit == scores[0].unit).zip([ORANGE, PURPLE, GREEN]).collect();
+        scores.iter().take_while(|score| score.unit == scores[0].unit).zip([ORANGE, PURPLE, GREEN]).collect();
     canvas.text("(b) Validation", [left, 122.0], Text::TITLE);
     legend(
         &mut canvas,
         [left, 172.0],
         &series.iter().map(|&(score, color)| (Key::Line(color), score.title)).collect::<Vec<_>>(),
     );
-    let [lowest, highest] =
-        quantiles(history.scores.iter().flat_map(|own| &own.1[..series.len()]).map(|&own| own.into()), [0.0, 1.0]);
+    let [lowest, highest] = quantiles(
+        history.scores.iter().flat_map(|(_, values)| &values[..series.len()]).map(|&value| value.into()),
+        [0.0, 1.0],
+    );
     let margin = 0.1 * (highest - lowest) + 0.5;
     let axis = (Axis::linear((lowest - margin).max(0.0), highest + margin), scores[0].unit);
     let mut chart = Chart::new(&mut canvas, Frame { left, ..PANEL }, steps, axis)?;
     for (at, (_, color)) in series.into_iter().enumerate() {
-        let points: Vec<_> = history.scores.iter().map(|(step, own)| [*step as f64, own[at].into()]).collect();
+        let points: Vec<_> = history.scores.iter().map(|(step, values)| [*step as f64, values[at].into()]).collect();
         chart.line(&points, color);
         chart.dots(points, 7.0, color, 1.0);
     }

@@ -7,14 +7,15 @@ use glam::{DVec2, DVec3};
 
 use super::matching::{Compared, gap, interpolated};
 
-/// In metres. The errors are those of matches within the third.
+/// The distances within which a prediction matches a label, in metres. The errors are those of matches within the
+/// third.
 const DISTANCES: [f64; 4] = [0.5, 1.0, 2.0, 4.0];
 
 /// The recalls in percent, and the precision, above which a curve counts.
 const RECALLS: std::ops::RangeInclusive<usize> = 11..=100;
 const LEAST_PRECISION: f64 = 0.1;
 
-/// NaN where the label does not say.
+/// A match's errors of place, size, yaw, velocity and attribute. One is NaN where the label does not say.
 fn errors(label: &Object, found: &Object) -> [f64; 5] {
     let (label_size, found_size) = (DVec3::from(label.size), DVec3::from(found.size));
     let shared = label_size.min(found_size).element_product();
@@ -39,7 +40,8 @@ fn running_means(values: impl Iterator<Item = f64>) -> Vec<f64> {
     if count == 0.0 { vec![1.0; means.len()] } else { means }
 }
 
-/// `ranked` has each prediction's keyframe, from the most confident on.
+/// The average precision and the mean errors of matches within `distance`. `ranked` has each prediction with its
+/// keyframe, from the most confident on.
 fn within(distance: f64, labels: &[Vec<Object>], ranked: &[(usize, &Object)], count: usize) -> (f64, [f64; 5]) {
     let (mut free, mut matches, mut recalls, mut precisions) = (labels.to_vec(), Vec::new(), Vec::new(), Vec::new());
     for (&(keyframe, found), seen) in ranked.iter().zip(1..) {
@@ -69,7 +71,8 @@ fn within(distance: f64, labels: &[Vec<Object>], ranked: &[(usize, &Object)], co
     (above / RECALLS.count() as f64 / (1.0 - LEAST_PRECISION), errors)
 }
 
-/// For a class with `count` labels. Cones have no yaw, and neither they nor barriers a velocity or an attribute.
+/// The average precision and the errors of a class with `count` labels. Cones have no yaw, and neither they nor
+/// barriers a velocity or an attribute.
 pub(super) fn of_class(drives: &[Vec<Compared>], class: usize, count: usize) -> (f64, [Option<f64>; 5]) {
     let keyframes = drives.iter().flatten();
     let is_of_class = |object: &&Object| object.class == class;

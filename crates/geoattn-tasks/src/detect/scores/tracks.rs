@@ -10,10 +10,10 @@ use super::matching::{Compared, gap, interpolated};
 use crate::detect::assignment::cheapest;
 use crate::numbers::mean;
 
-/// In metres.
+/// The furthest that a prediction may be from its label and still match, in metres.
 const DISTANCE: f64 = 2.0;
 
-/// From 0.1 to 1.
+/// The number of recalls, from 0.1 to 1, that the accuracy is averaged over.
 const RECALLS: usize = 40;
 
 /// The tracked classes of a drive, where each box has its track's mean score, and gaps in a track are filled.
@@ -51,7 +51,8 @@ fn with(mut object: Object, centre: [f64; 3], score: f64) -> Object {
     object
 }
 
-/// With the predictions of at least this score: the scores of those that match without a switch, and how many match nothing.
+/// Tracks with the predictions of at least the `least` score. Returns the scores of those that match without a switch,
+/// and how many match nothing.
 fn follow(drives: &[Vec<Compared>], class: usize, least: f64) -> (Vec<f64>, usize) {
     let (mut scores, mut false_ones) = (Vec::new(), 0);
     for drive in drives {

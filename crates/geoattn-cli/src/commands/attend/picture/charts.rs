@@ -96,7 +96,7 @@ fn mask_error(
     shown: &[usize],
     distances: &[f64],
 ) -> anyhow::Result<()> {
-    /// Below float32's rounding of the mask's peak. Smaller errors are drawn here.
+    /// Where smaller errors are drawn. It is below float32's rounding of the mask's peak.
     const FLOOR: f64 = 1e-9;
     let keys = [(Key::Line(INK), "tolerance"), (Key::Dot(RED), "one point")];
     let frame = heading(canvas, panel, "(f) Error of the applied mask", &keys);

@@ -1,10 +1,11 @@
 //! Panels (a) to (d): the input and three heat maps, with a row of close-ups where the mask is small against the cloud.
 
 use geoattn::statistics::quantiles;
+use glam::DVec3;
 use rayon::prelude::*;
 
 use super::{MARGIN, METHODS, Picture, WIDTH};
-use crate::commands::attend::geometry::{length, spacing};
+use crate::commands::attend::geometry::spacing;
 use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Splats, Text, WHITE, Window, color_bar, round_down};
 
 const GAP: f64 = 24.0;
@@ -23,20 +24,20 @@ const FAINT: Color = [214, 217, 223];
 
 pub struct Maps<'a> {
     picture: &'a Picture<'a>,
-    /// The whole cloud, then perhaps the close-up.
-    shots: Vec<Shot>,
+    /// The rows of panels: the whole cloud, then perhaps the close-up.
+    rows: Vec<Row>,
 }
 
-struct Shot {
+struct Row {
     window: Window,
     splats: Splats,
     height: f64,
 }
 
-impl Shot {
+impl Row {
     /// Leaves out the points that are more than `depth` before or behind the query.
-    fn new(projected: &[[f64; 3]], window: Window, depth: f64) -> Self {
-        let shown = |point: [f64; 3]| window.holds(point) && point[2].abs() <= depth;
+    fn new(projected: &[DVec3], window: Window, depth: f64) -> Self {
+        let shown = |point: DVec3| window.holds(point) && point[2].abs() <= depth;
         let spacing = spacing(projected.iter().copied().filter(|&point| shown(point)).collect());
         let height = (PANEL_WIDTH * (window.reach[1] / window.reach[0])).round();
         // Discs of this size just close up an evenly sampled surface.
@@ -46,26 +47,26 @@ impl Shot {
 }
 
 impl<'a> Maps<'a> {
-    /// `projected` and `distances` are from the query.
-    pub fn new(picture: &'a Picture, projected: &[[f64; 3]], distances: &[f64]) -> Self {
+    /// Lays the maps out. `projected` and `distances` are from the query.
+    pub fn new(picture: &'a Picture, projected: &[DVec3], distances: &[f64]) -> Self {
         let whole = Window::around(projected, ASPECTS, picture.mask.reach.unwrap_or(1.0));
         // A mask narrower than the spacing would leave the query alone in its close-up.
         let [context] = quantiles(distances.iter().copied(), [(300.0 / distances.len() as f64).min(1.0)]);
         let reach = picture.mask.reach.map(|reach| reach.max(context)).filter(|reach| 5.0 * reach < whole.reach[0]);
         let close_up = |reach: f64| {
             let reach = (3.0 * reach).min(whole.reach[0] / 3.0);
-            Shot::new(projected, Window { centre: [0.0; 2], reach: [reach, reach / CLOSE_UP_ASPECT] }, 2.0 * reach)
+            Row::new(projected, Window { centre: [0.0; 2], reach: [reach, reach / CLOSE_UP_ASPECT] }, 2.0 * reach)
         };
-        let (whole, close_up) = rayon::join(|| Shot::new(projected, whole, f64::INFINITY), || reach.map(close_up));
-        Self { picture, shots: std::iter::once(whole).chain(close_up).collect() }
+        let (whole, close_up) = rayon::join(|| Row::new(projected, whole, f64::INFINITY), || reach.map(close_up));
+        Self { picture, rows: std::iter::once(whole).chain(close_up).collect() }
     }
 
     pub fn height(&self) -> f64 {
-        self.row_top(self.shots.len()) + KEY
+        self.row_top(self.rows.len()) + KEY
     }
 
     fn row_top(&self, row: usize) -> f64 {
-        TITLES + self.shots[..row].iter().map(|shot| shot.height + SCALE_BAR).sum::<f64>()
+        TITLES + self.rows[..row].iter().map(|panels| panels.height + SCALE_BAR).sum::<f64>()
     }
 
     pub fn draw(&self, canvas: &mut Canvas, top: f64) {
@@ -74,14 +75,14 @@ impl<'a> Maps<'a> {
             left: MARGIN + column as f64 * (PANEL_WIDTH + GAP),
             top: top + self.row_top(row),
             width: PANEL_WIDTH,
-            height: self.shots[row].height,
+            height: self.rows[row].height,
         };
         canvas.text("(a) Input", [MARGIN, top], Text::TITLE);
         self.column(canvas, |row| frame(0, row), self.input_colors(), 17.0);
-        for (row, shot) in self.shots.iter().enumerate() {
-            self.scale_bar(canvas, frame(0, row), &shot.window, ["overview", "close-up"][row]);
+        for (row, panels) in self.rows.iter().enumerate() {
+            self.scale_bar(canvas, frame(0, row), &panels.window, ["overview", "close-up"][row]);
         }
-        let last = frame(2, self.shots.len() - 1);
+        let last = frame(2, self.rows.len() - 1);
         let key = last.bottom() + SCALE_BAR + 14.0;
         canvas.star([MARGIN + 15.0, key], 15.0, STAR);
         let name = if picture.colors.is_some() { "query" } else { "query; lighter points are higher" };
@@ -99,7 +100,7 @@ impl<'a> Maps<'a> {
         color_bar(canvas, bar, axis, &format!("attention {}", picture.weight_label()), heat);
     }
 
-    /// The cloud in one colouring, in every shot.
+    /// Draws the cloud in one colouring, in every row.
     fn column(&self, canvas: &mut Canvas, frame: impl Fn(usize) -> Frame, mut colors: Vec<Color>, star: f64) {
         if let Some(normals) = &self.picture.normals {
             colors.par_iter_mut().zip(normals).for_each(|(color, &normal)| {
@@ -107,14 +108,14 @@ impl<'a> Maps<'a> {
                 *color = color.map(|channel| (f64::from(channel) * light) as u8);
             });
         }
-        for (row, Shot { window, splats, .. }) in self.shots.iter().enumerate() {
+        for (row, Row { window, splats, .. }) in self.rows.iter().enumerate() {
             let frame = frame(row);
             let place = |point| {
                 let [across, down] = window.fractions(point).map(|fraction| fraction.clamp(0.0, 1.0));
                 [frame.left + across * frame.width, frame.top + down * frame.height]
             };
             splats.paint(canvas, frame, &colors);
-            if let Some(close_up) = self.shots.get(row + 1) {
+            if let Some(close_up) = self.rows.get(row + 1) {
                 // The close-up's outline stands in for the star, which would cover it.
                 let [x, y] = close_up.window.reach.map(|reach| reach.max(window.reach[0] / 60.0));
                 let outline = [[-x, -y], [x, -y], [x, y], [-x, y], [-x, -y]].map(place);
@@ -147,7 +148,7 @@ impl<'a> Maps<'a> {
         canvas.line([[panel.left, y - 8.0], [panel.left, y + 4.0], [end, y + 4.0], [end, y - 8.0]], 3.0, INK);
         let unit = self.picture.unit.unwrap_or(if length == 1.0 { "unit" } else { "units" });
         canvas.text(&format!("{} {unit}", Axis::number(length)), [end + 14.0, y], Text::BODY);
-        if self.shots.len() > 1 {
+        if self.rows.len() > 1 {
             canvas.text(name, [panel.right(), y], Text::NOTE.aligned(Align::End));
         }
     }
@@ -155,8 +156,8 @@ impl<'a> Maps<'a> {
 
 /// The brightness of a surface with this normal, in view coordinates, under a light above the viewer's left shoulder.
 /// Files disagree on which way normals point, so both sides are lit.
-fn daylight(normal: [f64; 3]) -> f64 {
-    let facing = (-0.35 * normal[0] + 0.75 * normal[1] + 0.56 * normal[2]).abs() / length(normal);
+fn daylight(normal: DVec3) -> f64 {
+    let facing = normal.dot(DVec3::new(-0.35, 0.75, 0.56)).abs() / normal.length();
     0.85 + 0.15 * facing.min(1.0)
 }
 

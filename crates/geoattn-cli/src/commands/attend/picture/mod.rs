@@ -3,9 +3,9 @@
 mod charts;
 mod maps;
 
+use glam::DVec3;
 use ndarray::{Array1, Array2};
 
-use super::geometry::{length, minus};
 use crate::figure::{Canvas, Frame, View};
 
 const WIDTH: f64 = 2200.0;
@@ -19,11 +19,11 @@ pub struct Picture<'a> {
     pub details: Vec<String>,
     /// How many points the query attends over, drawn or not.
     pub keys: usize,
-    /// With z up.
-    pub points: &'a [[f64; 3]],
+    /// The points' positions, with z up.
+    pub points: &'a [DVec3],
     pub colors: Option<Array2<f64>>,
-    pub normals: Option<Vec<[f64; 3]>>,
-    /// Of length, where it is known.
+    pub normals: Option<Vec<DVec3>>,
+    /// The unit of length, where it is known.
     pub unit: Option<&'a str>,
     pub view: View,
     pub query: usize,
@@ -47,9 +47,9 @@ pub struct MaskSamples {
 impl Picture<'_> {
     pub fn draw(&self) -> anyhow::Result<Vec<u8>> {
         // Relative to the query, so that map coordinates lose nothing.
-        let offsets = self.points.iter().map(|&point| minus(point, self.points[self.query]));
+        let offsets = self.points.iter().map(|&point| point - self.points[self.query]);
         let projected: Vec<_> = offsets.map(|offset| self.view.project(offset)).collect();
-        let distances: Vec<_> = projected.iter().map(|&offset| length(offset)).collect();
+        let distances: Vec<_> = projected.iter().map(|offset| offset.length()).collect();
 
         let maps = maps::Maps::new(self, &projected, &distances);
         let (maps_top, width) = (116.0, WIDTH - 2.0 * MARGIN);

@@ -6,7 +6,7 @@ use glam::{DVec2, DVec3};
 use ndarray::{Array3, s};
 use rayon::prelude::*;
 
-/// Softmax over all pairs of tokens takes about a second at these sizes.
+/// The most views and tokens. Softmax over all pairs of tokens takes about a second at these sizes.
 const MOST_VIEWS: usize = 64;
 const ALL_TOKENS: usize = 16_384;
 const VIEW_TOKENS: usize = 1200;
@@ -14,25 +14,26 @@ const VIEW_TOKENS: usize = 1200;
 /// The longer side of the small copies: enough for the patches' colours and for the picture.
 const WORKING_SIDE: f64 = 320.0;
 
-pub struct Shot<'a> {
-    /// Its place in the rig.
+/// A view of the rig that takes part in the attention.
+pub struct SampledView<'a> {
+    /// The view's place in the rig.
     pub number: usize,
     pub frame: &'a Frame,
     pub camera: Camera,
     pub patches: [usize; 2],
-    /// `[rows, columns, 3]`.
+    /// The small copy of the image, `[rows, columns, 3]`.
     pub image: Option<Array3<u8>>,
 }
 
 /// The chosen view first, then an even sample of the others: of those with images, if there are any.
-pub fn select(rig: &Rig, chosen: usize) -> anyhow::Result<Vec<Shot<'_>>> {
+pub fn select(rig: &Rig, chosen: usize) -> anyhow::Result<Vec<SampledView<'_>>> {
     let others = (0..rig.frames.len()).filter(|&number| number != chosen);
     let pictured: Vec<_> = others.clone().filter(|&number| rig.frames[number].has_image()).collect();
     let others = if pictured.is_empty() { others.collect() } else { pictured };
     let sample = crate::numbers::spread(others.len(), MOST_VIEWS - 1).map(|at| others[at]);
     let numbers: Vec<_> = [chosen].into_iter().chain(sample).collect();
     let tokens = VIEW_TOKENS.min(ALL_TOKENS / numbers.len()) as f64;
-    let shot = |number: usize| {
+    let view = |number: usize| {
         let frame = &rig.frames[number];
         let size = frame.size.expect("every frame has been given a size");
         let sides = sides(size);
@@ -40,16 +41,16 @@ pub fn select(rig: &Rig, chosen: usize) -> anyhow::Result<Vec<Shot<'_>>> {
         let patches =
             scaled((tokens / sides.element_product()).sqrt().min(1.0), WORKING_SIDE).map(|count| count as usize);
         let image = frame.image(scaled(WORKING_SIDE / sides.max_element(), WORKING_SIDE).map(|side| side as usize))?;
-        Ok(Shot { number, frame, camera: frame.camera(size)?, patches, image })
+        Ok(SampledView { number, frame, camera: frame.camera(size)?, patches, image })
     };
-    numbers.into_par_iter().map(shot).collect::<Vec<_>>().into_iter().collect()
+    numbers.into_par_iter().map(view).collect::<Vec<_>>().into_iter().collect()
 }
 
 pub fn sides(size: [usize; 2]) -> DVec2 {
     size.map(|side| side as f64).into()
 }
 
-impl Shot<'_> {
+impl SampledView<'_> {
     pub fn tokens(&self) -> usize {
         self.patches[0] * self.patches[1]
     }
