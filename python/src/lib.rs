@@ -3,6 +3,7 @@
 mod arrays;
 mod call;
 mod cameras;
+mod device;
 mod mask;
 mod memory;
 mod operator;
@@ -22,6 +23,8 @@ mod _core {
     use super::call::{Saved, backward, forward};
     #[pymodule_export]
     use super::cameras::{Anchors, Cameras};
+    #[pymodule_export]
+    use super::device::{check, favor_directions, frequencies};
     #[pymodule_export]
     use super::mask::Mask;
     #[pymodule_export]

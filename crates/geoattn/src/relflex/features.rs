@@ -39,6 +39,12 @@ impl Features {
         }
     }
 
+    /// FAVOR's `[count, size]` directions, for a device to project on.
+    #[doc(hidden)]
+    pub fn favor_directions(count: usize, size: usize, seed: u64) -> Result<Array2<f64>> {
+        Self::Favor { count, seed }.check().map(|()| favor::directions(count, size, seed))
+    }
+
     /// φ(q) and φ(k), for one head of one cloud.
     pub(super) fn reference(self, qk: [ArrayView2<f64>; 2]) -> [Array2<f64>; 2] {
         match self {

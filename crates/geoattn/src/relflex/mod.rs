@@ -200,6 +200,21 @@ impl<'a> RelFlex<'a> {
         reference::row(&Call::attention(self.mask, self.features, [q, k, k], places.into())?, query, head)
     }
 
+    /// Makes the checks of [`Self::attention`] or, without `qk`, of [`Self::fast_mult`], which only read the shapes.
+    #[doc(hidden)]
+    pub fn check_shapes<T, D: Layout>(
+        &self,
+        qk: Option<[ArrayView<T, D>; 2]>,
+        v: ArrayView<T, D>,
+        places: Places,
+    ) -> Result<()> {
+        match qk {
+            Some([q, k]) => _ = Call::attention(self.mask, self.features, [q.view(), k.view(), v.view()], places)?,
+            None => _ = Call::fast_mult(self.mask, v.view(), places)?,
+        }
+        self.check()
+    }
+
     fn check(&self) -> Result<()> {
         if !(1e-5..=1e-2).contains(&self.tol) {
             return Err(Error::value("tol", format!("{:?}", self.tol), "a number from 1e-5 to 1e-2"));

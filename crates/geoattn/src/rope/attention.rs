@@ -1,10 +1,13 @@
 //! Softmax attention under a rotary embedding.
 
+use std::sync::Arc;
+
 use ndarray::{ArcArray2, Array1, ArrayView, Axis};
 
 use super::Rope;
 use crate::error::Result;
 use crate::places::PositionGradients;
+use crate::rotation::Rotation;
 use crate::softmax::{self, Backward, Call, Options, Placement, QueryView, Scene};
 use crate::tensor::{Element, Layout};
 use crate::{Gradients, InstructionSet, Places, SoftmaxForward, Wanted};
@@ -75,14 +78,25 @@ impl<'a> RopeAttention<'a> {
         softmax::reference::row(&self.call([q.view(), k.view(), k.view()], places.into())?, query, head)
     }
 
+    /// Makes the checks of [`Self::attention`], which only read the shapes.
+    #[doc(hidden)]
+    pub fn check_shapes<T, D: Layout>(&self, [q, k, v]: [ArrayView<T, D>; 3], places: Places) -> Result<()> {
+        let no_scenes = |heads, size| self.rotations(places, heads, size).map(|_| Vec::new());
+        Call::new(self.options, [q.view(), k.view(), v.view()], places.ends(), no_scenes).map(drop)
+    }
+
+    fn rotations(&self, places: Places, heads: usize, size: usize) -> Result<Vec<Arc<Rotation>>> {
+        places.check(heads)?;
+        self.rope.rotations("q", heads, size, places.queries.axes())
+    }
+
     pub(super) fn call<'c, T, D: Layout>(
         &'c self,
         qkv: [ArrayView<'c, T, D>; 3],
         places: Places<'c>,
     ) -> Result<Call<'c, T, D>> {
         Call::new(self.options, qkv, places.ends(), |heads, size| {
-            places.check(heads)?;
-            let rotations = self.rope.rotations("q", heads, size, places.queries.axes())?;
+            let rotations = self.rotations(places, heads, size)?;
             let scene = |cloud: usize| {
                 let distinct = places.queries.heads().max(places.keys.heads());
                 let positions: Vec<_> = (0..distinct).map(|head| centred(places, cloud, head)).collect();

@@ -105,6 +105,15 @@ impl Rope {
         Ok(vec![Arc::new(Rotation::by_axis(axes, &(0..count).map(|j| at(j as f64)).collect::<Vec<_>>()))])
     }
 
+    /// For a device to turn by: the pairs in each block, and their frequencies, `[1 or H, pairs, n]`.
+    #[doc(hidden)]
+    pub fn frequencies(&self, heads: usize, size: usize, axes: usize) -> Result<(usize, Array3<f64>)> {
+        let rotations = self.rotations("x", heads, size, axes)?;
+        let half = rotations[0].pairs.first().map_or(0, |[first, second]| second - first);
+        let by_head: Vec<_> = rotations.iter().map(|rotation| rotation.frequencies.view()).collect();
+        Ok((half, ndarray::stack(ndarray::Axis(0), &by_head).expect("heads have one shape")))
+    }
+
     /// Checks what is wanted, and makes room for the frequencies' gradient if that is.
     fn zero_gradient(&self, wanted: Wanted) -> Result<Option<Array3<f64>>> {
         let learned = if let Frequencies::Learned(given) = &self.0 { Some(given.raw_dim()) } else { None };

@@ -43,6 +43,12 @@ impl Rope {
         Ok(gradients)
     }
 
+    /// Makes the checks of [`Self::turn`].
+    #[doc(hidden)]
+    pub fn check_shape(&self, shape: &[usize], index: &PointIndex) -> Result<()> {
+        self.check(shape, index).map(drop)
+    }
+
     pub(super) fn check(&self, shape: &[usize], index: &PointIndex) -> Result<Vec<Arc<Rotation>>> {
         check_rows("x", shape, index.offsets())?;
         Places::from(index).check(shape[1])?;

@@ -20,12 +20,34 @@ const MARGIN: f64 = 64.0;
 const LEAST_DEPTH: f64 = 5e-6;
 
 impl URope<'_> {
+    /// Makes the checks of [`Self::attention`], which only read the shapes.
+    #[doc(hidden)]
+    pub fn check_shapes<T, D: Layout>(&self, [q, k, v]: [ArrayView<T, D>; 3], rigs: Rigs) -> Result<()> {
+        self.checked([q.view(), k.view(), v.view()], rigs, |_, _| Ok(Vec::new()))?;
+        (0..rigs.keys.rigs.len()).try_for_each(|at| self.mask_of(rigs, at).map(drop))
+    }
+
     pub(super) fn call<'c, T, D: Layout>(
         &'c self,
         qkv: [ArrayView<'c, T, D>; 3],
         rigs: Rigs<'c>,
     ) -> Result<Call<'c, T, D>> {
-        let Rigs { queries, keys, .. } = rigs;
+        self.checked(qkv, rigs, |depths, rotation| {
+            let scene = |at: usize| {
+                let scene = self.scene([&rigs.queries.rigs[at], &rigs.keys.rigs[at]], depths, &rotation);
+                Ok(Scene { view_mask: self.mask_of(rigs, at)?, ..scene })
+            };
+            (0..rigs.keys.rigs.len()).map(scene).collect()
+        })
+    }
+
+    /// `scenes` is given each head's depth, and the rotation.
+    fn checked<'c, T, D: Layout>(
+        &'c self,
+        qkv: [ArrayView<'c, T, D>; 3],
+        Rigs { queries, keys, .. }: Rigs<'c>,
+        scenes: impl FnOnce(&[Option<f64>], Arc<Rotation>) -> Result<Vec<Scene<'c>>>,
+    ) -> Result<Call<'c, T, D>> {
         if keys.rigs.len() != queries.rigs.len() {
             let expected = format!("{}, as the queries have", queries.rigs.len());
             return Err(Error::shape("key_cameras", format!("{} rigs", keys.rigs.len()), expected));
@@ -33,12 +55,7 @@ impl URope<'_> {
         Call::new(self.options, qkv, [queries.offsets(), keys.offsets()], |heads, size| {
             let depths = self.anchors.by_head(heads)?;
             let rope = &Rope::base(self.base)?.rotations("q", heads, size, 2)?[0];
-            let rotation = Arc::new(Rotation { pairs: rope.pairs.clone(), frequencies: -&rope.frequencies });
-            let scene = |at: usize| {
-                let scene = self.scene([&queries.rigs[at], &keys.rigs[at]], &depths, &rotation);
-                Ok(Scene { view_mask: self.mask_of(rigs, at)?, ..scene })
-            };
-            (0..keys.rigs.len()).map(scene).collect()
+            scenes(&depths, Arc::new(Rotation { pairs: rope.pairs.clone(), frequencies: -&rope.frequencies }))
         })
     }
 
