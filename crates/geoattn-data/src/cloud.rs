@@ -11,19 +11,19 @@ use crate::names::{CLASSES, FieldNames, claim, spelled};
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Cloud {
-    /// `[L, 3]`, all finite, in the file's order and units.
+    /// The points' positions, `[L, 3]`, all finite, in the file's order and units.
     pub positions: Array2<f64>,
-    /// `[L, C]` each, by lower-case name. The values need not be finite.
+    /// What else the file says of each point, `[L, C]` each, by lower-case name. The values need not be finite.
     ///
     /// Whatever the format calls them, `color` is red, green and blue from 0 to 1, `normal` has three columns, and
-    /// `intensity`, `classification`, `time`, `ring` and `withheld` have one, holding the file's own values. Where several
-    /// fields could have such a name, the likeliest takes it and the others keep theirs.
+    /// `intensity`, `classification`, `time`, `ring` and `withheld` have one, holding the file's own values. Where
+    /// several fields could have such a name, the likeliest takes it and the others keep theirs.
     pub attributes: BTreeMap<String, Array2<f64>>,
     /// The file's rows that had no finite position, counted from 0, in ascending order.
     pub dropped_rows: Vec<usize>,
     /// Where the points came from.
     pub format: Format,
-    /// What the file's coordinate system says of its units. Only LAS has one.
+    /// What the file's coordinate system says of its units. Only LAS has a coordinate system.
     pub units: Units,
     pub(crate) names: FieldNames,
 }
@@ -55,7 +55,8 @@ impl Cloud {
         self.attributes.get(name).or_else(in_file).or_else(numbered)
     }
 
-    /// The attribute that a run of format 1 knows by `name`: a common name is the first field's that has any claim to it.
+    /// The attribute that a run of format 1 knows by `name`. In those runs a common name belongs to the first field
+    /// that has any claim to it.
     #[doc(hidden)]
     pub fn attribute_by_order(&self, name: &str) -> Option<&Array2<f64>> {
         self.names.by_order.get(name).and_then(|key| self.attributes.get(key)).or_else(|| self.attribute(name))
@@ -115,17 +116,17 @@ pub enum Format {
     NuScenes,
     /// Another number of float32 values a point, which a [`CloudReader`](crate::CloudReader) was told.
     Floats,
-    /// A generated scene.
+    /// A procedural scene.
     Procedural,
 }
 
 impl Format {
-    /// Whether it is LAS, compressed or not.
+    /// Whether the format is LAS, compressed or not.
     pub fn is_las(self) -> bool {
         matches!(self, Self::Las | Self::Laz)
     }
 
-    /// Whether it is a `.bin` of float32 values without a header.
+    /// Whether the format is a `.bin` of float32 values without a header.
     pub fn is_sweep(self) -> bool {
         matches!(self, Self::Kitti | Self::NuScenes | Self::Floats)
     }
@@ -133,19 +134,6 @@ impl Format {
 
 impl fmt::Display for Format {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Ply => "ply",
-            Self::Pcd => "pcd",
-            Self::Las => "las",
-            Self::Laz => "laz",
-            Self::Off => "off",
-            Self::Text => "text",
-            Self::Npy => "npy",
-            Self::Npz => "npz",
-            Self::Kitti => "kitti",
-            Self::NuScenes => "nuscenes",
-            Self::Floats => "floats",
-            Self::Procedural => "procedural",
-        })
+        f.pad(&format!("{self:?}").to_lowercase())
     }
 }

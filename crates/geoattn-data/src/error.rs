@@ -17,22 +17,22 @@ pub enum Error {
         cause: io::Error,
     },
     /// The extension is not that of a point cloud.
-    #[error("{}: unknown format: expected a name ending in {}", path.display(), crate::read::EXTENSIONS)]
+    #[error("{}: unknown format: expected a name ending in {expected}", path.display())]
     #[non_exhaustive]
     UnknownFormat {
         /// The file.
         path: PathBuf,
+        /// The extensions that are read, in words.
+        expected: String,
     },
     /// The file or folder holds no cameras in a known format.
-    #[error(
-        "{}: no cameras: expected a COLMAP model, a transforms.json, a RealEstate10K clip (the video's address, then \
-         its frames), or a KITTI or Middlebury calibration file",
-        path.display()
-    )]
+    #[error("{}: no cameras: expected {expected}", path.display())]
     #[non_exhaustive]
     NoRig {
         /// The file or folder.
         path: PathBuf,
+        /// The formats that are read, in words.
+        expected: String,
     },
     /// A camera has a lens that is neither a pinhole nor radial-tangential.
     #[error("{}: unsupported lens model {model:?}: undistort the images to a pinhole camera first", path.display())]
@@ -179,6 +179,13 @@ macro_rules! ambiguous {
 }
 
 pub(crate) use {ambiguous, malformed};
+
+/// Lists alternatives for a message, as in "a, b or c".
+pub(crate) fn in_words(alternatives: impl Iterator<Item = impl ToString>) -> String {
+    let mut all: Vec<_> = alternatives.map(|one| one.to_string()).collect();
+    let last = all.pop().unwrap_or_default();
+    if all.is_empty() { last } else { format!("{} or {last}", all.join(", ")) }
+}
 
 /// Quotes a piece of a file for a message: short, and with control characters escaped.
 pub(crate) fn excerpt(text: &str) -> String {

@@ -3,24 +3,24 @@
 use crate::Place;
 use crate::error::{Fault, Result, malformed};
 
-/// As many as the operators take.
+/// The most points in a file, which is as many as the operators take.
 const MOST_POINTS: u64 = 1 << 28;
 const MOST_VIEWS: u64 = 1 << 18;
-/// Above the 200 megapixels of the largest phone cameras.
+/// The most pixels in an image, which is above the 200 megapixels of the largest phone cameras.
 const MOST_PIXELS: u64 = 1 << 28;
-/// As in JPEG.
+/// The most pixels along a side of an image, as in JPEG.
 const LONGEST_SIDE: f64 = 65535.0;
 
-/// In bytes: a cloud's header, or a line of its text.
+/// The most bytes in a cloud's header, or in a line of its text.
 pub(crate) const LONGEST_LINE: usize = 1 << 20;
-/// In bytes: a file of points, or a table of a data set.
+/// The most bytes in a file of points, or in a table of a data set.
 pub(crate) const LARGEST_FILE: u64 = 1 << 36;
-/// In bytes: a calibration or a list.
+/// The most bytes in a calibration or a list.
 pub(crate) const LARGEST_SMALL_FILE: u64 = 1 << 28;
-/// In bytes. One is read whole even for its size.
+/// The most bytes in a JPEG, which is read whole even to learn its size.
 pub(crate) const LARGEST_JPEG: u64 = 1 << 27;
 
-/// `what` is the unit of both numbers.
+/// Refuses a `count` over `most`. `what` is the unit of both numbers.
 pub(crate) fn at_most(count: u64, most: u64, what: &str) -> Result<()> {
     if count <= most { Ok(()) } else { Err(Fault::TooLarge(format!("{count} {what} are over the limit of {most}"))) }
 }
@@ -33,7 +33,7 @@ pub(crate) fn views(count: u64) -> Result<()> {
     at_most(count, MOST_VIEWS, "views")
 }
 
-/// An image's width and height.
+/// Checks an image's width and height, and rounds them to pixels.
 pub(crate) fn sides([width, height]: [f64; 2], place: Place) -> Result<[usize; 2]> {
     if !(width >= 1.0 && height >= 1.0) {
         return Err(malformed!(place, "the image size is {width} × {height}; expected at least 1 pixel a side"));
@@ -57,7 +57,8 @@ pub(crate) fn push<T>(items: &mut Vec<T>, item: T) -> Result<()> {
     reserve(items, 1).map(|()| items.push(item))
 }
 
-/// Whether the allocator would grant `count` items of `size` bytes, for code that allocates them without asking.
+/// Fails unless the allocator would grant `count` items of `size` bytes. It goes before code that allocates without
+/// asking.
 pub(crate) fn memory(count: u64, size: usize) -> Result<()> {
     let bytes = usize::try_from(count).unwrap_or(usize::MAX).saturating_mul(size);
     // No page is touched, so this takes microseconds. Unless it is observed, the compiler removes it.

@@ -46,7 +46,7 @@ pub(crate) fn spelled(name: &str) -> String {
 #[derive(Clone, Copy)]
 pub(crate) struct Claim {
     pub common: &'static str,
-    /// 0 for the best.
+    /// The strength of the claim, with 0 for the best.
     pub rank: usize,
 }
 
@@ -58,7 +58,7 @@ pub(crate) fn claim(name: &str) -> Option<Claim> {
     })
 }
 
-/// The common name that a field has a claim to, or else its own in the one spelling.
+/// The common name that a field has a claim to, or else the field's name in the one spelling.
 pub(crate) fn canonical(name: &str) -> String {
     claim(name).map_or_else(|| spelled(name), |claim| claim.common.to_owned())
 }

@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use crate::Error;
 
-/// In lower case.
+/// A path's extension, in lower case.
 pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
-/// In lower case.
+/// A path's name without its extension, in lower case.
 pub(crate) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()
 }
@@ -19,7 +19,7 @@ pub(crate) fn folder_of(file: &Path) -> &Path {
     file.parent().unwrap_or(file)
 }
 
-/// In order, without hidden ones.
+/// The entries of a folder, sorted, without the hidden ones.
 pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     let listed = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut paths: Vec<PathBuf> = listed.map_err(Error::io(folder))?;
@@ -28,7 +28,7 @@ pub(crate) fn entries(folder: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(paths)
 }
 
-/// A path from a file that may have been written on Windows.
+/// Turns the separators of a path that may have been written on Windows into `/`.
 pub(crate) fn portable(path: &str) -> String {
     path.replace('\\', "/")
 }

@@ -43,7 +43,7 @@ fn open<T>(path: &Path, finish: impl FnOnce(Box<dyn ImageDecoder>, [usize; 2]) -
     })
 }
 
-/// Whether the mark that ends an image follows its first scan. The decoder would paint what is missing grey.
+/// Whether a JPEG's end mark follows its first scan. The decoder would paint what is missing grey.
 fn reaches_its_end(jpeg: &[u8]) -> bool {
     const SCAN: u8 = 0xda;
     const END: u8 = 0xd9;
@@ -66,7 +66,7 @@ fn reaches_its_end(jpeg: &[u8]) -> bool {
 pub(crate) struct Header {
     /// The width and height of the pixels as they are stored.
     pub size: [usize; 2],
-    /// Its EXIF orientation.
+    /// The image's EXIF orientation.
     pub tag: Orientation,
 }
 

@@ -18,7 +18,7 @@ fn versions(path: &Path) -> Result<Vec<PathBuf>, Error> {
     Ok(if has_tables(&path) { vec![path] } else { entries(&path)?.into_iter().filter(has_tables).collect() })
 }
 
-/// Whether `path` is one for [`read_drives`].
+/// Whether `path` holds nuScenes' tables, for [`read_drives`].
 pub fn has_drives(path: impl AsRef<Path>) -> bool {
     versions(path.as_ref()).is_ok_and(|found| !found.is_empty())
 }
@@ -59,8 +59,10 @@ pub fn read_drives(path: impl AsRef<Path>, split: Split) -> Result<Vec<Drive>, E
         if keyframe.frames.is_empty() {
             return Err(samples.fault(row, "sample_data.json has no camera's key frame for it"));
         }
-        keyframe.frames.sort_by_key(|frame| CAMERAS.iter().position(|own| *own == frame.name).unwrap_or(CAMERAS.len()));
-        drives[scenes.place(&row.scene_token)?].keyframes.push(keyframe);
+        keyframe
+            .frames
+            .sort_by_key(|frame| CAMERAS.iter().position(|name| *name == frame.name).unwrap_or(CAMERAS.len()));
+        drives[scenes.index_of(&row.scene_token)?].keyframes.push(keyframe);
     }
     let names: Vec<_> = scenes.rows.iter().map(|row| row.name.as_str()).collect();
     let mut chosen = splits::chosen(folder, split, &names)?.into_iter();
@@ -75,7 +77,8 @@ pub fn read_drives(path: impl AsRef<Path>, split: Split) -> Result<Vec<Drive>, E
     Ok(drives)
 }
 
-/// [`read_drives`], which also refuses a drive whose first images are missing or [do not fit](Frame::check_image).
+/// Reads drives like [`read_drives`], but refuses one whose first images are missing or [do not
+/// fit](Frame::check_image).
 ///
 /// `orientation` says how images with an EXIF orientation were calibrated.
 pub fn read_checked_drives(
@@ -100,7 +103,8 @@ fn add_cameras(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe
     let poses = Table::<EgoPose>::read_some(folder, "ego_pose", |row| used.contains(&row.token))?;
     for row in &data.rows {
         let (mount, pose) = (mounts.get(&row.calibrated_sensor_token)?, poses.get(&row.ego_pose_token)?);
-        let (sensor, keyframe) = (sensors.get(&mount.sensor_token)?, &mut keyframes[samples.place(&row.sample_token)?]);
+        let (sensor, keyframe) =
+            (sensors.get(&mount.sensor_token)?, &mut keyframes[samples.index_of(&row.sample_token)?]);
         let ego = poses.pose(pose, pose.translation, pose.rotation)?;
         if sensor.channel == LIDAR || keyframe.ego.is_empty() {
             keyframe.ego = matrix_of(ego);
@@ -115,8 +119,9 @@ fn add_cameras(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe
         let pose = matrix_of(ego * mounts.pose(mount, mount.translation, mount.rotation)?);
         let photo = Photo::File(folder_of(folder).join(portable(&row.filename)));
         let mut frame = Frame { direction: Direction::CameraToWorld, ..Frame::new(&sensor.channel, k, pose, photo) };
-        let stated =
-            || limits::sides([row.width as f64, row.height as f64], Place::Data).map_err(|own| own.in_file(&data.file));
+        let stated = || {
+            limits::sides([row.width as f64, row.height as f64], Place::Data).map_err(|fault| fault.in_file(&data.file))
+        };
         frame.is_sized_by_image = row.width.min(row.height) == 0;
         frame.size = if frame.is_sized_by_image { frame.image_size()? } else { Some(stated()?) };
         // nuImages has this key, with a sixth term for its fisheye.
@@ -141,7 +146,7 @@ fn add_objects(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe
     let instances = Table::<Instance>::read(folder, "instance")?;
     let labels = Table::<Annotation>::read(folder, "sample_annotation")?;
     for row in &labels.rows {
-        let (track, [width, length, height]) = (instances.place(&row.instance_token)?, row.size);
+        let (track, [width, length, height]) = (instances.index_of(&row.instance_token)?, row.size);
         let category = categories.get(&instances.rows[track].category_token)?.name.as_str();
         let class = CATEGORIES.iter().position(|names| names.contains(&category));
         if row.size.iter().any(|&side| side <= 0.0) {
@@ -150,12 +155,12 @@ fn add_objects(folder: &Path, samples: &Table<Sample>, keyframes: &mut [Keyframe
         let ahead = labels.pose(row, row.translation, row.rotation)?.matrix3.x_axis;
         let attribute = row.attribute_tokens.first().map(|token| attributes.get(token)).transpose()?;
         let object = Object {
-            attribute: attribute.and_then(|own| OBJECT_ATTRIBUTES.iter().position(|name| *name == own.name)),
+            attribute: attribute.and_then(|row| OBJECT_ATTRIBUTES.iter().position(|name| *name == row.name)),
             track: track as u64,
             points: Some(row.num_lidar_pts.saturating_add(row.num_radar_pts)),
             ..Object::new(class.unwrap_or(0), row.translation, [length, width, height], ahead.y.atan2(ahead.x))
         };
-        let keyframe = &mut keyframes[samples.place(&row.sample_token)?];
+        let keyframe = &mut keyframes[samples.index_of(&row.sample_token)?];
         keyframe.objects.extend(class.map(|_| object));
         keyframe.racks.extend((category == RACK).then_some(object));
     }

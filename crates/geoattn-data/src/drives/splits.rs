@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 use std::path::Path;
 
-use crate::sets::{SEPARATORS, part_named};
+use crate::sets::{Part, SEPARATORS};
 use crate::{Error, Split, load};
 
 pub(super) const FILE: &str = "splits.json";
@@ -20,19 +20,19 @@ const MINI_VALIDATION: [RangeInclusive<u32>; 2] = [103..=103, 916..=916];
 
 /// Says for each of the scenes' `names` whether it is in the split. Tables that have no splits give all.
 pub(super) fn chosen(folder: &Path, split: Split, names: &[&str]) -> Result<Vec<bool>, Error> {
-    let parts: &[usize] = match split {
-        Split::Train => &[0],
-        Split::Test => &[1, 2],
+    let parts: &[Part] = match split {
+        Split::Train => &[Part::Train],
+        Split::Test => &[Part::Validation, Part::Test],
         Split::All => return Ok(vec![true; names.len()]),
     };
     if folder.join(FILE).is_file() {
         let lists: BTreeMap<String, Vec<String>> = load::text(&folder.join(FILE), load::json)?;
         let is_part =
-            |name: &str, part| name.to_lowercase().split(SEPARATORS).any(|word| part_named(word) == Some(part));
+            |name: &str, part| name.to_lowercase().split(SEPARATORS).any(|word| Part::named(word) == Some(part));
         // Of `mini_train`, `train` and `train_track`, the plainest name is meant.
         let list_of = |&part| lists.iter().filter(|(name, _)| is_part(name, part)).min_by_key(|(name, _)| name.len());
         if let Some((_, list)) = parts.iter().find_map(list_of) {
-            return Ok(names.iter().map(|name| list.iter().any(|own| own == name)).collect());
+            return Ok(names.iter().map(|name| list.iter().any(|listed| listed == name)).collect());
         }
     }
     let official = match folder.file_name().and_then(|name| name.to_str()) {

@@ -22,7 +22,7 @@ fn submission(
     json!({"meta": meta, "results": results}).to_string().into_bytes()
 }
 
-/// For the detection benchmark. `found` has a list for each keyframe of each drive.
+/// A submission to nuScenes' detection benchmark. `found` has a list of boxes for each keyframe of each drive.
 pub fn detections_json(drives: &[Drive], found: &[Vec<Vec<Object>>]) -> Vec<u8> {
     submission(drives, found, |_, object| {
         Some(json!({
@@ -34,7 +34,8 @@ pub fn detections_json(drives: &[Drive], found: &[Vec<Vec<Object>>]) -> Vec<u8> 
     })
 }
 
-/// For the tracking benchmark, which takes only its own seven classes.
+/// A submission to nuScenes' tracking benchmark, which takes only seven of the classes. `found` is as for
+/// [`detections_json`].
 pub fn tracks_json(drives: &[Drive], found: &[Vec<Vec<Object>>]) -> Vec<u8> {
     submission(drives, found, |drive, object| {
         object.is_tracked().then(|| {

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use crate::error::excerpt;
 use crate::{Error, load};
 
-/// The categories of each class, of which the first is written.
+/// nuScenes' categories that make up each class. The first of each is the one that is written.
 pub(super) const CATEGORIES: [&[&str]; 10] = [
     &["vehicle.car"],
     &["vehicle.truck"],
@@ -31,7 +31,7 @@ pub(super) const CATEGORIES: [&[&str]; 10] = [
 
 pub(super) const RACK: &str = "static_object.bicycle_rack";
 
-/// The sensor at whose time the vehicle's own pose is taken.
+/// The sensor at whose time the vehicle's pose is taken.
 pub(super) const LIDAR: &str = "LIDAR_TOP";
 
 macro_rules! rows {
@@ -91,7 +91,7 @@ rows! {
 pub(super) struct Table<T> {
     pub file: PathBuf,
     pub rows: Vec<T>,
-    places: HashMap<String, usize>,
+    indices: HashMap<String, usize>,
 }
 
 impl<T: Row> Table<T> {
@@ -99,26 +99,27 @@ impl<T: Row> Table<T> {
         Self::read_some(folder, name, |_| true)
     }
 
+    /// Reads the rows that `keeps` accepts.
     pub fn read_some(folder: &Path, name: &str, keeps: impl Fn(&T) -> bool) -> Result<Self, Error> {
         let file = folder.join(format!("{name}.json"));
-        let mut table = Self { rows: load::long_text(&file, load::json)?, file, places: HashMap::new() };
+        let mut table = Self { rows: load::long_text(&file, load::json)?, file, indices: HashMap::new() };
         table.rows.retain(keeps);
         table.rows.shrink_to_fit();
         for (at, row) in table.rows.iter().enumerate() {
-            if table.places.insert(row.token().to_owned(), at).is_some() {
+            if table.indices.insert(row.token().to_owned(), at).is_some() {
                 return Err(table.fault(row, "another row has the same token"));
             }
         }
         Ok(table)
     }
 
-    pub fn place(&self, token: &str) -> Result<usize, Error> {
+    pub fn index_of(&self, token: &str) -> Result<usize, Error> {
         let cause = || format!("no row has the token {}, which another table names", excerpt(token));
-        self.places.get(token).copied().ok_or_else(|| Error::unsuitable(&self.file, cause()))
+        self.indices.get(token).copied().ok_or_else(|| Error::unsuitable(&self.file, cause()))
     }
 
     pub fn get(&self, token: &str) -> Result<&T, Error> {
-        Ok(&self.rows[self.place(token)?])
+        Ok(&self.rows[self.index_of(token)?])
     }
 
     pub fn fault(&self, row: &T, cause: impl std::fmt::Display) -> Error {

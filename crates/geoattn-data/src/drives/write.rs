@@ -11,12 +11,12 @@ use serde_json::{Value, json};
 use super::tables::{CATEGORIES, LIDAR, box_fields, quaternion};
 use super::{Drive, Keyframe, OBJECT_ATTRIBUTES, splits};
 use crate::rig::{affine_of, to_whole_centres};
-use crate::write::{Staged, color_image, photograph};
+use crate::write::{StagedFiles, color_image, photograph};
 
 const VERSION: &str = "v1.0-synthetic";
 const MAP: &str = "maps/plain.png";
 
-/// Each table's rows. Tokens are made from those of the samples.
+/// The rows of each table, by its name. Tokens are made from those of the samples.
 #[derive(Default)]
 struct Tables(BTreeMap<&'static str, Vec<Value>>);
 
@@ -24,7 +24,7 @@ struct Tables(BTreeMap<&'static str, Vec<Value>>);
 ///
 /// Its `splits.json` calls the two lists of drives `synthetic_train` and `synthetic_val`.
 pub fn write_drives(folder: &Path, training: &[Drive], validation: &[Drive]) -> io::Result<()> {
-    let (mut tables, mut files) = (Tables::default(), Staged::default());
+    let (mut tables, mut files) = (Tables::default(), StagedFiles::default());
     let named = |name: &str| json!({"token": name, "name": name, "description": ""});
     tables.0.insert("category", CATEGORIES.map(|names| named(names[0])).into());
     tables.0.insert("attribute", OBJECT_ATTRIBUTES.map(named).into());
@@ -70,7 +70,7 @@ impl Tables {
         [tokens[1].clone(), tokens[tokens.len() - 2].clone()]
     }
 
-    /// Returns its row of `sample_data`. A camera has K and a size.
+    /// Adds a sensor's calibration and pose, and returns its row of `sample_data`. A camera has a `lens`: K and a size.
     fn add_sensor(
         &mut self,
         keyframe: &Keyframe,
@@ -95,7 +95,7 @@ impl Tables {
         })
     }
 
-    fn add_drive(&mut self, drive: &Drive, folder: &Path, files: &mut Staged) -> io::Result<()> {
+    fn add_drive(&mut self, drive: &Drive, folder: &Path, files: &mut StagedFiles) -> io::Result<()> {
         let (mut channels, mut tracks) = (BTreeMap::<&str, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
         for keyframe in &drive.keyframes {
             // It has no sweep, but the devkit takes the vehicle's place from it.
@@ -135,7 +135,7 @@ impl Tables {
             });
             self.add("instance", row);
         }
-        let sample = |own: &Keyframe| json!({"token": own.token, "timestamp": own.time, "scene_token": drive.name});
+        let sample = |keyframe: &Keyframe| json!({"token": keyframe.token, "timestamp": keyframe.time, "scene_token": drive.name});
         let [first, last] = self.chain("sample", drive.keyframes.iter().map(sample).collect());
         let row = json!({
             "token": drive.name, "name": drive.name, "description": "synthetic", "log_token": "log",

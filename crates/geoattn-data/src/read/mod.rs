@@ -1,10 +1,9 @@
-//! From a path to a cloud. Each reader turns bytes into named columns; `columns` makes the cloud.
+//! From a path to a cloud. Each format's reader turns bytes into named columns, and `assemble` makes the cloud.
 
+mod assemble;
 mod columns;
-mod extra_bytes;
 mod folder;
 pub(crate) mod las;
-mod laz;
 mod naming;
 mod npy;
 pub(crate) mod npz;
@@ -12,38 +11,26 @@ mod number;
 pub(crate) mod off;
 pub(crate) mod pcd;
 mod period;
-pub(crate) mod pfm;
 mod ply;
+mod reader;
 pub(crate) mod scalar;
 mod sweep;
 mod table;
-pub(crate) mod text;
-mod units;
+mod text;
 mod unnamed;
 
 use std::path::Path;
 
-use self::columns::Column;
-use crate::error::{Fault, Result};
-use crate::load::{self, Ends};
+use crate::error::{Fault, in_words};
+use crate::load::{self, FileEnds};
 use crate::names::CLASSES;
-use crate::{Cloud, Error, Format, Units};
+use crate::paths::stem;
+use crate::{Cloud, Error};
+use reader::{Hints, Reader};
 
-pub(crate) const EXTENSIONS: &str =
-    ".ply, .pcd, .las, .laz, .off, .xyz, .pts, .csv, .tsv, .txt, .asc, .npy, .npz or .bin";
-
-enum Reader {
-    /// For a format whose files describe their rows.
-    Described {
-        /// Refuses what the file's size and ends already show to be cut short or too large.
-        glance: fn(&Ends) -> Result<()>,
-        read: fn(&[u8]) -> Result<Contents>,
-    },
-    /// With the layout that the file's name suggests.
-    Sweep(sweep::Layout),
-}
-
-type Contents = (Format, Vec<Column>);
+/// The formats of clouds.
+const READERS: &[Reader] =
+    &[ply::READER, pcd::READER, las::READER, off::READER, table::READER, npy::READER, npz::READER, sweep::READER];
 
 /// Reads a point cloud in the format that its extension names, in upper or lower case, or from Pointcept's folder of
 /// `coord.npy` and its companions.
@@ -94,7 +81,7 @@ impl CloudReader {
         Self { floats_per_point: count.into() }
     }
 
-    /// The cloud at `path`, as for [`read_cloud`].
+    /// Reads the cloud at `path`, as [`read_cloud`] does.
     pub fn cloud(self, path: impl AsRef<Path>) -> Result<Cloud, Error> {
         let path = path.as_ref();
         let io = Error::io(path);
@@ -105,23 +92,15 @@ impl CloudReader {
         if path.metadata().map_err(io)?.is_dir() {
             return Err(io(std::io::ErrorKind::IsADirectory.into()));
         }
-        let reader = reader_for(path).ok_or_else(|| Error::UnknownFormat { path: path.to_owned() })?;
-        let glance = |ends: &Ends| match reader {
-            _ if ends.length == 0 => Err(Fault::Empty(0)),
-            Reader::Described { glance, .. } => glance(ends),
-            Reader::Sweep(_) => sweep::glance(ends, self.floats_per_point),
-        };
-        let (format, columns, units) = load::bytes(path, glance, |bytes| {
-            let (format, columns) = match reader {
-                Reader::Described { read, .. } => read(bytes),
-                Reader::Sweep(named) => sweep::read(bytes, named, self.floats_per_point),
-            }?;
-            let records = format.is_las().then(|| las::variable_records(bytes).unwrap_or_default());
-            Ok((format, columns, records.as_deref().map_or(Units::Unstated, units::of)))
-        })?;
-        let mut cloud = Cloud { units, ..columns::into_cloud(format, columns).map_err(|fault| fault.in_file(path))? };
-        // An extra field that stands in for LAS's own classes is still a field beside them.
-        if format.is_las() && !cloud.names.in_file.contains_key(CLASSES) {
+        let unknown = || Error::UnknownFormat { path: path.to_owned(), expected: extensions() };
+        let reader = reader_for(path).ok_or_else(unknown)?;
+        let hints = Hints { stem: stem(path), floats_per_point: self.floats_per_point };
+        let precheck =
+            |ends: &FileEnds| if ends.length == 0 { Err(Fault::Empty(0)) } else { (reader.precheck)(ends, &hints) };
+        let contents = load::bytes(path, precheck, |bytes| (reader.read)(bytes, &hints))?;
+        let mut cloud = assemble::cloud(contents).map_err(|fault| fault.in_file(path))?;
+        // An extra field that stands in for LAS's classes also keeps its name.
+        if cloud.format.is_las() && !cloud.names.in_file.contains_key(CLASSES) {
             cloud.attributes.get(CLASSES).cloned().into_iter().for_each(|classes| cloud.set_classes(classes));
         }
         Ok(cloud)
@@ -136,19 +115,13 @@ pub(crate) fn is_cloud_file(path: &Path) -> bool {
     reader_for(path).is_some()
 }
 
-fn reader_for(path: &Path) -> Option<Reader> {
+/// The extensions of all formats, in words.
+pub(crate) fn extensions() -> String {
+    in_words(READERS.iter().flat_map(|reader| reader.extensions).map(|extension| format!(".{extension}")))
+}
+
+fn reader_for(path: &Path) -> Option<&'static Reader> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let (stem, extension) = name.rsplit_once('.')?;
-    Some(match extension {
-        "ply" => Reader::Described { glance: ply::glance, read: ply::read },
-        "pcd" => Reader::Described { glance: pcd::glance, read: pcd::read },
-        "las" | "laz" => Reader::Described { glance: las::glance, read: las::read },
-        "off" => Reader::Described { glance: off::glance, read: off::read },
-        "xyz" | "pts" | "csv" | "tsv" | "txt" | "asc" => Reader::Described { glance: table::glance, read: table::read },
-        "npy" => Reader::Described { glance: npy::glance, read: npy::read },
-        "npz" => Reader::Described { glance: npz::glance, read: npz::read },
-        "bin" if stem.ends_with(".pcd") => Reader::Sweep(sweep::Layout::NuScenes),
-        "bin" => Reader::Sweep(sweep::Layout::Kitti),
-        _ => return None,
-    })
+    let (_, extension) = name.rsplit_once('.')?;
+    READERS.iter().find(|reader| reader.extensions.contains(&extension))
 }

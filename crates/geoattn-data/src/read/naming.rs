@@ -23,7 +23,7 @@ fn is_misshapen(name: &str, column: &Column) -> bool {
     promised_width(name).is_some_and(|width| width != column.width)
 }
 
-/// The column that takes each common name. There is none where fields that differ have an equal claim.
+/// The index of the column that takes each common name. There is none where fields that differ have an equal claim.
 fn elect(columns: &[Column]) -> Result<BTreeMap<&'static str, usize>> {
     let mut claims = BTreeMap::<_, Vec<_>>::new();
     for (at, column) in columns.iter().enumerate() {

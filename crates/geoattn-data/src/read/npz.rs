@@ -6,11 +6,15 @@ use zip::ZipArchive;
 
 use super::columns::{AXES, Column, find_axis};
 use super::npy::Array;
+use super::reader::{Contents, Reader};
 use super::scalar::Scalar;
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
-use crate::load::Ends;
+use crate::load::FileEnds;
 use crate::names::{canonical, spelled};
 use crate::{Format, Place, limits};
+
+pub(super) const READER: Reader =
+    Reader { extensions: &["npz"], precheck: |ends, _| precheck(ends), read: |bytes, _| read(bytes) };
 
 /// What positions are called in archives, by preference, in canonical spelling.
 pub(crate) const POSITION_KEYS: [&str; 11] =
@@ -19,8 +23,8 @@ pub(crate) const POSITION_KEYS: [&str; 11] =
 /// Makes columns of the bytes that follow an array's header.
 type Decode<'a> = dyn Fn(Array, &mut dyn Read) -> Result<Vec<Column>> + 'a;
 
-/// The `zip` crate would search the whole file for the record that ends an archive.
-pub(crate) fn glance(ends: &Ends) -> Result<()> {
+/// Refuses a file without the record that ends an archive, for which the `zip` crate would search the whole file.
+pub(crate) fn precheck(ends: &FileEnds) -> Result<()> {
     if !ends.tail.windows(4).rev().any(|word| word == b"PK\x05\x06") {
         return Err(bad_zip("its list of contents is missing"));
     }
@@ -56,18 +60,18 @@ impl<'a> Archive<'a> {
         found.map(|index| self.entry(index, read)).transpose()
     }
 
-    /// The shape and the values, in row-major order, of the first of these arrays that it has.
+    /// The shape and the values, in row-major order, of the first of these arrays that the archive has.
     pub fn numbers(&mut self, keys: &[&str]) -> Result<Option<(Vec<usize>, Vec<f64>)>> {
         self.first(keys, |array, data| Ok((array.header.shape.clone(), array.column("", data)?.values)))
     }
 
-    /// Likewise, each entry as text, whether it is that or a number.
+    /// The entries of the first of these arrays that the archive has, as text, whether they are that or numbers.
     pub fn words(&mut self, keys: &[&str]) -> Result<Option<Vec<String>>> {
         self.first(keys, |array, data| array.words(data))
     }
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
+fn read(bytes: &[u8]) -> Result<Contents> {
     let mut archive = Archive::new(bytes)?;
     let (mut entries, mut listing) = (Vec::new(), Vec::new());
     for index in 0..archive.0.len() {
@@ -126,7 +130,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
     if matches!(positions, Some(Ok((scalar, _))) if !matches!(scalar, Scalar::F16 | Scalar::F32 | Scalar::F64)) {
         rescale(&mut archive, &mut columns)?;
     }
-    Ok((Format::Npz, columns))
+    Ok(Contents::new(Format::Npz, columns))
 }
 
 /// Multiplies positions that are stored as integers by the archive's `scale` and adds its `offset`, as in LAS.
@@ -152,6 +156,7 @@ fn rescale(archive: &mut Archive, columns: &mut [Column]) -> Result<()> {
     Ok(())
 }
 
+/// Whether an `array` of this name holds what a column of the positions was guessed to be.
 fn replaces(array: &str, guess: &str) -> bool {
     matches!(
         (array, guess),

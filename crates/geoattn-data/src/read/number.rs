@@ -23,7 +23,7 @@ enum Mark {
     None,
     Point,
     Comma,
-    /// As in `1,234`, where the comma might separate thousands.
+    /// A comma that might separate thousands, as in `1,234`.
     DoubtfulComma,
 }
 
@@ -76,7 +76,7 @@ pub(super) struct Numbers {
 }
 
 impl Numbers {
-    /// A missing value is NaN; text is `None`.
+    /// A field's number. A missing value gives NaN, and text gives `None`.
     pub fn parse(&mut self, field: &str, line: usize) -> Option<f64> {
         let Some((value, mark)) = parse(field) else { return is_missing(field).then_some(f64::NAN) };
         let first = match mark {

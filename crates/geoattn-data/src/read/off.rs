@@ -3,19 +3,22 @@
 use glam::DVec3;
 
 use super::columns::{AXES, COLOR, Column, NORMAL};
+use super::reader::{Contents, Reader};
 use super::text::{self, Rows};
 use crate::error::{Fault, Result, excerpt, malformed};
-use crate::load::Ends;
+use crate::load::{FileEnds, decode};
 use crate::{Format, Place, limits};
 
-pub(crate) fn glance(ends: &Ends) -> Result<()> {
-    ends.check_text()?;
-    let (columns, vertices, _) = read_header(&mut Rows::new(&text::decode(ends.head), 0))?;
-    text::check_rows(ends, 0, vertices, columns.len())
-}
+pub(super) const READER: Reader = Reader {
+    extensions: &["off"],
+    precheck: |ends, _| precheck(ends),
+    read: |bytes, _| Ok(Contents::new(Format::Off, parse(bytes, |_, _, _| Ok(()))?)),
+};
 
-pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    Ok((Format::Off, parse(bytes, |_, _, _| Ok(()))?))
+pub(crate) fn precheck(ends: &FileEnds) -> Result<()> {
+    ends.check_text()?;
+    let (columns, vertices, _) = read_header(&mut Rows::new(&decode(ends.head), 0))?;
+    text::check_rows(ends, 0, vertices, columns.len())
 }
 
 /// The corners of each triangle. A larger face is a fan from its first corner.
@@ -56,9 +59,9 @@ fn read_header(rows: &mut Rows) -> Result<(Vec<Column>, u64, u64)> {
     Ok((names.map(|name| Column::new(name, Vec::new())).collect(), vertices, faces))
 }
 
-/// `face` gets the vertices and each face's indices.
+/// Reads the vertices' columns, and calls `face` with those and each face's indices.
 fn parse(bytes: &[u8], mut face: impl FnMut(&[Column], &[f64], Place) -> Result<()>) -> Result<Vec<Column>> {
-    let text = text::decode(bytes);
+    let text = decode(bytes);
     let mut rows = Rows::new(&text, 0);
     let (mut columns, vertices, faces) = read_header(&mut rows)?;
     let mut width = None;

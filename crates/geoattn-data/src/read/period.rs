@@ -2,7 +2,7 @@
 //!
 //! The values of one column differ less, on average, than those of two, even if the rows are shuffled.
 
-/// With fewer values the means are noise, and more add only time.
+/// The number of values that are judged. With fewer the means are noise, and more add only time.
 const SAMPLE: std::ops::Range<usize> = 400..1 << 16;
 
 /// The widths that are tried.
@@ -13,14 +13,15 @@ const MARGIN: f64 = 0.8;
 /// The share for a multiple of the expected width, which has a second test to pass.
 const MULTIPLE_MARGIN: f64 = 0.9;
 
-/// Scores, colours and normals stay above this, and a scanner's x and y do not.
+/// A bound that scores, colours and normals stay above, and a scanner's x and y do not.
 const LOWEST_FEATURE: f32 = -2.0;
 
-/// The rows on which two columns are compared, and the share of them on which they must agree.
+/// The most rows on which two columns are compared.
 const ROWS: usize = 2000;
+/// The share of rows on which two columns must agree.
 const AGREEMENT: f64 = 0.75;
 
-/// A number of `floats` a point that suits them clearly better than `expected`.
+/// A number of floats a point that suits the `floats` clearly better than `expected`, if there is one.
 pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize> {
     let sample: Vec<_> = floats.iter().take(SAMPLE.end).map(|&raw| f64::from(f32::from_le_bytes(raw))).collect();
     if sample.len() < SAMPLE.start {
@@ -46,8 +47,9 @@ pub(super) fn likelier_than(expected: usize, floats: &[[u8; 4]]) -> Option<usize
     rivals.into_iter().find(|rival| MARGIN * rival.1 <= least).map(|rival| rival.0)
 }
 
-/// Whether rows of `width` floats, cut into parts of `part`, hold a point beside their first. It then has that one's ranges,
-/// or is far below zero, or lies in the direction of another, as from lasers that fire together. Features do none of these.
+/// Whether rows of `width` floats, cut into parts of `part`, hold a second point. A second point has the first one's
+/// ranges, or is far below zero, or lies in the direction of another, as from lasers that fire together. Features do
+/// none of these.
 fn has_more_points(floats: &[[u8; 4]], width: usize, part: usize) -> bool {
     let rows = floats.chunks_exact(width).step_by((floats.len() / width / ROWS).max(1));
     let pairs = |first: usize, second: usize| {

@@ -26,7 +26,25 @@ pub(super) enum Endian {
 }
 
 impl Scalar {
-    /// In bytes.
+    /// The type that a letter and a size in bytes stand for, such as `f4`.
+    pub fn from_code(code: &str) -> Option<Self> {
+        Some(match code {
+            "i1" => Self::I8,
+            "u1" | "b1" => Self::U8,
+            "i2" => Self::I16,
+            "u2" => Self::U16,
+            "i4" => Self::I32,
+            "u4" => Self::U32,
+            "i8" => Self::I64,
+            "u8" => Self::U64,
+            "f2" => Self::F16,
+            "f4" => Self::F32,
+            "f8" => Self::F64,
+            _ => return None,
+        })
+    }
+
+    /// The bytes of one value.
     pub fn size(self) -> usize {
         match self {
             Self::I8 | Self::U8 => 1,
@@ -97,7 +115,7 @@ pub(super) fn records(bytes: &[u8], start: usize, count: u64, record_size: usize
     Ok(&bytes[start.min(bytes.len())..records_end(bytes.len(), start, count, record_size)?])
 }
 
-/// Writers pad their files, but not by this many bytes.
+/// The most bytes after a file's last record that can be padding.
 pub(super) const MOST_PADDING: usize = 1 << 20;
 
 /// Refuses what follows the last of `count` points at byte `end`, if it `is_data` and not padding.

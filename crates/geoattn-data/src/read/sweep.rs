@@ -1,14 +1,18 @@
-//! Headerless float32 sweeps: KITTI's x, y, z, reflectance; nuScenes' x, y, z, intensity, ring; or a width that is stated.
+//! Headerless float32 sweeps: KITTI's x, y, z, reflectance; nuScenes' x, y, z, intensity, ring; or a width that is
+//! stated.
 //!
 //! One size in four or five suits both layouts, and files get renamed, so the values decide. Read with the wrong
 //! period, coordinates fall into the last columns, where they show as negative or fractional values.
 
 use super::columns::{Column, check_room};
+use super::reader::{Contents, Hints, Reader};
 use super::scalar::{Endian, Scalar};
 use super::{period, unnamed};
 use crate::error::{Fault, Result, ambiguous, malformed};
-use crate::load::Ends;
+use crate::load::FileEnds;
 use crate::{Format, Place};
+
+pub(super) const READER: Reader = Reader { extensions: &["bin"], precheck, read };
 
 const REMEDY: &str = "state their number with --floats-per-point";
 
@@ -16,7 +20,7 @@ const REMEDY: &str = "state their number with --floats-per-point";
 const WIDTHS: std::ops::RangeInclusive<usize> = 3..=64;
 
 #[derive(Clone, Copy)]
-pub(super) enum Layout {
+enum Layout {
     Kitti,
     NuScenes,
 }
@@ -69,8 +73,8 @@ impl Layout {
     }
 }
 
-pub(super) fn glance(ends: &Ends, stated_width: Option<usize>) -> Result<()> {
-    if let Some(width) = stated_width {
+fn precheck(ends: &FileEnds, hints: &Hints) -> Result<()> {
+    if let Some(width) = hints.floats_per_point {
         if !WIDTHS.contains(&width) {
             return Err(malformed!(Place::Data, "{width} floats a point are stated; expected 3 to 64"));
         }
@@ -108,14 +112,13 @@ fn check_size(width: usize, length: usize) -> Result<()> {
     check_room((length / size) as u64, width, length)
 }
 
-/// `named` is the layout that the file's name suggests. The file must have passed [`glance`].
-pub(super) fn read(bytes: &[u8], named: Layout, stated_width: Option<usize>) -> Result<(Format, Vec<Column>)> {
-    let (width, layout) = match stated_width {
+fn read(bytes: &[u8], hints: &Hints) -> Result<Contents> {
+    let (width, layout) = match hints.floats_per_point {
         Some(4) => (4, Some(Layout::Kitti)),
         Some(5) if Layout::NuScenes.fit(bytes) == Fit::Typical => (5, Some(Layout::NuScenes)),
         Some(width) => (width, None),
         None => {
-            let layout = choose(bytes, named)?;
+            let layout = choose(bytes, if hints.stem.ends_with(".pcd") { Layout::NuScenes } else { Layout::Kitti })?;
             let width = layout.names().len();
             check_size(width, bytes.len()).and_then(|()| check_period(bytes, width))?;
             (width, Some(layout))
@@ -129,10 +132,11 @@ pub(super) fn read(bytes: &[u8], named: Layout, stated_width: Option<usize>) -> 
     if layout.is_none() {
         name_columns(&mut columns);
     }
-    Ok((layout.map_or(Format::Floats, Layout::format), columns))
+    Ok(Contents::new(layout.map_or(Format::Floats, Layout::format), columns))
 }
 
-/// Rooms have six or nine floats a point, with colours or normals. A scanner's further values follow its intensity.
+/// Names the columns of a stated width. Rooms have six or nine floats a point, with colours or normals, and a scanner's
+/// further values follow its intensity.
 fn name_columns(columns: &mut [Column]) {
     unnamed::name(columns);
     if !matches!(columns.len(), 3 | 6 | 9) && columns[3].name != "intensity" {
@@ -157,6 +161,7 @@ fn check_period(bytes: &[u8], width: usize) -> Result<()> {
     }
 }
 
+/// The layout that the values suit. `named`, which the file's name suggests, only breaks a tie.
 fn choose(bytes: &[u8], named: Layout) -> Result<Layout> {
     let other = match named {
         Layout::Kitti => Layout::NuScenes,

@@ -1,27 +1,13 @@
 //! Lines of text, and the rows of numbers that PLY, PCD and OFF files keep in them.
 
-use std::borrow::Cow;
-
 use super::columns::check_room;
 use super::number::Numbers;
 use crate::Place;
 use crate::error::{Fault, Result, excerpt, malformed};
 use crate::limits::{self, LONGEST_LINE};
-use crate::load::Ends;
+use crate::load::FileEnds;
 
-/// The text, with `\n` ending each line and without the end-of-file mark of DOS.
-pub(crate) fn decode(bytes: &[u8]) -> Cow<'_, str> {
-    let text = encoding_rs::UTF_8.decode(bytes).0;
-    if !text.contains('\r') && !text.ends_with('\x1a') {
-        return text;
-    }
-    let (mut plain, mut pieces) = (String::with_capacity(text.len()), text.trim_end_matches('\x1a').split('\r'));
-    plain.extend(pieces.next());
-    plain.extend(pieces.flat_map(|piece| ["\n", piece.strip_prefix('\n').unwrap_or(piece)]));
-    plain.into()
-}
-
-/// A line takes many times its length once it is split into fields.
+/// Refuses a line that is too long. One takes many times its length once it is split into fields.
 pub(super) fn check_length(line: &str, number: usize) -> Result<()> {
     if line.len() > LONGEST_LINE {
         return Err(Fault::TooLarge(format!("line {number} is over the limit of {LONGEST_LINE} bytes")));
@@ -30,7 +16,7 @@ pub(super) fn check_length(line: &str, number: usize) -> Result<()> {
 }
 
 /// Refuses text whose `count` rows of `width` values, from byte `start` on, cannot be there or cannot be held.
-pub(super) fn check_rows(ends: &Ends, start: usize, count: u64, width: usize) -> Result<()> {
+pub(super) fn check_rows(ends: &FileEnds, start: usize, count: u64, width: usize) -> Result<()> {
     limits::points(count).and_then(|()| ends.check_text())?;
     if ends.length == ends.head.len() {
         // Reading a short file finds the line at fault.
@@ -100,7 +86,7 @@ impl<'a> Rows<'a> {
         Ok((&self.values, place))
     }
 
-    /// Rows that are left over mean that the header's counts are too small.
+    /// Refuses rows that are left over, which mean that the header's counts are too small.
     pub fn finish(mut self) -> Result<()> {
         match self.next_line() {
             Some(line) => {

@@ -2,7 +2,7 @@
 
 use super::columns::{AXES, COLOR, Column, NORMAL};
 
-/// There must be at least three columns.
+/// Names the columns, of which there must be at least three.
 pub(super) fn name(columns: &mut [Column]) {
     for (index, column) in columns.iter_mut().enumerate() {
         column.name = AXES.get(index).map_or_else(|| format!("column_{}", index + 1), |axis| axis.to_string());
@@ -22,7 +22,8 @@ pub(super) fn name(columns: &mut [Column]) {
     }
 }
 
-/// Unit vectors, apart from those left zero or NaN. Pure red, green and blue aside, colours are not.
+/// Whether the rows are unit vectors, apart from those left zero or NaN. Pure red, green and blue aside, colours are
+/// not.
 fn is_normal(parts: &[Column]) -> bool {
     let lengths = (0..parts[0].values.len()).map(|row| parts.iter().map(|part| part.values[row].powi(2)).sum::<f64>());
     let mut lengths = lengths.filter(|&squared| squared > 0.0).peekable();
@@ -30,7 +31,7 @@ fn is_normal(parts: &[Column]) -> bool {
     lengths.peek().is_some() && lengths.all(|squared| (squared - 1.0).abs() < 0.03)
 }
 
-/// Bytes, or fractions of one.
+/// Whether the values are all bytes, or all fractions of one.
 fn is_color(parts: &[Column]) -> bool {
     let values = || parts.iter().flat_map(|part| &part.values).filter(|value| !value.is_nan());
     values().all(|value| (0.0..=255.0).contains(value) && value.fract() == 0.0)

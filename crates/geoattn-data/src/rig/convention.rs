@@ -3,9 +3,19 @@
 use std::fmt;
 
 use geoattn::Axes;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
-use super::{Direction, Frame, Orientation};
+use super::Orientation;
+
+/// Which way a pose maps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// The pose maps from the world to the camera's axes.
+    WorldToCamera,
+    /// The pose maps from the camera's axes to the world.
+    CameraToWorld,
+}
 
 /// One way to read a pose's matrix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,11 +27,6 @@ pub struct Convention {
 }
 
 impl Convention {
-    /// The convention that a frame's pose is read in.
-    pub fn of(frame: &Frame) -> Self {
-        Self { direction: frame.direction, axes: frame.axes }
-    }
-
     /// This convention, and then the other three.
     pub(super) fn and_others(self) -> impl Iterator<Item = Self> {
         let all = [Direction::WorldToCamera, Direction::CameraToWorld]
@@ -70,7 +75,7 @@ pub struct RigReading {
 }
 
 impl RigReading {
-    /// A format's convention, overruled by what is stated.
+    /// The convention of a file's `format`, with what the user has stated in place of its direction or axes.
     pub(super) fn over(&self, format: Convention) -> Convention {
         Convention { direction: self.direction.unwrap_or(format.direction), axes: self.axes.unwrap_or(format.axes) }
     }

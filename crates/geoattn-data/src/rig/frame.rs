@@ -4,58 +4,52 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use geoattn::{Axes, Camera, Pose};
-use glam::{DAffine3, DMat4, DVec3};
+use glam::{DAffine3, DVec3};
 use image::{DynamicImage, imageops::FilterType};
-use ndarray::{Array2, Array3, array};
-use serde::{Deserialize, Serialize};
+use ndarray::{Array2, Array3};
 
-use super::orientation::{Turn, has_proportions, turn_of, turned_size, unsettled};
-use super::{Convention, Orientation};
+use super::matrices::{matrix_of, pinhole};
+use super::orientation::{Turn, has_proportions, open_orientation_message, turn_of, turned_size};
+use super::{Convention, Direction, Orientation};
 use crate::paths::first_file;
 use crate::pixels::Header;
-use crate::scene::Exposure;
+use crate::raycast::CastCamera;
 use crate::{Error, pixels};
-
-/// Which way a pose maps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Direction {
-    /// From the world to the camera's axes.
-    WorldToCamera,
-    /// From the camera's axes to the world.
-    CameraToWorld,
-}
 
 /// One view of a [`Rig`](super::Rig).
 #[derive(Clone, Debug)]
 pub struct Frame {
     /// The image's name in the file, or the camera's.
     pub name: String,
-    /// 3 × 4 or 4 × 4, in the convention that `axes` and `direction` state.
+    /// The camera's pose, 3 × 4 or 4 × 4, in the convention that `axes` and `direction` state.
     pub pose: Array2<f64>,
-    /// The camera's own axes.
+    /// The camera's axes.
     pub axes: Axes,
     /// Which way `pose` maps.
     pub direction: Direction,
     /// The width and height that the calibration is for: from the file, or else from the images.
     pub size: Option<[usize; 2]>,
-    /// k1, k2, p1, p2, k3, k4, k5, k6, as in OpenCV.
+    /// The lens's k1, k2, p1, p2, k3, k4, k5 and k6, as in OpenCV.
     pub distortion: [f64; 8],
-    /// K is the first, plus the width times the second, plus the height times the third.
+    /// K is the first matrix, plus the width times the second, plus the height times the third. Some formats state it
+    /// in shares of a size that they do not give.
     pub(crate) intrinsics: [Array2<f64>; 3],
     pub(crate) photo: Photo,
     /// How an image with an EXIF orientation was calibrated, once that is known.
     pub(crate) orientation: Option<Orientation>,
     /// Whether the file states no size, so that `size` is only that of an image.
     pub(crate) is_sized_by_image: bool,
+    /// The name of an image that masks some of this one's pixels, if the file gives one.
+    pub(crate) mask: Option<String>,
 }
 
+/// Where a frame's image comes from.
 #[derive(Clone, Debug)]
 pub(crate) enum Photo {
     File(PathBuf),
     Rendered(Arc<DynamicImage>),
-    /// Cast anew at each size.
-    Cast(Arc<Exposure>),
+    /// A procedural view, which is cast anew at each size.
+    Cast(Arc<CastCamera>),
     Missing,
 }
 
@@ -70,55 +64,60 @@ impl Photo {
     }
 }
 
-/// K from fx, fy, cx and cy.
-pub(crate) fn pinhole([fx, fy, cx, cy]: [f64; 4]) -> Array2<f64> {
-    array![[fx, 0.0, cx], [0.0, fy, cy], [0.0, 0.0, 1.0]]
+impl Convention {
+    /// The convention that a frame's pose is read in.
+    pub fn of(frame: &Frame) -> Self {
+        Self { direction: frame.direction, axes: frame.axes }
+    }
 }
 
-/// K for pixel centres at halves, from one for pixel centres at whole numbers.
-pub(crate) fn from_whole_centres(k: &Array2<f64>) -> Array2<f64> {
-    pinhole([1.0, 1.0, 0.5, 0.5]).dot(k)
-}
-
-pub(crate) fn to_whole_centres(k: &Array2<f64>) -> Array2<f64> {
-    pinhole([1.0, 1.0, -0.5, -0.5]).dot(k)
-}
-
-/// 4 × 4.
-pub(crate) fn matrix_of(pose: DAffine3) -> Array2<f64> {
-    DMat4::from(pose).transpose().to_cols_array_2d().to_vec().into()
-}
-
-/// The motion that a 3 × 4 or 4 × 4 matrix holds.
-pub fn affine_of(matrix: &Array2<f64>) -> DAffine3 {
-    DAffine3::from_cols_array(&std::array::from_fn(|at| matrix[(at % 3, at / 3)]))
+/// Gives each frame whose file states no size the size of its image.
+pub(super) fn size_by_images(frames: &mut [Frame]) -> Result<(), Error> {
+    for frame in frames.iter_mut().filter(|frame| frame.is_sized_by_image && frame.has_image()) {
+        frame.size = frame.image_size()?;
+    }
+    // In the formats that give no size all images have one size, so a missing image takes that of another.
+    let common =
+        frames.iter().filter(|frame| frame.has_image() || !frame.is_sized_by_image).find_map(|frame| frame.size);
+    for frame in frames.iter_mut().filter(|frame| frame.is_sized_by_image && !frame.has_image()) {
+        frame.size = common.or(frame.size);
+    }
+    Ok(())
 }
 
 impl Frame {
-    /// World to camera in OpenCV's axes, with K in pixels and no distortion.
+    /// A frame whose `pose` is world to camera in OpenCV's axes, with `k` in pixels and no distortion.
     pub(crate) fn new(name: impl Into<String>, k: Array2<f64>, pose: Array2<f64>, photo: Photo) -> Self {
-        let intrinsics = [k, Array2::zeros((3, 3)), Array2::zeros((3, 3))];
-        let (axes, direction) = (Axes::OpenCv, Direction::WorldToCamera);
-        let (size, distortion, orientation, is_sized_by_image) = (None, [0.0; 8], None, false);
         Self {
             name: name.into(),
             pose,
-            axes,
-            direction,
-            size,
-            distortion,
-            intrinsics,
+            axes: Axes::OpenCv,
+            direction: Direction::WorldToCamera,
+            size: None,
+            distortion: [0.0; 8],
+            intrinsics: [k, Array2::zeros((3, 3)), Array2::zeros((3, 3))],
             photo,
-            orientation,
-            is_sized_by_image,
+            orientation: None,
+            is_sized_by_image: false,
+            mask: None,
         }
+    }
+
+    /// The frame of a procedural camera. `placement` is where the origin of the camera's world lies.
+    pub(crate) fn cast(name: String, camera: CastCamera, placement: DAffine3) -> Self {
+        let ([width, height], pose) = (camera.size.map(|side| side as f64), placement * camera.pose.as_daffine3());
+        let (focal, centre) = (f64::from(camera.focal) * width, camera.centre.as_dvec2());
+        let (k, size) = (pinhole([focal, focal, centre.x * width, centre.y * height]), Some(camera.size));
+        let frame = Self::new(name, k, matrix_of(pose), Photo::Cast(Arc::new(camera)));
+        Self { size, direction: Direction::CameraToWorld, ..frame }
     }
 
     /// K in pixels, for the image resized to `size`. A frame without a size of its own is taken to have that one.
     pub fn intrinsics(&self, size: [usize; 2]) -> Array2<f64> {
-        let ([fixed, by_width, by_height], own) = (&self.intrinsics, self.size.unwrap_or(size).map(|side| side as f64));
-        let resize = pinhole([size[0] as f64 / own[0], size[1] as f64 / own[1], 0.0, 0.0]);
-        resize.dot(&(fixed + by_width * own[0] + by_height * own[1]))
+        let [fixed, by_width, by_height] = &self.intrinsics;
+        let [width, height] = self.size.unwrap_or(size).map(|side| side as f64);
+        let resize = pinhole([size[0] as f64 / width, size[1] as f64 / height, 0.0, 0.0]);
+        resize.dot(&(fixed + by_width * width + by_height * height))
     }
 
     fn stated_pose(&self) -> geoattn::Result<Pose> {
@@ -138,7 +137,7 @@ impl Frame {
         Self { direction, axes, ..self.clone() }.camera(self.size.unwrap_or([1000; 2])).ok()
     }
 
-    /// 4 × 4, from OpenCV's axes, whatever the convention of [`Self::pose`].
+    /// The 4 × 4 matrix from the camera, in OpenCV's axes, to the world, whatever the convention of [`Self::pose`].
     pub fn camera_to_world(&self) -> geoattn::Result<Array2<f64>> {
         let camera = Camera::new(pinhole([64.0; 4]).view(), self.stated_pose()?, [128; 2])?;
         let [ahead, right, below] =
@@ -147,12 +146,12 @@ impl Frame {
         Ok(matrix_of(DAffine3::from_cols(right? - ahead, below? - ahead, ahead - centre, centre)))
     }
 
-    /// Whether its image was found.
+    /// Whether the frame's image was found.
     pub fn has_image(&self) -> bool {
         !matches!(self.photo, Photo::Missing)
     }
 
-    /// Its image's file.
+    /// The file of the frame's image, unless that is missing or procedural.
     pub fn image_path(&self) -> Option<&Path> {
         if let Photo::File(path) = &self.photo { Some(path) } else { None }
     }
@@ -162,13 +161,13 @@ impl Frame {
         self.size.filter(|_| !self.is_sized_by_image)
     }
 
-    /// The turn that its image gets. One whose orientation is open stays as it is stored.
+    /// The turn that brings the image to its calibration. Where that is unknown, the image stays as it is stored.
     fn turn(&self, header: Header) -> Turn {
         turn_of(header, self.stated_size(), self.orientation).unwrap_or(Turn::NoTransforms)
     }
 
-    /// Says so if the image cannot be the calibrated one, or a resized copy of it.
-    pub(super) fn misfit(&self, header: Header) -> Option<String> {
+    /// A message with the remedy, if the image cannot be the calibrated one or a resized copy of it.
+    pub(super) fn size_mismatch(&self, header: Header) -> Option<String> {
         let found = turned_size(header.size, self.turn(header));
         let stated = self.stated_size().filter(|&size| !has_proportions(found, size))?;
         let remedy = if has_proportions([found[1], found[0]], stated) {
@@ -180,30 +179,33 @@ impl Frame {
         Some(format!("{:?} is {found}, but its calibration is for {stated}; {remedy}", self.name))
     }
 
-    /// The image's own width and height, which may differ from [`Self::size`].
+    /// The width and height of the image itself, which may differ from [`Self::size`].
     pub fn image_size(&self) -> Result<Option<[usize; 2]>, Error> {
         Ok(match &self.photo {
             Photo::File(path) => {
                 pixels::header(path).map(|header| Some(turned_size(header.size, self.turn(header))))?
             }
             Photo::Rendered(image) => Some([image.width() as usize, image.height() as usize]),
-            Photo::Cast(exposure) => Some(exposure.size),
+            Photo::Cast(camera) => Some(camera.size),
             Photo::Missing => None,
         })
     }
 
-    /// Refuses an image that has other proportions than its calibration, or an EXIF orientation that may or may not apply.
+    /// Refuses an image that has other proportions than its calibration, or an EXIF orientation that may or may not
+    /// apply.
     pub fn check_image(&self) -> Result<(), Error> {
         let Some(path) = self.image_path() else { return Ok(()) };
         let header = pixels::header(path)?;
-        let open = || turn_of(header, self.stated_size(), self.orientation).is_none().then(|| unsettled(header));
-        self.misfit(header).or_else(open).map_or(Ok(()), |cause| Err(Error::unsuitable(path, cause)))
+        let open = || {
+            turn_of(header, self.stated_size(), self.orientation).is_none().then(|| open_orientation_message(header))
+        };
+        self.size_mismatch(header).or_else(open).map_or(Ok(()), |cause| Err(Error::unsuitable(path, cause)))
     }
 
-    /// Says how its image was calibrated, should that have an EXIF orientation.
+    /// States how the frame's image was calibrated, in case it has an EXIF orientation.
     pub fn set_orientation(&mut self, orientation: Orientation) -> Result<(), Error> {
         self.orientation = Some(orientation);
-        super::size_by_images(std::slice::from_mut(self))
+        size_by_images(std::slice::from_mut(self))
     }
 
     /// The image resized to `size`, as `[rows, columns, 3]`. Where it is transparent it is white.
@@ -218,7 +220,7 @@ impl Frame {
                 resize(&image)
             }
             Photo::Rendered(image) => resize(image),
-            Photo::Cast(exposure) => return Ok(Some(exposure.image([width, height]))),
+            Photo::Cast(camera) => return Ok(Some(camera.image([width, height]))),
             Photo::Missing => return Ok(None),
         };
         Ok(Some(

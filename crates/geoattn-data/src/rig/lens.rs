@@ -5,13 +5,15 @@ use serde_json::Value;
 use crate::Place;
 use crate::error::{Fault, Result, ambiguous, excerpt, malformed};
 
-/// The keys of the single terms, in OpenCV's order, and those of a list of them.
+/// The keys of single terms, in OpenCV's order.
 const TERMS: [&str; 8] = ["k1", "k2", "p1", "p2", "k3", "k4", "k5", "k6"];
+/// The keys of a list of terms.
 const LISTS: [&str; 8] =
     ["distortion", "distortion_coefficients", "distortion_coeffs", "dist_coeffs", "dist", "coeffs", "d", "D"];
 
-/// The keys that may name the lens model, and those whose truth says that it is another than radial-tangential.
+/// The keys that may name the lens model.
 const MODELS: [&str; 5] = ["distortion_model", "camera_model", "camera_type", "projection_type", "model"];
+/// The keys that, if set, mark a lens that is not radial-tangential.
 const FLAGS: [&str; 5] = ["is_fisheye", "fisheye", "equirectangular", "latlong", "ftheta_p0"];
 
 /// Parts of the names of lenses that are no pinholes even with all coefficients at zero.
@@ -23,7 +25,7 @@ const RADIAL_TANGENTIAL: [&str; 6] = ["OPENCV", "RADIAL", "RADTAN", "PLUMB", "BR
 /// Looks a key up in a calibration.
 pub(crate) type Lookup<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
 
-/// k1, k2, p1, p2, k3, k4, k5 and k6, which are zero where the calibration has none.
+/// A calibration's k1, k2, p1, p2, k3, k4, k5 and k6, which are zero where it has none.
 pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
     let names: Vec<_> = MODELS.iter().filter_map(|key| get(key)?.as_str()).map(str::to_uppercase).collect();
     let named = |parts: &[&str]| names.iter().find(|name| parts.iter().any(|part| name.contains(part))).cloned();
@@ -36,8 +38,8 @@ pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
         Some((_, inner)) if inner.is_object() && inner.get("data").is_none() => {
             return distortion(&|key| inner.get(key).or_else(|| get(key).filter(|_| MODELS.contains(&key))));
         }
-        Some((key, list)) => listed(key, list.get("data").unwrap_or(list))?,
-        None => single(get)?,
+        Some((key, list)) => from_list(key, list.get("data").unwrap_or(list))?,
+        None => from_keys(get)?,
     };
     if stated.terms == [0.0; 8] {
         return Ok(stated.terms);
@@ -56,13 +58,13 @@ pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
 }
 
 /// The coefficients that a calibration holds.
-struct Stated {
+struct Coefficients {
     terms: [f64; 8],
-    /// Whether there are four, as OpenCV's fisheye has.
+    /// Whether the calibration has four terms, as OpenCV's fisheye model does.
     could_be_fisheye: bool,
 }
 
-fn listed(key: &str, list: &Value) -> Result<Stated> {
+fn from_list(key: &str, list: &Value) -> Result<Coefficients> {
     // OpenCV gives them as a matrix of one row or one column.
     let rows = list.as_array().into_iter().flatten();
     let entries = rows.flat_map(|row| row.as_array().map_or(std::slice::from_ref(row), Vec::as_slice));
@@ -72,7 +74,7 @@ fn listed(key: &str, list: &Value) -> Result<Stated> {
                 || all.iter().skip(if all.len() > 8 { 8 } else { 0 }).all(|&x| x == 0.0) =>
         {
             let terms = std::array::from_fn(|at| all.get(at).copied().unwrap_or(0.0));
-            Ok(Stated { terms, could_be_fisheye: all.len() == 4 })
+            Ok(Coefficients { terms, could_be_fisheye: all.len() == 4 })
         }
         _ => Err(malformed!(
             Place::Data,
@@ -82,7 +84,7 @@ fn listed(key: &str, list: &Value) -> Result<Stated> {
     }
 }
 
-fn single(get: Lookup) -> Result<Stated> {
+fn from_keys(get: Lookup) -> Result<Coefficients> {
     let mut terms = [0.0; 8];
     for (term, (key, value)) in terms.iter_mut().zip(TERMS.map(|key| (key, get(key)))) {
         let Some(value) = value else { continue };
@@ -90,9 +92,9 @@ fn single(get: Lookup) -> Result<Stated> {
         *term = value.as_f64().ok_or_else(fault)?;
     }
     let has = |key| get(key).is_some();
-    // Without k5 and k6 it multiplies r⁸ or a fisheye's θ⁹, where OpenCV's divides by r².
+    // Without k5 and k6, k4 multiplies r⁸ or a fisheye's θ⁹, where OpenCV's divides by r².
     if terms[5] != 0.0 && !(has("k5") && has("k6")) {
         return Err(Fault::Lens("a radial term k4".to_owned()));
     }
-    Ok(Stated { terms, could_be_fisheye: has("k4") && !["p1", "p2", "k5"].into_iter().any(has) })
+    Ok(Coefficients { terms, could_be_fisheye: has("k4") && !["p1", "p2", "k5"].into_iter().any(has) })
 }

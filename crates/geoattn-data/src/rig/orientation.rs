@@ -1,20 +1,21 @@
 //! Which way up an image was calibrated.
 //!
-//! A camera may store a photograph on its side, with an EXIF tag that says how to turn it. Some tools calibrate the stored
-//! pixels and others the turned ones, and no format says which.
+//! A camera may store a photograph on its side, with an EXIF tag that says how to turn it. Some tools calibrate the
+//! stored pixels and others the turned ones, and no format says which.
 
+/// One of the eight rotations and mirrorings that an EXIF tag can ask for.
 pub(crate) use image::metadata::Orientation as Turn;
 use serde::{Deserialize, Serialize};
 
 use crate::pixels::Header;
 
-/// How an image with an EXIF orientation was taken when it was calibrated.
+/// Which way up an image with an EXIF orientation was when it was calibrated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Orientation {
-    /// As its pixels are stored, which is how COLMAP takes it.
+    /// The image was calibrated as its pixels are stored, which is how COLMAP takes it.
     Stored,
-    /// Turned as its tag says, which is how OpenCV and image viewers take it.
+    /// The image was turned as its tag says, which is how OpenCV and image viewers take it.
     Exif,
 }
 
@@ -47,7 +48,7 @@ pub(crate) fn turn_of(header: Header, calibrated: Option<[usize; 2]>, stated: Op
     }
 }
 
-/// What a turn does to an image, as in "it is turned by half a turn".
+/// What a turn does to an image, in words that follow "it is".
 pub(crate) fn described(turn: Turn) -> &'static str {
     match turn {
         Turn::NoTransforms => "left as it is",
@@ -61,7 +62,7 @@ pub(crate) fn described(turn: Turn) -> &'static str {
 }
 
 /// Why an image for which [`turn_of`] has no answer is refused.
-pub(crate) fn unsettled(header: Header) -> String {
+pub(crate) fn open_orientation_message(header: Header) -> String {
     format!(
         "its EXIF orientation asks for it to be {}, and nothing shows whether it was calibrated so; pass \
          --orientation exif if it was, or else --orientation stored",

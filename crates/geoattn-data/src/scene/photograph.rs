@@ -1,4 +1,5 @@
-//! Ray-cast views of a scene. Its surfaces are matt and mottled, so a point looks alike, and unlike others, in all views.
+//! Ray-cast views of a scene. Its surfaces are matt and mottled, so a point looks alike, and unlike others, in all
+//! views.
 
 use std::sync::Arc;
 
@@ -14,17 +15,17 @@ const SIZE: [usize; 2] = [800, 600];
 const BACKGROUND: [u8; 3] = [206, 220, 232];
 const LIGHT: DVec3 = DVec3::new(0.48, -0.36, 0.8);
 
-/// What a camera sees, with a column for each x and a row for each y.
-pub(super) struct Shot {
+/// What a camera sees of a scene.
+pub(super) struct Rendering {
     pub image: RgbImage,
-    /// `[columns, rows]`: the depth and the surface at each pixel.
+    /// The depth and the index of the surface at each pixel, `[columns, rows]`.
     pub hits: Array2<Option<(f64, usize)>>,
     to_world: DMat3,
 }
 
 impl Scene {
-    /// An upright view from `eye` towards `target`, with a focal length in pixels.
-    pub fn shoot(&self, size: [usize; 2], eye: DVec3, target: DVec3, focal: f64) -> Shot {
+    /// Renders an upright view from `eye` towards `target`, with a focal length in pixels.
+    pub fn render(&self, size: [usize; 2], eye: DVec3, target: DVec3, focal: f64) -> Rendering {
         let (sides, ahead) = (DVec2::from(size.map(|side| side as f64)), (target - eye).normalize());
         let right = ahead.cross(DVec3::Z).normalize();
         let to_world = DMat3::from_cols(right, ahead.cross(right), ahead);
@@ -53,14 +54,14 @@ impl Scene {
                 hits[(column, row)] = Some((depth, surface));
             }
         }
-        Shot { image, hits, to_world }
+        Rendering { image, hits, to_world }
     }
 
-    /// A [`Self::shoot`] as a rig's frame, with a focal length in widths of the image.
+    /// Renders a view as a rig's frame, with a focal length in widths of the image.
     pub fn photograph(&self, number: usize, eye: [f64; 3], target: [f64; 3], focal: f64) -> Frame {
         let (eye, sides) = (DVec3::from(eye), DVec2::from(SIZE.map(|side| side as f64)));
         let focal = focal * sides.x;
-        let Shot { image, to_world, .. } = self.shoot(SIZE, eye, target.into(), focal);
+        let Rendering { image, to_world, .. } = self.render(SIZE, eye, target.into(), focal);
         let entry = |(row, column)| if column < 3 { to_world.col(row)[column] } else { -to_world.col(row).dot(eye) };
         let (k, photo) =
             (pinhole([focal, focal, sides.x / 2.0, sides.y / 2.0]), Photo::Rendered(Arc::new(image.into())));
@@ -78,7 +79,7 @@ fn mottle(point: DVec3) -> f64 {
 }
 
 impl Shape {
-    /// Those of a box around it.
+    /// The corners of a box around the shape.
     fn corners(&self) -> [DVec3; 8] {
         let spans = match *self {
             Self::Panel { spans, .. } => spans,
@@ -91,10 +92,10 @@ impl Shape {
         std::array::from_fn(|corner| [0, 1, 2].map(|axis| spans[axis][corner >> axis & 1]).into())
     }
 
-    /// The least positive t at which `eye` + t · `ray` is on it, and its normal there.
+    /// The least positive t at which `eye` + t · `ray` is on the shape, and the normal there.
     fn hit(&self, eye: DVec3, ray: DVec3) -> Option<(f64, DVec3)> {
         let between = |x: f64, a: f64, b: f64| (a.min(b) - 1e-9..=a.max(b) + 1e-9).contains(&x);
-        // Of a t² + 2b t + c.
+        // The roots of a t² + 2b t + c.
         let roots = |a: f64, b: f64, c: f64| [-1.0, 1.0].map(|sign| (sign * (b * b - a * c).sqrt() - b) / a);
         let first = |all: [f64; 2], is_on: &dyn Fn(DVec3) -> bool| {
             all.into_iter().filter(|&t| t > 0.0 && is_on(eye + t * ray)).reduce(f64::min)

@@ -42,7 +42,7 @@ impl Room {
     }
 
     fn is_free(&self, centre: DVec2, half: DVec2) -> bool {
-        self.pieces.iter().all(|&[other, own]| (centre - other).abs().cmpgt(half + own + 0.1).any())
+        self.pieces.iter().all(|&[other, other_half]| (centre - other).abs().cmpgt(half + other_half + 0.1).any())
     }
 
     fn somewhere(&self, half: DVec2, random: &mut Random) -> DVec2 {
@@ -69,7 +69,7 @@ pub fn random_room(points: usize, seed: u64) -> Cloud {
     Room::new(&mut Random::seed_from_u64(seed)).scene.sample(points, seed)
 }
 
-/// One piece of such a room. Successive seeds go through the seven kinds.
+/// One piece of a [`random_room`]'s furniture. Successive seeds go through the seven kinds.
 pub fn random_shape(points: usize, seed: u64) -> Shape {
     let (mut piece, kind) = (Scene::default(), (seed % PIECES.len() as u64) as usize);
     PIECES[kind](&mut piece, &mut Random::seed_from_u64(seed));
@@ -77,8 +77,8 @@ pub fn random_shape(points: usize, seed: u64) -> Shape {
     Shape::new(format!("shape {seed}"), class, piece.sample(points, seed).positions.view(), points)
 }
 
-/// A view of 160 × 120 pixels in such a room. Its depth has noise, and is missing beside edges and on one surface in
-/// thirty, as a sensor's is on black and shiny things. Pixels above the walls have the label 0.
+/// A view of 160 × 120 pixels in a [`random_room`]. Its depth has noise, and is missing beside edges and on one surface
+/// in thirty, as a sensor's is on black and shiny things. Pixels above the walls have the label 0.
 pub fn random_frame(seed: u64) -> DepthFrame {
     let random = &mut Random::seed_from_u64(seed);
     let room = Room::new(random);
@@ -88,8 +88,8 @@ pub fn random_frame(seed: u64) -> DepthFrame {
         .find(|&at| at.distance(target) > 2.0 && room.is_free(at, DVec2::splat(0.2)))
         .unwrap_or(DVec2::splat(0.01));
     let (eye, focal) = (eye.extend(random.random_range(1.2..1.8)), random.random_range(0.7..0.95) * FRAME[0] as f64);
-    let shot = room.scene.shoot(FRAME, eye, DVec3::new(target.x, target.y, 0.6), focal);
-    let (hits, shape) = (shot.hits.t(), (FRAME[1], FRAME[0]));
+    let rendering = room.scene.render(FRAME, eye, DVec3::new(target.x, target.y, 0.6), focal);
+    let (hits, shape) = (rendering.hits.t(), (FRAME[1], FRAME[0]));
     let is_dark: Vec<_> = room.scene.classes.iter().map(|&class| class > 2 && random.random_ratio(1, 30)).collect();
     let depth = Array2::from_shape_fn(shape, |(row, column)| {
         let beside = hits[(row, column.saturating_sub(1))].map_or(0.0, |hit| hit.0);
@@ -98,7 +98,7 @@ pub fn random_frame(seed: u64) -> DepthFrame {
     });
     DepthFrame {
         distortion: [0.0; 8],
-        color: Array3::from_shape_vec((shape.0, shape.1, 3), shot.image.into_raw()).expect("three bytes a pixel"),
+        color: Array3::from_shape_vec((shape.0, shape.1, 3), rendering.image.into_raw()).expect("three bytes a pixel"),
         depth,
         labels: Some(Array2::from_shape_fn(shape, |pixel| hits[pixel].map_or(0, |hit| room.scene.classes[hit.1]))),
         intrinsics: [focal, focal, (FRAME[0] - 1) as f64 / 2.0, (FRAME[1] - 1) as f64 / 2.0],

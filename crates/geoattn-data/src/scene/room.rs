@@ -42,7 +42,7 @@ pub fn room(points: usize, seed: u64) -> Cloud {
 /// ```
 pub fn room_rig() -> Rig {
     // Where each camera stands, what it looks at, and its focal length in widths of the image.
-    const SHOTS: [([f64; 3], [f64; 3], f64); 6] = [
+    const VIEWS: [([f64; 3], [f64; 3], f64); 6] = [
         ([4.3, 0.2, 2.0], [1.9, 3.6, 0.6], 1.05),
         ([3.2, 0.3, 1.6], [1.9, 3.8, 0.7], 0.95),
         ([2.0, 0.4, 1.8], [2.3, 3.8, 0.6], 1.0),
@@ -51,7 +51,7 @@ pub fn room_rig() -> Rig {
         ([6.3, -0.9, 2.9], [2.6, 3.0, 0.5], 1.0),
     ];
     let scene = furnish();
-    let frames = SHOTS.iter().enumerate().map(|(at, &(eye, target, focal))| scene.photograph(at, eye, target, focal));
+    let frames = VIEWS.iter().enumerate().map(|(at, &(eye, target, focal))| scene.photograph(at, eye, target, focal));
     Rig {
         frames: frames.collect(),
         points: scene.sample(5000, 0).positions,
@@ -102,7 +102,7 @@ fn floor(scene: &mut Scene) {
     scene.level(rug[0], rug[1], 0.015, BRICK);
 }
 
-/// The window's panes are holes, as glass is in a scan.
+/// Adds the two walls. The window's panes are holes, as glass is in a scan.
 fn walls(scene: &mut Scene) {
     let (window, door) = ([[3.95, 5.35], [1.0, 2.2]], [[0.5, 1.5], [0.0, 2.1]]);
     for [x, z] in surround([[0.0, WIDTH], [0.0, HEIGHT]], window) {
@@ -179,7 +179,7 @@ fn dining_set(scene: &mut Scene, [x, y]: [f64; 2]) {
     }
 }
 
-/// `side` is the direction along y in which the back lies.
+/// Adds a chair, whose back lies towards `side` along y.
 fn chair(scene: &mut Scene, [x, y]: [f64; 2], side: f64) {
     let back = around(y + side * 0.19, 0.02);
     scene.block(around(x, 0.21), around(y, 0.21), [0.42, 0.47], MUSTARD);

@@ -45,7 +45,7 @@ pub(super) enum Shape {
 }
 
 impl Shape {
-    /// Turned anticlockwise about z by some quarters, and then moved.
+    /// The shape, turned anticlockwise about z by some quarters, and then moved.
     pub fn placed(self, quarters: usize, [east, north]: [f64; 2]) -> Self {
         let turned = |point: Vector| (0..quarters).fold(point, |[x, y, z], _| [-y, x, z]);
         let moved = |point: Vector| (DVec3::from(turned(point)) + DVec3::new(east, north, 0.0)).to_array();
@@ -103,7 +103,7 @@ impl Shape {
 #[derive(Default)]
 pub(super) struct Scene {
     pub surfaces: Vec<(Shape, Color)>,
-    /// For each surface, or empty in a scene without labels.
+    /// The class of each surface, or nothing in a scene without labels.
     pub classes: Vec<u16>,
 }
 
@@ -143,7 +143,8 @@ impl Scene {
         self.surfaces.push((Shape::Sphere { centre, radius }, color));
     }
 
-    /// Each surface gets its share of the points to within one, so that thin legs do not vanish by chance.
+    /// Samples the surfaces by area. Each gets its share of the points to within one, so that thin legs do not vanish
+    /// by chance.
     pub fn sample(&self, points: usize, seed: u64) -> Cloud {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let total: f64 = self.surfaces.iter().map(|(shape, _)| shape.area()).sum();

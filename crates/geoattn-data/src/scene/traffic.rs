@@ -7,19 +7,18 @@ use glam::{DAffine3, DQuat, DVec2, DVec3, Mat3, Vec2, Vec3};
 use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::cast::{Exposure, Form, Solid};
-use super::paint::{Paint, scatter};
-use super::staged::looking;
+use super::floating::looking;
 use crate::drives::{CAMERAS, add_velocities};
+use crate::raycast::{CastCamera, Form, Solid, Texture, in_unit_cube};
 use crate::rig::matrix_of;
-use crate::{Drive, Keyframe, Object};
+use crate::{Drive, Frame, Keyframe, Object};
 
 const KEYFRAMES: usize = 12;
 
-/// In seconds, as in nuScenes.
+/// The seconds between keyframes, as in nuScenes.
 const INTERVAL: f64 = 0.5;
 
-/// In metres. Further things are neither drawn nor labelled.
+/// The distance in metres beyond which objects are neither drawn nor labelled.
 const SIGHT: f64 = 22.0;
 
 /// Where each camera faces, in degrees to the left, and its focal length in widths.
@@ -40,10 +39,10 @@ const KINDS: [(u32, [f64; 3], f64, [f32; 3]); 10] = [
     (2, [0.5, 2.5, 1.0], 0.0, [0.95, 0.95, 0.95]),
 ];
 
-/// A thing at time 0, which keeps its velocity.
+/// An object at time 0, which keeps its velocity.
 struct Actor {
     object: Object,
-    paint: Arc<Paint>,
+    texture: Arc<Texture>,
 }
 
 impl Actor {
@@ -52,13 +51,13 @@ impl Actor {
         let (class, keyframe, yaw) =
             (random.sample(kinds), random.random_range(0..KEYFRAMES), random.random_range(-PI..PI));
         let (_, size, top, color) = KINDS[class];
-        let size = DVec3::from(size) * (1.0 + 0.1 * scatter(random).as_dvec3());
+        let size = DVec3::from(size) * (1.0 + 0.1 * in_unit_cube(random).as_dvec3());
         let velocity = DVec2::from_angle(yaw) * if random.random() { top * random.random_range(0.5..1.0) } else { 0.0 };
         let offset = DVec2::from_angle(random.random_range(0.0..TAU)) * random.random_range(4.0..SIGHT);
         let start = path[keyframe].0 + offset - velocity * INTERVAL * keyframe as f64;
         let object = Object::new(class, start.extend(size.z / 2.0).into(), size.into(), yaw).moving(velocity.into());
-        let paint = Paint::new(Vec3::from(color) + 0.1 * scatter(random), [0.6, 3.0], 0.05, random);
-        Self { object: Object { track, ..object }, paint: Arc::new(paint) }
+        let texture = Texture::new(Vec3::from(color) + 0.1 * in_unit_cube(random), [0.6, 3.0], 0.05, random);
+        Self { object: Object { track, ..object }, texture: Arc::new(texture) }
     }
 
     fn place(&self, keyframe: usize) -> DVec2 {
@@ -70,18 +69,18 @@ impl Actor {
     }
 
     fn solid(&self, keyframe: usize) -> Solid {
-        let (centre, half) = (self.place(keyframe).extend(self.object.centre[2]), DVec3::from(self.object.size) / 2.0);
-        let turn = Mat3::from_rotation_z(self.object.yaw as f32);
-        Solid { form: Form::Headed, centre: centre.as_vec3(), half: half.as_vec3(), turn, paint: self.paint.clone() }
+        let centre = self.place(keyframe).extend(self.object.centre[2]).as_vec3();
+        let half_sides = (DVec3::from(self.object.size) / 2.0).as_vec3();
+        let rotation = Mat3::from_rotation_z(self.object.yaw as f32);
+        Solid { form: Form::MarkedBox, centre, half_sides, rotation, texture: self.texture.clone() }
     }
 }
 
-/// How many of four points of a solid can be seen from `eye`. They stand in for a LiDAR's returns.
-fn returns(own: usize, solids: &[Solid], eye: Vec3) -> u32 {
-    let probes = [[0.7, 0.7, 0.7], [-0.7, -0.7, 0.7], [0.7, -0.7, 0.0], [-0.7, 0.7, 0.0]];
-    let steps =
-        probes.map(|probe| solids[own].centre + solids[own].turn * (solids[own].half * Vec3::from(probe)) - eye);
-    let is_free = |step: &&Vec3| (0..solids.len()).all(|at| at == own || solids[at].distance(eye, **step) > 1.0);
+/// How many of four points in the solid at `index` can be seen from `eye`. They stand in for a LiDAR's returns.
+fn returns(index: usize, solids: &[Solid], eye: Vec3) -> u32 {
+    let (solid, probes) = (&solids[index], [[0.7, 0.7, 0.7], [-0.7, -0.7, 0.7], [0.7, -0.7, 0.0], [-0.7, 0.7, 0.0]]);
+    let steps = probes.map(|probe| solid.centre + solid.rotation * (solid.half_sides * Vec3::from(probe)) - eye);
+    let is_free = |step: &&Vec3| (0..solids.len()).all(|at| at == index || solids[at].distance(eye, **step) > 1.0);
     steps.iter().filter(is_free).count() as u32
 }
 
@@ -103,8 +102,9 @@ pub fn random_drive(seed: u64) -> Drive {
         };
         actors.extend((0..KEYFRAMES).all(is_clear).then_some(new));
     }
-    let paint = Arc::new(Paint::new(0.36 + 0.05 * scatter(random), [1.5, 12.0], 0.04, random));
-    let ground = Solid { form: Form::Ground, centre: Vec3::ZERO, half: Vec3::ONE, turn: Mat3::IDENTITY, paint };
+    let texture = Arc::new(Texture::new(0.36 + 0.05 * in_unit_cube(random), [1.5, 12.0], 0.04, random));
+    let ground =
+        Solid { form: Form::Ground, centre: Vec3::ZERO, half_sides: Vec3::ONE, rotation: Mat3::IDENTITY, texture };
     let mounts = MOUNTS.map(|(degrees, focal)| {
         let facing = Vec2::from_angle((degrees + random.random_range(-2.0..2.0)).to_radians()).extend(0.0);
         let eye = 0.6 * facing + 1.6 * Vec3::Z;
@@ -121,15 +121,15 @@ pub fn random_drive(seed: u64) -> Drive {
         let ego = DAffine3::from_rotation_translation(DQuat::from_rotation_z(heading), place.extend(0.0));
         let near: Vec<_> = actors.iter().filter(|actor| actor.place(at).distance(place) < SIGHT).collect();
         let solids: Vec<_> = near.iter().map(|actor| actor.solid(at)).collect();
-        let objects = near.iter().enumerate().map(|(own, actor)| Object {
+        let objects = near.iter().enumerate().map(|(index, actor)| Object {
             centre: map.transform_point3(actor.place(at).extend(actor.object.centre[2])).into(),
-            points: Some(returns(own, &solids, place.extend(1.8).as_vec3())),
+            points: Some(returns(index, &solids, place.extend(1.8).as_vec3())),
             ..actor.object
         });
         let (objects, world) = (objects.collect(), Arc::new([vec![ground.clone()], solids].concat()));
         let frames = mounts.iter().zip(CAMERAS).map(|(&(mount, focal), name)| {
             let (world, pose) = (world.clone(), ego.as_affine3a() * mount);
-            Exposure { world, pose, focal, centre: Vec2::splat(0.5), size: [384, 192] }.frame(name.into(), map)
+            Frame::cast(name.into(), CastCamera { world, pose, focal, centre: Vec2::splat(0.5), size: [384, 192] }, map)
         });
         Keyframe {
             token: format!("{seed:016x}{at:016x}"),

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use ndarray::Array2;
 use serde::Deserialize;
 
-use super::{Split, clouds_among, walk};
+use super::search::{clouds_among, walk};
 use crate::error::malformed;
-use crate::load::{self, Ends};
+use crate::load::{self, FileEnds};
 use crate::paths::{entries, extension, first_file, portable, stem};
-use crate::{Cloud, CloudReader, Error, Place};
+use crate::{Cloud, CloudReader, Error, Place, Split};
 
 /// A cloud, and the file of its labels if they are kept apart.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,12 +18,12 @@ use crate::{Cloud, CloudReader, Error, Place};
 pub struct ScanFiles {
     /// The cloud's file, or its Pointcept folder.
     pub cloud: PathBuf,
-    /// SemanticKITTI's `.label`, or nuScenes' `_lidarseg.bin`.
+    /// The file of labels: SemanticKITTI's `.label`, or nuScenes' `_lidarseg.bin`.
     pub labels: Option<PathBuf>,
 }
 
 impl ScanFiles {
-    /// The cloud, with the labels as its `classification`.
+    /// Reads the cloud, with the labels as its `classification`.
     pub fn read(&self) -> Result<Cloud, Error> {
         CloudReader::default().scan(self)
     }
@@ -35,11 +35,11 @@ impl CloudReader {
         let mut cloud = self.cloud(&files.cloud)?;
         let Some(path) = &files.labels else { return Ok(cloud) };
         let (size, rows, kept) = (if extension(path) == "label" { 4 } else { 1 }, cloud.file_rows(), cloud.kept_rows());
-        let glance = |ends: &Ends| match ends.length {
+        let precheck = |ends: &FileEnds| match ends.length {
             found if found == size * rows => Ok(()),
             found => Err(malformed!(Place::Data, "it has {found} bytes; expected {size} for each of {rows} points")),
         };
-        let labels = load::bytes(path, glance, |bytes| {
+        let labels = load::bytes(path, precheck, |bytes| {
             // SemanticKITTI's upper 16 bits are an instance.
             let code = |at: usize| u16::from_le_bytes([bytes[at], if size == 4 { bytes[at + 1] } else { 0 }]);
             Ok(Array2::from_shape_fn((kept.len(), 1), |(point, _)| code(size * kept[point]).into()))
@@ -51,8 +51,8 @@ impl CloudReader {
 
 /// The cloud at `path`, or all those under it, in the order of their names.
 ///
-/// Where some sweeps in a folder have label files, the others are left out: those are the test sequences of SemanticKITTI,
-/// and the sweeps between the key frames of nuScenes.
+/// Where some sweeps in a folder have label files, the others are left out: those are the test sequences of
+/// SemanticKITTI, and the sweeps between the key frames of nuScenes.
 pub fn find_scans(path: impl AsRef<Path>, split: Split) -> Result<Vec<ScanFiles>, Error> {
     let path = path.as_ref();
     let mut files = walk(path, split, 0)?;
@@ -77,7 +77,8 @@ pub fn find_scans(path: impl AsRef<Path>, split: Split) -> Result<Vec<ScanFiles>
     Ok(scans)
 }
 
-/// By the path alone: a folder of sweeps is often a link to another disk, which `..` would follow.
+/// The folder some `levels` above a file, by the path alone: a folder of sweeps is often a link to another disk, which
+/// `..` would follow.
 fn above(file: &Path, levels: usize) -> PathBuf {
     std::path::absolute(file).unwrap_or_default().ancestors().nth(levels).unwrap_or(file).to_owned()
 }

@@ -6,7 +6,8 @@ use glam::DVec3;
 use ndarray::{Array2, ArrayView2};
 use rayon::prelude::*;
 
-use super::{Split, clouds_among, part_of, walk};
+use super::search::{clouds_among, walk};
+use super::{Part, Split};
 use crate::error::{Result, excerpt, malformed};
 use crate::paths::{entries, extension, folder_of};
 use crate::read::npz::{self, Archive, POSITION_KEYS};
@@ -16,20 +17,20 @@ use crate::{CloudReader, Error, Place, load};
 /// The steps of a sequence that fills the unit square evenly.
 const STEPS: [f64; 2] = [0.754_877_666_246_692_7, 0.569_840_290_998_053_2];
 
-/// One object.
+/// The points of one object, and its class.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Shape {
-    /// Its file, with its number if that holds several.
+    /// The shape's file, with its number if the file holds several.
     pub name: String,
-    /// The name of its class.
+    /// The name of the shape's class.
     pub class: Option<String>,
-    /// `[L, 3]`, centred on their mean and scaled so that the farthest is at a distance of 1.
+    /// The shape's points, `[L, 3]`, centred on their mean and scaled so that the farthest is at a distance of 1.
     pub points: Array2<f32>,
 }
 
 impl Shape {
-    /// With at most `count` of the `points`, taken evenly from their order.
+    /// A shape with at most `count` of the `points`, taken evenly from their order.
     pub(crate) fn new(name: String, class: Option<String>, points: ArrayView2<f64>, count: usize) -> Self {
         let (length, count) = (points.nrows(), count.min(points.nrows()));
         // An even stride could fall in step with a scanner's lines.
@@ -75,25 +76,25 @@ pub fn find_shapes(path: &Path, split: Split) -> Result<Vec<PathBuf>, Error> {
 fn read_file(reader: CloudReader, file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
     let name = file.display().to_string();
     let sampled = match &extension(file)[..] {
-        "npz" => match load::bytes(file, npz::glance, |bytes| stack(bytes, &name, count))? {
+        "npz" => match load::bytes(file, npz::precheck, |bytes| stack(bytes, &name, count))? {
             Some(shapes) => return Ok(shapes),
             None => None,
         },
-        "off" => surface(&load::bytes(file, off::glance, off::triangles)?, count),
+        "off" => surface(&load::bytes(file, off::precheck, off::triangles)?, count),
         _ => None,
     };
     let points = sampled.map_or_else(|| reader.cloud(file).map(|cloud| cloud.positions), Ok)?;
     let whole = std::path::absolute(file).map_err(Error::io(file))?;
     // Among other classes, `train` is a class too.
     let only_splits = |folder: &Path| {
-        entries(folder).unwrap_or_default().iter().all(|entry| !entry.is_dir() || part_of(entry).is_some())
+        entries(folder).unwrap_or_default().iter().all(|entry| !entry.is_dir() || Part::of(entry).is_some())
     };
-    let folder = whole.ancestors().skip(1).find(|folder| part_of(folder).is_none() || !only_splits(folder_of(folder)));
+    let folder = whole.ancestors().skip(1).find(|folder| Part::of(folder).is_none() || !only_splits(folder_of(folder)));
     let class = folder.and_then(Path::file_name).map(|name| name.to_string_lossy());
     Ok(vec![Shape::new(name, class.map(Into::into), points.view(), count)])
 }
 
-/// None if the triangles have no area.
+/// Samples `count` points evenly by area. `None` if the triangles have no area.
 fn surface(triangles: &[[DVec3; 3]], count: usize) -> Option<Array2<f64>> {
     let areas = triangles.iter().map(|&[a, b, c]| (b - a).cross(c - a).length());
     let ends: Vec<_> = areas
@@ -111,7 +112,7 @@ fn surface(triangles: &[[DVec3; 3]], count: usize) -> Option<Array2<f64>> {
     Some((0..count).map(point).collect::<Vec<_>>().into())
 }
 
-/// None if the archive holds no stack.
+/// The shapes in an NPZ archive. `None` if it holds no stack of them.
 fn stack(bytes: &[u8], file: &str, count: usize) -> Result<Option<Vec<Shape>>> {
     let mut archive = Archive::new(bytes)?;
     let found = archive.numbers(&[&POSITION_KEYS[..], &["data", "x", "X"]].concat())?;

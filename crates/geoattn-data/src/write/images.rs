@@ -12,10 +12,10 @@ fn png([width, height]: [usize; 2], color: png::ColorType, depth: png::BitDepth,
     file
 }
 
-fn grey(values: ArrayView2<u16>, is_wide: bool) -> Vec<u8> {
+fn grey(values: ArrayView2<u16>, has_16_bits: bool) -> Vec<u8> {
     let data: Vec<_> =
-        values.iter().flat_map(|own| own.to_be_bytes().into_iter().skip(usize::from(!is_wide))).collect();
-    let depth = if is_wide { png::BitDepth::Sixteen } else { png::BitDepth::Eight };
+        values.iter().flat_map(|value| value.to_be_bytes().into_iter().skip(usize::from(!has_16_bits))).collect();
+    let depth = if has_16_bits { png::BitDepth::Sixteen } else { png::BitDepth::Eight };
     png([values.ncols(), values.nrows()], png::ColorType::Grayscale, depth, &data)
 }
 
@@ -24,13 +24,13 @@ pub fn label_image(codes: ArrayView2<u16>) -> Vec<u8> {
     grey(codes, codes.iter().any(|&code| code > 255))
 }
 
-/// A PNG of `[rows, columns, 3]`.
+/// A PNG of colours, `[rows, columns, 3]`.
 pub fn color_image(pixels: ArrayView3<u8>) -> Vec<u8> {
     let data: Vec<_> = pixels.iter().copied().collect();
     png([pixels.dim().1, pixels.dim().0], png::ColorType::Rgb, png::BitDepth::Eight, &data)
 }
 
-/// A 16-bit PNG in thousandths of the depths' unit. One that does not fit becomes 0, which means unknown.
+/// A 16-bit PNG in thousandths of the depths' unit. A depth that does not fit becomes 0, which means unknown.
 pub fn depth_image(depths: ArrayView2<f32>) -> Vec<u8> {
     grey(depths.mapv(|depth| if depth < 65.534 { (1000.0 * depth).round() as u16 } else { 0 }).view(), true)
 }

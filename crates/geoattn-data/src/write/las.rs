@@ -1,17 +1,17 @@
-//! A LAS file again, byte for byte but for its classes, its compression and the offsets that follow from that.
+//! Copies a LAS file byte for byte, but for its classes, its compression and the offsets that follow from those.
 
-use std::io::{Cursor, Read, Seek, SeekFrom};
+use std::io::{Cursor, Seek, SeekFrom};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
 use laz::{LasZipCompressor, LazVlr, LazVlrBuilder};
 
 use crate::error::{Result, malformed};
-use crate::read::las::{read_records, read_summary, variable_records};
+use crate::read::las::{Record, read_records, read_summary, variable_records};
 use crate::read::scalar::unsigned_at;
 use crate::{Error, Place, load};
 
-/// Places in the header. The last three are there from version 1.3 and 1.4 on.
+// Offsets in the header. The last three exist from versions 1.3 and 1.4 on.
 const MINOR_VERSION: usize = 25;
 const HEADER_SIZE: usize = 94;
 const POINTS_START: usize = 96;
@@ -25,11 +25,7 @@ const COMPRESSED: u8 = 0x80;
 const WAVEFORMS_ID: u16 = 65535;
 
 pub(super) fn point_format(path: &Path) -> Result<u8, Error> {
-    load::with_file(path, |file, _| {
-        let mut head = Vec::new();
-        file.take(u16::MAX.into()).read_to_end(&mut head)?;
-        read_summary(&head).map(|_| head[FORMAT] & 0x3f)
-    })
+    load::head(path, u16::MAX.into(), |head| read_summary(head).map(|_| head[FORMAT] & 0x3f))
 }
 
 pub(super) fn with_classes(bytes: &[u8], codes: &[i64], compresses: bool) -> Result<Vec<u8>> {
@@ -43,8 +39,7 @@ pub(super) fn with_classes(bytes: &[u8], codes: &[i64], compresses: bool) -> Res
     }
     let mut records = variable_records(bytes)?;
     records.retain(|record| !record.is_of(LazVlr::USER_ID) && !record.is_of("copc"));
-    let (after, before): (Vec<_>, Vec<_>) =
-        records.into_iter().partition(|record: &crate::read::las::Record| record.is_extended);
+    let (after, before): (Vec<Record>, Vec<Record>) = records.into_iter().partition(|record| record.is_extended);
 
     let mut out = bytes[..unsigned_at::<2>(bytes, HEADER_SIZE).unwrap_or_default()].to_vec();
     before.iter().for_each(|record| out.extend(record.bytes));

@@ -1,17 +1,16 @@
 //! A cloud with its attributes and classes as binary PCD, in the types that PCL and Open3D read.
 
-use std::io::Read;
 use std::path::Path;
 
-use super::table::{Flavour, Stored, columns, rows};
+use super::table::{Dialect, Stored, columns, rows};
 use crate::limits::LONGEST_LINE;
 use crate::names::{CLASSES, canonical};
-use crate::read::pcd::{View, read_view};
+use crate::read::pcd::{Header, View};
 use crate::{Cloud, Error, Format, load};
 
-/// The most that float32 may move a point: in the file's unit, where it is half a millimetre of a metre; and as a share
-/// of the cloud's width, which protects larger units such as degrees.
+/// The most that float32 may move a point, in the file's unit: half a millimetre, if that is the metre.
 const LARGEST_SHIFT: f64 = 5e-4;
+/// The most that float32 may move a point, as a share of the cloud's width. This protects large units such as degrees.
 const LARGEST_SHARE: f64 = 1e-4;
 
 /// Refuses a cloud whose positions float32 would spoil.
@@ -32,23 +31,20 @@ pub(super) fn check_positions(cloud: &Cloud, output: &Path) -> Result<(), Error>
     Err(Error::unsuitable(output, format!("{cause}; write {instead}")))
 }
 
-/// The view of the file at `input`, which holds `cloud`. Only PCD has one.
+/// The grid and viewpoint of the file at `input`, which holds `cloud`. Any format but PCD gives one row and no
+/// viewpoint.
 pub(super) fn view_of(input: &Path, cloud: &Cloud) -> Result<View, Error> {
     if cloud.format != Format::Pcd {
         return Ok(View { width: cloud.file_rows() as u64, height: 1, viewpoint: None });
     }
-    load::with_file(input, |file, _| {
-        let mut head = Vec::new();
-        file.take(LONGEST_LINE as u64).read_to_end(&mut head)?;
-        read_view(&head)
-    })
+    load::head(input, LONGEST_LINE, |head| Ok(Header::read(head)?.view))
 }
 
-/// As PCL has them, colour is packed in `rgb` and the class is `label`. Beside another field that could be taken for the
-/// class, it is `classification`.
+/// The bytes of a PCD file. As in PCL, colour is packed in `rgb` and the class is `label`. Beside another field that
+/// could be taken for the class, it is `classification`.
 pub(super) fn file(cloud: &Cloud, codes: &[i32], view: View) -> Vec<u8> {
     let (color, floats): (Vec<_>, Vec<_>) =
-        columns(cloud, Flavour::Pcd).into_iter().partition(|column| column.stored == Stored::Byte);
+        columns(cloud, Dialect::Pcd).into_iter().partition(|column| column.stored == Stored::Byte);
     let class = if floats.iter().any(|column| canonical(&column.name) == CLASSES) { CLASSES } else { "label" };
     let fields = floats
         .iter()

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use serde_json::json;
 
-use super::{Staged, color_image};
+use super::{StagedFiles, color_image};
 use crate::{Frame, Pair, Rig};
 
 /// A frame's size, and its image as a PNG.
@@ -20,7 +20,7 @@ pub(crate) fn photograph(frame: &Frame) -> io::Result<([usize; 2], Vec<u8>)> {
 
 /// Writes a `transforms.json`, with the images and the points. Lens distortion is left out.
 pub fn write_rig(folder: &Path, rig: &Rig) -> io::Result<()> {
-    let (mut files, mut frames) = (Staged::default(), Vec::new());
+    let (mut files, mut frames) = (StagedFiles::default(), Vec::new());
     for (at, frame) in rig.frames.iter().enumerate() {
         let (name, (size, image)) = (format!("images/{at}.png"), photograph(frame)?);
         files.put(&folder.join(&name), &image)?;
@@ -44,7 +44,7 @@ pub fn write_rig(folder: &Path, rig: &Rig) -> io::Result<()> {
 
 /// Writes a rectified pair as a Middlebury scene.
 pub fn write_rectified(folder: &Path, pair: &Pair) -> io::Result<()> {
-    let mut files = Staged::default();
+    let mut files = StagedFiles::default();
     let poses =
         pair.frames.iter().map(Frame::camera_to_world).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
     let baseline = (&poses[1].column(3) - &poses[0].column(3)).pow2().sum().sqrt();

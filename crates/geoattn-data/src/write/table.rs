@@ -7,13 +7,13 @@ use ndarray::ArrayView1;
 use crate::Cloud;
 use crate::names::CLASSES;
 
-/// What a format's usual readers make of its types.
+/// The output's format, which decides the types that its usual readers need.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Flavour {
+pub(super) enum Dialect {
     Text,
     /// Colour must be bytes.
     Ply,
-    /// Likewise, and the fields of PCL's own point types must be float32: PCL and Open3D read doubles there as zeros.
+    /// Colour must be bytes, and the fields of PCL's point types float32: PCL and Open3D read doubles there as zeros.
     Pcd,
 }
 
@@ -27,7 +27,7 @@ pub(super) enum Stored {
 }
 
 pub(super) struct Column<'a> {
-    /// Only letters, digits and underscores, so it never needs quotes.
+    /// The column's name. It has only letters, digits and underscores, so it never needs quotes.
     pub name: String,
     values: ArrayView1<'a, f64>,
     pub stored: Stored,
@@ -48,16 +48,16 @@ impl Column<'_> {
     }
 }
 
-/// All but the classes.
-pub(super) fn columns(cloud: &Cloud, flavour: Flavour) -> Vec<Column<'_>> {
-    let normal = if flavour == Flavour::Pcd { "normal_" } else { "n" };
+/// The columns of a cloud's positions and attributes, without its classes.
+pub(super) fn columns(cloud: &Cloud, dialect: Dialect) -> Vec<Column<'_>> {
+    let normal = if dialect == Dialect::Pcd { "normal_" } else { "n" };
     let is_single = |&x: &f64| f64::from(x as f32) == x || x.is_nan();
     let is_byte = |&x: &f64| (0.0..=1.0).contains(&x) && (x * 255.0 - (x * 255.0).round()).abs() < 1e-9;
     let others = cloud.attributes.iter().filter(|(name, _)| *name != CLASSES).map(|(name, all)| (&name[..], all));
     let each = [("", &cloud.positions)].into_iter().chain(others).flat_map(|(name, all)| {
         let stored = match name {
-            "color" if flavour != Flavour::Text || all.iter().all(is_byte) => Stored::Byte,
-            "" | "normal" | "intensity" | "curvature" if flavour == Flavour::Pcd => Stored::Single,
+            "color" if dialect != Dialect::Text || all.iter().all(is_byte) => Stored::Byte,
+            "" | "normal" | "intensity" | "curvature" if dialect == Dialect::Pcd => Stored::Single,
             _ if all.iter().all(is_single) => Stored::Single,
             _ => Stored::Double,
         };
@@ -85,7 +85,7 @@ pub(super) fn rows<'a>(cloud: &Cloud, codes: &'a [i32]) -> impl Iterator<Item = 
 }
 
 pub(super) fn ply(cloud: &Cloud, codes: &[i32]) -> Vec<u8> {
-    let columns = columns(cloud, Flavour::Ply);
+    let columns = columns(cloud, Dialect::Ply);
     let property = |column: &Column| {
         format!("property {} {}\n", ["uchar", "float", "double"][column.stored as usize], column.name)
     };
@@ -101,7 +101,7 @@ pub(super) fn ply(cloud: &Cloud, codes: &[i32]) -> Vec<u8> {
 }
 
 pub(super) fn text(cloud: &Cloud, codes: &[i32], gap: char) -> Vec<u8> {
-    let columns = columns(cloud, Flavour::Text);
+    let columns = columns(cloud, Dialect::Text);
     let mut out = (columns.iter().map(|column| format!("{}{gap}", column.name)).collect::<String>()
         + "classification\n")
         .into_bytes();

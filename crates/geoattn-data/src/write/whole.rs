@@ -11,7 +11,7 @@ use crate::paths::folder_of;
 ///
 /// A file that is replaced keeps its mode. One that is read-only is never replaced, though its folder would allow it.
 pub fn write_whole(files: &[(&Path, &[u8])]) -> io::Result<()> {
-    let mut staged = Staged::default();
+    let mut staged = StagedFiles::default();
     for &(path, bytes) in files {
         staged.add(path, bytes).and_then(|file| file.sync_all()).map_err(failure(path))?;
     }
@@ -22,11 +22,11 @@ fn failure(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
 }
 
-/// Files under hidden names, beside those that they will take. Dropping it removes them.
+/// Files under hidden names, beside the names that they will take. Dropping the list removes them.
 #[derive(Default)]
-pub(crate) struct Staged(Vec<(TempPath, PathBuf)>);
+pub(crate) struct StagedFiles(Vec<(TempPath, PathBuf)>);
 
-impl Staged {
+impl StagedFiles {
     fn add(&mut self, path: &Path, bytes: &[u8]) -> io::Result<std::fs::File> {
         let old = path.metadata().ok();
         match &old {

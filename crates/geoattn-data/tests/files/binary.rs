@@ -9,7 +9,7 @@ use rand::{Rng, SeedableRng};
 use crate::sets::folder;
 use crate::{assert_rejected, floats, points, read};
 
-/// Opaque, and a signalling NaN when read as a float.
+/// A packed colour that is opaque, and a signalling NaN when read as a float.
 const PACKED: u32 = 0xff99_3300;
 
 pub fn pcd(encoding: &str, count: u64) -> Vec<u8> {
@@ -65,6 +65,20 @@ pub fn las(format: u8, compressed: bool) -> Vec<u8> {
 }
 
 #[test]
+fn a_pcd_header_at_fault_is_quoted() {
+    for (old, new, message) in [
+        ("VERSION .7", "VERSION 0.8", "VERSION is \"0.8\"; expected 0.5, 0.6 or 0.7"),
+        ("SIZE 4 4 4 4", "SIZE 4 4 4", "SIZE is \"4 4 4\"; expected a whole number for each of 4 fields"),
+        ("SIZE 4 4 4 4", "SIZE 4 4 3 4", "\"F3\" is no type and size"),
+        ("HEIGHT 1\n", "", "HEIGHT is missing"),
+        ("HEIGHT 1", "HEIGHT 1\nVIEWPOINT 0 0 0", "VIEWPOINT is \"0 0 0\"; expected seven numbers"),
+        ("DATA ascii", "DATA text", "DATA is \"text\""),
+    ] {
+        assert_rejected("a.pcd", String::from_utf8(pcd("ascii", 3)).unwrap().replace(old, new), message);
+    }
+}
+
+#[test]
 fn a_pcd_may_lack_its_version_and_spell_its_colour_as_a_large_float() {
     for encoding in ["ascii", "binary", "binary_compressed"] {
         assert_eq!(read("a.pcd", &pcd(encoding, 3)["VERSION .7\n".len()..]).unwrap().positions, points(), "{encoding}");
@@ -83,13 +97,13 @@ fn a_missing_colour_leaves_the_others_of_a_pcd_alone() {
 /// extended record.
 pub fn las_with_extras(records: &[&[&str]]) -> Vec<u8> {
     let describe = |name: &&str| {
-        let mut own = [0; 192];
+        let mut descriptor = [0; 192];
         // Signed, with a scale of a half, and -9 for a missing value.
-        own[2..4].copy_from_slice(&[4, 0b1001]);
-        own[4..4 + name.len()].copy_from_slice(name.as_bytes());
-        own[40..48].copy_from_slice(&(-9_i64).to_le_bytes());
-        own[112..120].copy_from_slice(&0.5_f64.to_le_bytes());
-        own
+        descriptor[2..4].copy_from_slice(&[4, 0b1001]);
+        descriptor[4..4 + name.len()].copy_from_slice(name.as_bytes());
+        descriptor[40..48].copy_from_slice(&(-9_i64).to_le_bytes());
+        descriptor[112..120].copy_from_slice(&0.5_f64.to_le_bytes());
+        descriptor
     };
     let record = |record_id, data| las::Vlr { user_id: "LASF_Spec".into(), record_id, data, ..Default::default() };
     let mut builder = las::Builder::from((1, 4));
@@ -147,7 +161,7 @@ fn a_laszip_record_must_agree_with_itself_and_the_chunks() {
     assert_rejected("a.laz", changed(&[(12, 2), (13, 0)]), "the compressed chunks hold 2");
 }
 
-/// Twenty points, so that the size suits both layouts.
+/// A sweep of twenty points, so that its size suits both layouts.
 pub fn sweep(shift: f64, extras: impl Fn(f64) -> Vec<f64>) -> Vec<u8> {
     let row = |i: f64| [vec![shift + 9.0 * i.cos(), shift + 9.0 * i.sin(), shift - 1.7], extras(i)].concat();
     floats((0..20).flat_map(|i| row(i.into())))

@@ -47,7 +47,7 @@ fn mutate(file: &mut Vec<u8>, random: &mut ChaCha8Rng) {
     file.splice(range, new);
 }
 
-/// Emptying a file first, as `fs::write` does, makes the system wait for the disk.
+/// Overwrites a file in place. Emptying it first, as `fs::write` does, makes the system wait for the disk.
 fn replace(path: &Path, content: Vec<u8>) {
     let mut file = std::fs::File::options().write(true).create(true).truncate(false).open(path).unwrap();
     file.write_all(&content).and_then(|()| file.set_len(content.len() as u64)).unwrap();
@@ -78,7 +78,7 @@ fn fuzz(
             Ok(Err(error)) => assert!(error.to_string().starts_with('/') || cfg!(windows), "{error} names no file"),
             Err(_) => panic!("{label}, case {case}: {name} with \"{}\"", file.escape_ascii()),
         }
-        slowest = Some((start.elapsed().as_secs_f64(), case)).filter(|own| *own > slowest).unwrap_or(slowest);
+        slowest = Some((start.elapsed().as_secs_f64(), case)).filter(|timed| *timed > slowest).unwrap_or(slowest);
         replace(&path, pack(name, whole.clone()));
     }
     println!("{label}: {accepted} of {cases} cases were read; case {} took longest, {:.3} s", slowest.1, slowest.0);
@@ -88,11 +88,13 @@ fn as_is(_: &str, file: Vec<u8>) -> Vec<u8> {
     file
 }
 
-/// What is read must be a cloud, and must come back from being labelled.
+/// Reads a cloud, which must be sound and must come back from being labelled.
 fn cloud(_: &Path, path: &Path) -> Result<(), Error> {
     let cloud = read_cloud(path)?;
     let rows = cloud.positions.nrows();
-    assert!(cloud.positions.iter().all(|x| x.is_finite()) && cloud.attributes.values().all(|own| own.nrows() == rows));
+    assert!(
+        cloud.positions.iter().all(|x| x.is_finite()) && cloud.attributes.values().all(|values| values.nrows() == rows)
+    );
     let is_las = matches!(cloud.format, Format::Las | Format::Laz) && cloud.dropped_rows.is_empty();
     let output = path.with_file_name(if is_las { "out.las" } else { "out.ply" });
     replace(&output, with_classes(path, &output, &vec![1; rows])?);
@@ -168,7 +170,7 @@ fn sweeps() {
     fuzz("sweeps", files, as_is, cloud);
 }
 
-/// From a header's text, a line break and the data, since a header of the wrong length is not parsed.
+/// An NPY file from a header's text, a line break and the data. A header of the wrong length would not be parsed.
 fn array(file: Vec<u8>) -> Vec<u8> {
     let length = file.iter().position(|&byte| byte == b'\n').map_or(0, |at| at + 1);
     [b"\x93NUMPY\x01\x00", &(length as u16).to_le_bytes()[..], &file].concat()

@@ -6,7 +6,7 @@ use crate::sets::folder;
 
 pub const CALIBRATION: &str = "cam0=[9 0 1; 0 9 1; 0 0 1]\ncam1=[9 0 1; 0 9 1; 0 0 1]\nbaseline=2\nndisp=9\n";
 
-/// Of 16 × 16 pixels.
+/// An image of 16 × 16 pixels.
 pub fn encoded(format: image::ImageFormat) -> Vec<u8> {
     let mut file = std::io::Cursor::new(Vec::new());
     let image = image::RgbImage::from_fn(16, 16, |x, y| [(x * y) as u8, 200, 0].into());
@@ -14,7 +14,7 @@ pub fn encoded(format: image::ImageFormat) -> Vec<u8> {
     file.into_inner()
 }
 
-/// With the checksum of each chunk made right.
+/// A PNG with the checksum of each chunk made right.
 pub fn resealed(mut png: Vec<u8>) -> Vec<u8> {
     let mut at = 8;
     while let Some(length) = png.get(at..).and_then(<[u8]>::first_chunk).map(|&raw| u32::from_be_bytes(raw) as usize)
@@ -30,7 +30,7 @@ pub fn resealed(mut png: Vec<u8>) -> Vec<u8> {
     png
 }
 
-/// The green of its last pixel.
+/// The green of an image's last pixel, as a rig reads it.
 fn green(image: &[u8]) -> Result<u8, Error> {
     let root = folder(&[("calib.txt", CALIBRATION.into()), ("im0.png", image.into())]);
     Ok(read_rig(&root)?.frames[0].image([16, 16])?.unwrap()[(15, 15, 1)])

@@ -13,7 +13,8 @@ fn las(compressed: bool, count: u64) -> Vec<u8> {
     file
 }
 
-/// Three points under a header that declares `count`. The first four have records of one size.
+/// A file of each format with three points, under a header that declares `count`. The first four have records of one
+/// size.
 fn declaring(count: u64) -> Vec<(&'static str, Vec<u8>)> {
     let array = numpy::float_array(&format!("{count}, 3"));
     vec![
@@ -71,7 +72,8 @@ fn a_file_longer_than_its_head_is_read_whole() {
     }
 }
 
-/// It runs itself again under a cap of 2 GB, where reading any of these files whole would fail for another reason.
+/// The test runs itself again under a cap of 2 GB, where reading any of these files whole would fail for another
+/// reason.
 #[test]
 #[cfg(target_os = "linux")]
 fn huge_files_are_refused_unread() {

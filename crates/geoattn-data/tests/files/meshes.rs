@@ -1,3 +1,5 @@
+//! PLY and OFF.
+
 use ndarray::array;
 
 use crate::{assert_rejected, floats, points, read};
@@ -48,6 +50,17 @@ fn ply_headers_that_lie_are_caught() {
     assert_rejected("a.ply", text_ply(2), "line 12: face 1 of 1");
     assert_rejected("a.ply", text_ply(3).replace("float y", "real y"), "line 5: \"property real y\"");
     assert_rejected("a.ply", text_ply(3).replace("float z", "float w"), "no numeric column z");
+}
+#[test]
+fn ply_headers_that_contradict_themselves_are_refused() {
+    for (old, new, message) in [
+        ("ply\n", "", "line 1: \"format ascii 1.0\" is not valid"),
+        ("format ascii 1.0\n", "", "there is no format line"),
+        ("element face", "format binary_big_endian 1.0\nelement face", "line 7: \"format binary_big_endian 1.0\""),
+        ("element vertex 3\n", "", "line 3: \"property float x\""),
+    ] {
+        assert_rejected("a.ply", text_ply(3).replace(old, new), message);
+    }
 }
 
 #[test]

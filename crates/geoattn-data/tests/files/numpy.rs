@@ -1,3 +1,5 @@
+//! NPY and NPZ.
+
 use std::io::{Cursor, Write};
 
 use ndarray::array;
@@ -45,6 +47,13 @@ fn types_and_orders_agree() {
 }
 
 #[test]
+fn a_name_of_a_field_may_hold_any_of_pythons_marks() {
+    let dtype = r#"[('x', '<f4'), ("y", '<f4'), ('z', '<f4'), ('True \'a\', "b",) c', '<f4')]"#;
+    let cloud = read("a.npy", npy(dtype, false, "1,", floats([1.0, 2.0, 3.0, 4.0]))).unwrap();
+    assert_eq!(cloud.attributes["true_a_b_c"], array![[4.0]]);
+}
+
+#[test]
 fn records_may_have_padding_and_short_arrays() {
     let dtype = "[('x', '<f4'), ('', '|V4'), ('y', '<f4'), ('z', '<f4'), ('normal', '<f4', (3,))]";
     let cloud = read("a.npy", npy(dtype, false, "1,", floats([1.0, 9.0, 2.0, 3.0, 0.0, 1.0, 0.0]))).unwrap();
@@ -70,7 +79,8 @@ fn archives_give_positions_and_attributes() {
 #[test]
 fn arrays_that_are_not_one_cloud_are_explained() {
     assert_rejected("a.npy", float_array("4000000, 3"), "ends after 36 of the 48000000 bytes");
-    assert_rejected("a.npy", float_array(&format!("{}3{}", "(".repeat(5000), ")".repeat(5000))), "nested too deeply");
+    let nested = format!("{}'<f4'{}", "[".repeat(5000), "]".repeat(5000));
+    assert_rejected("a.npy", npy(&nested, false, "3, 3", []), "its header is not a dictionary");
     assert_rejected("a.npy", float_array("2, 3"), "more data than its shape");
     assert_rejected("a.npy", float_array("9,"), "has shape [9]");
     assert_rejected("a.npy", float_array("3, 20"), "3 points or 20");

@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use geoattn_data::{Calibration, Split, find_frames, find_scans, label_image, read_shapes};
 use ndarray::{Array, Array2, Axis, Dimension, array};
-use ndarray_npy::{WritableElement, WriteNpyExt};
 
 use crate::{floats, points};
 
@@ -17,10 +16,9 @@ pub fn folder(files: &[(&str, Vec<u8>)]) -> tempfile::TempDir {
     folder
 }
 
-fn npy<T: WritableElement, D: Dimension>(array: Array<T, D>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    array.write_npy(&mut bytes).unwrap();
-    bytes
+fn npy<T: Into<f64> + Copy, D: Dimension>(array: Array<T, D>) -> Vec<u8> {
+    let shape = String::from_iter(array.shape().iter().map(|extent| format!("{extent}, ")));
+    crate::numpy::npy("'<f4'", false, &shape, floats(array.iter().map(|&value| value.into())))
 }
 
 fn sweep(extra: &[f64]) -> Vec<u8> {

@@ -1,3 +1,5 @@
+//! Tables of text, as people and spreadsheets write them.
+
 use ndarray::array;
 
 use crate::{assert_rejected, points, read};

@@ -20,15 +20,18 @@ fn check_las(input: &Path) {
     for name in ["out.las", "out.laz"] {
         let bytes = with_classes(input, name, &codes).unwrap();
         assert_eq!(read(name, &bytes).unwrap().units, before.units);
-        let (own, labelled) = parsed(bytes);
-        assert_eq!(own.point_format().is_compressed, name == "out.laz");
+        let (written, labelled) = parsed(bytes);
+        assert_eq!(written.point_format().is_compressed, name == "out.laz");
         let records = |header: &las::Header| {
             Vec::from_iter(
                 header.all_vlrs().filter(|record| !["copc", "laszip encoded"].contains(&&record.user_id[..])).cloned(),
             )
         };
-        assert_eq!((records(&own), own.bounds(), own.version()), (records(&header), header.bounds(), header.version()));
-        assert!(own.all_vlrs().all(|record| record.user_id != "copc") && labelled.len() == points.len());
+        assert_eq!(
+            (records(&written), written.bounds(), written.version()),
+            (records(&header), header.bounds(), header.version())
+        );
+        assert!(written.all_vlrs().all(|record| record.user_id != "copc") && labelled.len() == points.len());
         for ((new, old), &code) in labelled.iter().zip(&points).zip(&codes) {
             let classification = las::point::Classification::new(code as u8).unwrap();
             assert_eq!(*new, las::Point { classification, ..old.clone() }, "{}", input.display());
@@ -90,6 +93,10 @@ fn tables_keep_their_rows_and_attributes() {
         );
     }
     assert_eq!(with_classes(input, "out.label", &[2, 300]).unwrap(), [2, 0, 0, 0, 0, 0, 0, 0, 44, 1, 0, 0]);
+    let codes = [2, 0, 300].into_iter().flat_map(i32::to_le_bytes);
+    let expected = crate::numpy::npy("'<i4'", false, "3,", codes);
+    let written = with_classes(input, "out.npy", &[2, 300]).unwrap();
+    assert_eq!((&written[10..65], &written[127..]), (&expected[10..65], &expected[expected.len() - 13..]));
     for (name, message) in
         [("out.bin", "0 to 255, and not 300"), ("out.laz", "only a LAS file"), ("out.e57", "expected a name")]
     {

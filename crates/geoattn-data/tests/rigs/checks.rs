@@ -50,7 +50,7 @@ fn wandering() -> Vec<DAffine3> {
     (0..4).map(|at| pose(at.into())).collect()
 }
 
-/// A rig in a folder of its own.
+/// A rig in a temporary folder.
 struct Files {
     folder: tempfile::TempDir,
     poses: Vec<DAffine3>,
@@ -73,7 +73,7 @@ impl Files {
         }
     }
 
-    /// With each pose written as `written` makes it.
+    /// Reads the rig, with each pose written as `written` makes it.
     fn read_as(&self, written: fn(DAffine3) -> DAffine3, reading: RigReading) -> Result<Rig, String> {
         let frame = |(at, &pose): (usize, &DAffine3)| {
             let rows = glam::DMat4::from(written(pose)).transpose().to_cols_array_2d();
@@ -117,6 +117,18 @@ fn poses_in_another_convention_are_refused_until_it_is_stated() {
     assert_refused(files.read_as(|pose| pose, reading), "--axes opengl");
     reading.axes = Some(Axes::OpenGl);
     assert!(files.read_as(in_opencv, reading).unwrap().warnings[0].contains("looks flipped"));
+}
+
+#[test]
+fn masks_are_not_passed_over() {
+    let mut files = Files::new(wandering());
+    files.keys["mask_path"] = "masks/0.png".into();
+    assert_refused(files.read(), "has the mask_path \"masks/0.png\"");
+    let rig = geoattn_data::read_rig(&files.folder).unwrap();
+    let lightly = rig.checked(files.folder.path(), &RigReading::default(), geoattn_data::CheckLevel::Calibration);
+    assert_refused(lightly.map_err(|error| error.to_string()), "mask_path");
+    files.keys["mask_path"] = Value::Null;
+    files.read().unwrap();
 }
 
 #[test]

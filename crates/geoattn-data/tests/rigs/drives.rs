@@ -9,7 +9,7 @@ use crate::{camera, distance};
 fn short(seed: u64) -> Drive {
     let mut drive = random_drive(seed);
     drive.keyframes.truncate(3);
-    drive.keyframes.iter_mut().for_each(|own| own.frames.truncate(2));
+    drive.keyframes.iter_mut().for_each(|keyframe| keyframe.frames.truncate(2));
     drive
 }
 
@@ -19,8 +19,11 @@ fn a_label_is_where_its_colour_is() {
     for keyframe in (0..8).flat_map(|seed| random_drive(seed).keyframes.into_iter().step_by(5)) {
         for frame in &keyframe.frames {
             let (camera, image) = (frame.camera([96, 48]).unwrap(), frame.image([96, 48]).unwrap().unwrap());
-            let cars = keyframe.objects.iter().filter(|own| own.class_name() == "car" && own.points == Some(4));
-            for [x, y] in cars.filter(|own| camera.sees(own.centre)).filter_map(|own| camera.project(own.centre)) {
+            let cars =
+                keyframe.objects.iter().filter(|object| object.class_name() == "car" && object.points == Some(4));
+            for [x, y] in
+                cars.filter(|object| camera.sees(object.centre)).filter_map(|object| camera.project(object.centre))
+            {
                 seen += 1;
                 red += usize::from(
                     image[(y as usize, x as usize, 0)] > image[(y as usize, x as usize, 1)].saturating_add(20),
@@ -35,18 +38,20 @@ fn a_label_is_where_its_colour_is() {
 fn written_drives_read_back_by_split() {
     let (folder, drives) = (tempfile::tempdir().unwrap(), [1, 2, 3].map(short));
     write_drives(folder.path(), &drives[..2], &drives[2..]).unwrap();
-    let names = |split| Vec::from_iter(read_drives(folder.path(), split).unwrap().into_iter().map(|own| own.name));
+    let names = |split| Vec::from_iter(read_drives(folder.path(), split).unwrap().into_iter().map(|drive| drive.name));
     assert_eq!([names(Split::Train), names(Split::Test)], [vec!["scene-1", "scene-2"], vec!["scene-3"]]);
     let read = read_drives(folder.path().join("v1.0-synthetic"), Split::All).unwrap();
-    for (read, own) in read.iter().zip(&drives).flat_map(|(read, own)| read.keyframes.iter().zip(&own.keyframes)) {
-        assert_eq!((&read.token, read.time, read.objects.len()), (&own.token, own.time, own.objects.len()));
-        for (a, b) in read.objects.iter().zip(&own.objects) {
+    for (read, written) in
+        read.iter().zip(&drives).flat_map(|(read, written)| read.keyframes.iter().zip(&written.keyframes))
+    {
+        assert_eq!((&read.token, read.time, read.objects.len()), (&written.token, written.time, written.objects.len()));
+        for (a, b) in read.objects.iter().zip(&written.objects) {
             assert_eq!((a.class, a.attribute, a.points), (b.class, b.attribute, b.points));
             let corners = a.corners().into_iter().flatten().zip(b.corners().into_iter().flatten());
             assert!(corners.into_iter().all(|(a, b)| (a - b).abs() < 1e-9));
             assert!(a.velocity[0].is_nan() || distance(a.velocity, b.velocity) < 1e-6);
         }
-        for (a, b) in read.frames.iter().zip(&own.frames) {
+        for (a, b) in read.frames.iter().zip(&written.frames) {
             let point = camera(b).lift([30.0, 150.0], 12.0).unwrap();
             assert!(a.name == b.name && distance(camera(a).project(point).unwrap(), [30.0, 150.0]) < 1e-2);
             assert_eq!(a.image([384, 192]).unwrap(), b.image([384, 192]).unwrap());

@@ -102,10 +102,10 @@ fn a_colmap_binary_model_that_is_cut_or_lies() {
     assert_refused(model(&lenses(7), &images), "unsupported lens model \"FOV\"");
 }
 
-/// The camera is at x = 1, and looks along −z with y up.
-fn transforms(mut all: Value, mut own: Value) -> Result<Rig, Error> {
-    own["transform_matrix"] = json!([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]);
-    all["frames"] = json!([own]);
+/// A rig of one camera, which is at x = 1 and looks along −z with y up.
+fn transforms(mut all: Value, mut frame: Value) -> Result<Rig, Error> {
+    frame["transform_matrix"] = json!([[1, 0, 0, 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]);
+    all["frames"] = json!([frame]);
     read(&[("transforms.json", all.to_string().as_bytes()), ("images/a.1.PNG", b"")], "")
 }
 
@@ -149,7 +149,7 @@ fn transforms_take_what_they_lack_from_the_image() {
 #[test]
 fn transforms_may_list_their_distortion() {
     let listed = json!({ "fl_x": 9, "distortion_params": [0.01, 0.02, 0.03, 0, 0.005, 0.006] });
-    let terms = |own| transforms(listed.clone(), own).unwrap().frames[0].distortion;
+    let terms = |frame| transforms(listed.clone(), frame).unwrap().frames[0].distortion;
     assert_eq!(terms(json!({})), [0.01, 0.02, 0.005, 0.006, 0.03, 0.0, 0.0, 0.0]);
     assert_eq!(terms(json!({ "k2": 0.04 })), [0.0, 0.04, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0]);
     assert_refused(transforms(listed, json!({ "distortion_params": [0.1] })), "expected k1, k2, k3, k4, p1 and p2");

@@ -11,7 +11,8 @@ use crate::checks::save;
 
 const INTRINSICS: &str = "fx 40\nfy 40\ncx 19.5\ncy 14.5\n";
 
-/// Frames 1 to 3, of 40 × 30 pixels. Their colour is black, but for a first pixel that is transparent, and is stored turned.
+/// Frames 1 to 3, of 40 × 30 pixels. Their colour is black, but for a first pixel that is transparent, and is stored
+/// turned.
 fn frames(stored: Turn, tag: Turn, intrinsics: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     let mut color: image::DynamicImage =

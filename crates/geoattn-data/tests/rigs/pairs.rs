@@ -12,10 +12,11 @@ fn pairs(path: &Path) -> Result<Vec<Pair>, Error> {
     find_pairs(path, Split::All, Calibration::default())
 }
 
-/// The median difference of colour between a pixel and where it lands, with all depths times `factor`.
+/// The mean of the least three quarters of the differences in colour between a pixel and where it lands, with all
+/// depths times `factor`.
 fn mismatch(pair: &Pair, factor: f64) -> f64 {
     let [first, second] =
-        pair.frames.each_ref().map(|own| (camera(own), own.image(own.size.unwrap()).unwrap().unwrap()));
+        pair.frames.each_ref().map(|frame| (camera(frame), frame.image(frame.size.unwrap()).unwrap().unwrap()));
     let depth = pair.depth().unwrap().unwrap();
     let one = |((row, column), &depth): ((usize, usize), &f32)| {
         let point = first.0.lift([column as f64 + 0.5, row as f64 + 0.5], factor * f64::from(depth)).ok()?;
@@ -35,7 +36,7 @@ fn assert_consistent(pair: &Pair, off: f64) {
     let [near, right, far] = [1.0 / off, 1.0, off].map(|factor| mismatch(pair, factor));
     assert!(right < near.min(far), "{}: {near}, {right}, {far}", pair.name);
     let ([near, far], depth) = (pair.range.unwrap(), pair.depth().unwrap().unwrap());
-    let outside = depth.iter().filter(|&&own| own > 0.0 && !(0.999 * near..=far).contains(&own.into())).count();
+    let outside = depth.iter().filter(|&&depth| depth > 0.0 && !(0.999 * near..=far).contains(&depth.into())).count();
     assert!(outside < depth.len() / 50, "{}: {outside} depths are out of range", pair.name);
 }
 
@@ -68,9 +69,9 @@ fn written_pairs_and_rigs_read_back() {
     let found = find_rigs(folder.path().join("rigs"), Split::Train).unwrap();
     let read = read_rig(&found[0]).unwrap();
     assert_eq!((found.len(), read.frames.len(), &read.points), (1, 8, &rig.points));
-    for (read, own) in read.frames.iter().zip(&rig.frames) {
-        let [a, b] = [read, own].map(|frame| camera(frame).project([0.3, -0.2, 0.4]).unwrap());
-        assert!(distance(a, b) < 1e-3 && read.image([256; 2]).unwrap() == own.image([256; 2]).unwrap());
+    for (read, written) in read.frames.iter().zip(&rig.frames) {
+        let [a, b] = [read, written].map(|frame| camera(frame).project([0.3, -0.2, 0.4]).unwrap());
+        assert!(distance(a, b) < 1e-3 && read.image([256; 2]).unwrap() == written.image([256; 2]).unwrap());
     }
     assert_eq!(pairs(&found[0]).unwrap().len(), 8);
 }
@@ -91,11 +92,11 @@ fn poses_of_depth_frames_come_in_the_order_of_their_numbers() {
         put("pose.txt", poses.as_bytes());
         pairs(folder.path()).map_err(|error| error.to_string())
     };
-    let places =
-        |all: Vec<Pair>| Vec::from_iter(all.iter().map(|own| own.frames.each_ref().map(|own| camera(own).centre()[0])));
+    let centre = |frame: &Frame| camera(frame).centre()[0];
+    let places = |all: Vec<Pair>| Vec::from_iter(all.iter().map(|pair| pair.frames.each_ref().map(centre)));
     let mixed = "\u{feff}# poses\r\n2 0 0 0 0 0 1; # first\r\n\r\n17.5,9,0,0,0,0,0,1\r\n1 0 0 10 0 1 0 0 0 0 1 0\r\n";
     assert_eq!(places(with(mixed).unwrap()), [[2.0, 9.0], [9.0, 10.0], [10.0, 9.0]]);
-    let names = Vec::from_iter(with(mixed).unwrap().into_iter().map(|own| own.name));
+    let names = Vec::from_iter(with(mixed).unwrap().into_iter().map(|pair| pair.name));
     assert_eq!(names, ["cam1_2_25", "cam1_2_5", "cam1_10_0"]);
     assert_eq!(with(mixed).unwrap()[0].depth().unwrap().unwrap()[(5, 7)], 2.5);
     assert_eq!(places(with("2 0 0 0 0 0 1\n-inf -inf\n10 0 0 0 0 0 1").unwrap()), [[2.0, 10.0], [10.0, 2.0]]);

@@ -45,7 +45,7 @@ fn colmap_points_reproject_within_its_own_error() {
         assert!(rig.frames.iter().all(|frame| frame.image_size().unwrap() == Some([1919, 1079])));
         for record in records(folder.join("sparse_text/points3D.txt")) {
             let (point, [stated]) = (numbers(&record[1..]), numbers(&record[7..]));
-            assert!(rig.points.outer_iter().any(|own| (0..3).all(|axis| (own[axis] - point[axis]).abs() < 1e-9)));
+            assert!(rig.points.outer_iter().any(|row| (0..3).all(|axis| (row[axis] - point[axis]).abs() < 1e-9)));
             let error = |sighting: &[String]| {
                 let (name, keypoints) = images[&sighting[0]];
                 let seen = numbers(&keypoints[3 * sighting[1].parse::<usize>().unwrap()..]);

@@ -8,10 +8,10 @@ use crate::names::canonical;
 use crate::read::columns::{AXES, find_axis};
 use crate::read::number::{is_missing, is_number};
 
-/// By preference, where several split a line equally well. A space stands for any run of white space.
+/// The separators, by preference where several split a line equally well. A space stands for any run of white space.
 const SEPARATORS: [u8; 5] = *b";\t| ,";
 
-/// Lines of titles and comments that may come before the first point.
+/// The most lines of titles and comments before the first point.
 const MAX_PREAMBLE: usize = 1000;
 
 pub(super) struct Layout {
@@ -19,8 +19,9 @@ pub(super) struct Layout {
     /// The header's names, if there is a header.
     pub names: Option<Vec<String>>,
     pub width: usize,
-    /// The line of the first point, counted from 1, and its offset in the text.
+    /// The line of the first point, counted from 1.
     pub line: usize,
+    /// The offset of the first point in the text.
     pub start: usize,
     /// The line and value of a count of points, as PTS files have.
     pub count: Option<(usize, u64)>,
@@ -46,7 +47,8 @@ fn readings(line: &str) -> impl DoubleEndedIterator<Item = (u8, Vec<String>)> {
     SEPARATORS.into_iter().filter(occurs).map(move |separator| (separator, fields(line, separator)))
 }
 
-/// The reading of a line that gives the most numbers, unless it gets them by splitting names or numbers at their spaces.
+/// The reading of a line that gives the most numbers, unless it gets them by splitting names or numbers at their
+/// spaces.
 fn best_reading(line: &str) -> (u8, Vec<String>) {
     let mut all: Vec<_> = readings(line).collect();
     // In `1,5 200,5 300,5` the commas would leave `5 200`, which passes for a number.
@@ -95,7 +97,7 @@ fn header(line: &str) -> Option<(u8, Vec<String>)> {
     })
 }
 
-/// The header that pandas gives to unnamed columns: 0, 1, 2 and so on.
+/// Whether these fields are the header that pandas gives to unnamed columns: 0, 1, 2 and so on.
 fn is_numbering(fields: &[String]) -> bool {
     fields.len() >= 3 && fields.iter().enumerate().all(|(index, field)| *field == index.to_string())
 }
@@ -158,8 +160,8 @@ pub(super) fn find(text: &str) -> Result<Layout> {
     Err(no_points(&preamble))
 }
 
-/// Blames the first line with a number in it, or else the first that is neither a comment nor a header. A header or a
-/// count of 0 that nothing follows is a cloud without points.
+/// The fault of a table without a point. It blames the first line with a number in it, or else the first that is
+/// neither a comment nor a header. A header or a count of 0 that nothing follows is an empty cloud.
 fn no_points(lines: &[Line]) -> Fault {
     let is_opening = |line: &Line| line.text.trim() == "0" || header(line.text).is_some();
     let content = || lines.iter().filter(|line| !is_comment(line.text) && !is_opening(line));
@@ -249,8 +251,8 @@ fn interpret(text: &str, preamble: &[Line], mut layout: Layout) -> Result<Layout
     Ok(layout)
 }
 
-/// Refuses a table without known names if one of the `lines` above it, a comment or not, has other names for the columns
-/// of its `first` row, and those leave in doubt where x, y and z are.
+/// Refuses a table without known names if one of the `lines` above it, a comment or not, has other names for the
+/// columns of its `first` row, and those leave in doubt where x, y and z are.
 fn check_other_names(lines: &[Line], layout: &Layout, first: &str) -> Result<()> {
     let first = fields(first, layout.separator);
     // A spreadsheet saves an empty row as its separators.

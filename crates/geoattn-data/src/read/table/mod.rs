@@ -7,11 +7,18 @@ mod rows;
 use self::layout::Layout;
 use super::columns::{AXES, COLOR, Column, NORMAL, find_axis};
 use super::number::{Numbers, is_missing};
+use super::reader::{Contents, Reader};
 use super::{text, unnamed};
 use crate::error::{Result, ambiguous, excerpt, malformed};
-use crate::load::Ends;
+use crate::load::{FileEnds, decode};
 use crate::names::canonical;
 use crate::{Format, Place, limits};
+
+pub(super) const READER: Reader = Reader {
+    extensions: &["xyz", "pts", "csv", "tsv", "txt", "asc"],
+    precheck: |ends, _| precheck(ends),
+    read: |bytes, _| read(bytes),
+};
 
 /// Labels of the rows that spreadsheets put under a table, which would otherwise pass for named points.
 const SUMMARIES: [&str; 7] = ["total", "totals", "subtotal", "grand total", "sum", "mean", "average"];
@@ -24,19 +31,19 @@ struct Cells {
     first_text: Option<(usize, String)>,
 }
 
-pub(super) fn glance(ends: &Ends) -> Result<()> {
+fn precheck(ends: &FileEnds) -> Result<()> {
     ends.check_text()?;
     // A long file's count is checked before its rows are read. Faults wait for the whole text.
     if ends.length > ends.head.len()
-        && let Ok(Layout { count: Some((_, count)), .. }) = layout::find(&text::decode(ends.head))
+        && let Ok(Layout { count: Some((_, count)), .. }) = layout::find(&decode(ends.head))
     {
         text::check_rows(ends, 0, count, AXES.len())?;
     }
     Ok(())
 }
 
-pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
-    let text = text::decode(bytes);
+fn read(bytes: &[u8]) -> Result<Contents> {
+    let text = decode(bytes);
     if let Some(at) = text.find('\0') {
         let line = text[..at].matches('\n').count() + 1;
         return Err(malformed!(Place::Line(line), "a zero byte: this is binary data, or text that is not UTF-8"));
@@ -48,7 +55,7 @@ pub(super) fn read(bytes: &[u8]) -> Result<(Format, Vec<Column>)> {
         Some(names) => named_columns(cells, names)?,
         None => unnamed_columns(cells, layout.line)?,
     };
-    Ok((Format::Text, columns))
+    Ok(Contents::new(Format::Text, columns))
 }
 
 fn read_cells(text: &str, layout: &Layout) -> Result<Vec<Cells>> {
@@ -106,7 +113,8 @@ impl Cells {
     }
 }
 
-/// Text is an error among the coordinates, and among the numbers of a column with a common name.
+/// The numeric columns of a table with a header. Text is an error among the coordinates, and among the numbers of a
+/// column with a common name.
 fn named_columns(cells: Vec<Cells>, names: &[String]) -> Result<Vec<Column>> {
     let common: Vec<_> = names.iter().map(|name| canonical(name)).collect();
     let axes = AXES.map(|axis| find_axis(&common, axis));
@@ -149,12 +157,13 @@ fn is_whole(column: &Column) -> bool {
     column.values.iter().all(|value| value.fract() == 0.0)
 }
 
-/// Integers before coordinates with decimals, as in `Tree 7 10.5 20.5 1.5`.
+/// Whether integers come before coordinates with decimals, as in `Tree 7 10.5 20.5 1.5`.
 fn may_open_with_end_of_name(columns: &[Column]) -> bool {
     matches!(columns, [first, x, y, _, ..] if is_whole(first) && !(is_whole(x) && is_whole(y)))
 }
 
-/// Integers that rise by one, or that rise with gaps beside three columns of decimals, as after filtering.
+/// Whether the first column is of integers that rise by one, or that rise with gaps beside three columns of decimals,
+/// as after filtering.
 fn may_open_with_index(columns: &[Column]) -> bool {
     let [first, x, y, z, ..] = columns else { return false };
     let steps = || first.values.windows(2).map(|pair| pair[1] - pair[0]);

@@ -11,7 +11,7 @@ pub(super) fn filled<'a, 'b>(row: &'a [&'b str]) -> &'a [&'b str] {
     &row[..row.iter().rposition(|field| !field.is_empty()).map_or(0, |last| last + 1)]
 }
 
-/// A spreadsheet's `#N/A` or `#REF!` is a value.
+/// Whether a line is a comment. A spreadsheet's `#N/A` or `#REF!` is a value.
 pub(super) fn is_comment(line: &str) -> bool {
     let start = line.trim_start();
     let is_value = ["#N/A", "#REF!", "#VALUE!", "#DIV/0!", "#NUM!", "#NAME?", "#NULL!"]

@@ -5,21 +5,21 @@ use glam::{DMat3, DVec3};
 use ndarray::Array2;
 use serde::Serialize;
 
-use super::matching::{Matching, Support, evenly};
+use super::matching::{MatchShares, Matching, even_sample};
 use crate::Frame;
 use crate::rig::Convention;
 
-/// Enough of the scene's points to settle a share to a percent or two.
-const POINTS: usize = 2000;
+/// The most points that are projected: enough to settle a share to a percent or two.
+const MOST_POINTS: usize = 2000;
 
 /// How well each way of reading the poses fits one kind of evidence.
 #[derive(Clone, Debug, Serialize)]
 pub struct PoseFits {
-    /// What the shares are of.
+    /// The kind of evidence that the shares measure.
     pub evidence: Evidence,
-    /// The reading in use comes first.
+    /// The four ways of reading the poses, with the one in use first.
     pub readings: Vec<PoseFit>,
-    /// The place among the readings of one that fits clearly better than the first.
+    /// The index of a reading that fits clearly better than the first.
     #[serde(skip)]
     better: Option<usize>,
 }
@@ -27,14 +27,14 @@ pub struct PoseFits {
 /// How well one way of reading the poses fits.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct PoseFit {
-    /// The way of reading them.
+    /// The way of reading the poses.
     #[serde(flatten)]
     pub convention: Convention,
-    /// The share of the evidence that it explains.
+    /// The share of the evidence that this reading explains.
     pub share: f64,
 }
 
-/// What poses can be checked against, from the most telling on.
+/// What poses can be checked against, with the most telling first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Evidence {
@@ -47,7 +47,7 @@ pub enum Evidence {
 }
 
 impl Evidence {
-    /// What a share of it means, in words that follow a percentage.
+    /// What a share of this evidence means, in words that follow a percentage.
     pub fn counts(self) -> &'static str {
         match self {
             Self::Images => "of patches match along their epipolar lines",
@@ -58,11 +58,11 @@ impl Evidence {
 }
 
 impl PoseFits {
-    /// Also gives the support of the best reading.
-    pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, Support) {
+    /// Judges the readings by the patches that match. Also returns the matches of the best reading.
+    pub(super) fn by_images(matching: &Matching, in_use: Convention) -> (Self, MatchShares) {
         let supports =
             |matching: &Matching| Vec::from_iter(in_use.and_others().map(|reading| matching.support(reading)));
-        let mut all = supports(&matching.glance());
+        let mut all = supports(&matching.thinned());
         if !all[0].is_telling() || all.iter().any(|other| other.strength() > all[0].strength()) {
             all = supports(matching);
         }
@@ -75,12 +75,13 @@ impl PoseFits {
 
     pub(super) fn by_points(frames: &[&Frame], points: &Array2<f64>) -> Self {
         let points: Vec<_> =
-            evenly(points.nrows(), POINTS).map(|row| [0, 1, 2].map(|axis| points[(row, axis)])).collect();
+            even_sample(points.nrows(), MOST_POINTS).map(|row| [0, 1, 2].map(|axis| points[(row, axis)])).collect();
         let in_view = |cameras: &[Camera]| {
             let seen = cameras.iter().map(|camera| points.iter().filter(|&&point| camera.sees(point)).count());
             seen.sum::<usize>() as f64 / (cameras.len() * points.len()) as f64
         };
-        // A right rig may look past most of its points. But it is no chance if nearly every view has nearly every point.
+        // A right rig may look past most of its points. But it is no chance if nearly every view has nearly every
+        // point.
         Self::judged(Evidence::Points, readings(frames, in_view), |at, all| {
             all[at].share > (3.0 * all[0].share + 0.1).min(0.9f64.max(all[0].share + 0.4))
         })
@@ -110,7 +111,7 @@ impl PoseFits {
     }
 }
 
-/// The place of the reading with the most `merit`. Of equal ones, it is the one that differs least from the first.
+/// The index of the reading with the most `merit`. Of equal ones, it is the one that differs least from the first.
 fn best_of(readings: &[PoseFit], merit: impl Fn(usize) -> f64) -> usize {
     let likeness = |at: usize| {
         let (first, other) = (readings[0].convention, readings[at].convention);

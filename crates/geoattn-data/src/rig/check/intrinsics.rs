@@ -2,8 +2,8 @@
 
 use crate::Frame;
 
-/// The share of a side by which a principal point is far from the image's centre.
-const FAR: f64 = 0.22;
+/// The share of a side beyond which a principal point is far from the image's centre.
+const FAR_OFF_CENTRE: f64 = 0.22;
 
 /// Whether a principal point is far from the centre of an image, or is at the centre of that image on its side.
 pub(crate) fn is_off_centre(point: [f64; 2], [width, height]: [usize; 2]) -> bool {
@@ -12,7 +12,7 @@ pub(crate) fn is_off_centre(point: [f64; 2], [width, height]: [usize; 2]) -> boo
         let along = |axis: usize| ((point[axis] - size[axis] as f64 / 2.0).abs() - 1.0) / size[axis] as f64;
         along(0).max(along(1))
     };
-    offset([width, height]) > FAR || (offset([width, height]) > 0.1 && offset([height, width]) < 0.03)
+    offset([width, height]) > FAR_OFF_CENTRE || (offset([width, height]) > 0.1 && offset([height, width]) < 0.03)
 }
 
 /// What is wrong with a frame's K, in words.

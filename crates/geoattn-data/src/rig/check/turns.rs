@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::matching::{GreyView, Matching, PAIRS, Support, evenly};
+use super::matching::{GreyView, MOST_SOURCE_VIEWS, MatchShares, Matching, even_sample};
 use crate::rig::orientation::{Turn, described};
 use crate::rig::{Convention, Orientation};
 use crate::{Error, Frame};
@@ -15,11 +15,11 @@ pub(super) fn grey_views(frames: &[&Frame]) -> Result<Vec<GreyView>, Error> {
 
 /// How the images whose EXIF orientation is open were calibrated, if the matches tell.
 ///
-/// `open` has each frame's tag, where it is open.
+/// `open` has each frame's EXIF tag, or `None` where the calibration has settled whether it applies.
 pub(super) fn calibrated_orientation(frames: &[&Frame], open: &[Option<Turn>]) -> Result<Option<Orientation>, Error> {
     let tagged: Vec<_> = (0..frames.len()).filter(|&at| open[at].is_some()).collect();
     let around = |at: usize| at.saturating_sub(2)..(at + 3).min(frames.len());
-    let mut chosen: Vec<_> = evenly(tagged.len(), PAIRS).flat_map(|at| around(tagged[at])).collect();
+    let mut chosen: Vec<_> = even_sample(tagged.len(), MOST_SOURCE_VIEWS).flat_map(|at| around(tagged[at])).collect();
     chosen.sort_unstable();
     chosen.dedup();
     let stored = grey_views(&Vec::from_iter(chosen.iter().map(|&at| frames[at])))?;
@@ -36,13 +36,13 @@ pub(super) fn calibrated_orientation(frames: &[&Frame], open: &[Option<Turn>]) -
     }))
 }
 
-/// Says so if all images fit clearly better after a turn, and better than in the `best` reading of the poses.
-pub(super) fn better_turn(views: &[GreyView], best: Support) -> Option<String> {
+/// A message, if all images fit clearly better after a turn, and better than in the `best` reading of the poses.
+pub(super) fn better_turn(views: &[GreyView], best: MatchShares) -> Option<String> {
     let (convention, sources) = (Convention::of(&views[0].frame), Vec::from_iter(0..views.len()));
-    let after = |turn: Turn, is_glance: bool| {
+    let after = |turn: Turn, is_thinned: bool| {
         let turned = views.iter().map(|view| view.turned(turn)).collect::<Option<Vec<_>>>()?;
         let matching = Matching::new(&turned, &sources)?;
-        Some(if is_glance { matching.glance() } else { matching }.support(convention))
+        Some(if is_thinned { matching.thinned() } else { matching }.support(convention))
     };
     let turns = (2..=8).filter_map(Turn::from_exif).filter_map(|turn| Some((turn, after(turn, true)?.strength())));
     let (turn, _) = turns.filter(|&(_, strength)| strength > best.strength()).max_by(|a, b| a.1.total_cmp(&b.1))?;

@@ -5,9 +5,9 @@ use std::path::Path;
 use serde_json::{Map, Value};
 
 use crate::error::{Result, ambiguous, malformed};
+use crate::parse::{Entries, key_and_value, numbers, stated_size, values};
 use crate::paths::{entries, extension, stem};
 use crate::rig::orientation::has_proportions;
-use crate::rig::parse::{Entries, key_and_value, numbers, stated_size, values};
 use crate::rig::{Orientation, is_off_centre, lens};
 use crate::{Error, Place, load};
 
@@ -19,8 +19,9 @@ pub struct Calibration {
     size: Option<[usize; 2]>,
     /// Whether the intrinsics are the caller's, who has the images at hand.
     is_given: bool,
-    /// In OpenCV's order. The nearest file decides, even if it has none.
+    /// The lens's terms, in OpenCV's order. The nearest file decides, even if it has none.
     distortion: Option<[f64; 8]>,
+    /// A depth image's units in a metre.
     pub(super) units: Option<f64>,
     pub(super) orientation: Option<Orientation>,
 }
@@ -29,13 +30,13 @@ pub struct Calibration {
 pub(in crate::sets) struct Sensor {
     /// fx, fy, cx and cy in pixels, whose centres are at whole numbers.
     pub intrinsics: [f64; 4],
-    /// In OpenCV's order.
+    /// The lens's terms, in OpenCV's order.
     pub distortion: [f64; 8],
     pub units_per_metre: f64,
 }
 
 impl Calibration {
-    /// fx, fy, cx and cy in pixels, and a depth image's units in a metre. Each overrules the files.
+    /// States fx, fy, cx and cy in pixels, and a depth image's units in a metre. Each overrules the files.
     pub fn new(intrinsics: Option<[f64; 4]>, depth_units_per_metre: Option<f64>) -> Self {
         Self { intrinsics, is_given: intrinsics.is_some(), units: depth_units_per_metre, ..Self::default() }
     }
@@ -50,7 +51,7 @@ impl Calibration {
         self.is_given || self.units.is_some()
     }
 
-    /// With the gaps filled from an `intrinsics.json` or `intrinsics.txt` in `folder`.
+    /// This calibration, with its gaps filled from an `intrinsics.json` or `intrinsics.txt` in `folder`.
     pub(super) fn or_in(self, folder: &Path) -> Result<Self, Error> {
         let is_calibration =
             |file: &&std::path::PathBuf| stem(file) == "intrinsics" && ["json", "txt"].contains(&&extension(file)[..]);
@@ -63,7 +64,8 @@ impl Calibration {
         Ok(Self { units, distortion, orientation: self.orientation, ..known })
     }
 
-    /// For an image of this size. Depth is in millimetres unless another unit is stated.
+    /// Scales the calibration to an image of this size, and checks it. Depth is in millimetres unless another unit is
+    /// stated.
     pub(super) fn for_image(&self, size: [usize; 2], image: &Path) -> Result<Sensor, Error> {
         let missing = "no intrinsics: put an intrinsics.json with fx, fy, cx and cy beside the images, or state them";
         let [fx, fy, cx, cy] = self.intrinsics.ok_or_else(|| Error::unsuitable(image, missing))?;
@@ -101,7 +103,8 @@ impl Calibration {
     }
 }
 
-/// `units` are those that are known already, and `entries` has the keys in lower case.
+/// Reads a calibration from `entries`, whose keys are in lower case. `units` is the unit of depth, if that is known
+/// already.
 fn from_keys(
     units: Option<f64>,
     entries: &Map<String, Value>,
@@ -131,7 +134,7 @@ fn from_json(text: &str, units: Option<f64>) -> Result<Calibration> {
     })
 }
 
-/// A line's value as JSON: a number, a list of numbers, a truth or else text.
+/// A line's value as JSON: a number, a list of numbers, a Boolean or else text.
 fn json_of(value: &str) -> Value {
     let fields = value.split(|c: char| c.is_whitespace() || "[],;".contains(c)).filter(|field| !field.is_empty());
     match fields.map(str::parse).collect::<Result<Vec<f64>, _>>().as_deref() {
@@ -141,7 +144,7 @@ fn json_of(value: &str) -> Value {
     }
 }
 
-/// Lines of `fx: 525`, or the nine entries of K, by rows or by columns.
+/// Reads lines such as `fx: 525`, or the nine entries of K, by rows or by columns.
 fn from_text(text: &str, units: Option<f64>) -> Result<Calibration> {
     if values(text).next().is_some_and(|(_, line)| line.starts_with(char::is_alphabetic)) {
         let entries = values(text).map(|(_, line)| key_and_value(line)).map(|(key, value)| (key, json_of(value)));

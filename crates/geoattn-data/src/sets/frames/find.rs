@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::{Calibration, FrameFiles};
 use crate::error::{ambiguous, excerpt};
+use crate::parse::lines;
 use crate::paths::{entries, extension, folder_of, portable, stem};
-use crate::rig::parse::lines;
-use crate::sets::{SEPARATORS, Split, walk};
+use crate::sets::search::walk;
+use crate::sets::{SEPARATORS, Split};
 use crate::{Error, load};
 
 /// The words that name colour, depth and labels.
@@ -20,7 +21,7 @@ const ROLES: [&[&str]; 3] = [
 /// The images of each frame, in the order of [`ROLES`].
 type Frames = BTreeMap<String, [Option<PathBuf>; 3]>;
 
-/// `label40` counts as `label`.
+/// The index in [`ROLES`] of a word. `label40` counts as `label`.
 fn role_of(word: &str) -> Option<usize> {
     ROLES.iter().position(|words| words.contains(&word.to_lowercase().trim_end_matches(|c: char| c.is_ascii_digit())))
 }
@@ -37,14 +38,16 @@ fn role_and_name(relative: &Path) -> Option<(usize, String)> {
     let rest = |word: &'_ str| {
         if role_of(word).is_some() { word.trim_start_matches(char::is_alphabetic).to_owned() } else { word.to_owned() }
     };
-    let own: Vec<_> = words(name).map(rest).filter(|word| !word.is_empty()).collect();
+    let name_words: Vec<_> = words(name).map(rest).filter(|word| !word.is_empty()).collect();
     let kept = folders
         .iter()
         .filter(|folder| words(folder).all(|word| role_of(word).is_none()))
         .map(|folder| folder.to_string());
     Some((
         role,
-        kept.chain([if own.is_empty() { "frame".into() } else { own.join("_") }]).collect::<Vec<_>>().join("/"),
+        kept.chain([if name_words.is_empty() { "frame".into() } else { name_words.join("_") }])
+            .collect::<Vec<_>>()
+            .join("/"),
     ))
 }
 
@@ -64,8 +67,8 @@ fn companions(image: &Path) -> Result<(&Path, Vec<PathBuf>), Error> {
 /// The frames under a folder, or the one that an image belongs to.
 ///
 /// A word in an image's folder or name gives its role, as in `rgb/7.jpg` and `depth/7.png`, or `7_color.png` and
-/// `7_depth.png`. A `train.txt` with a `val.txt` or `test.txt` beside it lists the frames of each split. What `given` lacks
-/// comes from the nearest `intrinsics.json` or `intrinsics.txt`, up to one folder above `path`.
+/// `7_depth.png`. A `train.txt` with a `val.txt` or `test.txt` beside it lists the frames of each split. What `given`
+/// lacks comes from the nearest `intrinsics.json` or `intrinsics.txt`, up to one folder above `path`.
 pub fn find_frames(path: impl AsRef<Path>, split: Split, given: Calibration) -> Result<Vec<FrameFiles>, Error> {
     let path = &path.as_ref().canonicalize().map_err(Error::io(path.as_ref()))?;
     let (root, files) = if path.is_dir() { (path.as_path(), walk(path, split, 0)?) } else { companions(path)? };
@@ -90,8 +93,9 @@ pub fn find_frames(path: impl AsRef<Path>, split: Split, given: Calibration) -> 
     let mut known = HashMap::new();
     let frame = |(name, files): (String, [Option<PathBuf>; 3])| {
         let [Some(color), Some(depth), labels] = files else {
-            let (own, lacking) = (files.iter().flatten().next(), if files[0].is_none() { "colour" } else { "depth" });
-            return Err(Error::unsuitable(own.unwrap_or(path), format!("no {lacking} image goes with it")));
+            let (present, lacking) =
+                (files.iter().flatten().next(), if files[0].is_none() { "colour" } else { "depth" });
+            return Err(Error::unsuitable(present.unwrap_or(path), format!("no {lacking} image goes with it")));
         };
         if !known.contains_key(folder_of(&color)) {
             let mut folders = color.ancestors().skip(1).take_while(|folder| folder.starts_with(folder_of(root)));
@@ -102,7 +106,7 @@ pub fn find_frames(path: impl AsRef<Path>, split: Split, given: Calibration) -> 
     by_name.into_iter().map(frame).collect()
 }
 
-/// In lower case, without an extension, and with `/` between its parts.
+/// A path in lower case, without an image's extension, and with `/` between its parts.
 fn bare(path: &str) -> String {
     let path = portable(path).to_lowercase();
     let image = [".png", ".jpg", ".jpeg"].iter().find_map(|extension| path.strip_suffix(extension));
@@ -119,9 +123,10 @@ fn spellings(name: &str, files: &[Option<PathBuf>; 3]) -> Vec<String> {
     all
 }
 
-/// A name may have spaces or commas, so the first column is the longest start of the line that is `known`.
+/// The frame that a line of a list names. A name may have spaces or commas, so it is the longest start of the line that
+/// is `known`.
 fn first_column(line: &str, known: &HashSet<String>) -> Option<String> {
-    /// As many words as a path may plausibly have.
+    /// The most words that a path may plausibly have.
     const WORDS: usize = 64;
     let gaps = line.match_indices(|c: char| c.is_whitespace() || ",;|".contains(c)).map(|(at, _)| at);
     let starts = gaps.chain([line.len()]).take(WORDS).map(|end| bare(line[..end].trim_matches(['"', '\''])));
@@ -145,8 +150,8 @@ fn list_of(root: &Path, split: Split) -> Result<Option<PathBuf>, Error> {
 
 /// Drops the frames that `list` does not name.
 ///
-/// A line that names no frame is a title, or a frame that was never copied, unless some frame is in no list. Then it may be a
-/// misspelling of that one, which would quietly change the split.
+/// A line that names no frame is a title, or a frame that was never copied, unless some frame is in no list. Then it
+/// may be a misspelling of that one, which would quietly change the split.
 fn keep_listed(frames: &mut Frames, list: &Path, root: &Path) -> Result<(), Error> {
     let known: HashSet<_> = frames.iter().flat_map(|(name, files)| spellings(name, files)).collect();
     let names_in = |list: &Path| {

@@ -9,7 +9,7 @@ use image::DynamicImage;
 use ndarray::{Array2, Array3};
 
 use crate::pixels::{self, Header};
-use crate::rig::orientation::{Turn, turn_of, turned_size, unsettled};
+use crate::rig::orientation::{Turn, open_orientation_message, turn_of, turned_size};
 use crate::{Error, Orientation};
 pub use calibration::Calibration;
 use calibration::Sensor;
@@ -19,15 +19,15 @@ pub use find::find_frames;
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct DepthFrame {
-    /// `[rows, columns, 3]`. Where the image is transparent it is white.
+    /// The colour image, `[rows, columns, 3]`. Where the file is transparent it is white.
     pub color: Array3<u8>,
-    /// In metres along the optical axis, and 0 where it is missing.
+    /// Each pixel's depth in metres along the optical axis, and 0 where it is missing.
     pub depth: Array2<f32>,
-    /// The file's own codes.
+    /// Each pixel's class, in the file's codes.
     pub labels: Option<Array2<u16>>,
     /// fx, fy, cx and cy in pixels, whose centres are at whole numbers.
     pub intrinsics: [f64; 4],
-    /// k1, k2, p1, p2, k3, k4, k5, k6, as in OpenCV.
+    /// The lens's k1, k2, p1, p2, k3, k4, k5 and k6, as in OpenCV.
     pub distortion: [f64; 8],
 }
 
@@ -35,13 +35,13 @@ pub struct DepthFrame {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct FrameFiles {
-    /// What their paths have in common, with `/` between folders.
+    /// What the files' paths have in common, with `/` between folders.
     pub name: String,
-    /// A PNG or JPEG image.
+    /// The colour image, a PNG or JPEG.
     pub color: PathBuf,
-    /// A PNG of 16-bit grey.
+    /// The depth image, a PNG of 16-bit grey.
     pub depth: PathBuf,
-    /// A PNG of grey, or with a palette, whose values are the codes.
+    /// The label image, a PNG of grey or with a palette, whose values are the classes' codes.
     pub labels: Option<PathBuf>,
     calibration: Calibration,
 }
@@ -61,7 +61,8 @@ impl FrameFiles {
     fn turn(&self, color: Header) -> Result<Turn, Error> {
         let depth = pixels::header(&self.depth)?;
         let stated = if depth.tag == color.tag { Some(Orientation::Stored) } else { self.calibration.orientation };
-        turn_of(color, Some(depth.size), stated).ok_or_else(|| Error::unsuitable(&self.color, unsettled(color)))
+        turn_of(color, Some(depth.size), stated)
+            .ok_or_else(|| Error::unsuitable(&self.color, open_orientation_message(color)))
     }
 
     /// How the colour image lines up with the depth, and its width and height when it does.

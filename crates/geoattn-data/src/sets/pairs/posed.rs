@@ -5,17 +5,18 @@ use std::path::{Path, PathBuf};
 use glam::{DAffine3, DQuat};
 use ndarray::Array2;
 
-use super::{Checks, Pair, Truth, neighbours};
+use super::checks::Checks;
+use super::{DepthSource, Pair, neighbours};
 use crate::error::{Result, malformed};
+use crate::parse::{number, values};
 use crate::paths::first_file;
-use crate::rig::parse::{number, values};
 use crate::rig::{Photo, from_whole_centres, matrix_of, pinhole};
 use crate::{Calibration, Direction, Error, Frame, FrameFiles, Place, Rig, RigFormat, Split, find_frames, load};
 
-/// Of a depth sensor indoors, in metres.
+/// The depths that a sensor measures indoors, in metres.
 const RANGE: [f64; 2] = [0.5, 10.0];
 
-/// One file for all frames, or a folder with one for each.
+/// The poses of a folder of RGB-D frames: one file for all frames, or a folder with a file for each.
 fn poses_in(folder: &Path) -> Option<PathBuf> {
     let has_depth = ["depth", "depths"].iter().any(|name| folder.join(name).is_dir());
     let inner = || ["pose", "poses"].map(|name| folder.join(name)).into_iter().find(|path| path.exists());
@@ -26,9 +27,10 @@ pub(super) fn has_poses(folder: &Path) -> bool {
     poses_in(folder).is_some()
 }
 
-/// `None` for a frame that the tracker lost, which ScanNet marks by infinities.
+/// Parses a pose. It is `None` for a frame that the tracker lost, which ScanNet marks by infinities.
 fn pose(text: &str, place: Place) -> Result<Option<Array2<f64>>> {
-    if text.lines().any(|line| line.contains(',') && line.split(',').any(|own| own.split_whitespace().count() > 1)) {
+    if text.lines().any(|line| line.contains(',') && line.split(',').any(|field| field.split_whitespace().count() > 1))
+    {
         return Err(malformed!(
             place,
             "both commas and spaces part the numbers; expected one kind, and decimal points"
@@ -56,8 +58,9 @@ fn pose(text: &str, place: Place) -> Result<Option<Array2<f64>>> {
     }
 }
 
-/// Sorts by each number in a name: `cam1_2` before `cam1_10`, and the times `9.25` before `9.5` before `10.1`.
-fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
+/// A key that sorts by each number in a name: `cam1_2` before `cam1_10`, and the times `9.25` before `9.5` before
+/// `10.1`.
+fn natural_order(name: &str) -> Vec<(usize, Vec<u8>)> {
     let runs: Vec<_> = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit()).collect();
     let key = |(at, run): (usize, &&[u8])| {
         let is_fraction = at >= 2 && runs[at - 1] == b".";
@@ -72,11 +75,11 @@ fn natural(name: &str) -> Vec<(usize, Vec<u8>)> {
 
 pub(super) fn pairs(folder: &Path, given: Calibration, checks: &mut Checks) -> Result<Vec<Pair>, Error> {
     let (mut all, source) = (find_frames(folder, Split::All, given)?, &poses_in(folder).unwrap_or_default());
-    all.sort_by_cached_key(|files| natural(&files.color.with_extension("").to_string_lossy()));
+    all.sort_by_cached_key(|files| natural_order(&files.color.with_extension("").to_string_lossy()));
     let poses: Vec<_> = if source.is_dir() {
-        let own = |color: &Path| source.join(color.file_name().unwrap_or_default()).with_extension("txt");
+        let pose_file = |color: &Path| source.join(color.file_name().unwrap_or_default()).with_extension("txt");
         all.iter()
-            .map(|files| load::text(&own(&files.color), |text| pose(text, Place::Data)))
+            .map(|files| load::text(&pose_file(&files.color), |text| pose(text, Place::Data)))
             .collect::<Result<_, _>>()?
     } else {
         load::text(source, |text| values(text).map(|(place, line)| pose(line, place)).collect())?
@@ -111,7 +114,12 @@ pub(super) fn pairs(folder: &Path, given: Calibration, checks: &mut Checks) -> R
     }
     let pair = |both: [usize; 2]| {
         let files = sources[both[0]].clone();
-        Pair::new(files.name.clone(), both.map(|at| rig.frames[at].clone()), Some(RANGE), Truth::Sensor(files.into()))
+        Pair::new(
+            files.name.clone(),
+            both.map(|at| rig.frames[at].clone()),
+            Some(RANGE),
+            DepthSource::Sensor(files.into()),
+        )
     };
     Ok(neighbours(sources.len()).map(pair).collect())
 }
