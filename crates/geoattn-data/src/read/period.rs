@@ -2,6 +2,8 @@
 //!
 //! The values of one column differ less, on average, than those of two, even if the rows are shuffled.
 
+use geoattn::statistics::quantiles;
+
 /// The number of values that are judged. With fewer the means are noise, and more add only time.
 const SAMPLE: std::ops::Range<usize> = 400..1 << 16;
 
@@ -71,9 +73,7 @@ fn has_more_points(floats: &[[u8; 4]], width: usize, part: usize) -> bool {
 
 /// The value below which a `share` of the pairs' values at index `at` lie.
 fn quantile(pairs: &[[f32; 2]], at: usize, share: f64) -> f32 {
-    let mut values: Vec<_> = pairs.iter().map(|pair| pair[at]).collect();
-    values.sort_by(f32::total_cmp);
-    values.get((values.len() as f64 * share) as usize).copied().unwrap_or_default()
+    quantiles(pairs.iter().map(|pair| pair[at].into()), [share])[0] as f32
 }
 
 /// Whether the first values of the pairs mostly lie in the range of the second, and the other way round.

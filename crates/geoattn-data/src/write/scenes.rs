@@ -6,7 +6,8 @@ use std::path::Path;
 use serde_json::json;
 
 use super::{StagedFiles, color_image};
-use crate::{Frame, Pair, Rig};
+use crate::rig::to_whole_centres;
+use crate::{Frame, Pair, Rig, affine_of};
 
 /// A frame's size, and its image as a PNG.
 pub(crate) fn photograph(frame: &Frame) -> io::Result<([usize; 2], Vec<u8>)> {
@@ -45,13 +46,13 @@ pub fn write_rig(folder: &Path, rig: &Rig) -> io::Result<()> {
 /// Writes a rectified pair as a Middlebury scene.
 pub fn write_rectified(folder: &Path, pair: &Pair) -> io::Result<()> {
     let mut files = StagedFiles::default();
-    let poses =
-        pair.frames.iter().map(Frame::camera_to_world).collect::<Result<Vec<_>, _>>().map_err(io::Error::other)?;
-    let baseline = (&poses[1].column(3) - &poses[0].column(3)).pow2().sum().sqrt();
+    let centre =
+        |frame: &Frame| frame.camera_to_world().map(|pose| affine_of(&pose).translation).map_err(io::Error::other);
+    let baseline = centre(&pair.frames[1])?.distance(centre(&pair.frames[0])?);
     let ([width, height], mut text) = (pair.frames[0].size.unwrap_or([1; 2]), String::new());
     for (at, frame) in pair.frames.iter().enumerate() {
         files.put(&folder.join(format!("im{at}.png")), &photograph(frame)?.1)?;
-        let k = crate::rig::to_whole_centres(&frame.intrinsics([width, height]));
+        let k = to_whole_centres(&frame.intrinsics([width, height]));
         text += &format!("cam{at}=[{} 0 {}; 0 {} {}; 0 0 1]\n", k[(0, 0)], k[(0, 2)], k[(1, 1)], k[(1, 2)]);
     }
     let span = baseline * pair.frames[0].intrinsics([width, height])[(0, 0)];

@@ -81,7 +81,8 @@ fn huge_files_are_refused_unread() {
         let script = r#"ulimit -v 2000000 && GEOATTN_CAPPED=1 exec "$0" --exact limits::huge_files_are_refused_unread"#;
         let run = std::process::Command::new("sh").args(["-c", script]).arg(std::env::current_exe().unwrap()).output();
         let run = run.unwrap();
-        return assert!(run.status.success(), "{}", String::from_utf8_lossy(&[run.stdout, run.stderr].concat()));
+        let report = String::from_utf8_lossy(&[run.stdout, run.stderr].concat()).into_owned();
+        return assert!(run.status.success() && report.contains("1 passed"), "{report}");
     }
     let sweep = binary::sweep(0.0, |_| vec![0.5]);
     for (name, start, length, message) in [

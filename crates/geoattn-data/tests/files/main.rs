@@ -1,6 +1,8 @@
-//! Reading clouds from files: small ones written here, and the real ones in `../shared` where that folder exists.
+//! Reading clouds from files: small ones written here, and the real ones in `../shared`.
 
 mod binary;
+#[path = "../common/mod.rs"]
+mod common;
 mod damage;
 mod fuzz;
 mod images;

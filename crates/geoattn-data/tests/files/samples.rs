@@ -1,29 +1,19 @@
 //! Files from other programs, against what independent readers make of them.
 
-use std::io::Write;
-use std::path::{Path, PathBuf};
-
 use geoattn_data::{Cloud, Format, read_cloud};
 use serde_json::Value;
 
+use crate::common::shared;
 use crate::read;
-
-fn shared(test: &str) -> Option<PathBuf> {
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    if !data.is_dir() {
-        // Written directly, since the harness hides what `eprintln!` says in a test that passes.
-        std::io::stderr().write_all(format!("skipped {test}: ../shared/data is absent\n").as_bytes()).unwrap();
-    }
-    data.is_dir().then_some(data)
-}
 
 fn extremes(cloud: &Cloud, pick: fn(f64, f64) -> f64) -> Vec<f64> {
     cloud.positions.columns().into_iter().map(|column| column.fold(f64::NAN, |a, &b| pick(a, b))).collect()
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn every_format_sample_matches_its_record() {
-    let Some(data) = shared("format samples") else { return };
+    let data = shared("");
     let expected: Value = serde_json::from_slice(&std::fs::read(data.join("formats/expected.json")).unwrap()).unwrap();
     assert!(expected.as_object().unwrap().len() >= 34);
     for (name, record) in expected.as_object().unwrap() {
@@ -50,8 +40,9 @@ fn every_format_sample_matches_its_record() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_scans_and_meshes_have_their_published_sizes() {
-    let Some(data) = shared("scans and meshes") else { return };
+    let data = shared("");
     for (name, format, points) in [
         ("classification/off/modelnet10_chair_0001.off", Format::Off, 2382),
         ("classification/off/modelnet10_bathtub_0108.off", Format::Off, 352),
@@ -81,8 +72,9 @@ fn real_scans_and_meshes_have_their_published_sizes() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn compression_and_extra_bytes_leave_the_standard_fields_alone() {
-    let Some(data) = shared("LAS twins") else { return };
+    let data = shared("");
     let read = |name| read_cloud(data.join("formats/las").join(name)).unwrap();
     let (plain, extra) = (read("v12_pf3.las"), read("v14_extra_bytes.las"));
     assert!(plain.attributes == read("v12_pf3.laz").attributes);

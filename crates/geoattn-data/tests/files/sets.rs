@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use geoattn_data::{Calibration, Split, find_frames, find_scans, label_image, read_shapes};
 use ndarray::{Array, Array2, Axis, Dimension, array};
 
+use crate::common::shared;
 use crate::{floats, points};
 
 pub fn folder(files: &[(&str, Vec<u8>)]) -> tempfile::TempDir {
@@ -106,11 +107,9 @@ fn meshes_are_sampled_by_area_and_named_by_their_folders() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn an_archive_of_shapes_names_its_classes() {
-    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/classification/modelnet10");
-    if !path.exists() {
-        return eprintln!("skipped: {} is absent", path.display());
-    }
+    let path = shared("classification/modelnet10");
     let shapes = read_shapes(&path, Split::Test, 256).unwrap();
     assert_eq!((shapes.len(), shapes[399].class.as_deref(), shapes[0].points.dim()), (400, Some("toilet"), (256, 3)));
     assert!(shapes[0].points.mean_axis(Axis(0)).unwrap().abs().sum() < 1e-5);

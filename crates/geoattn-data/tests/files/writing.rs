@@ -5,6 +5,7 @@ use std::path::Path;
 
 use geoattn_data::{Units, check_classes, read_cloud, with_classes, write_rig, write_whole};
 
+use crate::common::shared;
 use crate::read;
 use crate::sets::folder;
 
@@ -69,11 +70,10 @@ fn las_keeps_its_flags_and_its_feet() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_las_files_keep_all_but_their_classes() {
-    let Ok(files) = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data/formats/las").read_dir() else {
-        return eprintln!("skipped: the shared samples are absent");
-    };
-    files.for_each(|file| check_las(&file.unwrap().path()));
+    let files = shared("formats/las").read_dir().unwrap();
+    assert!(files.map(|file| check_las(&file.unwrap().path())).count() >= 3);
 }
 
 #[test]

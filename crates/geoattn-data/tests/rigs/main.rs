@@ -1,6 +1,8 @@
-//! Reading rigs: small files written here, and the real ones in `../shared` where that folder exists.
+//! Reading rigs: small files written here, and the real ones in `../shared`.
 
 mod checks;
+#[path = "../common/mod.rs"]
+mod common;
 mod drives;
 mod formats;
 mod frames;

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use geoattn_data::*;
 
-use crate::real::shared;
+use crate::common::shared;
 use crate::{camera, distance};
 
 fn pairs(path: &Path) -> Result<Vec<Pair>, Error> {
@@ -46,8 +46,9 @@ fn cast_depths_carry_one_view_onto_the_other() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn real_depths_carry_one_view_onto_the_other() {
-    let Some(data) = shared("") else { return };
+    let data = shared("");
     for (path, count, off) in
         [("stereo/middlebury_v3", 2, 1.02), ("stereo/middlebury_2005_2006", 6, 1.02), ("rgbd/posed_room", 5, 1.3)]
     {

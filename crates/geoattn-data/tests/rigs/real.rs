@@ -1,22 +1,15 @@
 //! Real geometry, through the readers and the operators' own lifting.
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use geoattn::{Anchors, Axes, Camera, Cameras, PointIndex, Pose, Rope, RopeAttention, URope, lift};
 use geoattn_data::{read_cloud, read_rig};
 use ndarray::{Array1, Array2, Array3, Axis, array, s};
 use serde_json::Value;
 
+use crate::common::shared;
 use crate::{camera, distance};
-
-pub fn shared(path: &str) -> Option<PathBuf> {
-    let data = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/data");
-    if !data.is_dir() {
-        eprintln!("skipped: ../shared is absent");
-    }
-    data.is_dir().then(|| data.join(path))
-}
 
 fn records(file: PathBuf) -> Vec<Vec<String>> {
     let text = std::fs::read_to_string(file).unwrap();
@@ -35,8 +28,9 @@ fn peak(weights: Array1<f64>) -> usize {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn colmap_points_reproject_within_its_own_error() {
-    let Some(folder) = shared("multiview/colmap_maupertuis") else { return };
+    let folder = shared("multiview/colmap_maupertuis");
     let images = records(folder.join("sparse_text/images.txt"));
     let images: HashMap<_, _> = images.chunks(2).map(|lines| (&lines[0][0], (&lines[0][9], &lines[1]))).collect();
     for model in ["sparse_text", "sparse_binary"] {
@@ -63,9 +57,10 @@ fn colmap_points_reproject_within_its_own_error() {
 
 /// With equal features, only position counts, so a query attends most to the key that lands on it.
 #[test]
+#[ignore = "needs ../shared"]
 fn a_middlebury_pixel_at_its_true_depth_lands_on_its_match() {
     for (name, focal, baseline, offset) in [("Motorcycle", 999.421, 193.001, 32.778), ("Teddy", 1500.0, 80.0, 52.0)] {
-        let Some(folder) = shared(&format!("stereo/middlebury_v3/{name}")) else { return };
+        let folder = shared(&format!("stereo/middlebury_v3/{name}"));
         let (rig, file) = (read_rig(&folder).unwrap(), std::fs::read(folder.join("disp0GT.pfm")).unwrap());
         let (size @ [width, height], [left, right]) =
             (rig.frames[0].size.unwrap(), [0, 1].map(|at| camera(&rig.frames[at])));
@@ -97,8 +92,9 @@ fn a_middlebury_pixel_at_its_true_depth_lands_on_its_match() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn a_lidar_point_meets_the_lifted_pixel_that_sees_it() {
-    let Some(folder) = shared("driving/nuscenes") else { return };
+    let folder = shared("driving/nuscenes");
     let sample: Value = serde_json::from_slice(&std::fs::read(folder.join("sample.json")).unwrap()).unwrap();
     let points = read_cloud(folder.join("LIDAR_TOP.pcd.bin")).unwrap().positions;
     let mut met = 0;
@@ -138,8 +134,9 @@ fn a_lidar_point_meets_the_lifted_pixel_that_sees_it() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn kitti_agrees_with_its_labels() {
-    let Some(folder) = shared("driving/kitti_object") else { return };
+    let folder = shared("driving/kitti_object");
     let rig = read_rig(folder.join("calib/000001.txt")).unwrap();
     assert_eq!(rig.frames.iter().map(|frame| frame.has_image()).collect::<Vec<_>>(), [false, false, true, false]);
     let [left, right] = [2, 3].map(|at| camera(&rig.frames[at]));
@@ -158,8 +155,9 @@ fn kitti_agrees_with_its_labels() {
 }
 
 #[test]
+#[ignore = "needs ../shared"]
 fn the_fox_is_the_same_at_both_sizes() {
-    let Some(folder) = shared("multiview/fox") else { return };
+    let folder = shared("multiview/fox");
     let [small, large] = [folder.clone(), folder.join("transforms_original.json")].map(|path| read_rig(path).unwrap());
     let pictured: Vec<_> = large.frames.iter().filter(|frame| frame.has_image()).collect();
     assert_eq!((small.frames.len(), large.frames.len(), pictured.len()), (50, 67, 50));

@@ -7,6 +7,7 @@ mod turns;
 
 use std::path::Path;
 
+use geoattn::statistics::median;
 use ndarray::Array2;
 use rayon::prelude::*;
 
@@ -197,13 +198,12 @@ impl Rig {
         let views = turns::grey_views(&sampled(&self.with_images()))?;
         let Some(matching) = Matching::new(&views, &Vec::from_iter(0..views.len())) else { return Ok(None) };
         let depths = views.iter().map(|view| measured(&view.frame)).collect::<Result<Vec<_>, _>>()?;
-        let mut ratios = matching.depth_ratios(|view, place| {
+        let ratios = matching.depth_ratios(|view, place| {
             let (rows, columns) = depths[view].dim();
             let depth = depths[view][((place.y * rows as f64) as usize, (place.x * columns as f64) as usize)];
             (depth > 0.0).then_some(depth.into())
         });
-        ratios.sort_by(f64::total_cmp);
-        let Some(&median) = ratios.get(ratios.len() / 2) else { return Ok(None) };
+        let Some(median) = median(ratios.iter().copied()) else { return Ok(None) };
         let agreeing = ratios.iter().filter(|&&ratio| (0.8..1.25).contains(&(ratio / median))).count();
         Ok((agreeing >= FEWEST.max(ratios.len() / 2)).then_some(median))
     }

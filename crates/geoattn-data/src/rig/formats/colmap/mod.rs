@@ -8,14 +8,13 @@ mod text;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-use glam::{DAffine3, DQuat};
-use ndarray::{Array2, s};
+use ndarray::{Array2, array};
 
 use super::reduced::{self, ImagePlace};
 use super::{Contents, Reader, Signature};
 use crate::error::{Result, malformed};
 use crate::paths::{extension, first_file, folder_of, portable};
-use crate::rig::{Photo, matrix_of};
+use crate::rig::Photo;
 use crate::{Error, Frame, RigFormat, load};
 use records::{CameraRecord, ImageRecord};
 
@@ -85,15 +84,21 @@ fn read(file: &Path) -> Result<Contents, Error> {
 }
 
 fn frame(image: ImageRecord, cameras: &HashMap<u32, CameraRecord>, model: &Path) -> Result<Frame> {
-    let ImageRecord { place, name, camera, pose: [w, x, y, z, translation @ ..] } = image;
+    let ImageRecord { place, name, camera, pose: [w, x, y, z, tx, ty, tz] } = image;
     let camera =
         cameras.get(&camera).ok_or_else(|| malformed!(place, "{name:?} has camera {camera}, which is not listed"))?;
-    let rotation = DQuat::from_xyzw(x, y, z, w);
-    if !(0.99..1.01).contains(&rotation.length_squared()) {
-        return Err(malformed!(place, "the quaternion of {name:?} has length {}; expected 1", rotation.length()));
+    let square = w * w + x * x + y * y + z * z;
+    if !(0.99..1.01).contains(&square) {
+        return Err(malformed!(place, "the quaternion of {name:?} has length {}; expected 1", square.sqrt()));
     }
-    let pose = matrix_of(DAffine3::from_rotation_translation(rotation.normalize(), translation.into()));
+    // A stored run knows its data by a hash of these bits. glam rounds differently, so that run could not be resumed.
+    let s = 2.0 / square;
+    let pose = array![
+        [1.0 - s * (y * y + z * z), s * (x * y - z * w), s * (x * z + y * w), tx],
+        [s * (x * y + z * w), 1.0 - s * (x * x + z * z), s * (y * z - x * w), ty],
+        [s * (x * z - y * w), s * (y * z + x * w), 1.0 - s * (x * x + y * y), tz],
+    ];
     let photo = Photo::find(IMAGE_FOLDERS.map(|folder| model.join(folder).join(portable(&name))));
-    let frame = Frame::new(name, camera.k.clone(), pose.slice_move(s![..3, ..]), photo);
+    let frame = Frame::new(name, camera.k.clone(), pose, photo);
     Ok(Frame { size: Some(camera.size), distortion: camera.distortion, ..frame })
 }
