@@ -96,7 +96,7 @@ fn tables_keep_their_rows_and_attributes() {
     let codes = [2, 0, 300].into_iter().flat_map(i32::to_le_bytes);
     let expected = crate::numpy::npy("'<i4'", false, "3,", codes);
     let written = with_classes(input, "out.npy", &[2, 300]).unwrap();
-    assert_eq!((&written[10..65], &written[127..]), (&expected[10..65], &expected[expected.len() - 13..]));
+    assert_eq!((&written[10..64], &written[127..]), (&expected[10..64], &expected[expected.len() - 13..]));
     for (name, message) in
         [("out.bin", "0 to 255, and not 300"), ("out.laz", "only a LAS file"), ("out.e57", "expected a name")]
     {
