@@ -11,7 +11,7 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Io {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// What the operating system said.
         cause: io::Error,
@@ -20,7 +20,7 @@ pub enum Error {
     #[error("{}: unknown format: expected a name ending in {expected}", path.display())]
     #[non_exhaustive]
     UnknownFormat {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// The extensions that are read, in words.
         expected: String,
@@ -29,7 +29,7 @@ pub enum Error {
     #[error("{}: no cameras: expected {expected}", path.display())]
     #[non_exhaustive]
     NoRig {
-        /// The file or folder.
+        /// The file or folder at fault.
         path: PathBuf,
         /// The formats that are read, in words.
         expected: String,
@@ -38,7 +38,7 @@ pub enum Error {
     #[error("{}: unsupported lens model {model:?}: undistort the images to a pinhole camera first", path.display())]
     #[non_exhaustive]
     UnsupportedLens {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// The file's name for the lens.
         model: String,
@@ -47,7 +47,7 @@ pub enum Error {
     #[error("{}: {place}: {cause}", path.display())]
     #[non_exhaustive]
     Malformed {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// Where the fault showed.
         place: Place,
@@ -58,7 +58,7 @@ pub enum Error {
     #[error("{}: {place}: {cause}", path.display())]
     #[non_exhaustive]
     Ambiguous {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// Where the readings part.
         place: Place,
@@ -69,7 +69,7 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     Unsuitable {
-        /// The file or folder.
+        /// The file or folder at fault.
         path: PathBuf,
         /// What was found, and what was expected.
         cause: String,
@@ -78,7 +78,7 @@ pub enum Error {
     #[error("{}: {cause}", path.display())]
     #[non_exhaustive]
     TooLarge {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// The amount, and the limit.
         cause: String,
@@ -87,7 +87,7 @@ pub enum Error {
     #[error("{}: no points: {}", path.display(), emptiness(*rows))]
     #[non_exhaustive]
     Empty {
-        /// The file.
+        /// The file at fault.
         path: PathBuf,
         /// The number of rows in the file.
         rows: usize,

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use glam::{DAffine3, DQuat, DVec4};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, Error as _};
+use serde::{Deserialize, Deserializer};
 
 use crate::error::excerpt;
 use crate::{Error, load};
@@ -65,15 +65,15 @@ rows! {
         #[serde(default)] camera_distortion: Option<Vec<f64>>
     }
     EgoPose { translation: [f64; 3], rotation: [f64; 4] }
-    Sample { timestamp: i64, scene_token: String }
+    Sample { #[serde(deserialize_with = "whole")] timestamp: i64, scene_token: String }
     SampleData {
         sample_token: String,
         ego_pose_token: String,
         calibrated_sensor_token: String,
         is_key_frame: bool,
         filename: String,
-        #[serde(default)] width: usize,
-        #[serde(default)] height: usize
+        #[serde(default, deserialize_with = "whole")] width: usize,
+        #[serde(default, deserialize_with = "whole")] height: usize
     }
     Instance { category_token: String }
     Annotation {
@@ -83,9 +83,17 @@ rows! {
         translation: [f64; 3],
         size: [f64; 3],
         rotation: [f64; 4],
-        num_lidar_pts: u32,
-        num_radar_pts: u32
+        #[serde(deserialize_with = "whole")] num_lidar_pts: u32,
+        #[serde(deserialize_with = "whole")] num_radar_pts: u32
     }
+}
+
+/// A whole number, also as `900.0`, which converters write for one that has passed through a float array.
+fn whole<'de, D: Deserializer<'de>, T: TryFrom<i64>>(deserializer: D) -> Result<T, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    let from_float = number.as_f64().filter(|&float| (float as i64) as f64 == float).map(|float| float as i64);
+    let whole = number.as_i64().or(from_float).and_then(|whole| whole.try_into().ok());
+    whole.ok_or_else(|| D::Error::custom(format!("{number} is not a whole number in the range of its field")))
 }
 
 pub(super) struct Table<T> {

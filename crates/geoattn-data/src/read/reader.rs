@@ -22,7 +22,7 @@ pub(super) struct Hints {
     pub floats_per_point: Option<usize>,
 }
 
-/// What a reader finds.
+/// What a reader finds in the file of a cloud.
 pub(super) struct Contents {
     pub format: Format,
     /// The file's fields, all with the same number of rows.

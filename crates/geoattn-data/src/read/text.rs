@@ -54,7 +54,7 @@ pub(super) struct Rows<'a> {
 }
 
 impl<'a> Rows<'a> {
-    /// `lines_before` is the number of lines in the file before `text`.
+    /// The rows of `text`, which follows `lines_before` lines of its file.
     pub fn new(text: &'a str, lines_before: usize) -> Self {
         Self { lines: text.lines(), line: lines_before, numbers: Numbers::default(), values: Vec::new() }
     }

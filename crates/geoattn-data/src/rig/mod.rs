@@ -53,7 +53,7 @@ pub enum RigFormat {
     Kitti,
     /// A Middlebury `calib.txt`.
     Middlebury,
-    /// A generated scene.
+    /// A procedural scene.
     Procedural,
     /// RGB-D frames with poses.
     DepthFrames,

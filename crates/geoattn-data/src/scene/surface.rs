@@ -15,7 +15,7 @@ use crate::{Cloud, Format, Units};
 pub(super) type Vector = [f64; 3];
 /// The lowest and highest coordinate along one axis.
 pub(super) type Span = [f64; 2];
-/// `0xRRGGBB`.
+/// A colour, as `0xRRGGBB`.
 pub(super) type Color = u32;
 
 /// Standard deviation of each coordinate, in metres: enough to blur the lattice, and little enough to keep edges.

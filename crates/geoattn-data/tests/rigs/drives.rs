@@ -60,6 +60,24 @@ fn written_drives_read_back_by_split() {
 }
 
 #[test]
+fn whole_numbers_may_have_a_decimal_point() {
+    let folder = tempfile::tempdir().unwrap();
+    write_drives(folder.path(), &[], &[short(1)]).unwrap();
+    let read = || {
+        let keyframe = read_drives(folder.path(), Split::All).unwrap().remove(0).keyframes.remove(1);
+        (keyframe.time, keyframe.frames[0].size, Vec::from_iter(keyframe.objects.iter().map(|object| object.points)))
+    };
+    let before = read();
+    for (table, key) in [("sample", "timestamp"), ("sample_data", "width"), ("sample_annotation", "num_lidar_pts")] {
+        let path = folder.path().join(format!("v1.0-synthetic/{table}.json"));
+        let mut rows: Vec<serde_json::Value> = serde_json::from_slice(&fs::read(&path).unwrap()).unwrap();
+        rows.iter_mut().for_each(|row| row[key] = row[key].as_f64().into());
+        fs::write(path, serde_json::to_vec(&rows).unwrap()).unwrap();
+    }
+    assert_eq!(read(), before);
+}
+
+#[test]
 fn faults_in_the_tables_are_named() {
     let folder = tempfile::tempdir().unwrap();
     write_drives(folder.path(), &[], &[short(1)]).unwrap();
@@ -70,6 +88,7 @@ fn faults_in_the_tables_are_named() {
         ("sensor", "\"token\":\"CAM_FRONT\"", "\"token\":\"LIDAR_TOP\"", "the same token"),
         ("calibrated_sensor", "\"rotation\":[-0.", "\"rotation\":[-2.", "unit quaternion"),
         ("sample_data", "\"width\":384", "\"width\":384000", "384000 × 192 pixels are over the limit"),
+        ("sample_data", "\"width\":384", "\"width\":384.5", "384.5 is not a whole number"),
         ("sample_annotation", "\"size\":[", "\"size\":[-", "lengths above 0"),
     ] {
         let path = folder.path().join(format!("v1.0-synthetic/{table}.json"));

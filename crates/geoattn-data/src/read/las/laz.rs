@@ -14,10 +14,10 @@ use crate::read::scalar::unsigned_at;
 use crate::{Place, limits};
 
 /// The points that are decoded at a time, so that memory follows the data and not the header.
-const BATCH: u64 = 4096;
+const BATCH_POINTS: u64 = 4096;
 
 /// About the bytes that the decoder takes for each byte of a point.
-const TABLES: usize = 1 << 14;
+const TABLE_BYTES: usize = 1 << 14;
 
 // The codes of two compressors, in the first byte of the LASzip record.
 const UNCHUNKED: u8 = 1;
@@ -66,15 +66,15 @@ pub(super) fn decompress(bytes: &[u8], start: usize, header: &las::Header) -> Re
             compressor => check_chunks(bytes, start, &vlr, count, compressor == LAYERED)?,
         };
         // Beside the records: the positions that they become, and the decoder's tables for each byte of a point.
-        check_room(count, 3, (count as usize + TABLES) * size)?;
+        check_room(count, 3, (count as usize + TABLE_BYTES) * size)?;
         let mut source = Cursor::new(bytes);
         source.set_position(start as u64);
         let mut decompressor = LasZipDecompressor::new(source, vlr).map_err(corrupt)?;
         let mut records = Vec::new();
         limits::reserve(&mut records, count as usize * size)?;
-        for first in (0..count).step_by(BATCH as usize) {
+        for first in (0..count).step_by(BATCH_POINTS as usize) {
             let done = records.len();
-            records.resize(done + BATCH.min(count - first) as usize * size, 0);
+            records.resize(done + BATCH_POINTS.min(count - first) as usize * size, 0);
             decompressor.decompress_many(&mut records[done..]).map_err(corrupt)?;
         }
         let reached = decompressor.get().position();

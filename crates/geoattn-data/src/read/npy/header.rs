@@ -3,6 +3,7 @@
 use std::error::Error;
 use std::io::Read;
 
+use encoding_rs::mem::decode_latin1;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -33,7 +34,9 @@ impl Header {
         let Some(size @ 2..=LONGEST) = size else { return Err("the header's length is implausible".into()) };
         bytes.resize(start + size, 0);
         source.read_exact(&mut bytes[12..])?;
-        let header = serde_json::from_str(&as_json(&String::from_utf8_lossy(&bytes[start..])));
+        let text =
+            if bytes[6] == 3 { String::from_utf8_lossy(&bytes[start..]) } else { decode_latin1(&bytes[start..]) };
+        let header = serde_json::from_str(&as_json(&text));
         let expected = "its header is not a dictionary of descr, fortran_order and shape";
         Ok((header.map_err(|_| expected)?, bytes.len() as u64))
     }

@@ -116,14 +116,14 @@ impl Array {
 
     pub fn words(&self, source: impl Read) -> Result<Vec<String>> {
         /// About the bytes that a short `String` takes.
-        const WORD: usize = 64;
+        const STRING_BYTES: usize = 64;
         let code = self.header.descr.as_str().unwrap_or_default();
         let length = |kind: &str| code.strip_prefix(kind)?.parse::<u16>().ok().map(usize::from).filter(|&n| n > 0);
         let (size, unit) = match (length("<U"), length("|S")) {
             (Some(length), _) => (4 * length, 4),
             (_, Some(length)) => (length, 1),
             _ => {
-                limits::memory(self.items(), WORD)?;
+                limits::memory(self.items(), STRING_BYTES)?;
                 return Ok(self.column("", source)?.values.iter().map(f64::to_string).collect());
             }
         };
@@ -132,7 +132,7 @@ impl Array {
             _ => bytes.as_chunks().0.iter().filter_map(|&code| char::from_u32(u32::from_le_bytes(code))).collect(),
         };
         Ok(self
-            .data(source, size, size + WORD)?
+            .data(source, size, size + STRING_BYTES)?
             .chunks(size)
             .map(|bytes| word(bytes).trim_end_matches('\0').to_owned())
             .collect())

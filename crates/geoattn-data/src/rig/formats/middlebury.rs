@@ -15,7 +15,7 @@ use crate::{Error, Frame, Place, RigFormat, load, pfm};
 
 pub(in crate::rig) const READER: Reader = Reader {
     format: RigFormat::Middlebury,
-    description: "a Middlebury calibration file",
+    description: "Middlebury's calib.txt",
     file_in: |folder| first_file([folder.join("calib.txt")]),
     signature: Signature::Line(|_, line| matches!(&key_and_value(line).0[..], "cam0" | "cam1")),
     read: |file, _| read(file),

@@ -33,7 +33,7 @@ pub(super) enum Signature {
     Line(fn(index: usize, line: &str) -> bool),
 }
 
-/// What a reader finds.
+/// What a reader finds in the files of a rig.
 pub(super) struct Contents {
     pub frames: Vec<Frame>,
     /// The scene's points, `[N, 3]`.
