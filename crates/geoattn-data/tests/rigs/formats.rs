@@ -82,7 +82,7 @@ fn colmap_images_with_and_without_keypoints() {
     assert_refused(colmap(lens, "1 1 0 0 0 0 0 0 8 a.png"), "has camera 8, which is not listed");
     assert_refused(colmap(lens, "1 2 0 0 0 0 0 0 7 a.png"), "has length 2");
     assert_refused(colmap(lens, "1 1 0 0 0 0 0 0 7"), "has no name");
-    assert_refused(colmap(lens, "# none"), "there are no views");
+    assert_refused(colmap(lens, "# none"), "images.txt: data: there are no views");
 }
 
 #[test]

@@ -15,7 +15,7 @@ use super::{Contents, Reader, Signature};
 use crate::error::{Result, malformed};
 use crate::paths::{extension, first_file, folder_of, portable};
 use crate::rig::Photo;
-use crate::{Error, Frame, RigFormat, load};
+use crate::{Error, Frame, Place, RigFormat, load};
 use records::{CameraRecord, ImageRecord};
 
 pub(in crate::rig) const READER: Reader = Reader {
@@ -70,6 +70,9 @@ fn read(file: &Path) -> Result<Contents, Error> {
     let (cameras, points) = (&sibling(file, "cameras"), Some(sibling(file, "points3D")).filter(|file| file.is_file()));
     let cameras = if is_binary(file) { binary::cameras(cameras) } else { load::text(cameras, text::cameras) }?;
     let mut listed = listed_images(file)?;
+    if listed.is_empty() {
+        return Err(malformed!(Place::Data, "there are no views").in_file(&sibling(file, "images")));
+    }
     let points =
         points.map(|file| if is_binary(&file) { binary::points(&file) } else { load::long_text(&file, text::points) });
     listed.sort_by(|a, b| a.name.cmp(&b.name));
