@@ -24,7 +24,10 @@ pub struct Run {
 impl Run {
     /// Opens the folder that a [`Training`](crate::Training) has finished.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
-        let stored = StoredRun::open(folder.as_ref())?;
+        StoredRun::open(folder.as_ref()).and_then(Self::from_stored)
+    }
+
+    fn from_stored(stored: StoredRun) -> Result<Self> {
         with_recipe!(stored.task, T => Self::load::<T>(stored))
     }
 

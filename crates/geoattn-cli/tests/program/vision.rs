@@ -161,14 +161,27 @@ fn a_run_of_format_1_keeps_the_frames_that_it_held_out() {
 }
 
 #[test]
+fn detect_finds_and_tracks_the_boxes_of_a_drive_that_it_has_learned() {
+    let folder = small("layers = 2\nimage_width = 64\nqueries = 48\nbatch = 4\nvalidation = 0\naugment = false");
+    folder.text("generate detect --out drive --train 0 --val 1");
+    fs::remove_file(folder.path("drive/v1.0-synthetic/splits.json")).unwrap();
+    folder.text("train detect drive --config small.toml --steps 300 --memory");
+    // Over six seeds the mAP is 43 to 48, of the 70 that the drive's seven classes allow, and the AMOTA 45 to 67.
+    let scored = folder.report("eval run drive");
+    assert!(score(&scored, "map") > 40.0 && score(&scored, "amota") > 38.0, "{scored}");
+}
+
+#[test]
 fn detect_learns_and_writes_submissions() {
     let folder = small("layers = 2\nimage_width = 64\nqueries = 48\nbatch = 4\nvalidation = 0");
     folder.text("generate detect --out drives --train 1 --val 2");
     let held = folder.report("info drives");
     assert!(held["drives"] == 3 && held["keyframes"] == 36 && held["boxes"]["car"].is_u64(), "{held}");
-    folder.text("train detect --config small.toml --steps 300 --memory");
+    // Over five seeds the loss is 4.8 to 5.2, and the mAP on these new drives 4.3 to 8.4.
+    let trained = folder.report("train detect --config small.toml --steps 300 --memory");
+    assert!(trained["loss"].as_f64().unwrap() < 5.5, "{trained}");
     let scored = folder.report("eval run drives");
-    assert!(score(&scored, "map") > 2.0 && scored["metrics"]["scored"] == 24, "{scored}");
+    assert!(score(&scored, "map") > 3.5 && scored["metrics"]["scored"] == 24, "{scored}");
 
     assert_eq!(folder.report("predict run drives --out found --draw found.png")["predicted"], 24);
     assert_drawn(&folder.path("found.png"));

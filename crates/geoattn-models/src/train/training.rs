@@ -57,7 +57,12 @@ impl Training {
 
     /// Trains, and calls `report` as it goes. Until it returns, any other training into the same folder is refused.
     pub fn run(&self, mut report: impl FnMut(Event) + Send) -> Result<Trained> {
-        with_recipe!(self.0.task, T => train::<T>(&self.0, &mut report))
+        self.run_task(&mut report)
+    }
+
+    // It is not generic, so that callers' crates do not compile every task's trainer again.
+    fn run_task(&self, report: &mut (dyn FnMut(Event) + Send)) -> Result<Trained> {
+        with_recipe!(self.0.task, T => train::<T>(&self.0, report))
     }
 }
 

@@ -1,4 +1,3 @@
 //! The library, from outside.
 
 mod runs;
-mod scans;

@@ -123,7 +123,7 @@ fn corners([left, top]: [f64; 2], size: [usize; 2]) -> [DVec2; 4] {
 /// A whole pair at the working size, or a window of one.
 pub struct Stereogram {
     /// The two images as [`level`](crate::vision::level)s, in whole tokens.
-    images: [Array3<f32>; 2],
+    pub images: [Array3<f32>; 2],
     pub sweep: Sweep,
     /// The first image's s, and NaN where it is unknown.
     pub truth: Array2<f32>,

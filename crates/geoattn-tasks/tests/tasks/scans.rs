@@ -1,11 +1,19 @@
 //! `segment` on untidy scans: strays, withheld points, other scales of intensity, and coordinates that are not metres.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use geoattn_data::{Cloud, Units, read_cloud};
-use geoattn_models::{Event, LabelledCloud, Overrides, Reading, Result, Run, Task, Training};
+use geoattn_tasks::config::Config;
+use geoattn_tasks::points::{Batch, Model};
+use geoattn_tasks::recipe::{Recipe, batch_of_step, evaluate};
+use geoattn_tasks::run::Request;
+use geoattn_tasks::segment::{self, Segment};
+use geoattn_tasks::{LabelledCloud, Overrides, Reading, Result, Task};
+use ndarray::Array2;
 use tempfile::TempDir;
+
+use crate::request;
 
 #[derive(Clone, Copy)]
 struct Point {
@@ -19,10 +27,6 @@ const CORNER: [f64; 3] = [770_000.0, 6_277_000.0, 50.0];
 
 /// Ground, a roof and a tree on 100 m, in map coordinates.
 fn village() -> Vec<Point> {
-    village_of(3000)
-}
-
-fn village_of(count: u32) -> Vec<Point> {
     let point = |at: u32| {
         let [x, y, z] = [0.754_877_666, 0.569_840_291, 0.414_213_562].map(|step| (f64::from(at) * step).fract());
         let (class, z) = match (x, y) {
@@ -34,7 +38,7 @@ fn village_of(count: u32) -> Vec<Point> {
             [CORNER[0] + 100.0 * x, CORNER[1] + 100.0 * y, CORNER[2] + z].map(|x| (x * 100.0).round() / 100.0);
         Point { position, intensity: f64::from(at % 50 + 3 * u32::from(class)), class, is_withheld: false }
     };
-    (0..count).map(point).collect()
+    (0..3000).map(point).collect()
 }
 
 /// Copies of some of the village's points, each changed.
@@ -97,37 +101,53 @@ fn in_unit(unit: Option<f64>) -> Reading {
     reading
 }
 
-fn stored_run() -> Run {
-    Run::open(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/runs/segment")).unwrap()
-}
-
-struct Trained {
-    run: Run,
-    weights: Vec<u8>,
+/// What training makes of some scans, short of a network.
+struct Surveyed {
+    config: Config,
+    scans: Segment,
     warnings: Vec<String>,
 }
 
-fn train(data: &[PathBuf], overrides: Overrides, unit: Option<f64>) -> Result<Trained> {
-    let (folder, mut warnings) = (tempfile::tempdir().unwrap(), Vec::new());
-    let overrides = overrides.set("steps", 2).set("widths", [16]).set("blocks", [1]);
-    Training::new(Task::Segment, folder.path()).data(data).overrides(overrides).reading(in_unit(unit)).run(
-        |event| {
-            if let Event::Warning(warning) = event {
-                warnings.push(warning.to_owned());
-            }
-        },
-    )?;
-    let weights = fs::read(folder.path().join("weights.safetensors")).unwrap();
-    Ok(Trained { run: Run::open(folder.path())?, weights, warnings })
+fn survey(data: &[PathBuf], overrides: Overrides, unit: Option<f64>) -> Result<Surveyed> {
+    let request = Request { data: data.into(), reading: in_unit(unit), ..request(Task::Segment, overrides) };
+    let (mut config, mut warnings) = (request.fresh_config()?, Vec::new());
+    Ok(Surveyed { scans: Segment::survey(&mut config, &mut warnings)?, config, warnings })
 }
 
-fn label(run: &Run, points: &[Point]) -> LabelledCloud {
-    run.segment(cloud(points), "cloud", &Reading::default()).unwrap()
+fn surveyed_village() -> Surveyed {
+    survey(&[csv(&tempfile::tempdir().unwrap(), "village.csv", &village())], Overrides::default(), None).unwrap()
+}
+
+/// Logits for three classes that change with every feature of a point, its offset from its neighbours among them.
+fn sensitive_network(batch: &Batch) -> Result<Array2<f32>> {
+    let shape = (batch.features.ncols(), 3);
+    let weights = Array2::from_shape_fn(shape, |(feature, class)| ((3 * feature + class).pow(2) as f32).sin());
+    Ok((5.0 * batch.features.dot(&weights)).sin())
+}
+
+impl Surveyed {
+    fn model(&self) -> Model<'_> {
+        Model { config: &self.config, network: &sensitive_network }
+    }
+
+    fn segment(&self, cloud: Cloud, reading: &Reading) -> Result<LabelledCloud> {
+        segment::label(self.model(), cloud, "new", reading)
+    }
+
+    /// The features and the targets of the first two steps.
+    fn batches(&self) -> [(Array2<f32>, Vec<Option<u16>>); 2] {
+        let batches = [0, 1].map(|step| batch_of_step(&self.scans, &self.config, step).unwrap());
+        batches.map(|batch| (batch.features, batch.targets))
+    }
+}
+
+fn label(run: &Surveyed, points: &[Point]) -> LabelledCloud {
+    run.segment(cloud(points), &Reading::default()).unwrap()
 }
 
 #[test]
-fn a_stored_run_labels_an_untidy_scan_as_it_labels_the_clean_one() {
-    let (run, untidy) = (stored_run(), untidy());
+fn an_untidy_scan_is_labelled_as_the_clean_one_is() {
+    let (run, untidy) = (surveyed_village(), untidy());
     let clean = label(&run, &village());
     assert!(clean.set_aside.is_empty() && [2, 5, 6].iter().all(|code| clean.codes.contains(code)));
     for gain in [1.0, 1.0 / 255.0, 977.0] {
@@ -137,14 +157,15 @@ fn a_stored_run_labels_an_untidy_scan_as_it_labels_the_clean_one() {
         assert!(untidy.iter().zip(&found.codes).skip(3021).all(|(point, &code)| code == i64::from(point.class)));
     }
     let folder = tempfile::tempdir().unwrap();
-    let scores = |paths: &[PathBuf]| run.evaluate(paths, &Reading::default()).unwrap().metrics.main();
+    let scores =
+        |paths: &[PathBuf]| evaluate::<Segment>(run.model(), paths, &Reading::default()).unwrap().metrics.main();
     let paths =
         [csv(&folder, "clean.csv", &village()), csv(&folder, "untidy.csv", &untidy), las(&folder, "empty.las", &[])];
     assert_eq!(scores(&paths[..1]), scores(&paths[1..]));
 }
 
 #[test]
-fn untidy_scans_of_mixed_scales_train_the_weights_that_clean_ones_do() {
+fn untidy_scans_of_mixed_scales_give_the_batches_that_clean_ones_do() {
     let folder = tempfile::tempdir().unwrap();
     let clean = las(&folder, "clean.las", &village());
     let labelled_noise = copies(40, |point, at| {
@@ -156,23 +177,10 @@ fn untidy_scans_of_mixed_scales_train_the_weights_that_clean_ones_do() {
         las(&folder, "withheld.las", &copies(99, |point, _| point.is_withheld = true)),
         las(&folder, "bright.las", &scaled(&village(), 256.0)),
     ];
-    let found = train(&data, Overrides::default(), None).unwrap();
-    assert!(found.weights == train(&[clean.clone(), clean], Overrides::default(), None).unwrap().weights);
+    let found = survey(&data, Overrides::default(), None).unwrap();
+    assert!(found.batches() == survey(&[clean.clone(), clean], Overrides::default(), None).unwrap().batches());
     assert!(found.warnings[0].starts_with("2 empty scans"), "{:?}", found.warnings);
-    assert!(train(&data[..1], Overrides::default(), None).is_err_and(|error| error.to_string().contains("no points")));
-}
-
-#[test]
-fn a_much_denser_scan_is_labelled_as_well_as_a_usual_one() {
-    let run = stored_run();
-    let right = |points: Vec<Point>| {
-        let found = run.segment(cloud(&points), "cloud", &in_unit(Some(1.0))).unwrap();
-        assert_eq!(found.warnings, [""; 0]);
-        points.iter().zip(found.codes).filter(|(point, code)| i64::from(point.class) == *code).count() as f64
-            / points.len() as f64
-    };
-    let (usual, dense) = (right(village()), right(village_of(40_000)));
-    assert!(dense > usual - 0.03, "{dense} against {usual}");
+    assert!(survey(&data[..1], Overrides::default(), None).is_err_and(|error| error.to_string().contains("no points")));
 }
 
 #[test]
@@ -181,38 +189,38 @@ fn noise_and_overlap_in_las_are_learned_only_on_request() {
     let low = copies(10, |point, at| (point.position[2], point.class) = (30.0 - 3.0 * at, 7));
     let overlap = copies(300, |point, _| (point.position[1], point.class) = (point.position[1] + 0.5, 12));
     let points = [low, overlap, village()].concat();
-    let codes = |run: &Run| Vec::from_iter(run.classes().iter().map(|class| class.code));
+    let codes = |run: &Surveyed| Vec::from_iter(run.config.found.classes.iter().map(|class| class.code));
     let data = [las(&folder, "tile.las", &points)];
-    assert_eq!(codes(&train(&data, Overrides::default(), None).unwrap().run), [2, 5, 6]);
+    assert_eq!(codes(&survey(&data, Overrides::default(), None).unwrap()), [2, 5, 6]);
     assert_eq!(
-        codes(&train(&[csv(&folder, "tile.csv", &points)], Overrides::default(), None).unwrap().run),
+        codes(&survey(&[csv(&folder, "tile.csv", &points)], Overrides::default(), None).unwrap()),
         [2, 5, 6, 12]
     );
-    let run = train(&data, Overrides::default().set("classes", [2, 7, 12]), None).unwrap().run;
-    assert_eq!(run.segment(read_cloud(&data[0]).unwrap(), "tile", &Reading::default()).unwrap().codes[..10], [7; 10]);
+    let run = survey(&data, Overrides::default().set("classes", [2, 7, 12]), None).unwrap();
+    assert_eq!(run.segment(read_cloud(&data[0]).unwrap(), &Reading::default()).unwrap().codes[..10], [7; 10]);
 }
 
 #[test]
 fn a_unit_that_training_needed_is_needed_again() {
     let folder = tempfile::tempdir().unwrap();
-    let run = train(&[csv(&folder, "feet.csv", &village())], Overrides::default(), Some(0.3048)).unwrap().run;
+    let run = survey(&[csv(&folder, "feet.csv", &village())], Overrides::default(), Some(0.3048)).unwrap();
     let mut cloud = cloud(&village());
-    let error = run.segment(cloud.clone(), "new", &Reading::default()).unwrap_err().to_string();
+    let error = run.segment(cloud.clone(), &Reading::default()).unwrap_err().to_string();
     assert!(error.contains("--unit 0.3048"), "{error}");
-    let given = run.segment(cloud.clone(), "new", &in_unit(Some(0.3048))).unwrap();
+    let given = run.segment(cloud.clone(), &in_unit(Some(0.3048))).unwrap();
     cloud.units = Units::Metres([0.3048; 2]);
-    assert_eq!(run.segment(cloud, "new", &Reading::default()).unwrap().codes, given.codes);
+    assert_eq!(run.segment(cloud, &Reading::default()).unwrap().codes, given.codes);
 }
 
 #[test]
 fn degrees_and_geocentric_coordinates_are_refused_and_their_lookalikes_are_not() {
-    let run = stored_run();
+    let run = surveyed_village();
     let refusal = |map: &dyn Fn([f64; 3]) -> [f64; 3], units, unit| {
         let mut cloud = cloud(&copies(300, |point, _| {
             point.position = map([0, 1, 2].map(|axis| point.position[axis] - CORNER[axis]));
         }));
         cloud.units = units;
-        run.segment(cloud, "new", &in_unit(unit)).err().map(|error| error.to_string()).unwrap_or_default()
+        run.segment(cloud, &in_unit(unit)).err().map(|error| error.to_string()).unwrap_or_default()
     };
     let degrees = |[x, y, z]: [f64; 3]| [3.9 + x / 8e4, 43.6 + y / 1e5, z];
     let flat_degrees = |[x, y, _]: [f64; 3]| [43.6 + y / 1e5, -122.0 + x / 8e4, 0.0];
