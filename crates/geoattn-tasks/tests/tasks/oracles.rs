@@ -2,12 +2,13 @@
 
 use geoattn_data::{Object, random_drive, random_pair};
 use geoattn_tasks::config::Config;
-use geoattn_tasks::detect::{self, Detect, Observation, Trace};
+use geoattn_tasks::detect::{self, Detect, Observation, PreparedKeyframe, Trace};
 use geoattn_tasks::points::{Batch, PointTask};
 use geoattn_tasks::recipe::{Model, Recipe, batch_of_step};
 use geoattn_tasks::split::FIRST_TEST_SEED;
 use geoattn_tasks::stereo::{self, Stereo, Stereogram};
 use geoattn_tasks::views::{Example, Views};
+use geoattn_tasks::vision::level;
 use geoattn_tasks::{Metrics, Overrides, Reading, Task, classify, rgbd, score_detections};
 use ndarray::{Array2, Axis};
 
@@ -56,8 +57,10 @@ fn rgbd_puts_each_pixels_logits_back_in_its_place() {
 #[test]
 fn views_scores_the_truth_as_perfect() {
     let (rigs, config) = surveyed::<Views>(Task::Views, Overrides::default().set("image_width", 16));
+    // An error of under half a byte's step is rounded away.
     let truth = |examples: &Vec<Example>| {
-        Ok(examples.iter().flat_map(|example| example.truth(config.settings.patch)).collect())
+        let levels = examples.iter().flat_map(|example| example.truth(config.settings.patch));
+        Ok(levels.map(|value| value - 0.4 * (level(1) - level(0))).collect())
     };
     let Some(Metrics::Views(scores)) = rigs.validate(Model { config: &config, network: &truth }).unwrap() else {
         panic!("no scores")
@@ -106,4 +109,21 @@ fn detect_keeps_true_boxes_and_links_them_into_their_tracks() {
         scores.map > 99.9 && scores.amota > 96.0 && scores.errors[..4].iter().all(|&error| error < 1e-9),
         "{scores:?}"
     );
+}
+
+#[test]
+fn a_turned_keyframes_cameras_see_its_boxes_where_the_real_ones_do() {
+    let config = request(Task::Detect, Overrides::default().set("image_width", 16)).fresh_config().unwrap();
+    let real = &random_drive(5).keyframes[7];
+    let prepared = PreparedKeyframe::new(real, &config.settings).unwrap().turned(0.3);
+    assert!(!prepared.objects.is_empty());
+    for (viewpoint, frame) in prepared.viewpoints.iter().zip(&real.frames) {
+        let (camera, real_camera) = (viewpoint.camera().unwrap(), frame.camera(viewpoint.size).unwrap());
+        for object in &prepared.objects {
+            let label = real.objects.iter().find(|label| label.track == object.track).unwrap();
+            for (corner, real_corner) in object.corners().into_iter().zip(label.corners()) {
+                assert!((camera.depth(corner) - real_camera.depth(real_corner)).abs() < 1e-9, "{}", frame.name);
+            }
+        }
+    }
 }
