@@ -44,11 +44,11 @@ impl Index {
 pub type Sides<T> = (Py<T>, Option<Py<T>>);
 
 pub fn places((queries, keys): &Sides<Index>) -> Places<'_> {
-    keys.as_ref().map_or((&queries.get().0).into(), |keys| (&queries.get().0, &keys.get().0).into())
+    Places::new(&queries.get().0, keys.as_ref().map(|keys| &keys.get().0))
 }
 
 pub fn rigs((queries, keys): &Sides<Cameras>) -> Rigs<'_> {
-    keys.as_ref().map_or((&queries.get().all).into(), |keys| (&queries.get().all, &keys.get().all).into())
+    Rigs::new(&queries.get().all, keys.as_ref().map(|keys| &keys.get().all))
 }
 
 #[pyclass(frozen)]

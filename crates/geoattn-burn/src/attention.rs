@@ -1,44 +1,29 @@
 //! What all attention operators share: q, k and v on the way in, and their gradients on the way back.
 
 use burn::tensor::Tensor;
-use geoattn::{Gradients, Result, Wanted};
+use geoattn::{Gradients, Result, Sides, Wanted};
 use ndarray::{ArrayView3, Ix3};
 
 use crate::bridge::{Input, Values, input};
 
-/// The geometry of queries and keys. Pass `&own` for self attention, and `(&queries, &keys)` for cross attention.
-#[derive(Debug)]
-pub struct Sides<'a, T>([&'a T; 2], bool);
+/// Copies of an operator's geometry, for its backward pass. Made after the forward pass, they hold its sort too.
+pub(crate) struct KeptSides<T> {
+    /// `None` if there will be no backward pass.
+    queries: Option<T>,
+    keys: Option<T>,
+}
 
-impl<'a, T> From<&'a T> for Sides<'a, T> {
-    fn from(own: &'a T) -> Self {
-        Self([own; 2], false)
+impl<T: Clone> KeptSides<T> {
+    pub fn new(sides: Sides<T>, keeps: bool) -> Self {
+        Self { queries: keeps.then(|| sides.queries().clone()), keys: sides.cross_keys().filter(|_| keeps).cloned() }
+    }
+
+    pub fn sides(&self) -> Sides<'_, T> {
+        Sides::new(self.queries.as_ref().expect("a backward pass has its geometry"), self.keys.as_ref())
     }
 }
 
-impl<'a, T> From<(&'a T, &'a T)> for Sides<'a, T> {
-    fn from((queries, keys): (&'a T, &'a T)) -> Self {
-        Self([queries, keys], true)
-    }
-}
-
-impl<'a, T: Clone> Sides<'a, T> {
-    /// As the core takes them.
-    pub(crate) fn get<P: From<&'a T> + From<(&'a T, &'a T)>>(&self) -> P {
-        if self.1 { (self.0[0], self.0[1]).into() } else { self.0[0].into() }
-    }
-
-    /// Copies for a backward pass, if there will be one. After the forward pass they hold its sort too.
-    pub(crate) fn kept(&self, keeps: bool) -> Vec<T> {
-        self.0.iter().take(if keeps { 1 + usize::from(self.1) } else { 0 }).map(|&side| side.clone()).collect()
-    }
-
-    pub(crate) fn of(kept: &'a [T]) -> Self {
-        Self([&kept[0], &kept[kept.len() - 1]], kept.len() == 2)
-    }
-}
-
-/// `[L, H, D]` each, or `[L, 3 H D]` with its number of heads, whose gradient then comes back in one piece.
+/// q, k and v: `[L, H, D]` each, or `[L, 3 H D]` with its number of heads, whose gradient then comes back in one piece.
 #[allow(clippy::large_enum_variant, reason = "it lives for one call")]
 pub(crate) enum Qkv {
     Apart([Tensor<3>; 3]),
@@ -75,7 +60,7 @@ impl Packing {
         Wanted::Q.when(has(0)) | Wanted::K.when(has(1)) | Wanted::V.when(has(2))
     }
 
-    /// Takes those of q, k and v out of a backward pass's results.
+    /// Takes the gradients of q, k and v out of a backward pass's results.
     pub fn gradients(self, found: &mut Gradients<f32, Ix3>) -> Vec<Option<Values>> {
         match [found.q.take(), found.k.take(), found.v.take()] {
             apart if self.0.is_none() => apart.map(|gradient| gradient.map(Values::from)).into(),
@@ -92,6 +77,7 @@ impl Packing {
     }
 }
 
-pub(crate) fn repeated<T>(backward: Result<T>) -> T {
+/// Unwraps a backward pass, which makes the same checks as its forward pass did.
+pub(crate) fn unwrap_backward<T>(backward: Result<T>) -> T {
     backward.expect("the forward pass accepted the same arguments")
 }

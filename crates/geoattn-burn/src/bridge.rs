@@ -56,7 +56,8 @@ impl<D: Dimension> From<Array<f32, D>> for Values {
     }
 }
 
-/// From the inputs, the output's gradient and which inputs want one, to at least their gradients, in the inputs' sizes.
+/// An operation's backward pass. It takes the inputs, the output's gradient, and which inputs want a gradient. It returns
+/// at least those gradients, each in its input's size.
 pub type Pullback = Box<dyn Fn(&[Values], &Values, &[bool]) -> Vec<Option<Values>> + Send + Sync>;
 
 /// A tensor of any rank, with the argument's name.
@@ -74,7 +75,7 @@ pub fn value_error(argument: &'static str, found: impl Display, expected: impl D
     Error::Value { argument, found: found.to_string(), expected: expected.to_string() }
 }
 
-/// `forward` is told whether its pullback will be kept.
+/// Runs `forward` on the inputs' values, and records it as one node. It is told whether its pullback will be kept.
 pub fn apply<const D: usize>(
     inputs: Vec<Input>,
     forward: impl Fn(&[Values], bool) -> Result<(Values, Pullback)>,
@@ -138,13 +139,12 @@ impl Backward<Flex, INPUTS> for Step {
         let (inputs, pullback) = &*ops.state.0;
         let grad_out = Values(gradients.consume::<Flex>(&ops.node).to_contiguous());
         let wanted: Vec<_> = ops.parents[..inputs.len()].iter().map(Option::is_some).collect();
-        let mut found = pullback(inputs, &grad_out, &wanted).into_iter();
-        for (parent, input) in ops.parents.iter().zip(inputs) {
-            let gradient = found.next().flatten();
-            if let Some(parent) = parent {
-                let gradient = gradient.expect("each input that is learned has a gradient").0;
-                gradients.register::<Flex>(parent.id, gradient.reshape(input.0.layout().shape().clone()));
-            }
-        }
+        let mut found = pullback(inputs, &grad_out, &wanted).into_iter().zip(&wanted);
+        drop(grad_out);
+        let shaped = |input: &Values| {
+            let (gradient, _) = found.next().filter(|(_, is_wanted)| **is_wanted)?;
+            Some(gradient?.0.reshape(input.0.layout().shape().clone()))
+        };
+        crate::accumulate::register(gradients, &ops, inputs.iter().map(shaped));
     }
 }

@@ -1,19 +1,21 @@
 //! LayerNorm, Linear and MLP, each one node of the graph, with PyTorch's names and shapes for their weights.
 
 use burn::module::{Module, Param};
-use burn::tensor::{Device, Distribution, Tensor};
+use burn::tensor::{Device, Distribution, Tensor, TensorData};
 use geoattn::dense::{Dense, Layer};
 use geoattn::{InstructionSet, Result};
+use rand::{Rng, SeedableRng};
+use rand_chacha::ChaCha8Rng;
 
 use crate::bridge::{Values, apply, input, shape_error};
 
-/// x Wᵀ + b, on `[L, inputs]`.
+/// A linear layer, x Wᵀ + b, on `[L, inputs]`.
 #[derive(Module, Debug)]
 #[non_exhaustive]
 pub struct Linear {
-    /// `[outputs, inputs]`.
+    /// The weight W, `[outputs, inputs]`.
     pub weight: Param<Tensor<2>>,
-    /// `[outputs]`.
+    /// The bias b, `[outputs]`.
     pub bias: Option<Param<Tensor<1>>>,
 }
 
@@ -21,10 +23,14 @@ pub struct Linear {
 pub(crate) type Affine = (Tensor<2>, Option<Tensor<1>>);
 
 impl Linear {
-    /// Weights uniform within ±1/√`inputs`, from the device's generator, and a bias of zeros.
+    /// A layer with weights uniform within ±1/√`inputs`, seeded by the device's generator, and a bias of zeros.
     pub fn new(inputs: usize, outputs: usize, device: &Device) -> Self {
-        let bound = (inputs.max(1) as f64).powf(-0.5);
-        let weight = Tensor::random([outputs, inputs], Distribution::Uniform(-bound, bound), device);
+        // Burn draws only the seed, since its backend may be built without optimisation.
+        let seed = Tensor::<1>::random([3], Distribution::Default, device).into_data();
+        let seed = seed.iter::<f32>().fold(0u64, |seed, x| seed.rotate_left(21) ^ u64::from(x.to_bits()));
+        let (mut random, bound) = (ChaCha8Rng::seed_from_u64(seed), (inputs.max(1) as f32).powf(-0.5));
+        let values: Vec<f32> = (0..outputs * inputs).map(|_| random.random_range(-bound..bound)).collect();
+        let weight = Tensor::from_data(TensorData::new(values, [outputs, inputs]), device);
         Self { weight: Param::from_tensor(weight), bias: Some(Param::from_tensor(Tensor::zeros([outputs], device))) }
     }
 
@@ -32,35 +38,35 @@ impl Linear {
         (self.weight.val(), self.bias.as_ref().map(Param::val))
     }
 
-    /// The layer alone.
+    /// Applies the layer to `[L, inputs]`, with no norm and no residual.
     pub fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
         self.fused(x, None, None)
     }
 
-    /// `residual` + layer(`norm`(x)), in one pass over the rows.
+    /// Computes `residual` + layer(`norm`(x)), in one pass over the rows.
     pub fn fused(&self, x: Tensor<2>, norm: Option<&LayerNorm>, residual: Option<Tensor<2>>) -> Result<Tensor<2>> {
         dense(x, norm, vec![self.affine()], residual)
     }
 }
 
-/// Each row of `[L, channels]` to mean 0 and variance 1, with ε = 1e-5, and then a gain and a bias.
+/// A norm that brings each row of `[L, channels]` to mean 0 and variance 1, with ε = 1e-5, and then applies a gain and a bias.
 #[derive(Module, Debug)]
 #[non_exhaustive]
 pub struct LayerNorm {
-    /// The gain.
+    /// The gain, `[channels]`.
     pub weight: Param<Tensor<1>>,
-    /// `[channels]`.
+    /// The bias, `[channels]`.
     pub bias: Param<Tensor<1>>,
 }
 
 impl LayerNorm {
-    /// A gain of 1 and a bias of 0.
+    /// A norm with a gain of 1 and a bias of 0.
     pub fn new(channels: usize, device: &Device) -> Self {
         let [weight, bias] = [1.0, 0.0].map(|value| Param::from_tensor(Tensor::full([channels], value, device)));
         Self { weight, bias }
     }
 
-    /// The norm alone.
+    /// Normalises each row of `[L, channels]`.
     pub fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
         dense(x, Some(self), Vec::new(), None)
     }
@@ -70,24 +76,24 @@ impl LayerNorm {
 #[derive(Module, Debug)]
 #[non_exhaustive]
 pub struct Mlp {
-    /// To the hidden width.
+    /// The layer from the input to the hidden width.
     pub fc1: Linear,
-    /// From it.
+    /// The layer from the hidden width to the output.
     pub fc2: Linear,
 }
 
 impl Mlp {
-    /// From the widths of the input, the hidden layer and the output.
+    /// An MLP with the given widths of the input, the hidden layer and the output.
     pub fn new([inputs, hidden, outputs]: [usize; 3], device: &Device) -> Self {
         Self { fc1: Linear::new(inputs, hidden, device), fc2: Linear::new(hidden, outputs, device) }
     }
 
-    /// The layers alone.
+    /// Applies both layers to `[L, inputs]`, with no norm and no residual.
     pub fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {
         self.fused(x, None, None)
     }
 
-    /// `residual` + layers(`norm`(x)), in one pass over the rows.
+    /// Computes `residual` + layers(`norm`(x)), in one pass over the rows.
     pub fn fused(&self, x: Tensor<2>, norm: Option<&LayerNorm>, residual: Option<Tensor<2>>) -> Result<Tensor<2>> {
         dense(x, norm, vec![self.fc1.affine(), self.fc2.affine()], residual)
     }
@@ -151,8 +157,8 @@ pub(crate) fn dense(
                 let length = values.len();
                 Values::new(values, &[length])
             };
-            let own = found.into_iter().zip(exists).filter(|one| one.1).map(|one| flat(one.0));
-            own.chain([grad_out.clone()]).map(Some).collect()
+            let gradients = found.into_iter().zip(exists).filter(|one| one.1).map(|one| flat(one.0));
+            gradients.chain([grad_out.clone()]).map(Some).collect()
         };
         Ok((Values::new(out, &shape), Box::new(pullback)))
     })

@@ -28,6 +28,7 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
+mod accumulate;
 mod attention;
 #[doc(hidden)]
 pub mod bridge;
@@ -43,8 +44,8 @@ pub mod stored;
 mod urope;
 mod weights;
 
-pub use attention::Sides;
 pub use dense::{LayerNorm, Linear, Mlp};
+pub use geoattn::Sides;
 pub use layers::{RelFlexAttention, SoftmaxAttention, URopeAttention};
 pub use loss::cross_entropy;
 /// Keeps freed pages for a while. With the system's allocator, each step faults its tensors' memory in anew.

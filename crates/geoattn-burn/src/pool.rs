@@ -15,7 +15,7 @@ fn run(ends: &[usize], at: usize, width: usize) -> Range<usize> {
     at.checked_sub(1).map_or(0, |before| ends[before] * width)..ends[at] * width
 }
 
-/// The number of rows in all runs.
+/// Checks that each run has rows, and returns the number of rows in all.
 fn checked(ends: &[usize], shape: [usize; 2]) -> Result<usize> {
     match (0..ends.len()).find(|&at| run(ends, at, 1).is_empty()) {
         Some(at) => {
@@ -45,7 +45,7 @@ fn expand(ends: &[usize], width: usize, fill: impl Fn(usize, &mut [f32]) + Sync)
     let mut out = vec![0.0; rows * width];
     let mut rest = &mut out[..];
     let runs: Vec<_> = (0..ends.len()).flat_map(|at| rest.split_off_mut(..run(ends, at, width).len())).collect();
-    runs.into_par_iter().with_min_len(GRAIN).enumerate().for_each(|(at, own)| fill(at, own));
+    runs.into_par_iter().with_min_len(GRAIN).enumerate().for_each(|(at, rows)| fill(at, rows));
     Values::new(out, &[rows, width])
 }
 
@@ -59,11 +59,11 @@ pub fn max_pool(x: Tensor<2>, ends: &[usize]) -> Result<Tensor<2>> {
         let out = reduce(inputs[0].all(), ends, width, |most, x| if x > most || x.is_nan() { x } else { most });
         let (most, ends) = (out.clone(), ends.to_vec());
         let pullback = move |inputs: &[Values], grad_out: &Values, _: &[bool]| {
-            let (x, most, pulls) = (inputs[0].all(), most.all(), grad_out.all());
-            let gradient = expand(&ends, width, |at, own| {
+            let (x, most, grad_out) = (inputs[0].all(), most.all(), grad_out.all());
+            let gradient = expand(&ends, width, |at, rows| {
                 // The last row holds what no earlier one has taken.
-                let (earlier, left) = own.split_at_mut(own.len() - width);
-                left.copy_from_slice(&pulls[at * width..][..width]);
+                let (earlier, left) = rows.split_at_mut(rows.len() - width);
+                left.copy_from_slice(&grad_out[at * width..][..width]);
                 for (to, row) in earlier.chunks_exact_mut(width).zip(x[run(&ends, at, width)].chunks_exact(width)) {
                     for (((to, left), x), most) in to.iter_mut().zip(&mut *left).zip(row).zip(&most[at * width..]) {
                         *to = if x == most { *left } else { 0.0 };
@@ -88,8 +88,8 @@ pub fn unpool(x: Tensor<2>, ends: &[usize], skip: Tensor<2>) -> Result<Tensor<2>
     }
     apply(vec![input("x", x), input("skip", skip)], |inputs, _| {
         let (x, skip) = (inputs[0].all(), inputs[1].all());
-        let out = expand(ends, width, |at, own| {
-            for (to, row) in own.chunks_exact_mut(width).zip(skip[run(ends, at, width)].chunks_exact(width)) {
+        let out = expand(ends, width, |at, rows| {
+            for (to, row) in rows.chunks_exact_mut(width).zip(skip[run(ends, at, width)].chunks_exact(width)) {
                 to.iter_mut().zip(row).zip(&x[at * width..]).for_each(|((to, skip), x)| *to = skip + x);
             }
         });

@@ -2,10 +2,10 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor, TensorData};
-use geoattn::{Engine, Features, Mask, MaskGradient, Places, PointIndex, Result, Wanted};
+use geoattn::{Engine, Features, Mask, MaskGradient, PointIndex, Result, Sides, Wanted};
 use ndarray::{ArrayD, IxDyn};
 
-use crate::attention::{Qkv, Sides, repeated};
+use crate::attention::{KeptSides, Qkv, unwrap_backward};
 use crate::bridge::{Input, Values, apply, input, shape_error};
 
 /// The operators of [`geoattn::RelFlex`], with the mask's parameters as weights. `Module::no_grad` fixes them.
@@ -38,7 +38,7 @@ struct Options {
 }
 
 impl RelFlex {
-    /// Starts from `mask`. One scale for all heads becomes one for each.
+    /// Operators whose weights start from `mask`. One scale for all heads becomes one for each.
     pub fn new(mask: &Mask, heads: usize, device: &Device) -> Result<Self> {
         let mut all = mask.parameters();
         all.retain(|(name, values)| *name != "phases" || values.iter().any(|&phase| phase != 0.0));
@@ -101,7 +101,7 @@ impl RelFlex {
         all.into_iter().flatten().zip(&self.options.shapes).map(value).map(|tensor| input("mask", tensor))
     }
 
-    /// Attention, on `[L, H, D]`.
+    /// Computes attention under the mask, on `[L, H, D]`.
     pub fn attention<'a>(&self, qkv: [Tensor<3>; 3], places: impl Into<Sides<'a, PointIndex>>) -> Result<Tensor<3>> {
         self.attend(Qkv::Apart(qkv), places.into())
     }
@@ -112,12 +112,12 @@ impl RelFlex {
         apply(inputs, |inputs, keeps| {
             let (options, count) = (self.options.clone(), packing.count());
             let mask = options.mask(&inputs[count..])?;
-            let forward = options.operator(&mask).attention(packing.views(inputs), places.get::<Places>())?;
-            let (out, kept) = (forward.out.clone().into(), places.kept(keeps));
+            let forward = options.operator(&mask).attention(packing.views(inputs), places)?;
+            let (out, kept) = (forward.out.clone().into(), KeptSides::new(places, keeps));
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) = (options.operator(&mask), Sides::of(&kept).get::<Places>());
+                let (operator, places) = (options.operator(&mask), kept.sides());
                 let all = packing.wanted(wanted) | Wanted::MASK.when(wanted[count..].contains(&true));
-                let mut found = repeated(operator.attention_backward(
+                let mut found = unwrap_backward(operator.attention_backward(
                     packing.views(inputs),
                     places,
                     &forward,
@@ -136,14 +136,18 @@ impl RelFlex {
         apply([input("u", u)].into_iter().chain(self.inputs()).collect(), |inputs, keeps| {
             let options = self.options.clone();
             let mask = options.mask(&inputs[1..])?;
-            let forward =
-                options.operator(&mask).fast_mult(inputs[0].view::<ndarray::Ix3>(), places.get::<Places>())?;
-            let (out, kept) = (forward.out.clone().into(), places.kept(keeps));
+            let forward = options.operator(&mask).fast_mult(inputs[0].view::<ndarray::Ix3>(), places)?;
+            let (out, kept) = (forward.out.clone().into(), KeptSides::new(places, keeps));
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) = (options.operator(&mask), Sides::of(&kept).get::<Places>());
+                let (operator, places) = (options.operator(&mask), kept.sides());
                 let all = Wanted::V.when(wanted[0]) | Wanted::MASK.when(wanted[1..].contains(&true));
-                let found =
-                    repeated(operator.fast_mult_backward(inputs[0].view(), places, &forward, grad_out.view(), all));
+                let found = unwrap_backward(operator.fast_mult_backward(
+                    inputs[0].view(),
+                    places,
+                    &forward,
+                    grad_out.view(),
+                    all,
+                ));
                 [vec![found.v.map(Values::from)], options.pull_back(&inputs[1..], found.mask)].concat()
             };
             Ok((out, Box::new(pullback)))

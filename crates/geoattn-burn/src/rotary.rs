@@ -2,10 +2,10 @@
 
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor, TensorData};
-use geoattn::{Places, PointIndex, Result, Rope, RopeAttention, Wanted};
+use geoattn::{PointIndex, Result, Rope, RopeAttention, Sides, Wanted};
 use ndarray::Ix3;
 
-use crate::attention::{Qkv, Sides, repeated};
+use crate::attention::{KeptSides, Qkv, unwrap_backward};
 use crate::bridge::{Input, Values, apply, input, value_error};
 use crate::cayley::cayley;
 
@@ -21,7 +21,7 @@ pub struct Rotary {
 }
 
 impl Rotary {
-    /// Fixed frequencies. `Rope::default()` over voxels is PointRoPE.
+    /// An embedding with fixed frequencies. `Rope::default()` over voxels is PointRoPE.
     pub fn new(rope: Rope) -> Self {
         Self { frequencies: None, skew: None, rope, rotate_values: false }
     }
@@ -68,7 +68,9 @@ impl Rotary {
     }
 
     fn rope(&self, learned: Option<&Values>) -> Result<Rope> {
-        learned.map_or(Ok(self.rope.clone()), |own| Rope::learned(own.view::<Ix3>().mapv(f64::from).view()))
+        learned.map_or(Ok(self.rope.clone()), |frequencies| {
+            Rope::learned(frequencies.view::<Ix3>().mapv(f64::from).view())
+        })
     }
 
     /// Turns `[L, H, D]` by its positions.
@@ -78,18 +80,24 @@ impl Rotary {
 
     pub(crate) fn turn_mixed(&self, x: Tensor<3>, index: &PointIndex) -> Result<Tensor<3>> {
         apply([input("x", x)].into_iter().chain(self.inputs()).collect(), |inputs, keeps| {
-            let (rope, kept) = (self.rope(inputs.get(1))?, Sides::from(index).kept(keeps));
+            let (rope, kept) = (self.rope(inputs.get(1))?, KeptSides::new(index.into(), keeps));
             let out = rope.turn(inputs[0].view::<Ix3>(), index)?.into();
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
                 let all = Wanted::V.when(wanted[0]) | Wanted::FREQUENCIES.when(wanted[1..] == [true]);
-                let found = repeated(rope.turn_backward(inputs[0].view::<Ix3>(), &kept[0], grad_out.view(), all));
+                let found = unwrap_backward(rope.turn_backward(
+                    inputs[0].view::<Ix3>(),
+                    kept.sides().queries(),
+                    grad_out.view(),
+                    all,
+                ));
                 vec![found.v.map(Values::from), found.frequencies.as_ref().map(Values::narrowed)]
             };
             Ok((out, Box::new(pullback)))
         })
     }
 
-    /// Softmax attention between turned q and k, on `[L, H, D]`. Over [`PointIndex::unplaced`] a fixed one turns nothing.
+    /// Softmax attention between turned q and k, on `[L, H, D]`.
+    /// Over [`PointIndex::unplaced`] a fixed one turns nothing.
     pub fn attention<'a>(
         &self,
         [q, k, v]: [Tensor<3>; 3],
@@ -102,17 +110,14 @@ impl Rotary {
         let (mut inputs, packing) = qkv.into_inputs();
         inputs.extend(self.inputs());
         apply(inputs, |inputs, keeps| {
-            let (rope, kept) = (self.rope(inputs.get(packing.count()))?, places.kept(keeps));
+            let (rope, kept) = (self.rope(inputs.get(packing.count()))?, KeptSides::new(places, keeps));
             let rotates = self.rotate_values;
-            let forward = RopeAttention::new(&rope)
-                .rotate_values(rotates)
-                .attention(packing.views(inputs), places.get::<Places>())?;
+            let forward = RopeAttention::new(&rope).rotate_values(rotates).attention(packing.views(inputs), places)?;
             let out = forward.out.clone().into();
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) =
-                    (RopeAttention::new(&rope).rotate_values(rotates), Sides::of(&kept).get::<Places>());
+                let (operator, places) = (RopeAttention::new(&rope).rotate_values(rotates), kept.sides());
                 let all = packing.wanted(wanted) | Wanted::FREQUENCIES.when(wanted[packing.count()..] == [true]);
-                let mut found = repeated(operator.attention_backward(
+                let mut found = unwrap_backward(operator.attention_backward(
                     packing.views(inputs),
                     places,
                     &forward,

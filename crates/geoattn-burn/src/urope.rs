@@ -1,10 +1,10 @@
 //! URoPE attention across cameras.
 
 use burn::tensor::Tensor;
-use geoattn::{Anchors, Cameras, Result, Rigs};
+use geoattn::{Anchors, Cameras, Result, Sides};
 use ndarray::{Array, ArrayD, Dimension};
 
-use crate::attention::{Qkv, Sides, repeated};
+use crate::attention::{KeptSides, Qkv, unwrap_backward};
 use crate::bridge::{Values, apply};
 
 /// The operator [`geoattn::URope`], with the same options and defaults. It has no weights.
@@ -19,7 +19,7 @@ pub struct URope {
 }
 
 impl URope {
-    /// The paper's setting.
+    /// URoPE in the paper's setting: a base of 100, turned values, and logits scaled by 1/√D.
     pub fn new(anchors: Anchors) -> Self {
         Self { anchors, base: 100.0, rotate_values: true, scale: None, view_mask: None, key_mask: None }
     }
@@ -63,7 +63,7 @@ impl URope {
         operator
     }
 
-    /// Attention, on `[L, H, D]`.
+    /// Computes attention across the cameras, on `[L, H, D]`.
     pub fn attention<'a>(&self, qkv: [Tensor<3>; 3], rigs: impl Into<Sides<'a, Cameras>>) -> Result<Tensor<3>> {
         self.attend(Qkv::Apart(qkv), rigs.into())
     }
@@ -71,13 +71,18 @@ impl URope {
     pub(crate) fn attend(&self, qkv: Qkv, rigs: Sides<Cameras>) -> Result<Tensor<3>> {
         let (inputs, packing) = qkv.into_inputs();
         apply(inputs, |inputs, keeps| {
-            let forward = self.operator().attention(packing.views(inputs), rigs.get::<Rigs>())?;
-            let (out, own, kept) = (forward.out.clone().into(), self.clone(), rigs.kept(keeps));
+            let forward = self.operator().attention(packing.views(inputs), rigs)?;
+            let (out, settings, kept) = (forward.out.clone().into(), self.clone(), KeptSides::new(rigs, keeps));
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (qkv, rigs) = (packing.views(inputs), Sides::of(&kept).get::<Rigs>());
-                let found =
-                    own.operator().attention_backward(qkv, rigs, &forward, grad_out.view(), packing.wanted(wanted));
-                packing.gradients(&mut repeated(found))
+                let (qkv, rigs) = (packing.views(inputs), kept.sides());
+                let found = settings.operator().attention_backward(
+                    qkv,
+                    rigs,
+                    &forward,
+                    grad_out.view(),
+                    packing.wanted(wanted),
+                );
+                packing.gradients(&mut unwrap_backward(found))
             };
             Ok((out, Box::new(pullback)))
         })

@@ -31,7 +31,7 @@ impl Weights {
         Self::collect(module, None)
     }
 
-    /// The gradients of those of its parameters that have one.
+    /// The gradients of those of a module's parameters that have one.
     pub fn gradients(module: &impl Module, gradients: &Gradients) -> Self {
         Self::collect(module, Some(gradients))
     }
@@ -42,10 +42,10 @@ impl Weights {
         collector.found
     }
 
-    /// Those whose names start with `prefix` and a dot, without it.
+    /// The weights whose names start with `prefix` and a dot, under the rest of their names.
     pub fn under(&self, prefix: &str) -> Self {
-        let own = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
-        Self(self.0.iter().filter_map(|(name, array)| Some((own(name)?, array.clone()))).collect())
+        let stripped = |name: &str| Some(name.strip_prefix(prefix)?.strip_prefix('.')?.to_owned());
+        Self(self.0.iter().filter_map(|(name, array)| Some((stripped(name)?, array.clone()))).collect())
     }
 
     /// The module with these weights, which must be exactly its own. A flat parameter takes any shape of its size.
@@ -60,7 +60,7 @@ impl Weights {
         }
     }
 
-    /// From a file's bytes. Floats of any width become float32.
+    /// Reads the bytes of a safetensors file. Floats of any width become float32.
     pub fn from_safetensors(bytes: &[u8]) -> Result<Self> {
         let file = SafeTensors::deserialize(bytes)
             .map_err(|cause| value_error("weights", format!("unreadable ({cause})"), "a safetensors file"))?;
@@ -71,7 +71,7 @@ impl Weights {
         file.iter().map(array).collect::<Result<_>>().map(Self)
     }
 
-    /// A file's bytes.
+    /// The weights as the bytes of a safetensors file.
     pub fn to_safetensors(&self) -> Vec<u8> {
         let bytes: Vec<Vec<u8>> =
             self.0.values().map(|array| array.iter().flat_map(|x| x.to_le_bytes()).collect()).collect();
@@ -104,12 +104,12 @@ impl ModuleVisitor for Collector<'_> {
     follows_the_path!();
 
     fn visit_float<const D: usize>(&mut self, param: &Param<Tensor<D>>) {
-        let own = match self.gradients {
+        let wanted = match self.gradients {
             Some(_) if !param.val().is_require_grad() => None,
             Some(gradients) => param.val().grad(gradients).map(|gradient| param.clone().map(|_| gradient)),
             None => Some(param.clone()),
         };
-        if let Some(tensor) = own.map(|own| own.transform_for_save().val()) {
+        if let Some(tensor) = wanted.map(|param| param.transform_for_save().val()) {
             let (shape, values) = (tensor.dims(), tensor.into_data().convert::<f32>().try_into_vec().expect("floats"));
             self.found
                 .0

@@ -38,20 +38,20 @@ fn assert_close<'a, T: Copy + Into<f64> + 'a>(got: &[f32], exact: impl IntoItera
     assert!(error < 2e-5, "{case}: {error:e}");
 }
 
-/// Written by `python/tests/test_saved_layers.py`.
+/// The layers, inputs and results that are written by `python/tests/test_saved_layers.py`.
 fn saved() -> Weights {
     Weights::from_safetensors(include_bytes!("layers.safetensors")).unwrap()
 }
 
 fn check_layer<M: Module>(name: &str, layer: M, forward: impl Fn(&M, Tensor<2>) -> geoattn::Result<Tensor<2>>) {
-    let (own, x) = (saved().under(name), leaf::<2>(&saved().0["x"]));
-    let layer = own.under("weights").load(layer).unwrap();
+    let (case, x) = (saved().under(name), leaf::<2>(&saved().0["x"]));
+    let layer = case.under("weights").load(layer).unwrap();
     let out = forward(&layer, x.clone()).unwrap();
-    assert_close(&values(out.clone()), &own.0["out"], name);
+    assert_close(&values(out.clone()), &case.0["out"], name);
     assert_eq!(values(forward(&layer.valid(), x.clone().inner()).unwrap()), values(out.clone()));
     let gradients = (out.square().sum() / 2).backward();
-    assert_close(&values(x.grad(&gradients).unwrap()), &own.0["x"], name);
-    let (got, exact) = (Weights::gradients(&layer, &gradients), own.under("gradients"));
+    assert_close(&values(x.grad(&gradients).unwrap()), &case.0["x"], name);
+    let (got, exact) = (Weights::gradients(&layer, &gradients), case.under("gradients"));
     assert_eq!(Vec::from_iter(got.0.keys()), Vec::from_iter(exact.0.keys()));
     for (key, gradient) in &got.0 {
         assert_close(gradient.as_slice().unwrap(), &exact.0[key], &format!("{name}: {key}"));
@@ -70,7 +70,7 @@ fn cameras() -> Cameras {
 fn layers_saved_from_pytorch_give_the_same_outputs_and_gradients() {
     let (device, ones) = (&device(), Array2::<f64>::ones((2, 3)));
     let index = PointIndex::packed(wide::<Ix2>(&saved().0["positions"]).view(), &[7, 18]).unwrap();
-    let waves = Spectral::new(Array3::zeros((2, 3, 3)).view(), ones.view()).and_then(|own| own.phases(ones.view()));
+    let waves = Spectral::new(Array3::zeros((2, 3, 3)).view(), ones.view()).and_then(|waves| waves.phases(ones.view()));
     for (name, mask, features, rotary) in [
         ("gaussian", Mask::gaussian(5.0), Features::Elu, None),
         ("laplace", Mask::laplace(ones.clone()), Features::Relu, Some(Rotary::new(Rope::default()))),
@@ -94,25 +94,27 @@ fn layers_saved_from_pytorch_give_the_same_outputs_and_gradients() {
 fn fast_mult_across_clouds_matches_float64() {
     let [queries, keys] = [(9, 1), (13, 2)]
         .map(|(length, seed)| PointIndex::new(wide::<Ix2>(&numbers(&[length, 2], seed)).view()).unwrap());
-    let (mask, u, pull) = (Mask::gaussian([1.0; 3]).unwrap(), numbers(&[13, 3, 5], 3), numbers(&[9, 3, 5], 4));
+    let (mask, u, grad_out) = (Mask::gaussian([1.0; 3]).unwrap(), numbers(&[13, 3, 5], 3), numbers(&[9, 3, 5], 4));
     let (operator, x) = (RelFlex::new(&mask, 3, &device()).unwrap().tol(1e-5), leaf::<3>(&u));
     let out = operator.fast_mult(x.clone(), (&queries, &keys)).unwrap();
     let (u, places) = (wide::<Ix3>(&u), (&queries, &keys));
     assert_close(&values(out.clone()), &reference::fast_mult(u.view(), places, &mask).unwrap(), "out");
-    let gradients = (out * leaf(&pull)).sum().backward();
+    let gradients = (out * leaf(&grad_out)).sum().backward();
     let exact =
-        reference::fast_mult_backward(u.view(), places, &mask, wide(&pull).view(), Wanted::V | Wanted::MASK).unwrap();
+        reference::fast_mult_backward(u.view(), places, &mask, wide(&grad_out).view(), Wanted::V | Wanted::MASK)
+            .unwrap();
     assert_close(&values(x.grad(&gradients).unwrap()), &exact.v.unwrap(), "u");
     let by_scale = &Weights::gradients(&operator, &gradients).0["log_scale"];
     assert_close(by_scale.as_slice().unwrap(), &exact.mask.unwrap().into_arrays()[0], "scale");
 }
 
-/// Both give the same outputs, and the same gradients of `inputs` and of a module's weights.
+/// Checks that two passes give the same outputs, and the same gradients of `inputs` and of a module's weights.
 fn assert_same<const D: usize>(pair: [&dyn Fn() -> Tensor<D>; 2], inputs: &[&Tensor<2>], module: &impl Module) {
     let [got, exact] = pair.map(|forward| {
         let out = forward();
         let gradients = (out.clone() * leaf(&numbers(&out.dims(), 5))).sum().backward();
-        let of_weights = Weights::gradients(module, &gradients).0.into_values().map(|own| own.into_iter().collect());
+        let of_weights =
+            Weights::gradients(module, &gradients).0.into_values().map(|gradient| gradient.into_iter().collect());
         let of_inputs = inputs.iter().map(|x| values(x.grad(&gradients).unwrap()));
         [values(out)].into_iter().chain(of_inputs).chain(of_weights).collect::<Vec<_>>()
     });
@@ -126,8 +128,8 @@ fn fused_layers_match_burns_own_operations() {
     let mut weights = Weights::of(&layers);
     weights.0.values_mut().zip(1..).for_each(|(array, seed)| *array = numbers(array.shape(), seed));
     let (layers, x) = (weights.load(layers).unwrap(), leaf::<2>(&numbers(&[7, 130], 0)));
-    let linear = |own: &Linear, x: Tensor<2>| {
-        x.matmul(own.weight.val().transpose()) + own.bias.as_ref().unwrap().val().unsqueeze()
+    let linear = |layer: &Linear, x: Tensor<2>| {
+        x.matmul(layer.weight.val().transpose()) + layer.bias.as_ref().unwrap().val().unsqueeze()
     };
     let plain = || {
         let centred = x.clone().transpose() - x.clone().transpose().mean_dim(1);
@@ -141,6 +143,28 @@ fn fused_layers_match_burns_own_operations() {
 }
 
 #[test]
+fn a_tensor_that_is_read_many_times_sums_its_gradients() {
+    let (layer, x) = (Linear::new(7, 7, &device()), leaf::<2>(&numbers(&[11, 7], 0)));
+    let plain =
+        |x: Tensor<2>| x.matmul(layer.weight.val().transpose()) + layer.bias.as_ref().unwrap().val().unsqueeze();
+    // The hidden tensor is read twice by one of our nodes, once by another, and in between by one of Burn's.
+    let network = |linear: &dyn Fn(Tensor<2>, Tensor<2>) -> Tensor<2>| {
+        let hidden = linear(x.clone(), x.clone());
+        let first = linear(hidden.clone(), hidden.clone());
+        linear(hidden.clone(), first * hidden.tanh())
+    };
+    let fused = || network(&|x, residual| layer.fused(x, None, Some(residual)).unwrap());
+    assert_same([&fused, &|| network(&|x, residual| plain(x) + residual)], &[&x], &layer);
+}
+
+#[test]
+fn new_weights_fill_their_bound_and_differ() {
+    let [first, second] = [(); 2].map(|()| Weights::of(&Linear::new(64, 50, &device())).0.remove("weight").unwrap());
+    assert!(first.iter().all(|x| x.abs() <= 0.125) && (first.std(0.0) * 3f32.sqrt() - 0.125).abs() < 0.006);
+    assert_ne!(first, second);
+}
+
+#[test]
 fn pooling_and_the_loss_match_burns_own_operations() {
     let (x, ends, none) = (leaf::<2>(&numbers(&[6, 3], 1)), [1, 4, 6], None::<Linear>);
     let runs = || [(0, 1), (1, 3), (4, 2)].map(|(start, length)| x.clone().narrow(0, start, length));
@@ -149,8 +173,9 @@ fn pooling_and_the_loss_match_burns_own_operations() {
 
     let (targets, weights) = ([Some(2), None, Some(0), Some(0), None, Some(1)], [0.5, 1.0, 3.0]);
     let share = |(row, class): (usize, usize)| {
-        targets[row]
-            .map_or(0.0, |own| weights[usize::from(own)] / 5.0 * (0.1 + 0.7 * f32::from(usize::from(own) == class)))
+        targets[row].map_or(0.0, |target| {
+            weights[usize::from(target)] / 5.0 * (0.1 + 0.7 * f32::from(usize::from(target) == class))
+        })
     };
     let plain =
         || -(activation::log_softmax(x.clone(), 1) * leaf(&Array2::from_shape_fn((6, 3), share).into_dyn())).sum();
@@ -169,7 +194,7 @@ fn softmax_under_string_matches_turning_first() {
     let plain = || {
         let [q, k, v] =
             [0, 12, 24].map(|start| layer.qkv.forward(x.clone()).unwrap().narrow(1, start, 12).reshape([18, 2, 6]));
-        let [q, k] = [q, k].map(|own| layer.rotary.as_ref().unwrap().turn(own, &index).unwrap().swap_dims(0, 1));
+        let [q, k] = [q, k].map(|x| layer.rotary.as_ref().unwrap().turn(x, &index).unwrap().swap_dims(0, 1));
         let out = activation::softmax(q.matmul(k.transpose()) / 6f32.sqrt(), 2).matmul(v.swap_dims(0, 1));
         layer.proj.forward(out.swap_dims(0, 1).reshape([18, 12])).unwrap()
     };
@@ -179,7 +204,7 @@ fn softmax_under_string_matches_turning_first() {
 #[test]
 fn turned_values_leave_a_lone_token_as_it_was_and_turn_another() {
     let (rotary, x) = (Rotary::new(Rope::default()).rotate_values(true), leaf::<3>(&numbers(&[1, 2, 6], 0)));
-    let [here, there] = [[3.0, 1.0, 2.0], [0.0; 3]].map(|own| PointIndex::new(aview2(&[own])).unwrap());
+    let [here, there] = [[3.0, 1.0, 2.0], [0.0; 3]].map(|position| PointIndex::new(aview2(&[position])).unwrap());
     let from = |queries| rotary.attention([x.clone(), x.clone(), x.clone()], (queries, &here)).unwrap();
     assert_same([&|| from(&here), &|| x.clone() * 1], &[], &None::<Linear>);
     assert_close(&values(from(&there)), &values(rotary.turn(x.clone(), &here).unwrap()), "from the origin");
@@ -203,7 +228,7 @@ fn checkpointing_and_strides_change_no_gradient() {
         let view = x.clone().tanh().transpose().narrow(1, 1, 12).flip([0]);
         let residual = x.clone().narrow(0, 0, 1).narrow(1, 3, 12).expand([18, 12]);
         let [view, residual] =
-            [view, residual].map(|own| if is_strided { own } else { Tensor::cat(own.chunk(2, 0), 0) });
+            [view, residual].map(|tensor| if is_strided { tensor } else { Tensor::cat(tensor.chunk(2, 0), 0) });
         let gradients = (layer.fused(view, &index(), None, Some(residual)).unwrap() * 2.0_f32).tanh().sum().backward();
         let of_weights = Weights::gradients(&layer, &gradients).0.into_values().flatten();
         of_weights.chain(values(x.grad(&gradients).unwrap())).collect::<Vec<_>>()

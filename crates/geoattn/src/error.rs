@@ -11,9 +11,9 @@ pub enum Error {
     Shape {
         /// The argument's name.
         argument: &'static str,
-        /// What it has.
+        /// The shape or the count that the argument has.
         found: String,
-        /// What it should have.
+        /// The shape or the count that the argument should have.
         expected: String,
     },
     /// An argument holds a value outside its range.
@@ -21,9 +21,9 @@ pub enum Error {
     Value {
         /// The argument's name.
         argument: &'static str,
-        /// The value.
+        /// The value that the argument holds.
         found: String,
-        /// The range.
+        /// The values that the argument may hold.
         expected: String,
     },
     /// Valid arguments ask for something that cannot be done.

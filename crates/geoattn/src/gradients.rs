@@ -2,10 +2,12 @@
 
 use std::ops::BitOr;
 
-use ndarray::{Array, Array3, ArrayD, ArrayView, ArrayViewMut3};
+use ndarray::{Array, Array3, ArrayD, ArrayView, ArrayViewMut3, Ix2, Ix3};
 
 use crate::error::{Error, Result};
-use crate::tensor::Layout;
+use crate::sides::Ends;
+use crate::stored::Output;
+use crate::tensor::{Element, Layout};
 use crate::{CameraGradient, MaskGradient};
 
 /// The gradients that a backward pass should compute, joined by `|`. The others cost nothing.
@@ -13,24 +15,24 @@ use crate::{CameraGradient, MaskGradient};
 pub struct Wanted(u8);
 
 impl Wanted {
-    /// None, to build a set from.
+    /// No gradient at all, to build a set from.
     pub const NONE: Self = Self(0);
-    /// The queries.
+    /// The gradient of the queries.
     pub const Q: Self = Self(1);
-    /// The keys.
+    /// The gradient of the keys.
     pub const K: Self = Self(2);
-    /// The values, or the one tensor of FastMult or of a rotation.
+    /// The gradient of the values, or of the one tensor of FastMult or of a rotation.
     pub const V: Self = Self(4);
-    /// The queries, keys and values.
+    /// The gradients of the queries, keys and values.
     pub const QKV: Self = Self(7);
-    /// The positions of queries and keys.
+    /// The gradients of the positions of queries and keys.
     pub const POSITIONS: Self = Self(8);
-    /// The mask's parameters. For a table these are its entries, and take time in proportion to the pairs of points
-    /// within its reach, whichever engine ran the forward pass.
+    /// The gradient of the mask's parameters. For a table these are its entries, and take time in proportion to the pairs
+    /// of points within its reach, whichever engine ran the forward pass.
     pub const MASK: Self = Self(16);
-    /// The frequencies of a [`Rope::learned`](crate::Rope::learned).
+    /// The gradient of the frequencies of a [`Rope::learned`](crate::Rope::learned).
     pub const FREQUENCIES: Self = Self(32);
-    /// The poses and intrinsics of the queries' and the keys' cameras.
+    /// The gradients of the poses and intrinsics of the queries' and the keys' cameras.
     pub const CAMERAS: Self = Self(64);
 
     /// Whether the two sets have a gradient in common.
@@ -38,7 +40,7 @@ impl Wanted {
         self.0 & other.0 != 0
     }
 
-    /// `self` if `condition` holds, and none if not.
+    /// These gradients if `condition` holds, and none if not.
     pub fn when(self, condition: bool) -> Self {
         if condition { self } else { Self::NONE }
     }
@@ -72,28 +74,35 @@ impl BitOr for Wanted {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Gradients<T, D: Layout> {
-    /// Of the queries.
+    /// The gradient of the queries.
     pub q: Option<Array<T, D>>,
-    /// Of the keys.
+    /// The gradient of the keys.
     pub k: Option<Array<T, D>>,
-    /// Of the values, or of the one tensor of FastMult or of a rotation.
+    /// The gradient of the values, or of the one tensor of FastMult or of a rotation.
     pub v: Option<Array<T, D>>,
-    /// Of the queries' positions. In self attention it includes their part as keys.
+    /// The gradient of the queries' positions. In self attention it includes their part as keys.
     pub positions: Option<ArrayD<f64>>,
-    /// Of the keys' positions, in cross attention.
+    /// The gradient of the keys' positions, in cross attention.
     pub key_positions: Option<ArrayD<f64>>,
-    /// Of the mask's parameters.
+    /// The gradient of the mask's parameters.
     pub mask: Option<MaskGradient>,
-    /// Of learned rotary frequencies.
+    /// The gradient of learned rotary frequencies.
     pub frequencies: Option<Array3<f64>>,
-    /// Of the queries' cameras, view after view through all rigs. In self attention it includes their part as keys.
+    /// The gradients of the queries' cameras, view after view through all rigs. In self attention they include their part
+    /// as keys.
     pub cameras: Option<Vec<CameraGradient>>,
-    /// Of the keys' cameras, in cross attention.
+    /// The gradients of the keys' cameras, in cross attention.
     pub key_cameras: Option<Vec<CameraGradient>>,
 }
 
-/// Where one cloud's gradients of q, k and v go, each `[L, H, D]`.
-pub(crate) type Sinks<'a, T> = [Option<ArrayViewMut3<'a, T>>; 3];
+/// Where the gradients of q, k and v go, for one cloud or for one of its heads. Those that are not wanted are `None`.
+pub(crate) type Sinks<'a, D = Ix3> = [Option<Output<'a, D>>; 3];
+
+/// Splits a cloud's sinks among its `heads`.
+pub(crate) fn sinks_by_head(sinks: Sinks<'_>, heads: usize) -> Vec<Sinks<'_, Ix2>> {
+    let mut sinks = sinks.map(|sink| sink.map(|sink| sink.into_heads().into_iter()));
+    (0..heads).map(|_| sinks.each_mut().map(|heads| heads.as_mut()?.next())).collect()
+}
 
 impl<T: bytemuck::Zeroable, D: Layout> Gradients<T, D> {
     /// Checks the shape of the output's gradient, and makes room for those of the wanted features.
@@ -111,9 +120,17 @@ impl<T: bytemuck::Zeroable, D: Layout> Gradients<T, D> {
         Ok(Self { q, k, v, positions, key_positions, mask: None, frequencies: None, cameras, key_cameras })
     }
 
-    pub(crate) fn sinks(&mut self, [queries, keys]: [&[usize]; 2]) -> Vec<Sinks<'_, T>> {
+    /// The gradients of q, k and v for each cloud, each `[L, H, D]`.
+    pub(crate) fn clouds(&mut self, Ends { queries, keys }: Ends) -> Vec<[Option<ArrayViewMut3<'_, T>>; 3]> {
         let mut clouds = [(&mut self.q, queries), (&mut self.k, keys), (&mut self.v, keys)]
             .map(|(all, ends)| all.as_mut().map(|all| D::clouds_mut(all.view_mut(), ends).into_iter()));
         keys.iter().map(|_| clouds.each_mut().map(|clouds| clouds.as_mut()?.next())).collect()
+    }
+
+    pub(crate) fn sinks(&mut self, ends: Ends) -> Vec<Sinks<'_>>
+    where
+        T: Element,
+    {
+        self.clouds(ends).into_iter().map(|cloud| cloud.map(|sink| sink.map(T::output))).collect()
     }
 }

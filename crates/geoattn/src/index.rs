@@ -2,11 +2,13 @@
 
 use std::{ops::Range, sync::OnceLock};
 
+use glam::DVec3;
 use ndarray::{Array3, ArrayD, ArrayView, ArrayView2, ArrayViewD, Axis, Dimension, s};
 
 use crate::error::{Error, Result, check_entries};
 use crate::shapes::span;
 use crate::simd::LANES;
+use crate::tensor::in_three_axes;
 
 /// The most points in one cloud, which lets the engines count rows and grid nodes in 32 bits.
 pub(crate) const MOST_POINTS: usize = 1 << 28;
@@ -24,13 +26,13 @@ pub(crate) const MOST_POINTS: usize = 1 << 28;
 /// ```
 #[derive(Clone, Debug)]
 pub struct PointIndex {
-    /// `[L, 1 or H, n]`.
+    /// The positions, `[L, 1 or H, n]`.
     positions: Array3<f64>,
     ends: Vec<usize>,
     /// The shape that the caller gave, which gradients come back in.
     shape: Vec<usize>,
     stacked: bool,
-    /// For each cloud and each head that has its own positions.
+    /// The spatial sort of each cloud, for each head that has its own positions.
     orders: Vec<OnceLock<Order>>,
 }
 
@@ -52,13 +54,13 @@ impl PartialEq for PointIndex {
 }
 
 impl PointIndex {
-    /// One cloud: `[L, n]`, or `[L, H, n]` with positions for each head.
+    /// An index of one cloud: `[L, n]`, or `[L, H, n]` with positions for each head.
     pub fn new<D: Dimension>(positions: ArrayView<f64, D>) -> Result<Self> {
         let length = positions.shape().first().copied().unwrap_or(0);
         Self::packed(positions, &[length])
     }
 
-    /// Clouds laid end to end: `[L, n]` or `[L, H, n]`, and each cloud's cumulative end. Clouds may be empty.
+    /// An index of clouds laid end to end: `[L, n]` or `[L, H, n]`, and each cloud's cumulative end. Clouds may be empty.
     pub fn packed<D: Dimension>(positions: ArrayView<f64, D>, offsets: &[usize]) -> Result<Self> {
         let positions = positions.into_dyn();
         let packed = match positions.ndim() {
@@ -70,7 +72,7 @@ impl PointIndex {
         Self::build(positions.view(), packed, shape, offsets.to_vec(), false)
     }
 
-    /// Clouds of one length: `[B, L, n]`, or `[B, H, L, n]` with positions for each head.
+    /// An index of clouds of one length: `[B, L, n]`, or `[B, H, L, n]` with positions for each head.
     pub fn stacked<D: Dimension>(positions: ArrayView<f64, D>) -> Result<Self> {
         let positions = positions.into_dyn();
         let packed = match positions.ndim() {
@@ -83,7 +85,7 @@ impl PointIndex {
         Self::build(positions.view(), packed, (clouds * length, heads, axes), ends, true)
     }
 
-    /// Sequences without positions, for [`Mask::uniform`](crate::Mask::uniform): each one's cumulative end.
+    /// An index of sequences without positions, from their cumulative ends, for [`Mask::uniform`](crate::Mask::uniform).
     pub fn unplaced(offsets: &[usize]) -> Result<Self> {
         let length = offsets.last().copied().unwrap_or(0);
         check_offsets("offsets", offsets, length)?;
@@ -131,15 +133,15 @@ impl PointIndex {
     pub fn centred(&self) -> Self {
         let mut centred = self.clone();
         for cloud in 0..self.ends.len() {
-            let mut own = centred.positions.slice_mut(s![self.range(cloud), .., ..]);
-            if let Some(mean) = own.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
-                own -= &mean;
+            let mut points = centred.positions.slice_mut(s![self.range(cloud), .., ..]);
+            if let Some(mean) = points.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
+                points -= &mean;
             }
         }
         centred
     }
 
-    /// 1 where the heads share their positions.
+    /// The number of heads that have positions, which is 1 where they share them.
     pub(crate) fn heads(&self) -> usize {
         self.positions.dim().1
     }
@@ -148,7 +150,7 @@ impl PointIndex {
         span(&self.ends, cloud)
     }
 
-    /// `[L, n]`.
+    /// One head's positions in one cloud, `[L, n]`.
     pub(crate) fn cloud(&self, cloud: usize, head: usize) -> ArrayView2<'_, f64> {
         self.positions.slice(s![self.range(cloud), head % self.heads(), ..])
     }
@@ -164,7 +166,7 @@ impl PointIndex {
         })
     }
 
-    /// Zeros, `[L, 1 or H, n]`.
+    /// A gradient of the positions that is all zeros, `[L, 1 or H, n]`.
     pub(crate) fn zero_gradient(&self) -> Array3<f64> {
         Array3::zeros(self.positions.raw_dim())
     }
@@ -181,7 +183,7 @@ impl PointIndex {
     }
 }
 
-/// `argument` is blamed for a cloud that is too large.
+/// Checks the clouds' cumulative ends. `argument` is blamed for a cloud that is too large.
 fn check_offsets(argument: &'static str, ends: &[usize], length: usize) -> Result<()> {
     let mut start = 0;
     for (cloud, &end) in ends.iter().enumerate() {
@@ -204,8 +206,7 @@ fn check_offsets(argument: &'static str, ends: &[usize], length: usize) -> Resul
 
 impl Order {
     fn new(positions: ArrayView2<f64>) -> Self {
-        let padded = |point: usize| [0, 1, 2].map(|axis| positions.get((point, axis)).copied().unwrap_or(0.0));
-        let mut sorted: Vec<_> = (0..positions.nrows()).map(|point| (padded(point), point as u32)).collect();
+        let mut sorted: Vec<_> = positions.outer_iter().map(in_three_axes).zip(0..).collect();
         split(&mut sorted);
         let points: Vec<u32> = sorted.iter().map(|&(_, point)| point).collect();
         let mut places = vec![0; points.len()];
@@ -217,17 +218,14 @@ impl Order {
 }
 
 /// Splits along the longest axis by rank. Unlike a curve over a quantised box, this loses nothing to a far stray.
-fn split(points: &mut [([f64; 3], u32)]) {
+fn split(points: &mut [(DVec3, u32)]) {
     if points.len() <= LANES {
         return;
     }
     let (mut low, mut high) = (points[0].0, points[0].0);
     // The extent only picks the axis, so a sample of a few hundred points will do.
     for (point, _) in points.iter().step_by(1 + points.len() / 256) {
-        for axis in 0..3 {
-            low[axis] = if point[axis] < low[axis] { point[axis] } else { low[axis] };
-            high[axis] = if point[axis] > high[axis] { point[axis] } else { high[axis] };
-        }
+        (low, high) = (low.min(*point), high.max(*point));
     }
     let axis = (0..3).max_by(|&a, &b| (high[a] - low[a]).total_cmp(&(high[b] - low[b]))).unwrap_or(0);
     let middle = points.len().next_power_of_two() / 2;

@@ -20,6 +20,8 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
+// Throughout the crate, `by_x` is the gradient of the loss by x, and `pull_back` takes gradients back through one step.
+
 mod camera;
 #[doc(hidden)]
 pub mod dense;
@@ -28,22 +30,23 @@ mod gradients;
 mod index;
 mod mask;
 mod parallel;
-mod places;
 mod random;
 pub mod reference;
 mod relflex;
 mod rope;
 mod rotation;
 mod shapes;
+mod sides;
 mod simd;
 mod softmax;
 #[doc(hidden)]
 pub mod statistics;
+mod stored;
 mod tensor;
 mod tile;
 mod urope;
 
-pub use camera::{Axes, Camera, CameraGradient, Cameras, Pose, Rigs, View};
+pub use camera::{Axes, Camera, CameraGradient, Cameras, Pose, View};
 pub use error::{Error, Result};
 pub use gradients::{Gradients, Wanted};
 pub use half;
@@ -52,9 +55,9 @@ pub use index::PointIndex;
 pub use mask::Fit;
 pub use mask::{Mask, MaskGradient, Scale, Spectral};
 pub use ndarray;
-pub use places::Places;
 pub use relflex::{Engine, Features, Forward, GridPlan, Plan, RelFlex};
 pub use rope::{Rope, RopeAttention};
+pub use sides::{Places, Rigs, Sides};
 pub use simd::InstructionSet;
 #[doc(hidden)]
 pub use simd::reserve;

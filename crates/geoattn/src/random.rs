@@ -6,7 +6,7 @@ use std::f64::consts::TAU;
 pub(crate) struct Normal(pub u64);
 
 impl Normal {
-    /// Uniform in (0, 1].
+    /// The next number, uniform in (0, 1].
     fn uniform(&mut self) -> f64 {
         self.0 = self.0.wrapping_add(0x9e37_79b9_7f4a_7c15);
         let z = (self.0 ^ (self.0 >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);

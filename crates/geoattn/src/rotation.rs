@@ -17,7 +17,7 @@ use crate::tile::{TILE, Tile};
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Rotation {
     pub pairs: Vec<[usize; 2]>,
-    /// ω, `[pairs, n]`, in radians a unit.
+    /// The frequencies ω, `[pairs, n]`, in radians a unit.
     pub frequencies: Array2<f64>,
 }
 
@@ -26,10 +26,10 @@ impl Rotation {
     pub fn by_axis(axes: usize, frequencies: &[f64]) -> Self {
         let half = frequencies.len();
         let first = |pair: usize| pair / half * 2 * half + pair % half;
-        let own = |(pair, axis): (usize, usize)| if pair / half == axis { frequencies[pair % half] } else { 0.0 };
+        let frequency = |(pair, axis): (usize, usize)| if pair / half == axis { frequencies[pair % half] } else { 0.0 };
         Self {
             pairs: (0..axes * half).map(|pair| [first(pair), first(pair) + half]).collect(),
-            frequencies: Array2::from_shape_fn((axes * half, axes), own),
+            frequencies: Array2::from_shape_fn((axes * half, axes), frequency),
         }
     }
 
@@ -86,27 +86,28 @@ impl Coordinates {
     }
 }
 
-/// A [`Rotation`] aimed at the tokens of one tile.
-pub(crate) struct Turns<'a> {
+/// A [`Rotation`]'s sines and cosines at the tokens of one tile.
+pub(crate) struct TileRotation<'a> {
     isa: InstructionSet,
     rotation: &'a Rotation,
-    /// Set these, then [`Self::aim`].
+    /// The tokens' positions. Call [`Self::set_angles`] after changing them.
     pub positions: Coordinates,
     tokens: usize,
-    /// Each `[pairs, TILE]`.
+    /// The sines, the cosines and the angles' gradients, each `[pairs, TILE]`.
     sines: Buffer,
     cosines: Buffer,
     by_angles: Buffer,
 }
 
-impl<'a> Turns<'a> {
+impl<'a> TileRotation<'a> {
     pub fn new(isa: InstructionSet, rotation: &'a Rotation) -> Self {
         let [sines, cosines, by_angles] = [(); 3].map(|()| Buffer::new(rotation.pairs.len() * TILE));
         let positions = Coordinates::new(rotation.frequencies.ncols());
         Self { isa, rotation, positions, tokens: 0, sines, cosines, by_angles }
     }
 
-    pub fn aim(&mut self, tokens: usize) {
+    /// Works out the sines and cosines at the first `tokens` of the positions.
+    pub fn set_angles(&mut self, tokens: usize) {
         self.tokens = tokens;
         let waves = self.sines.chunks_exact_mut(TILE).zip(self.cosines.chunks_exact_mut(TILE));
         dispatch!(self.isa, simd => {
@@ -141,8 +142,8 @@ impl<'a> Turns<'a> {
         to[turned..].copy_from_slice(&from[turned..]);
     }
 
-    /// Notes the angles' gradients. The tiles are as the tokens of [`Rotation::pull_back`].
-    pub fn note(&mut self, x: &Tile, by_x: &Tile) {
+    /// Adds to the angles' gradients, given a tile and its gradient as for [`Rotation::pull_back`].
+    pub fn add_angle_gradients(&mut self, x: &Tile, by_x: &Tile) {
         let (x, by_x) = (x.rows(), by_x.rows());
         dispatch!(self.isa, _simd => {
             for (&[a, b], by_angles) in self.rotation.pairs.iter().zip(self.by_angles.as_chunks_mut::<TILE>().0) {
@@ -153,7 +154,7 @@ impl<'a> Turns<'a> {
         });
     }
 
-    /// Hands on what was noted, by adding to the gradients of the positions and of ω.
+    /// Moves the angles' gradients on to those of the positions and of ω.
     pub fn pull_back(&mut self, by_positions: &mut Coordinates, mut by_frequencies: Option<&mut Array2<f64>>) {
         dispatch!(self.isa, _simd => {
             for ((pair, axis), &frequency) in self.rotation.frequencies.indexed_iter() {

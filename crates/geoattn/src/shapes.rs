@@ -3,6 +3,7 @@
 use ndarray::ArrayView;
 
 use crate::error::{Error, Result};
+use crate::sides::Ends;
 use crate::tensor::{Layout, with_width};
 
 const LARGEST_HEAD: usize = 256;
@@ -23,7 +24,7 @@ pub(crate) fn width(shape: &[usize]) -> usize {
 }
 
 /// Checks q, k and v against each other, and against the cumulative ends of the queries' and the keys' sequences.
-pub(crate) fn check_qkv<T, D: Layout>([q, k, v]: &[ArrayView<T, D>; 3], [queries, keys]: [&[usize]; 2]) -> Result<()> {
+pub(crate) fn check_qkv<T, D: Layout>([q, k, v]: &[ArrayView<T, D>; 3], Ends { queries, keys }: Ends) -> Result<()> {
     let size = width(q.shape());
     if !(1..=LARGEST_HEAD).contains(&size) {
         return Err(Error::dimensions("q", q.shape(), format!("1 to {LARGEST_HEAD} channels a head")));

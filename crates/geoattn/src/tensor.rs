@@ -1,8 +1,10 @@
 //! The stored types and axis orders that the operators accept.
 
+use glam::DVec3;
 use half::{bf16, f16, slice::HalfFloatSliceExt};
-use ndarray::{ArrayView, ArrayView2, ArrayView3, ArrayViewMut, ArrayViewMut2, ArrayViewMut3, Axis, Dimension};
-use ndarray::{Ix3, Ix4, s};
+use ndarray::{ArrayView, ArrayView2, ArrayView3, ArrayViewMut, ArrayViewMut3, Axis, Dimension, Ix3, Ix4, s};
+
+use crate::stored::{Input, Output};
 
 /// An `ArrayView` with its element type spelled out. ndarray's alias leaves that to a projection, which would make a
 /// struct that holds one invariant in `'a`.
@@ -16,26 +18,15 @@ pub trait Layout: Split {}
 
 /// The conversions behind [`Element`]. It cannot be named outside the crate, which seals that trait.
 pub trait Stored: Copy + Default + Send + Sync + Into<f64> + bytemuck::Zeroable + 'static {
-    /// The step from 1 to the next number.
-    const EPSILON: f32;
-
     fn widen(from: &[Self], to: &mut [f32]);
     fn narrow(from: &[f32], to: &mut [Self]);
-    /// The same memory, if it already is `f32`.
-    fn as_f32(_: &[Self]) -> Option<&[f32]> {
-        None
-    }
-    /// The same view if it already is `f32`, and itself back if not.
-    fn as_f32_mut(view: ArrayViewMut2<Self>) -> Result<ArrayViewMut2<f32>, ArrayViewMut2<Self>> {
-        Err(view)
-    }
+    fn input<D>(view: View<Self, D>) -> Input<D>;
+    fn output<D>(view: ArrayViewMut<Self, D>) -> Output<D>;
 }
 
 impl Element for f32 {}
 
 impl Stored for f32 {
-    const EPSILON: f32 = f32::EPSILON;
-
     #[inline(always)]
     fn widen(from: &[f32], to: &mut [f32]) {
         // The commonest head sizes are copied inline: a call to memcpy costs more than the copy.
@@ -49,31 +40,35 @@ impl Stored for f32 {
     fn narrow(from: &[f32], to: &mut [f32]) {
         Self::widen(from, to);
     }
-    fn as_f32(values: &[f32]) -> Option<&[f32]> {
-        Some(values)
+    fn input<D>(view: View<f32, D>) -> Input<D> {
+        Input::F32(view)
     }
-    fn as_f32_mut(view: ArrayViewMut2<f32>) -> Result<ArrayViewMut2<f32>, ArrayViewMut2<f32>> {
-        Ok(view)
+    fn output<D>(view: ArrayViewMut<f32, D>) -> Output<D> {
+        Output::F32(view)
     }
 }
 
 macro_rules! half_element {
-    ($($half:ty),*) => {$(
+    ($($half:ty => $variant:ident),*) => {$(
         impl Element for $half {}
 
         impl Stored for $half {
-            const EPSILON: f32 = <$half>::EPSILON.to_f32_const();
-
             fn widen(from: &[Self], to: &mut [f32]) {
                 from.convert_to_f32_slice(to);
             }
             fn narrow(from: &[f32], to: &mut [Self]) {
                 to.convert_from_f32_slice(from);
             }
+            fn input<D>(view: View<Self, D>) -> Input<D> {
+                Input::$variant(view)
+            }
+            fn output<D>(view: ArrayViewMut<Self, D>) -> Output<D> {
+                Output::$variant(view)
+            }
         }
     )*};
 }
-half_element!(bf16, f16);
+half_element!(bf16 => Bf16, f16 => F16);
 
 /// The views behind [`Layout`]. It cannot be named outside the crate, which seals that trait.
 pub trait Split: Dimension + Copy {
@@ -121,36 +116,29 @@ impl Split for Ix4 {
     });
 }
 
-/// Widens the given rows of one head into `to`, one every `stride` values.
-#[inline]
-pub(crate) fn read_rows<T: Element>(
-    from: ArrayView2<T>,
-    rows: impl IntoIterator<Item = usize>,
-    to: &mut [f32],
-    stride: usize,
-) {
-    let width = from.ncols();
-    for (row, to) in rows.into_iter().zip(to.chunks_mut(stride)) {
-        let row = from.row(row);
-        match row.as_slice() {
-            Some(row) => T::widen(row, &mut to[..width]),
-            None => to.iter_mut().zip(row).for_each(|(to, &x)| *to = Into::<f64>::into(x) as f32),
-        }
-    }
+/// A tensor's clouds, for an engine to read. `ends` has been checked against the shape.
+pub(crate) fn inputs<'a, T: Element, D: Layout>(tensor: ArrayView<'a, T, D>, ends: &[usize]) -> Vec<Input<'a, Ix3>> {
+    D::clouds(tensor, ends).into_iter().map(T::input).collect()
 }
 
-/// Fills every row of `to`, a view of a tensor made by this crate, from the start of the matching slice.
-#[inline]
-pub(crate) fn write_rows<'a, T: Element>(from: impl IntoIterator<Item = &'a [f32]>, mut to: ArrayViewMut2<T>) {
-    let width = to.ncols();
-    for (from, to) in from.into_iter().zip(to.outer_iter_mut()) {
-        T::narrow(&from[..width], to.into_slice().expect("outputs have contiguous rows"));
-    }
+/// A new tensor's clouds, for an engine to write.
+pub(crate) fn outputs<'a, T: Element, D: Layout>(
+    tensor: ArrayViewMut<'a, T, D>,
+    ends: &[usize],
+) -> Vec<Output<'a, Ix3>> {
+    D::clouds_mut(tensor, ends).into_iter().map(T::output).collect()
 }
 
 /// One head of a cloud, `[L, D]`.
 pub(crate) fn head<T>(cloud: ArrayView3<T>, head: usize) -> ArrayView2<T> {
     cloud.slice_move(s![.., head, ..])
+}
+
+/// Pads up to three coordinates with zeros.
+#[inline]
+pub(crate) fn in_three_axes<'a>(coordinates: impl IntoIterator<Item = &'a f64>) -> DVec3 {
+    let mut coordinates = coordinates.into_iter();
+    [(); 3].map(|()| coordinates.next().copied().unwrap_or(0.0)).into()
 }
 
 /// A tensor's shape with another last axis.

@@ -2,15 +2,15 @@
 //!
 //! Lanes never mix, so those past the last token may hold anything.
 
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::Ix2;
 
 use crate::simd::{Buffer, InstructionSet, dispatch, padded, transpose};
-use crate::tensor::{Element, read_rows};
+use crate::stored::{Input, Output};
 
-/// Four vectors, which is as wide as the micro-kernel's registers go.
+/// The tokens of a tile: four vectors, which is as wide as the micro-kernel's registers go.
 pub(crate) const TILE: usize = 64;
 
-/// `[channels, TILE]`.
+/// Up to [`TILE`] tokens, as `[channels, TILE]`.
 #[derive(Clone)]
 pub(crate) struct Tile {
     pub values: Buffer,
@@ -45,7 +45,7 @@ impl Tile {
         dispatch!(isa, _simd => self.values.iter_mut().zip(other.values.iter()).for_each(|(sum, x)| *sum += x));
     }
 
-    /// Each token's product with its fellow in `other`.
+    /// Each token's product with the same token of `other`.
     pub fn dot(&self, isa: InstructionSet, other: &Self) -> [f32; TILE] {
         let mut sums = [0.0; TILE];
         dispatch!(isa, _simd => {
@@ -69,30 +69,27 @@ impl Tile {
     }
 }
 
-/// Carries tokens between tensors and tiles.
-pub(crate) struct Shuttle {
+/// Loads tiles from tensors, and stores them back.
+pub(crate) struct TileLoader {
     isa: InstructionSet,
     by_token: Buffer,
 }
 
-impl Shuttle {
-    /// For tiles of up to so many channels.
+impl TileLoader {
+    /// A loader for tiles of up to so many channels.
     pub fn new(isa: InstructionSet, channels: usize) -> Self {
         Self { isa, by_token: Buffer::new(TILE * padded(channels)) }
     }
 
-    pub fn load<T: Element>(&mut self, from: ArrayView2<T>, tokens: impl Tokens, to: &mut Tile) {
+    pub fn load(&mut self, from: Input<Ix2>, tokens: impl Tokens, to: &mut Tile) {
         let count = tokens.len();
-        read_rows(from, tokens, &mut self.by_token, padded(to.channels));
+        from.read_rows(tokens, &mut self.by_token, padded(to.channels));
         to.set(self.isa, &self.by_token, count);
     }
 
-    /// `to` is a view of a tensor that this crate made.
-    pub fn store<T: Element>(&mut self, from: &Tile, tokens: impl Tokens, mut to: ArrayViewMut2<T>) {
+    pub fn store(&mut self, from: &Tile, tokens: impl Tokens, to: &mut Output<Ix2>) {
         from.get(self.isa, &mut self.by_token, tokens.len());
-        for (token, row) in tokens.zip(self.by_token.chunks(padded(from.channels))) {
-            T::narrow(&row[..from.channels], to.row_mut(token).into_slice().expect("outputs have contiguous rows"));
-        }
+        to.write_rows(tokens, self.by_token.chunks(padded(from.channels)));
     }
 }
 

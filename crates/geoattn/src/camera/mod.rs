@@ -5,10 +5,11 @@
 //! ```
 //!
 //! Inside, R takes the world to OpenCV's axes, the first pixel's centre is (0.5, 0.5), and z is depth along the
-//! optical axis. A whole projection matrix is a camera with K = I whose R is no rotation.
+//! optical axis. A whole projection matrix is a camera with K = I whose R is no rotation. A [`lens`] other than
+//! a pinhole bends the ray between K and R.
 
-mod distortion;
 mod flat;
+mod lens;
 mod linear;
 mod pose;
 mod projection;
@@ -19,11 +20,11 @@ use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 use ndarray::{Array2, ArrayView2};
 
 use crate::error::{Error, Result};
-use distortion::Distortion;
-use linear::{invertible, outer, pull_back_unit_depth, rows, to_array, with_unit_depth};
+use lens::{Lens, Pinhole};
+use linear::{invertible, pull_back_unit_depth, rows, to_array, with_unit_depth};
 pub use pose::{Axes, Pose};
-pub(crate) use projection::{Projection, ProjectionGradient};
-pub use rig::{Cameras, Rigs};
+pub(crate) use projection::{Projection, ViewMatrices};
+pub use rig::Cameras;
 pub(crate) use rig::{Rig, RigGradient};
 pub use view::View;
 
@@ -40,14 +41,14 @@ pub use view::View;
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Camera {
-    /// As given. `None` for a projection matrix.
+    /// K as it was given, or `None` for a projection matrix.
     intrinsics: Option<DMat3>,
     pose: Pose,
     size: [usize; 2],
-    distortion: Option<Distortion>,
+    lens: Lens,
     /// K, R and o, ready for use.
     k: DMat3,
-    turn: DMat3,
+    rotation: DMat3,
     origin: DVec3,
 }
 
@@ -55,14 +56,15 @@ pub struct Camera {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CameraGradient {
-    /// Of the intrinsics. `None` for a camera that was made from a projection matrix.
+    /// The gradient of the intrinsics. `None` for a camera that was made from a projection matrix.
     pub intrinsics: Option<Array2<f64>>,
-    /// Of the pose, or of the projection matrix. Every entry counts as free, so it is not confined to rigid motions.
+    /// The gradient of the pose, or of the projection matrix. Every entry counts as free, so it is not confined to
+    /// rigid motions.
     pub pose: Array2<f64>,
 }
 
 impl Camera {
-    /// From any invertible 3 × 3 K in pixels, a pose, and the image's width and height.
+    /// A camera from any invertible 3 × 3 K in pixels, a pose, and the image's width and height.
     pub fn new(intrinsics: ArrayView2<f64>, pose: Pose, size: [usize; 2]) -> Result<Self> {
         let k = invertible("intrinsics", intrinsics, &[[3, 3]])?;
         if k.z_axis.xy() == DVec2::ZERO && k.row(2).xy().abs().min_element() > k.z_axis.z.abs() {
@@ -72,8 +74,8 @@ impl Camera {
         Self::build(Some(k), pose, size)
     }
 
-    /// From a 3 × 4 or 4 × 4 matrix that takes the world to homogeneous pixels, with a positive third coordinate in
-    /// front of the camera. Its scale does not matter, and the world or the image may be mirrored.
+    /// A camera from a 3 × 4 or 4 × 4 matrix that takes the world to homogeneous pixels, with a positive third coordinate
+    /// in front of the camera. Its scale does not matter, and the world or the image may be mirrored.
     pub fn from_projection(matrix: ArrayView2<f64>, size: [usize; 2]) -> Result<Self> {
         Self::build(None, Pose::projection(matrix)?, size)
     }
@@ -83,17 +85,15 @@ impl Camera {
             return Err(Error::value("size", format!("{size:?}"), "a width and a height of at least 1 pixel"));
         }
         let k = intrinsics.map_or(DMat3::IDENTITY, |k| with_unit_depth(k) * k.z_axis.z.signum());
-        Ok(Self { intrinsics, pose, size, distortion: None, k, turn: pose.turn(), origin: pose.origin() })
-    }
-
-    /// Sets radial-tangential distortion: 4, 5 or 8 coefficients in OpenCV's order, k1 k2 p1 p2 k3 k4 k5 k6.
-    pub fn distortion(self, coefficients: &[f64]) -> Result<Self> {
-        match Distortion::new(coefficients)? {
-            Some(_) if self.intrinsics.is_none() => {
-                Err(Error::unsupported("distortion", "a lens on a projection matrix", "give intrinsics and a pose"))
-            }
-            distortion => Ok(Self { distortion, ..self }),
-        }
+        Ok(Self {
+            intrinsics,
+            pose,
+            size,
+            lens: Lens::Pinhole(Pinhole),
+            k,
+            rotation: pose.rotation(),
+            origin: pose.origin(),
+        })
     }
 
     /// Cuts the image into a grid of `[columns, rows]` patches, with a token for each.
@@ -113,18 +113,13 @@ impl Camera {
 
     /// A world point's depth along the optical axis, which is negative behind the camera.
     pub fn depth(&self, point: [f64; 3]) -> f64 {
-        self.homogeneous().row(2).dot(DVec3::from(point) - self.origin)
+        self.lens.model().depth(self.k, self.in_camera(point))
     }
 
     /// The pixel where a world point appears, inside the image or not. `None` behind the camera, and so far to the side
     /// that the lens model no longer holds.
     pub fn project(&self, point: [f64; 3]) -> Option<[f64; 2]> {
-        let mut ray = self.turn * (DVec3::from(point) - self.origin);
-        if let Some(lens) = &self.distortion {
-            let ideal = ray.xy() / ray.z;
-            ray = lens.holds_at(ideal).then(|| lens.apply(ideal).0.extend(1.0) * ray.z)?;
-        }
-        let pixel = self.k * ray;
+        let pixel = self.k * self.lens.model().image(self.in_camera(point))?;
         (pixel.z > 0.0).then(|| (pixel.xy() / pixel.z).into())
     }
 
@@ -136,26 +131,25 @@ impl Camera {
 
     /// The world point that a pixel sees at a depth.
     pub fn lift(&self, pixel: [f64; 2], depth: f64) -> Result<[f64; 3]> {
-        Ok((self.origin + self.turn.inverse() * self.ray(self.k.inverse(), pixel.into())? * depth).into())
+        Ok((self.origin + self.rotation.inverse() * self.ray(self.k.inverse(), pixel.into())? * depth).into())
     }
 
-    /// K R.
-    fn homogeneous(&self) -> DMat3 {
-        self.k * self.turn
+    /// A world point in the camera's frame.
+    fn in_camera(&self, point: [f64; 3]) -> DVec3 {
+        self.rotation * (DVec3::from(point) - self.origin)
     }
 
+    /// A pixel's ray in the camera's frame. `unproject` is K⁻¹.
     fn ray(&self, unproject: DMat3, pixel: DVec2) -> Result<DVec3> {
-        let seen = unproject * pixel.extend(1.0);
-        let Some(lens) = &self.distortion else { return Ok(seen) };
-        lens.undo(seen.xy()).map(|ideal| ideal.extend(seen.z)).ok_or_else(|| {
+        self.lens.model().ray(unproject * pixel.extend(1.0)).ok_or_else(|| {
             let found = format!("a lens that brings no ray to pixel {:?}", pixel.to_array());
             Error::value("distortion", found, "coefficients that hold over the whole image, with K in pixels")
         })
     }
 
     /// The gradient of the given matrices, from those of K, R and o.
-    fn pull_back(&self, by_k: DMat3, by_turn: DMat3, by_origin: DVec3) -> CameraGradient {
+    fn pull_back(&self, by_k: DMat3, by_rotation: DMat3, by_origin: DVec3) -> CameraGradient {
         let by_given = |k: DMat3| to_array(pull_back_unit_depth(k, by_k * k.z_axis.z.signum()), DVec3::ZERO, [3, 3]);
-        CameraGradient { intrinsics: self.intrinsics.map(by_given), pose: self.pose.pull_back(by_turn, by_origin) }
+        CameraGradient { intrinsics: self.intrinsics.map(by_given), pose: self.pose.pull_back(by_rotation, by_origin) }
     }
 }

@@ -38,11 +38,11 @@ pub struct Pose {
     block: DMat3,
     last: DVec3,
     rows: usize,
-    meaning: Meaning,
+    convention: Convention,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-enum Meaning {
+enum Convention {
     WorldToCamera(Axes),
     CameraToWorld(Axes),
     /// World to homogeneous pixels, at any positive scale.
@@ -50,42 +50,45 @@ enum Meaning {
 }
 
 impl Axes {
-    /// To OpenCV's axes, and back.
+    /// The matrix that takes these axes to OpenCV's, and back.
     fn flip(self) -> DMat3 {
         DMat3::from_diagonal(if self == Self::OpenGl { DVec3::new(1.0, -1.0, -1.0) } else { DVec3::ONE })
     }
 }
 
 impl Pose {
-    /// From [R | t], 3 × 4 or 4 × 4, which takes a world point X to R X + t in the camera's axes.
+    /// A pose from [R | t], 3 × 4 or 4 × 4, which takes a world point X to R X + t in the camera's axes.
     pub fn world_to_camera(matrix: ArrayView2<f64>, axes: Axes) -> Result<Self> {
-        Self::rigid(matrix, Meaning::WorldToCamera(axes))
+        Self::rigid(matrix, Convention::WorldToCamera(axes))
     }
 
-    /// From [R | o], 3 × 4 or 4 × 4, whose columns are the camera's axes and its centre in the world.
+    /// A pose from [R | o], 3 × 4 or 4 × 4, whose columns are the camera's axes and its centre in the world.
     pub fn camera_to_world(matrix: ArrayView2<f64>, axes: Axes) -> Result<Self> {
-        Self::rigid(matrix, Meaning::CameraToWorld(axes))
+        Self::rigid(matrix, Convention::CameraToWorld(axes))
     }
 
-    fn new(argument: &'static str, matrix: ArrayView2<f64>, meaning: Meaning) -> Result<Self> {
+    fn new(argument: &'static str, matrix: ArrayView2<f64>, convention: Convention) -> Result<Self> {
         let block = invertible(argument, matrix, &[[3, 4], [4, 4]])?;
         if let Some(row) = matrix.outer_iter().nth(3) {
-            let corner = if meaning == Meaning::Projection { row[3] } else { 1.0 };
-            if row.iter().zip([0.0, 0.0, 0.0, corner]).any(|(own, wanted)| (own - wanted).abs() > RIGID * corner.abs())
+            let corner = if convention == Convention::Projection { row[3] } else { 1.0 };
+            if row
+                .iter()
+                .zip([0.0, 0.0, 0.0, corner])
+                .any(|(given, wanted)| (given - wanted).abs() > RIGID * corner.abs())
             {
                 let found = format!("a matrix whose last row is {:?}", row.to_vec());
                 return Err(Error::value(argument, found, "[0, 0, 0, 1], with the translation in the last column"));
             }
         }
-        let pose = Self { block, last: column(matrix, 3), rows: matrix.nrows(), meaning };
+        let pose = Self { block, last: column(matrix, 3), rows: matrix.nrows(), convention };
         if pose.origin().abs().max_element() < 1e100 {
             return Ok(pose);
         }
         Err(Error::value(argument, format!("a camera at {:?}", pose.centre()), "one within 1e100 of the origin"))
     }
 
-    fn rigid(matrix: ArrayView2<f64>, meaning: Meaning) -> Result<Self> {
-        let pose = Self::new("pose", matrix, meaning)?;
+    fn rigid(matrix: ArrayView2<f64>, convention: Convention) -> Result<Self> {
+        let pose = Self::new("pose", matrix, convention)?;
         let errors = (pose.block.transpose() * pose.block - DMat3::IDENTITY).to_cols_array();
         // RᵀR − I is twice R's own distance from a rotation.
         let off = errors.into_iter().map(f64::abs).fold(0.0, f64::max) / 2.0;
@@ -105,7 +108,7 @@ impl Pose {
     }
 
     pub(super) fn projection(matrix: ArrayView2<f64>) -> Result<Self> {
-        Self::new("projection", matrix, Meaning::Projection)
+        Self::new("projection", matrix, Convention::Projection)
     }
 
     /// The camera's centre in the world.
@@ -113,34 +116,36 @@ impl Pose {
         self.origin().into()
     }
 
-    /// The direction that it looks in, in the world.
+    /// The direction that the camera looks in, in the world.
     pub fn forward(&self) -> [f64; 3] {
-        self.turn().row(2).into()
+        self.rotation().row(2).into()
     }
 
     // True inverses rather than transposes: a pose in float32 is 1e-7 from rigid, which a far origin would magnify
     // until a token no longer landed on itself.
     pub(super) fn origin(&self) -> DVec3 {
-        if let Meaning::CameraToWorld(_) = self.meaning { self.last } else { -(self.block.inverse() * self.last) }
+        if let Convention::CameraToWorld(_) = self.convention { self.last } else { -(self.block.inverse() * self.last) }
     }
 
-    /// From directions in the world to the camera's OpenCV axes.
-    pub(super) fn turn(&self) -> DMat3 {
-        match self.meaning {
-            Meaning::WorldToCamera(axes) => axes.flip() * self.block,
-            Meaning::CameraToWorld(axes) => axes.flip() * self.block.inverse(),
-            Meaning::Projection => with_unit_depth(self.block),
+    /// The matrix from directions in the world to the camera's OpenCV axes.
+    pub(super) fn rotation(&self) -> DMat3 {
+        match self.convention {
+            Convention::WorldToCamera(axes) => axes.flip() * self.block,
+            Convention::CameraToWorld(axes) => axes.flip() * self.block.inverse(),
+            Convention::Projection => with_unit_depth(self.block),
         }
     }
 
-    /// The gradient of the given matrix, from those of [`Self::turn`] and [`Self::origin`].
-    pub(super) fn pull_back(&self, by_turn: DMat3, by_origin: DVec3) -> Array2<f64> {
+    /// The gradient of the given matrix, from those of [`Self::rotation`] and [`Self::origin`].
+    pub(super) fn pull_back(&self, by_rotation: DMat3, by_origin: DVec3) -> Array2<f64> {
         let back = self.block.inverse().transpose();
         let by_last = -(back * by_origin);
-        let (by_block, by_last) = match self.meaning {
-            Meaning::WorldToCamera(axes) => (axes.flip() * by_turn + outer(by_last, self.origin()), by_last),
-            Meaning::CameraToWorld(axes) => (-(back * axes.flip() * by_turn * back), by_origin),
-            Meaning::Projection => (pull_back_unit_depth(self.block, by_turn) + outer(by_last, self.origin()), by_last),
+        let (by_block, by_last) = match self.convention {
+            Convention::WorldToCamera(axes) => (axes.flip() * by_rotation + outer(by_last, self.origin()), by_last),
+            Convention::CameraToWorld(axes) => (-(back * axes.flip() * by_rotation * back), by_origin),
+            Convention::Projection => {
+                (pull_back_unit_depth(self.block, by_rotation) + outer(by_last, self.origin()), by_last)
+            }
         };
         to_array(by_block, by_last, [self.rows, 4])
     }

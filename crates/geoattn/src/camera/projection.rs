@@ -1,66 +1,114 @@
-//! Where a lifted key lands in a query's view.
+//! URoPE's projection: where a lifted key lands in a query's view.
 //!
 //! ```text
-//! g = K R (X − o)        p′ = clamp(g_xy / max(|g_z|, δ))
+//! g = K lens(R (X − o))        p′ = clamp(g_xy / max(|g_z|, δ))
 //! ```
+//!
+//! K gives patches here, rather than pixels. A pinhole's lens(x) is x.
 
 use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 
-use super::outer;
+use super::lens::{Lens, LensModel, with_model};
+use super::linear::outer;
+use crate::simd::{InstructionSet, dispatch};
+use crate::tile::TILE;
 
-/// One view's projection, from the frame of the lifted points to patches.
+/// How far a key may land outside the query's grid, in patches. Further off, its position would be mere noise.
+const MARGIN: f64 = 64.0;
+
+/// What the URoPE authors' code adds to the divisor, and the position that it clamps to whatever the grid.
+const AUTHORS_DIVISOR: f64 = 1e-5;
+const AUTHORS_HIGHEST: f64 = 96.0;
+
+/// The o, R and K of one view, or their gradients.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Projection {
+pub(crate) struct ViewMatrices {
     pub origin: DVec3,
-    pub to_patches: DMat3,
-    /// The divisor is max(|g_z|, `least`) + `added`.
-    pub least: f64,
-    pub added: f64,
-    pub low: DVec2,
-    pub high: DVec2,
-}
-
-/// The gradient of a [`Projection`]'s camera.
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct ProjectionGradient {
-    pub origin: DVec3,
+    pub rotation: DMat3,
+    /// From the image plane to homogeneous patches.
     pub to_patches: DMat3,
 }
 
-impl ProjectionGradient {
-    pub const ZERO: Self = Self { origin: DVec3::ZERO, to_patches: DMat3::ZERO };
+impl ViewMatrices {
+    pub const ZERO: Self = Self { origin: DVec3::ZERO, rotation: DMat3::ZERO, to_patches: DMat3::ZERO };
 }
 
-impl std::ops::AddAssign for ProjectionGradient {
+impl std::ops::AddAssign for ViewMatrices {
     fn add_assign(&mut self, other: Self) {
         self.origin += other.origin;
+        self.rotation += other.rotation;
         self.to_patches += other.to_patches;
     }
 }
 
+/// One view's projection, from lifted points to patches.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Projection {
+    view: ViewMatrices,
+    lens: Lens,
+    /// The divisor is max(|g_z|, `least`) + `added`.
+    least: f64,
+    added: f64,
+    highest: DVec2,
+}
+
 impl Projection {
+    /// For a view whose grid has so many `patches` along x and y.
+    pub(super) fn new(view: ViewMatrices, lens: Lens, patches: DVec2, nearest_anchor: f64) -> Self {
+        Self { view, lens, least: lens.model().least_divisor(nearest_anchor), added: 0.0, highest: patches + MARGIN }
+    }
+
+    pub(super) fn like_the_authors(self) -> Self {
+        Self { least: 0.0, added: AUTHORS_DIVISOR, highest: DVec2::splat(AUTHORS_HIGHEST), ..self }
+    }
+
     /// g, and one over the divisor.
     #[inline(always)]
-    fn homogeneous(&self, point: DVec3) -> (DVec3, f64) {
-        let g = self.to_patches * (point - self.origin);
+    fn homogeneous(&self, landing: DVec3) -> (DVec3, f64) {
+        let g = self.view.to_patches * landing;
         (g, (g.z.abs().max(self.least) + self.added).recip())
     }
 
     #[inline(always)]
-    pub fn apply(&self, point: DVec3) -> DVec2 {
-        let (g, reciprocal) = self.homogeneous(point);
-        (g.xy() * reciprocal).max(self.low).min(self.high)
+    fn through(&self, lens: &impl LensModel, point: DVec3) -> DVec2 {
+        let (g, reciprocal) = self.homogeneous(lens.landing(self.view.rotation * (point - self.view.origin)));
+        (g.xy() * reciprocal).max(DVec2::splat(-MARGIN)).min(self.highest)
     }
 
-    /// The point's gradient, from that of its position. The camera's is added to `own`.
-    pub fn pull_back(&self, point: DVec3, by_position: DVec2, own: &mut ProjectionGradient) -> DVec3 {
-        let (g, reciprocal) = self.homogeneous(point);
+    /// A point's position in patches.
+    pub fn apply(&self, point: DVec3) -> DVec2 {
+        with_model!(&self.lens, lens => self.through(lens, point))
+    }
+
+    /// [`Self::apply`] on a tile of points, with a row for each axis.
+    pub fn apply_to_tile(
+        self,
+        isa: InstructionSet,
+        points: &[[f64; TILE]],
+        to_x: &mut [f64; TILE],
+        to_y: &mut [f64; TILE],
+    ) {
+        let [x, y, z] = [&points[0], &points[1], &points[2]];
+        dispatch!(isa, _simd => with_model!(&self.lens, lens => for lane in 0..TILE {
+            [to_x[lane], to_y[lane]] = self.through(lens, DVec3::new(x[lane], y[lane], z[lane])).to_array();
+        }));
+    }
+
+    /// The point's gradient, from that of its position. The view's is added to `by_view`.
+    pub fn pull_back(&self, point: DVec3, by_position: DVec2, by_view: &mut ViewMatrices) -> DVec3 {
+        let offset = point - self.view.origin;
+        let in_camera = self.view.rotation * offset;
+        let landing = with_model!(&self.lens, lens => lens.landing(in_camera));
+        let (g, reciprocal) = self.homogeneous(landing);
         let position = g.xy() * reciprocal;
-        let is_free = position.cmpge(self.low) & position.cmple(self.high);
+        let is_free = position.cmpge(DVec2::splat(-MARGIN)) & position.cmple(self.highest);
         let by_xy = DVec2::select(is_free, by_position, DVec2::ZERO) * reciprocal;
         let by_g = by_xy.extend(if g.z.abs() > self.least { -by_xy.dot(position) * g.z.signum() } else { 0.0 });
-        let by_point = self.to_patches.transpose_mul_vec3(by_g);
-        *own += ProjectionGradient { origin: -by_point, to_patches: outer(by_g, point - self.origin) };
+        let by_landing = self.view.to_patches.transpose_mul_vec3(by_g);
+        let by_in_camera = with_model!(&self.lens, lens => lens.pull_back_landing(in_camera, by_landing));
+        let by_point = self.view.rotation.transpose_mul_vec3(by_in_camera);
+        *by_view +=
+            ViewMatrices { origin: -by_point, rotation: outer(by_in_camera, offset), to_patches: outer(by_g, landing) };
         by_point
     }
 }

@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 
-use super::{CameraGradient, View, outer};
+use super::linear::outer;
+use super::{CameraGradient, Projection, View, ViewMatrices};
 use crate::error::{Error, Result};
 use crate::index::MOST_POINTS;
 
@@ -31,42 +32,38 @@ pub struct Cameras {
 #[derive(Clone, Debug)]
 pub(crate) struct Rig {
     given: Vec<View>,
-    pub views: Vec<Placed>,
+    pub views: Vec<RigView>,
     /// For each token, the step in the world for a unit of depth.
     pub rays: Vec<DVec3>,
     /// For each token, its ray's projection into its own view, in patches.
-    pub own: Vec<DVec2>,
+    pub positions: Vec<DVec2>,
     /// Whether it follows the URoPE authors' code where that departs from the definition.
     pub as_authors: bool,
 }
 
 /// A view as the operators see it.
 #[derive(Clone, Debug)]
-pub(crate) struct Placed {
+pub(crate) struct RigView {
     pub tokens: Range<usize>,
-    pub origin: DVec3,
-    /// Where its rays start. That is `origin`, but for the rounding that the authors' transposed pose leaves.
+    pub matrices: ViewMatrices,
+    /// Where its rays start. That is the camera's centre, but for the rounding that the authors' transposed pose leaves.
     pub start: DVec3,
-    /// From a direction in the world to homogeneous patches.
-    pub to_patches: DMat3,
-    pub patches: DVec2,
 }
 
 /// The gradient of a [`Rig`]'s fields.
 pub(crate) struct RigGradient {
-    pub origins: Vec<DVec3>,
-    pub to_patches: Vec<DMat3>,
+    pub views: Vec<ViewMatrices>,
     pub rays: Vec<DVec3>,
-    pub own: Vec<DVec2>,
+    pub positions: Vec<DVec2>,
 }
 
 impl Cameras {
-    /// One rig.
+    /// A batch of one rig.
     pub fn new(views: impl IntoIterator<Item = View>) -> Result<Self> {
         Self::batch([views])
     }
 
-    /// One rig for each item of a batch. Under packed tensors they may differ in their views and tokens.
+    /// A batch with one rig for each item. Under packed tensors they may differ in their views and tokens.
     pub fn batch(rigs: impl IntoIterator<Item = impl IntoIterator<Item = View>>) -> Result<Self> {
         let rigs = rigs.into_iter().map(|views| Rig::new(views.into_iter().take(MOST_VIEWS + 1).collect(), false));
         let rigs: Vec<_> = rigs.collect::<Result<_>>()?;
@@ -77,7 +74,7 @@ impl Cameras {
         Ok(Self { ends: rigs.iter().scan(0, add).collect(), rigs })
     }
 
-    /// For models that were trained with the URoPE authors' code: lifting ignores skew and transposes the pose,
+    /// Follows the URoPE authors' code, for models that were trained with it: lifting ignores skew and transposes the pose,
     /// the projection divides by |z| + 1e-5, and positions are clamped to [−64, 96] whatever the grid.
     #[doc(hidden)]
     pub fn like_the_authors(self) -> Result<Self> {
@@ -115,34 +112,41 @@ impl Rig {
                 format!("at most {MOST_POINTS} in one rig"),
             ));
         }
-        let (mut views, mut rays, mut own) = (Vec::new(), Vec::with_capacity(tokens), Vec::with_capacity(tokens));
+        let (mut views, mut rays, mut positions) = (Vec::new(), Vec::with_capacity(tokens), Vec::with_capacity(tokens));
         for view in &given {
-            let (camera, gain, first) = (&view.camera, view.gain(), rays.len());
+            let (camera, lens, gain, first) = (&view.camera, view.camera.lens.model(), view.gain(), rays.len());
             let unproject = unprojection(view, as_authors);
-            let to_world = if as_authors { camera.turn.transpose() } else { camera.turn.inverse() };
+            let to_world = if as_authors { camera.rotation.transpose() } else { camera.rotation.inverse() };
             for pixel in view.token_pixels() {
                 let ray = camera.ray(unproject, pixel)?;
-                let ideal = camera.k * ray;
+                let landing = camera.k * lens.landing(ray);
                 rays.push(to_world * ray);
-                own.push(gain * if camera.distortion.is_some() { ideal.xy() / ideal.z } else { pixel });
+                positions.push(gain * if lens.lands_on_pixel() { pixel } else { landing.xy() / landing.z });
             }
-            views.push(Placed {
+            let to_patches = DMat3::from_diagonal(gain.extend(1.0)) * camera.k;
+            views.push(RigView {
                 tokens: first..rays.len(),
-                origin: camera.origin,
-                start: if as_authors { to_world * (camera.turn * camera.origin) } else { camera.origin },
-                to_patches: DMat3::from_diagonal(gain.extend(1.0)) * camera.homogeneous(),
-                patches: view.patches.map(|count| count as f64).into(),
+                matrices: ViewMatrices { origin: camera.origin, rotation: camera.rotation, to_patches },
+                start: if as_authors { to_world * (camera.rotation * camera.origin) } else { camera.origin },
             });
         }
-        Ok(Self { given, views, rays, own, as_authors })
+        Ok(Self { given, views, rays, positions, as_authors })
+    }
+
+    /// How one view sees lifted points that are given relative to `centre`.
+    pub fn projection(&self, at: usize, centre: DVec3, nearest_anchor: f64) -> Projection {
+        let (view, matrices) = (&self.given[at], self.views[at].matrices);
+        let matrices = ViewMatrices { origin: matrices.origin - centre, ..matrices };
+        let patches = view.patches.map(|count| count as f64).into();
+        let projection = Projection::new(matrices, view.camera.lens, patches, nearest_anchor);
+        if self.as_authors { projection.like_the_authors() } else { projection }
     }
 
     pub fn zero_gradient(&self) -> RigGradient {
         RigGradient {
-            origins: vec![DVec3::ZERO; self.views.len()],
-            to_patches: vec![DMat3::ZERO; self.views.len()],
+            views: vec![ViewMatrices::ZERO; self.views.len()],
             rays: vec![DVec3::ZERO; self.rays.len()],
-            own: vec![DVec2::ZERO; self.rays.len()],
+            positions: vec![DVec2::ZERO; self.rays.len()],
         }
     }
 
@@ -153,58 +157,35 @@ impl Rig {
 
     fn pull_back_view(&self, at: usize, gradient: &RigGradient) -> CameraGradient {
         let (view, camera) = (&self.given[at], &self.given[at].camera);
-        let (unproject, back) = (unprojection(view, self.as_authors), camera.turn.inverse().transpose());
-        let by_homogeneous = DMat3::from_diagonal(view.gain().extend(1.0)) * gradient.to_patches[at];
-        let mut by_k = by_homogeneous * camera.turn.transpose();
-        let mut by_turn = camera.k.transpose() * by_homogeneous;
-        let mut by_unprojection = DMat3::ZERO;
+        let (unproject, back) = (unprojection(view, self.as_authors), camera.rotation.inverse().transpose());
+        let (lens, by_view) = (camera.lens.model(), gradient.views[at]);
+        let mut by_k = DMat3::from_diagonal(view.gain().extend(1.0)) * by_view.to_patches;
+        let (mut by_rotation, mut by_unprojection) = (by_view.rotation, DMat3::ZERO);
         for (token, pixel) in self.views[at].tokens.clone().zip(view.token_pixels()) {
-            let mut by_ray = back * gradient.rays[token];
-            by_turn -= outer(by_ray, self.rays[token]);
-            if let Some(lens) = &camera.distortion {
-                let (ray, by_own) = (camera.turn * self.rays[token], gradient.own[token]);
-                let by_ideal = (by_own * view.gain()).extend(-by_own.dot(self.own[token])) / (camera.k * ray).z;
-                by_k += outer(by_ideal, ray);
-                by_ray += camera.k.transpose() * by_ideal;
-                by_ray = (lens.apply(ray.xy()).1.inverse() * by_ray.xy()).extend(by_ray.z);
+            let (ray, mut by_ray) = (camera.rotation * self.rays[token], back * gradient.rays[token]);
+            by_rotation -= outer(by_ray, self.rays[token]);
+            if !lens.lands_on_pixel() {
+                let (landing, by_position) = (lens.landing(ray), gradient.positions[token]);
+                let by_pixel = (by_position * view.gain()).extend(-by_position.dot(self.positions[token]))
+                    / (camera.k * landing).z;
+                by_k += outer(by_pixel, landing);
+                by_ray += lens.pull_back_landing(ray, camera.k.transpose() * by_pixel);
             }
-            by_unprojection += outer(by_ray, pixel.extend(1.0));
+            by_unprojection += outer(lens.pull_back_ray(ray, by_ray), pixel.extend(1.0));
         }
         let mut by_lifting = -(unproject.transpose() * by_unprojection * unproject.transpose());
         if self.as_authors {
             by_lifting.y_axis.x = 0.0;
         }
-        camera.pull_back(by_k + by_lifting, by_turn, gradient.origins[at])
+        camera.pull_back(by_k + by_lifting, by_rotation, by_view.origin)
     }
 }
 
-/// K⁻¹.
+/// A view's K⁻¹.
 fn unprojection(view: &View, without_skew: bool) -> DMat3 {
     let mut k = view.camera.k;
     if without_skew {
         k.y_axis.x = 0.0;
     }
     k.inverse()
-}
-
-/// The cameras of an operator's queries and keys. Pass `&cameras` for self attention, and `(&queries, &keys)` for
-/// cross attention.
-#[derive(Clone, Copy, Debug)]
-pub struct Rigs<'a> {
-    pub(crate) queries: &'a Cameras,
-    pub(crate) keys: &'a Cameras,
-    /// Whether the keys' cameras were given apart, and so get gradients of their own.
-    pub(crate) cross: bool,
-}
-
-impl<'a> From<&'a Cameras> for Rigs<'a> {
-    fn from(cameras: &'a Cameras) -> Self {
-        Self { queries: cameras, keys: cameras, cross: false }
-    }
-}
-
-impl<'a> From<(&'a Cameras, &'a Cameras)> for Rigs<'a> {
-    fn from((queries, keys): (&'a Cameras, &'a Cameras)) -> Self {
-        Self { queries, keys, cross: true }
-    }
 }

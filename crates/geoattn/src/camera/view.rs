@@ -36,18 +36,18 @@ impl View {
         Ok(Self { pixels: Some(pixels.outer_iter().map(|pixel| DVec2::new(pixel[0], pixel[1])).collect()), ..self })
     }
 
-    /// Its camera.
+    /// The view's camera.
     pub fn camera(&self) -> &Camera {
         &self.camera
     }
 
-    /// The number of its tokens.
+    /// The number of the view's tokens, with the extra ones.
     pub fn tokens(&self) -> usize {
         let patches = self.pixels.as_ref().map_or(self.patches[0].saturating_mul(self.patches[1]), Vec::len);
         self.extra_tokens.saturating_add(patches)
     }
 
-    /// Patches to a pixel, along each axis.
+    /// The number of patches in one pixel, along each axis.
     pub(super) fn gain(&self) -> DVec2 {
         [0, 1].map(|axis| self.patches[axis] as f64 / self.camera.size[axis] as f64).into()
     }

@@ -16,7 +16,7 @@ use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::{Add, Step};
 use rows::{Norm, Rows};
 
-/// Enough rows to pay for loading a weight's gradient, and few enough for a hidden tile to stay in the cache.
+/// The rows of a tile: enough to pay for loading a weight's gradient, and few enough for a hidden tile to stay in the cache.
 const TILE: usize = 48;
 
 /// The most parts that the rows are shared out in. Each sums gradients of its own.
@@ -30,12 +30,12 @@ pub struct Layer<'a> {
     pub outputs: usize,
 }
 
-/// Sizes are the caller's to check: a mismatch panics.
+/// A norm and up to two layers, fused. Sizes are the caller's to check: a mismatch panics.
 pub struct Dense<'a> {
     pub inputs: usize,
-    /// The gain and the bias.
+    /// The norm's gain and bias.
     pub norm: Option<[&'a [f32]; 2]>,
-    /// At most two.
+    /// The layers, of which there are at most two.
     pub layers: Vec<Layer<'a>>,
     pub isa: InstructionSet,
 }
@@ -106,7 +106,7 @@ impl Dense<'_> {
                 let rows = TILE.min(length - first);
                 pass.tile(first, rows, [x, hidden, grad_out], wants_x);
                 if wants_x {
-                    pass.pulls[0].write(self.isa, rows, &mut grad_x[first % share * self.inputs..], None);
+                    pass.gradients[0].write(self.isa, rows, &mut grad_x[first % share * self.inputs..], None);
                 }
             }
             pass.sums
@@ -137,7 +137,7 @@ struct Backward<'a> {
     weights: &'a [Rows],
     /// Each layer's input, and the gradient at each width.
     tiles: Vec<Rows>,
-    pulls: Vec<Rows>,
+    gradients: Vec<Rows>,
     /// The input with mean 0 and variance 1, and GELU's slopes.
     standard: Rows,
     slopes: Rows,
@@ -155,7 +155,7 @@ impl<'a> Backward<'a> {
             norm,
             weights,
             tiles: tiles(&widths[..weights.len().max(1)]),
-            pulls: tiles(&widths),
+            gradients: tiles(&widths),
             standard: Rows::new(TILE, dense.inputs),
             slopes: Rows::new(TILE, dense.hidden_width()),
             sums: shapes.map(|(rows, width)| Rows::new(rows, width)).collect(),
@@ -174,10 +174,10 @@ impl<'a> Backward<'a> {
             read(&mut self.tiles[1], hidden);
             self.tiles[1].gelu_and_slopes(isa, rows, &mut self.slopes);
         }
-        read(&mut self.pulls[count], grad_out);
+        read(&mut self.gradients[count], grad_out);
         let (of_norm, of_layers) = self.sums.split_at_mut(if self.norm.is_some() { 2 } else { 0 });
         for (at, sums) in of_layers.chunks_mut(2).enumerate().rev() {
-            let [before, after] = self.pulls.get_disjoint_mut([at, at + 1]).expect("a tile on each side");
+            let [before, after] = self.gradients.get_disjoint_mut([at, at + 1]).expect("a tile on each side");
             dense.multiply([after.width, rows], (after, [1, after.stride]), &self.tiles[at], &mut sums[0]);
             after.add_columns(isa, rows, &mut sums[1]);
             if at == 1 || wants_x || self.norm.is_some() {
@@ -189,8 +189,8 @@ impl<'a> Backward<'a> {
             }
         }
         if let (Some(norm), [of_gain, of_bias]) = (self.norm, of_norm) {
-            self.pulls[0].add_columns(isa, rows, of_bias);
-            norm.pull_back(isa, &inverses[..rows], &self.standard, &mut self.pulls[0], of_gain);
+            self.gradients[0].add_columns(isa, rows, of_bias);
+            norm.pull_back(isa, &inverses[..rows], &self.standard, &mut self.gradients[0], of_gain);
         }
     }
 }

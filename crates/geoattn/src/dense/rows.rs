@@ -3,7 +3,7 @@
 use crate::InstructionSet;
 use crate::simd::*;
 
-/// The lanes beyond `width` hold zeros.
+/// A matrix whose rows are whole vectors. The lanes beyond `width` hold zeros.
 pub(super) struct Rows {
     pub values: Buffer,
     pub width: usize,
@@ -34,7 +34,7 @@ impl Rows {
         copy
     }
 
-    /// `values` has `rows` rows, which become columns.
+    /// The transpose of `values`, which has `rows` rows.
     pub fn transposed(values: &[f32], rows: usize) -> Self {
         let columns = values.len() / rows;
         let mut copy = Self::new(columns, rows);
@@ -88,7 +88,7 @@ impl Rows {
         });
     }
 
-    /// With one `row`, or with zeros.
+    /// Fills the first `rows` with one `row`, or with zeros.
     pub fn fill(&mut self, isa: InstructionSet, rows: usize, row: Option<&[f32]>) {
         let Some(row) = row else { return self.values[..rows * self.stride].fill(0.0) };
         dispatch!(isa, simd => for (at, part) in row.chunks(LANES).enumerate() {
@@ -140,7 +140,7 @@ pub(super) struct Norm {
     bias: Vec<f32>,
     /// 1 in the lanes that exist.
     lanes: Vec<f32>,
-    /// 1 over their number.
+    /// 1 over the number of channels.
     share: f32,
 }
 
@@ -151,7 +151,7 @@ impl Norm {
         Self { gain: whole(gain), bias: whole(bias), lanes, share: 1.0 / gain.len() as f32 }
     }
 
-    /// `kept` gets the standardised rows, and 1 over each row's deviation.
+    /// Normalises `x` in place. `kept` gets the standardised rows, and 1 over each row's deviation.
     pub fn apply(&self, isa: InstructionSet, rows: usize, x: &mut Rows, mut kept: Option<(&mut Rows, &mut [f32])>) {
         dispatch!(isa, simd => for (at, row) in x.rows_mut(rows).enumerate() {
             add_scaled(simd, -self.share * dot(simd, row, &self.lanes), &self.lanes, row);
@@ -168,25 +168,25 @@ impl Norm {
         });
     }
 
-    /// Turns `pulls` from the output's gradient into the input's.
+    /// Turns `gradients` from the output's gradient into the input's.
     pub fn pull_back(
         &self,
         isa: InstructionSet,
         inverses: &[f32],
         standard: &Rows,
-        pulls: &mut Rows,
+        gradients: &mut Rows,
         of_gain: &mut Rows,
     ) {
-        let rows = pulls.rows_mut(inverses.len()).zip(standard.rows(inverses.len())).zip(inverses);
-        dispatch!(isa, simd => for ((pulls, standard), &inverse) in rows {
-            for first in (0..pulls.len()).step_by(LANES) {
-                let pull = load(simd, &pulls[first..]);
-                add_to(pull * load(simd, &standard[first..]), &mut of_gain.values[first..]);
-                store(pull * load(simd, &self.gain[first..]) * inverse, &mut pulls[first..]);
+        let rows = gradients.rows_mut(inverses.len()).zip(standard.rows(inverses.len())).zip(inverses);
+        dispatch!(isa, simd => for ((gradients, standard), &inverse) in rows {
+            for first in (0..gradients.len()).step_by(LANES) {
+                let gradient = load(simd, &gradients[first..]);
+                add_to(gradient * load(simd, &standard[first..]), &mut of_gain.values[first..]);
+                store(gradient * load(simd, &self.gain[first..]) * inverse, &mut gradients[first..]);
             }
-            let [mean, along] = [dot(simd, pulls, &self.lanes), dot(simd, pulls, standard)];
-            add_scaled(simd, -self.share * mean, &self.lanes, pulls);
-            add_scaled(simd, -self.share * along, standard, pulls);
+            let [mean, along] = [dot(simd, gradients, &self.lanes), dot(simd, gradients, standard)];
+            add_scaled(simd, -self.share * mean, &self.lanes, gradients);
+            add_scaled(simd, -self.share * along, standard, gradients);
         });
     }
 }

@@ -39,7 +39,7 @@ fn outputs_and_gradients_match_float64() {
             [length * widths[0]].into_iter().chain(of_norm).chain(widths.windows(2).flat_map(|w| [w[0] * w[1], w[1]]));
         let all: Vec<_> = sizes.enumerate().map(|(seed, size)| numbers(size, seed)).collect();
         let wide: Vec<Vec<f64>> = all.iter().map(|values| values.iter().map(|&x| x.into()).collect()).collect();
-        let (pull, exact) = (numbers(length * outputs, 9), reference(&wide, widths, has_norm));
+        let (grad_out, exact) = (numbers(length * outputs, 9), reference(&wide, widths, has_norm));
         let pairs = all[if has_norm { 3 } else { 1 }..].chunks(2);
         let layers: Vec<_> =
             pairs.map(|pair| Layer { weight: &pair[0], bias: Some(&pair[1]), outputs: pair[1].len() }).collect();
@@ -50,20 +50,28 @@ fn outputs_and_gradients_match_float64() {
                 layers: layers.clone(),
                 isa,
             };
-            let [out, hidden] = dense.forward(&all[0], Some(&pull), true);
+            let [out, hidden] = dense.forward(&all[0], Some(&grad_out), true);
             let size = exact.abs().fold(0.0f64, |most, &x| most.max(x));
             assert!(
-                exact.iter().zip(&pull).zip(&out).all(|((y, &p), &got)| (y + f64::from(p - got)).abs() < 2e-6 * size)
+                exact
+                    .iter()
+                    .zip(&grad_out)
+                    .zip(&out)
+                    .all(|((y, &p), &got)| (y + f64::from(p - got)).abs() < 2e-6 * size)
             );
-            assert_eq!(dense.forward(&all[0], Some(&pull), false)[0], out);
-            let gradients = dense.backward(&all[0], &hidden, &pull, true);
-            assert_eq!(dense.backward(&all[0], &hidden, &pull, false)[1..], gradients[1..]);
+            assert_eq!(dense.forward(&all[0], Some(&grad_out), false)[0], out);
+            let gradients = dense.backward(&all[0], &hidden, &grad_out, true);
+            assert_eq!(dense.backward(&all[0], &hidden, &grad_out, false)[1..], gradients[1..]);
             for (which, gradient) in gradients.iter().enumerate() {
                 let direction = numbers(gradient.len(), 20 + which);
                 let loss = |step: f64| {
                     let mut moved = wide.clone();
                     moved[which].iter_mut().zip(&direction).for_each(|(x, &along)| *x += step * f64::from(along));
-                    reference(&moved, widths, has_norm).iter().zip(&pull).map(|(y, &p)| y * f64::from(p)).sum::<f64>()
+                    reference(&moved, widths, has_norm)
+                        .iter()
+                        .zip(&grad_out)
+                        .map(|(y, &p)| y * f64::from(p))
+                        .sum::<f64>()
                 };
                 let got: f64 = gradient.iter().zip(&direction).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum();
                 let norm = gradient.iter().map(|&x| f64::from(x).powi(2)).sum::<f64>().sqrt();

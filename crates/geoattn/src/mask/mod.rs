@@ -1,17 +1,25 @@
-//! Relative-position masks: their definitions and derivatives, in float64.
+//! Relative-position masks.
+//!
+//! A mask is a [`curve`], which is a formula of the distance, or a [`table`], or a [`Spectral`] sum of waves.
 
-mod fit;
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
+mod curve;
 mod parameters;
 mod scale;
 mod spectral;
-pub(crate) mod table;
+mod table;
 
-use ndarray::{Array2, Array3, ArrayD, ArrayView, ArrayView2, Axis, Dimension};
+use glam::DVec3;
+use ndarray::{Array2, Array3, ArrayD, Axis};
 
 use crate::error::{Error, Result};
-pub use fit::Fit;
+use crate::tensor::in_three_axes;
+pub(crate) use curve::{Curve, Formula, Mixture, OnGrid, Tail, with_formula};
 pub use scale::Scale;
 pub use spectral::Spectral;
+pub use table::Fit;
+pub(crate) use table::Lookup;
 use table::Table;
 
 /// A function f of the offset Δ = query − key, which multiplies the attention weights.
@@ -44,36 +52,11 @@ pub(crate) enum Shape {
 }
 
 impl Shape {
-    /// 1 where the heads share it.
+    /// The number of heads that it is given for, which is 1 where they share it.
     pub fn heads(&self) -> usize {
-        if let Self::Table(table) = self { table.heads() } else { 1 }
-    }
-}
-
-/// The masks with a formula, as functions of the squared scaled distance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Curve {
-    Gaussian,
-    Laplace,
-    Poisson,
-}
-
-impl Curve {
-    pub fn value(self, square: f64) -> f64 {
         match self {
-            Self::Gaussian => (-square / 2.0).exp(),
-            Self::Laplace => (-square.sqrt()).exp(),
-            Self::Poisson => (1.0 + square).powi(-2),
-        }
-    }
-
-    /// The gradient at x is `slope` · x.
-    fn slope(self, square: f64) -> f64 {
-        match self {
-            Self::Gaussian => -self.value(square),
-            Self::Laplace if square == 0.0 => 0.0,
-            Self::Laplace => -self.value(square) / square.sqrt(),
-            Self::Poisson => -4.0 * (1.0 + square).powi(-3),
+            Self::Curve(_) => 1,
+            Self::Table(table) => table.heads(),
         }
     }
 }
@@ -82,18 +65,18 @@ impl Curve {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub enum MaskGradient {
-    /// Of a Gaussian, Laplace or Poisson mask's scale: `[]`, `[H]` or `[H, n]`.
+    /// The gradient of a Gaussian, Laplace or Poisson mask's scale: `[]`, `[H]` or `[H, n]`.
     Scale(ArrayD<f64>),
-    /// Of a Radial or Custom mask's table. The reach is a constant.
+    /// The gradient of a Radial or Custom mask's table. The reach is a constant.
     Table(ArrayD<f64>),
-    /// Of a Spectral mask.
+    /// The gradients of a Spectral mask.
     #[non_exhaustive]
     Spectral {
-        /// `[H, S, n]`.
+        /// The gradient of the frequencies, `[H, S, n]`.
         frequencies: Array3<f64>,
-        /// `[H, S]`.
+        /// The gradient of the weights, `[H, S]`.
         weights: Array2<f64>,
-        /// `[H, S]`.
+        /// The gradient of the phases, `[H, S]`.
         phases: Array2<f64>,
     },
 }
@@ -105,75 +88,27 @@ impl From<Spectral> for Mask {
 }
 
 impl Mask {
-    /// f = 1: the plain Performer.
+    /// The mask f = 1, which gives the plain Performer.
     pub fn uniform() -> Self {
         Self(Kind::Uniform)
-    }
-
-    /// exp(−‖Δ/s‖² / 2), the heat or RBF kernel.
-    pub fn gaussian(scale: impl Into<Scale>) -> Result<Self> {
-        Self::curve(Curve::Gaussian, scale.into())
-    }
-
-    /// exp(−‖Δ/s‖). Its slope at Δ = 0 counts as zero.
-    pub fn laplace(scale: impl Into<Scale>) -> Result<Self> {
-        Self::curve(Curve::Laplace, scale.into())
-    }
-
-    /// (1 + ‖Δ/s‖²)⁻², whose Fourier transform in 3D is proportional to exp(−2πs‖ξ‖).
-    pub fn poisson(scale: impl Into<Scale>) -> Result<Self> {
-        Self::curve(Curve::Poisson, scale.into())
     }
 
     fn curve(curve: Curve, scale: Scale) -> Result<Self> {
         Ok(Self(Kind::Local(Shape::Curve(curve), scale.checked("scale")?)))
     }
 
-    fn tabled(table: Table, reach: Scale) -> Result<Self> {
-        Ok(Self(Kind::Local(Shape::Table(table), reach.checked("reach")?)))
-    }
-
-    /// A profile of ‖Δ‖: `[N]` or `[H, N]` non-negative cubic B-spline coefficients at even steps from 0 to `reach`.
-    /// f(0) is the first entry. The last entry counts as zero, so f is zero from `reach` on.
-    pub fn radial<D: Dimension>(table: ArrayView<f64, D>, reach: impl Into<Scale>) -> Result<Self> {
-        if !(1..=2).contains(&table.ndim()) {
-            return Err(Error::dimensions("table", table.shape(), "[N] or [H, N]"));
-        }
-        let by_head = table.ndim() == 2;
-        Self::tabled(Table::new(table.into_dyn(), true, by_head)?, reach.into())
-    }
-
-    /// A [`Self::radial`] mask fitted to a non-negative function of the distance. It has 257 entries, or more if the
-    /// function needs them. One that 16,385 cannot follow to 1e-3 is refused.
-    pub fn radial_from_function(function: impl Fn(f64) -> f64, reach: f64) -> Result<Self> {
-        let at_each = |distances: ArrayView2<f64>| Ok::<_, Error>(distances.column(0).mapv(&function));
-        Self::radial(Fit { reach: &[reach], radial: true }.table(at_each)?.view(), reach)
-    }
-
-    /// Any function of Δ, even or not: non-negative cubic B-spline coefficients at even steps from −`reach` to `reach`,
-    /// with one array axis for each of the 1 to 3 axes of Δ. Entries on the faces count as zero, and f is zero there.
-    pub fn custom<D: Dimension>(table: ArrayView<f64, D>, reach: impl Into<Scale>) -> Result<Self> {
-        Self::tabled(Table::new(table.into_dyn(), false, false)?, reach.into())
-    }
-
-    /// [`Self::custom`] with a table for each head, along a leading axis.
-    pub fn custom_by_head<D: Dimension>(tables: ArrayView<f64, D>, reach: impl Into<Scale>) -> Result<Self> {
-        Self::tabled(Table::new(tables.into_dyn(), false, true)?, reach.into())
-    }
-
-    /// A [`Self::custom`] mask fitted to a smooth non-negative function of Δ. `reach` has a value for each axis. It has
-    /// 49 entries an axis, or more if the function needs them. One that a million cannot follow to 1e-3 is refused.
-    pub fn custom_from_function(function: impl Fn(&[f64]) -> f64, reach: &[f64]) -> Result<Self> {
-        let at_each = |offsets: ArrayView2<f64>| Ok::<_, Error>(offsets.map_axis(Axis(1), |x| function(&x.to_vec())));
-        let table = Fit { reach, radial: false }.table(at_each)?;
-        Self::custom(table.view(), ndarray::aview1(reach).insert_axis(Axis(0)).to_owned())
-    }
-
     /// A Radial or Custom mask's table, for instance to start learning from a fitted one.
     pub fn table(&self) -> Option<ArrayD<f64>> {
         match &self.0 {
             Kind::Local(Shape::Table(table), _) => Some(table.as_given(table.entries.clone())),
-            _ => None,
+            Kind::Uniform | Kind::Local(Shape::Curve(_), _) | Kind::Spectral(_) => None,
+        }
+    }
+
+    pub(crate) fn spectral(&self) -> Option<&Spectral> {
+        match &self.0 {
+            Kind::Spectral(spectral) => Some(spectral),
+            Kind::Uniform | Kind::Local(..) => None,
         }
     }
 
@@ -181,11 +116,8 @@ impl Mask {
     pub fn name(&self) -> &'static str {
         match &self.0 {
             Kind::Uniform => "uniform",
-            Kind::Local(Shape::Curve(Curve::Gaussian), _) => "gaussian",
-            Kind::Local(Shape::Curve(Curve::Laplace), _) => "laplace",
-            Kind::Local(Shape::Curve(Curve::Poisson), _) => "poisson",
-            Kind::Local(Shape::Table(Table { radial: true, .. }), _) => "radial",
-            Kind::Local(Shape::Table(_), _) => "custom",
+            Kind::Local(Shape::Curve(curve), _) => curve.formula().name(),
+            Kind::Local(Shape::Table(table), _) => table.name(),
             Kind::Spectral(_) => "spectral",
         }
     }
@@ -212,7 +144,7 @@ impl Mask {
     }
 
     fn check_axes(&self, axes: usize) -> Result<()> {
-        let own = match &self.0 {
+        let counts = match &self.0 {
             Kind::Uniform => vec![],
             Kind::Local(..) if !(1..=3).contains(&axes) => {
                 return Err(Error::shape("positions", format!("{axes} axes"), "1 to 3, or a Spectral mask"));
@@ -221,12 +153,12 @@ impl Mask {
             Kind::Local(Shape::Table(table), reach) => vec![("table", table.axes()), ("reach", reach.axes())],
             Kind::Spectral(spectral) => vec![("frequencies", Some(spectral.frequencies.dim().2))],
         };
-        own.into_iter().try_for_each(|(argument, own)| match own {
-            Some(own) if own != axes => {
-                Err(Error::shape(argument, format!("{own} axes"), format!("{axes}, as the positions have")))
+        match counts.into_iter().find_map(|(argument, count)| Some((argument, count.filter(|&count| count != axes)?))) {
+            Some((argument, count)) => {
+                Err(Error::shape(argument, format!("{count} axes"), format!("{axes}, as the positions have")))
             }
-            _ => Ok(()),
-        })
+            None => Ok(()),
+        }
     }
 
     /// Checks that the mask fits `heads` heads and positions of `axes` coordinates.
@@ -238,18 +170,19 @@ impl Mask {
         }
     }
 
+    /// One head's f, for offsets that fit the mask.
     pub(crate) fn of_head(&self, head: usize) -> impl Fn(&[f64]) -> f64 {
-        let scales = [0, 1, 2].map(|axis| match &self.0 {
-            Kind::Local(_, scale) if scale.axes().is_none_or(|axes| axis < axes) => scale.at(head, axis),
-            _ => 1.0,
-        });
+        let scales = match &self.0 {
+            Kind::Local(_, scale) => scale.of_head(head),
+            Kind::Uniform | Kind::Spectral(_) => DVec3::ONE,
+        };
         move |delta| match &self.0 {
             Kind::Uniform => 1.0,
             Kind::Spectral(spectral) => spectral.at(head, delta),
             Kind::Local(shape, _) => {
-                let x = [0, 1, 2].map(|axis| delta.get(axis).map_or(0.0, |delta| delta / scales[axis]));
+                let x = in_three_axes(delta) / scales;
                 match shape {
-                    Shape::Curve(curve) => curve.value(x.iter().map(|x| x * x).sum()),
+                    Shape::Curve(curve) => with_formula!(curve, formula => formula.value(x.length_squared())),
                     Shape::Table(table) => table.at(head, x),
                 }
             }
@@ -267,25 +200,33 @@ impl Mask {
     }
 
     /// Adds `weight` times the derivatives of f(Δ) to those by Δ and by the head's parameters.
-    pub(crate) fn pull_back(&self, head: usize, delta: &[f64], weight: f64, by_delta: &mut [f64], own: &mut [f64]) {
+    pub(crate) fn pull_back(
+        &self,
+        head: usize,
+        delta: &[f64],
+        weight: f64,
+        by_delta: &mut [f64],
+        by_parameters: &mut [f64],
+    ) {
         let (shape, scale) = match &self.0 {
             Kind::Uniform => return,
-            Kind::Spectral(spectral) => return spectral.pull_back(head, delta, weight, by_delta, own),
+            Kind::Spectral(spectral) => return spectral.pull_back(head, delta, weight, by_delta, by_parameters),
             Kind::Local(shape, scale) => (shape, scale),
         };
-        let x = scale.divide(head, delta);
+        let scales = scale.of_head(head);
+        let x = in_three_axes(delta) / scales;
         let by_x = match shape {
             Shape::Curve(curve) => {
-                let slope = weight * curve.slope(x.iter().map(|x| x * x).sum());
-                for (axis, own) in own.iter_mut().enumerate() {
-                    *own -= slope * x[axis] * x[axis] / scale.at(head, axis);
+                let slope = weight * curve.formula().slope(x.length_squared());
+                for (axis, by_scale) in by_parameters.iter_mut().enumerate() {
+                    *by_scale -= slope * x[axis] * x[axis] / scales[axis];
                 }
-                x.map(|x| slope * x)
+                slope * x
             }
-            Shape::Table(table) => table.pull_back(head, x, weight, own),
+            Shape::Table(table) => table.pull_back(head, x, weight, by_parameters),
         };
         for (axis, by_delta) in by_delta.iter_mut().enumerate() {
-            *by_delta += by_x[axis] / scale.at(head, axis);
+            *by_delta += by_x[axis] / scales[axis];
         }
     }
 

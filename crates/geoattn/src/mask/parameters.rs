@@ -7,7 +7,7 @@ use crate::error::Result;
 
 #[doc(hidden)]
 impl Mask {
-    /// `scale`; or `table` and `reach`; or `frequencies`, `weights` and `phases`.
+    /// The mask's arrays by name: `scale`; or `table` and `reach`; or `frequencies`, `weights` and `phases`.
     pub fn parameters(&self) -> Vec<(&'static str, ArrayD<f64>)> {
         match &self.0 {
             Kind::Uniform => Vec::new(),
@@ -31,11 +31,11 @@ impl Mask {
             Kind::Local(Shape::Table(table), _) => {
                 Self::tabled(Table::new(given[0].view(), table.radial, table.by_head)?, given[1].clone().into())
             }
-            Kind::Spectral(own) => {
+            Kind::Spectral(start) => {
                 let matrix = |at: usize| given.get(at).map(|x| x.view().into_dimensionality().expect("two axes"));
                 let frequencies = given[0].view().into_dimensionality().expect("three axes");
-                let spectral = Spectral::new(frequencies, matrix(1).expect("weights"))?.floor(own.floor)?;
-                Ok(spectral.phases(matrix(2).unwrap_or(own.phases.view()))?.into())
+                let spectral = Spectral::new(frequencies, matrix(1).expect("weights"))?.floor(start.floor)?;
+                Ok(spectral.phases(matrix(2).unwrap_or(start.phases.view()))?.into())
             }
         }
     }
@@ -43,7 +43,7 @@ impl Mask {
 
 #[doc(hidden)]
 impl MaskGradient {
-    /// In the order of [`Mask::parameters`]. A reach has none.
+    /// The gradients in the order of [`Mask::parameters`]. A reach has none.
     pub fn into_arrays(self) -> Vec<ArrayD<f64>> {
         match self {
             Self::Scale(gradient) | Self::Table(gradient) => vec![gradient],

@@ -1,5 +1,6 @@
 //! A length that may differ by head and by axis.
 
+use glam::DVec3;
 use ndarray::{Array, Array2, ArrayD, Axis, Dimension};
 
 use crate::error::{Error, Result, check_entries};
@@ -56,18 +57,15 @@ impl Scale {
         self.0.shape().get(1).copied()
     }
 
-    pub(crate) fn at(&self, head: usize, axis: usize) -> f64 {
+    /// One head's length along each axis. It is 1 along any axis that a scale by axis leaves out.
+    pub(crate) fn of_head(&self, head: usize) -> DVec3 {
         let values = self.0.as_slice().expect("scales are stored contiguously");
         let head = if self.heads() == 1 { 0 } else { head };
-        self.axes().map_or(values[head], |axes| values[head * axes + axis])
+        let Some(axes) = self.axes() else { return DVec3::splat(values[head]) };
+        [0, 1, 2].map(|axis| if axis < axes { values[head * axes + axis] } else { 1.0 }).into()
     }
 
-    /// Δ / scale, padded with zeros.
-    pub(super) fn divide(&self, head: usize, delta: &[f64]) -> [f64; 3] {
-        [0, 1, 2].map(|axis| delta.get(axis).map_or(0.0, |delta| delta / self.at(head, axis)))
-    }
-
-    /// From `[heads, n]` to this scale's own shape.
+    /// Brings a gradient of `[heads, n]` to the shape that this scale was given in.
     pub(super) fn shape_gradient(&self, by_axis: Array2<f64>) -> ArrayD<f64> {
         if self.axes().is_some() {
             return by_axis.into_dyn();

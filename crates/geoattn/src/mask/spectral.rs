@@ -9,7 +9,7 @@ use crate::error::{Error, Result, check_entries};
 use crate::random::Normal;
 use crate::shapes::check_count;
 
-/// f(Δ) = Σₛ cₛ cos(2π ξₛ·Δ + θₛ), for positions of any number of axes.
+/// A mask that is a sum of waves, f(Δ) = Σₛ cₛ cos(2π ξₛ·Δ + θₛ), for positions of any number of axes.
 ///
 /// The mask is signed, so a row's sum d can cross zero. Attention therefore returns numerator · d / max(d², τ²), with
 /// τ = floor · Σₛ |cₛ| · Σⱼ φ(qᵢ)·φ(kⱼ) + ε: continuous, bounded, and the plain ratio wherever |d| ≥ τ.
@@ -30,7 +30,7 @@ pub struct Spectral {
 }
 
 impl Spectral {
-    /// `frequencies` is `[H, S, n]`, in cycles a unit, and `weights` is `[H, S]`. With H = 1 all heads share them.
+    /// A sum of waves. `frequencies` is `[H, S, n]`, in cycles a unit, and `weights` is `[H, S]`. With H = 1 all heads share them.
     pub fn new(frequencies: ArrayView3<f64>, weights: ArrayView2<f64>) -> Result<Self> {
         if frequencies.is_empty() {
             return Err(Error::dimensions("frequencies", frequencies.shape(), "[H, S, n], none of them 0"));
@@ -116,15 +116,17 @@ impl Spectral {
     }
 
     /// floor · Σ |c|, which turns the unmasked row sum into τ − ε.
-    pub(crate) fn guard(&self, head: usize) -> f64 {
+    pub(crate) fn floor_factor(&self, head: usize) -> f64 {
         self.floor * self.waves(head).map(|(_, weight, _)| weight.abs()).sum::<f64>()
     }
 
-    /// Adds the weights' share of a derivative by [`Self::guard`] to a head's parameters.
-    pub(crate) fn pull_back_guard(&self, head: usize, by_guard: f64, own: &mut [f64]) {
-        for ((frequency, weight, _), own) in self.waves(head).zip(own.chunks_mut(self.frequencies.dim().2 + 2)) {
+    /// Adds the weights' share of a derivative by [`Self::floor_factor`] to a head's parameters.
+    pub(crate) fn pull_back_floor_factor(&self, head: usize, by_floor_factor: f64, by_parameters: &mut [f64]) {
+        for ((frequency, weight, _), by_wave) in
+            self.waves(head).zip(by_parameters.chunks_mut(self.frequencies.dim().2 + 2))
+        {
             if weight != 0.0 {
-                own[frequency.len()] += by_guard * self.floor * weight.signum();
+                by_wave[frequency.len()] += by_floor_factor * self.floor * weight.signum();
             }
         }
     }
@@ -133,18 +135,25 @@ impl Spectral {
         self.waves(head).map(|(frequency, weight, phase)| weight * angle(frequency, phase, delta).cos()).sum()
     }
 
-    /// A head's parameters run (ξ, c, θ) for each frequency in turn.
-    pub(super) fn pull_back(&self, head: usize, delta: &[f64], by_value: f64, by_delta: &mut [f64], own: &mut [f64]) {
+    /// Adds `by_value` times f's derivatives. A head's parameters run (ξ, c, θ) for each frequency in turn.
+    pub(super) fn pull_back(
+        &self,
+        head: usize,
+        delta: &[f64],
+        by_value: f64,
+        by_delta: &mut [f64],
+        by_parameters: &mut [f64],
+    ) {
         let axes = delta.len();
-        for ((frequency, weight, phase), own) in self.waves(head).zip(own.chunks_mut(axes + 2)) {
+        for ((frequency, weight, phase), by_wave) in self.waves(head).zip(by_parameters.chunks_mut(axes + 2)) {
             let (sin, cos) = angle(frequency, phase, delta).sin_cos();
             let by_angle = -by_value * weight * sin;
             for axis in 0..axes {
                 by_delta[axis] += by_angle * TAU * frequency[axis];
-                own[axis] += by_angle * TAU * delta[axis];
+                by_wave[axis] += by_angle * TAU * delta[axis];
             }
-            own[axes] += by_value * cos;
-            own[axes + 1] += by_angle;
+            by_wave[axes] += by_value * cos;
+            by_wave[axes + 1] += by_angle;
         }
     }
 

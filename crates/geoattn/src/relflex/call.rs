@@ -8,10 +8,11 @@ use super::Features;
 use crate::error::{Error, Result};
 use crate::mask::Kind;
 use crate::shapes::{check_qkv, check_rows, width};
-use crate::tensor::{Layout, View};
+use crate::stored::Input;
+use crate::tensor::{Element, Layout, View};
 use crate::{Gradients, Mask, Places, Wanted};
 
-/// In bytes, for all heads of one cloud.
+/// The largest spectral state, in bytes, for all heads of one cloud.
 const LARGEST_STATE: f64 = (1 << 30) as f64;
 
 /// One call of attention, or of FastMult, which has no `qk`.
@@ -25,18 +26,18 @@ pub(super) struct Call<'a, T, D: Layout> {
 }
 
 /// A call's tensors, each as one `[L, H, D]` view for each cloud. `q` and `k` are empty for FastMult.
-pub(super) struct Clouds<'a, T> {
+pub(super) struct Clouds<'a, V = Input<'a, Ix3>> {
     pub places: Places<'a>,
     pub heads: usize,
-    pub q: Vec<View<'a, T, Ix3>>,
-    pub k: Vec<View<'a, T, Ix3>>,
-    pub v: Vec<View<'a, T, Ix3>>,
+    pub q: Vec<V>,
+    pub k: Vec<V>,
+    pub v: Vec<V>,
 }
 
-impl<T> Clouds<'_, T> {
+impl Clouds<'_> {
     /// Whether a cloud has both queries and keys. The outputs and gradients of any other are zero.
     pub fn has_work(&self, cloud: usize) -> bool {
-        !self.places.queries.range(cloud).is_empty() && !self.v[cloud].is_empty()
+        !self.places.queries.range(cloud).is_empty() && !self.v[cloud].shape().contains(&0)
     }
 }
 
@@ -72,9 +73,9 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         Self { mask, places, heads, out_shape, qk: None, v: u }.check_state(1)
     }
 
-    /// A spectral state is a product of four sizes, so small arguments can ask for a vast one.
+    /// Refuses a vast spectral state. It is a product of four sizes, so small arguments can ask for one.
     fn check_state(self, features: usize) -> Result<Self> {
-        let Kind::Spectral(spectral) = &self.mask.0 else { return Ok(self) };
+        let Some(spectral) = self.mask.spectral() else { return Ok(self) };
         let sizes = [self.heads, 2 * spectral.count(), features, width(self.v.shape()), size_of::<f32>()];
         let bytes: f64 = sizes.iter().map(|&size| size as f64).product();
         if bytes > LARGEST_STATE {
@@ -99,7 +100,17 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         Call { mask: self.mask, places: self.places, heads: self.heads, out_shape: self.out_shape, qk, v }
     }
 
-    pub fn clouds(&self) -> Clouds<'a, T> {
+    /// The tensors as the engines take them.
+    pub fn inputs(&self) -> Clouds<'a>
+    where
+        T: Element,
+    {
+        let Clouds { places, heads, q, k, v } = self.clouds();
+        let [q, k, v] = [q, k, v].map(|clouds| clouds.into_iter().map(T::input).collect());
+        Clouds { places, heads, q, k, v }
+    }
+
+    pub fn clouds(&self) -> Clouds<'a, View<'a, T, Ix3>> {
         let (queries, keys) = (self.places.queries.offsets(), self.places.keys.offsets());
         let (q, k) = self.qk.map_or_else(Default::default, |(_, [q, k])| (D::clouds(q, queries), D::clouds(k, keys)));
         Clouds { places: self.places, heads: self.heads, q, k, v: D::clouds(self.v, keys) }

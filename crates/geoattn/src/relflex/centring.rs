@@ -7,10 +7,10 @@
 //! outᵢ − m = Σⱼ wᵢⱼ (vⱼ − m) / (Σⱼ wᵢⱼ + ε)  −  m ε / (Σⱼ wᵢⱼ + ε)
 //! ```
 
-use ndarray::{Array, Array2, ArrayView2, ArrayViewMut3, Axis, Ix3};
+use ndarray::{Array2, Ix2, Ix3};
 
 use crate::statistics;
-use crate::tensor::{self, Element, Layout, View, read_rows};
+use crate::stored::{Input, Output};
 
 /// The rows of a head that its common part is estimated from.
 const SAMPLE: usize = 15;
@@ -25,14 +25,10 @@ const ROUNDING_STEPS: f32 = 8.0;
 pub(super) struct Centres(Vec<Vec<Option<Vec<f32>>>>);
 
 /// A few rows from all over a head, without those that are zero.
-fn sample<T: Element>(head: ArrayView2<T>) -> Vec<Vec<f32>> {
-    let widened = |row: usize| {
-        let mut values = vec![0.0; head.ncols()];
-        read_rows(head, [row], &mut values, head.ncols().max(1));
-        values.iter().any(|&value| value != 0.0).then_some(values)
-    };
-    let found = |first: usize| (first..head.nrows().min(first + TRIES)).find_map(widened);
-    (0..head.nrows()).step_by(head.nrows().div_ceil(SAMPLE).max(1)).filter_map(found).collect()
+fn sample(head: Input<Ix2>) -> Vec<Vec<f32>> {
+    let widened = |row: usize| Some(head.row(row)).filter(|values| values.iter().any(|&value| value != 0.0));
+    let found = |first: usize| (first..head.tokens().min(first + TRIES)).find_map(widened);
+    (0..head.tokens()).step_by(head.tokens().div_ceil(SAMPLE).max(1)).filter_map(found).collect()
 }
 
 fn median(values: impl Iterator<Item = f32>) -> f32 {
@@ -46,16 +42,16 @@ fn spread(rows: &[Vec<f32>], centre: &[f32]) -> f32 {
 
 impl Centres {
     /// Looks at a few rows of each head's values and outputs.
-    pub fn find<T: Element>(v: &[View<T, Ix3>], out: &[View<T, Ix3>], tol: f64) -> Self {
-        let of_head = |v: ArrayView2<T>, out: ArrayView2<T>| {
+    pub fn find(v: &[Input<Ix3>], out: &[Input<Ix3>], tol: f64) -> Self {
+        let of_head = |v: Input<Ix2>, out: Input<Ix2>| {
             let outputs = sample(out);
-            let centre: Vec<_> = (0..out.ncols()).map(|at| median(outputs.iter().map(|row| row[at]))).collect();
+            let centre: Vec<_> = (0..out.width()).map(|at| median(outputs.iter().map(|row| row[at]))).collect();
             let size: f32 = centre.iter().map(|value| value.abs()).sum();
-            let matters = size * T::EPSILON * ROUNDING_STEPS > tol as f32 * spread(&outputs, &centre);
+            let matters = size * v.epsilon() * ROUNDING_STEPS > tol as f32 * spread(&outputs, &centre);
             (matters && size.is_finite() && size > 2.0 * spread(&sample(v), &centre)).then_some(centre)
         };
-        let of_cloud = |(v, out): (&View<T, Ix3>, &View<T, Ix3>)| {
-            (0..v.dim().1).map(|head| of_head(tensor::head(v.view(), head), tensor::head(out.view(), head))).collect()
+        let of_cloud = |(v, out): (&Input<Ix3>, &Input<Ix3>)| {
+            (0..v.shape()[1]).map(|head| of_head(v.head(head), out.head(head))).collect()
         };
         Self(v.iter().zip(out).map(of_cloud).collect())
     }
@@ -74,23 +70,17 @@ impl Centres {
         }
     }
 
-    /// Takes each head's centre off its rows, times `share(cloud, row, head)`. `ends` are those of the clouds.
-    pub fn subtract<T: Element, D: Layout>(
-        &self,
-        from: &mut Array<T, D>,
-        ends: &[usize],
-        share: impl Fn(usize, usize, usize) -> f32,
-    ) {
-        let clouds: Vec<ArrayViewMut3<T>> = D::clouds_mut(from.view_mut(), ends);
-        for (cloud, (mut rows, centres)) in clouds.into_iter().zip(&self.0).enumerate() {
-            for (head, (mut rows, centre)) in rows.axis_iter_mut(Axis(1)).zip(centres).enumerate() {
+    /// Takes each head's centre off its rows, whole or, given each cloud's `[L, H]` of `shares`, times those.
+    pub fn subtract(&self, clouds: Vec<Output<Ix3>>, shares: Option<&[Array2<f32>]>) {
+        for (cloud, (rows, centres)) in clouds.into_iter().zip(&self.0).enumerate() {
+            for (head, (mut rows, centre)) in rows.into_heads().into_iter().zip(centres).enumerate() {
                 let Some(centre) = centre else { continue };
                 let mut values = vec![0.0; centre.len()];
-                for (row, to) in rows.outer_iter_mut().enumerate() {
-                    let (to, share) = (to.into_slice().expect("a new tensor's rows"), share(cloud, row, head));
-                    T::widen(to, &mut values);
+                for row in 0..rows.tokens() {
+                    let share = shares.map_or(1.0, |shares| shares[cloud][(row, head)]);
+                    rows.as_input().read_rows([row], &mut values, centre.len());
                     values.iter_mut().zip(centre).for_each(|(value, centre)| *value -= share * centre);
-                    T::narrow(&values, to);
+                    rows.write_rows([row], [&values[..]]);
                 }
             }
         }

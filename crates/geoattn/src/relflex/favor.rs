@@ -12,7 +12,8 @@ use ndarray::{Array1, Array2, ArrayView2, Axis, s};
 
 use crate::random::Normal;
 
-/// `[count, size]`: normal vectors, orthogonal within each run of `size`, times the size⁻¹ᐟ⁴ that scales q and k.
+/// FAVOR's directions, `[count, size]`: normal vectors, orthogonal within each run of `size`, times the size⁻¹ᐟ⁴ that
+/// scales q and k.
 pub(super) fn directions(count: usize, size: usize, seed: u64) -> Array2<f64> {
     let mut normal = Normal(seed);
     let mut directions = Array2::zeros((count, size));

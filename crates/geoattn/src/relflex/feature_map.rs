@@ -3,24 +3,25 @@
 use std::f32::consts::LOG2_E;
 use std::sync::Arc;
 
-use ndarray::ArrayView2;
+use ndarray::{ArrayView2, Ix2};
 
 use super::peaks::Peaks;
 use super::{Features, favor};
+use crate::sides::{HeadId, PerSide};
 use crate::simd::*;
-use crate::tensor::{Element, read_rows};
+use crate::stored::{Input, Output};
 
 /// A FAVOR feature whose logarithm to base 2 is under this counts as zero. No sum could tell it beside ε, and the
 /// product of two would be a slow subnormal number.
 const FAINTEST_FEATURE: f32 = -60.0;
 
-/// φ for one call, on rows that are padded with zeros to whole vectors.
+/// The feature map φ for one call, on rows that are padded with zeros to whole vectors.
 pub(super) struct FeatureMap {
     features: Features,
     isa: InstructionSet,
     /// The number of channels before the map.
     size: usize,
-    /// The number of features after it.
+    /// The number of features after the map.
     pub count: usize,
     /// FAVOR's directions as `[count, size]` and as `[size, count]`.
     directions: [Buffer; 2],
@@ -30,7 +31,7 @@ pub(super) struct FeatureMap {
     pub peaks: Arc<[Vec<Peaks>]>,
 }
 
-/// φ for the queries or the keys of one head of one cloud.
+/// The feature map for the queries or the keys of one head of one cloud.
 #[derive(Clone, Copy)]
 pub(super) struct HeadMap<'a> {
     pub map: &'a FeatureMap,
@@ -42,7 +43,11 @@ impl FeatureMap {
     pub fn new(features: Features, size: usize, isa: InstructionSet) -> Self {
         let pack = |matrix: ArrayView2<f64>| {
             let mut packed = Buffer::new(matrix.nrows() * padded(matrix.ncols()));
-            read_rows(matrix.mapv(|x| x as f32).view(), 0..matrix.nrows(), &mut packed, padded(matrix.ncols()));
+            Input::F32(matrix.mapv(|x| x as f32).view()).read_rows(
+                0..matrix.nrows(),
+                &mut packed,
+                padded(matrix.ncols()),
+            );
             packed
         };
         let (count, directions) = match features {
@@ -50,7 +55,7 @@ impl FeatureMap {
                 let directions = favor::directions(count, size, seed);
                 (count, [directions.view(), directions.t()].map(pack))
             }
-            _ => (size, Default::default()),
+            Features::Relu | Features::Elu | Features::Identity => (size, Default::default()),
         };
         let mut filled = Buffer::new(padded(count));
         filled[..count].fill(1.0);
@@ -76,10 +81,9 @@ impl FeatureMap {
         padded(self.count)
     }
 
-    /// The maps of the queries and of the keys.
-    pub fn of_head(&self, cloud: usize, head: usize) -> [HeadMap<'_>; 2] {
+    pub fn of_head(&self, HeadId { cloud, head }: HeadId) -> PerSide<HeadMap<'_>> {
         let peaks = if self.is_favor() { &self.peaks[cloud][head].exponents[..] } else { &[] };
-        [false, true].map(|is_for_keys| HeadMap { map: self, peaks, is_for_keys })
+        PerSide { queries: false, keys: true }.map(|is_for_keys| HeadMap { map: self, peaks, is_for_keys })
     }
 
     /// The direction of one of FAVOR's features.
@@ -93,12 +97,7 @@ impl FeatureMap {
     }
 
     /// Fills `exponents` with FAVOR's for the given rows of `k`, before their peaks are taken off.
-    pub fn key_exponents<T: Element>(
-        &self,
-        k: ArrayView2<T>,
-        rows: impl IntoIterator<Item = usize>,
-        exponents: &mut [f32],
-    ) {
+    pub fn key_exponents(&self, k: Input<Ix2>, rows: impl IntoIterator<Item = usize>, exponents: &mut [f32]) {
         let (k, factor) = (self.project(k, rows, exponents), 0.5 / (self.size as f32).sqrt());
         dispatch!(self.isa, simd => {
             for (k, row) in k.chunks_exact(padded(self.size)).zip(exponents.chunks_exact_mut(self.stride())) {
@@ -111,12 +110,7 @@ impl FeatureMap {
     }
 
     /// Fills `products` with those of FAVOR's directions and the given rows of `x`, and returns these rows.
-    fn project<T: Element>(
-        &self,
-        x: ArrayView2<T>,
-        rows: impl IntoIterator<Item = usize>,
-        products: &mut [f32],
-    ) -> Buffer {
+    fn project(&self, x: Input<Ix2>, rows: impl IntoIterator<Item = usize>, products: &mut [f32]) -> Buffer {
         let (stride, x) = (self.stride(), self.raw(x, rows, products.len() / self.stride()));
         let (shape, directions) = ([products.len() / stride, self.size, stride / LANES], &self.directions[1][..]);
         let a = (&x[..], Step(padded(self.size)), UNIT);
@@ -124,9 +118,9 @@ impl FeatureMap {
         x
     }
 
-    fn raw<T: Element>(&self, x: ArrayView2<T>, rows: impl IntoIterator<Item = usize>, count: usize) -> Buffer {
+    fn raw(&self, x: Input<Ix2>, rows: impl IntoIterator<Item = usize>, count: usize) -> Buffer {
         let mut raw = Buffer::new(count * padded(self.size));
-        read_rows(x, rows, &mut raw, padded(self.size));
+        x.read_rows(rows, &mut raw, padded(self.size));
         raw
     }
 
@@ -147,7 +141,7 @@ impl FeatureMap {
                     }
                 }
             }
-            _ => {}
+            Features::Identity | Features::Favor { .. } => {}
         });
     }
 
@@ -170,9 +164,9 @@ impl FeatureMap {
 
 impl HeadMap<'_> {
     /// Fills `phi`, whose padding is zero, with the features of the given rows of `x`.
-    pub fn load<T: Element>(&self, x: ArrayView2<T>, rows: impl IntoIterator<Item = usize>, phi: &mut [f32]) {
+    pub fn load(&self, x: Input<Ix2>, rows: impl IntoIterator<Item = usize>, phi: &mut [f32]) {
         if !self.map.is_favor() {
-            read_rows(x, rows, phi, self.map.stride());
+            x.read_rows(rows, phi, self.map.stride());
             return self.map.rectify(phi);
         }
         if self.is_for_keys {
@@ -203,22 +197,15 @@ impl HeadMap<'_> {
         });
     }
 
-    /// Turns the gradient of `phi`, the features of the given rows of `x`, into that of those rows. Returns one slice
-    /// for each row to `write`. FAVOR's peaks count as constants here.
-    pub fn pull_back<T: Element>(
-        &self,
-        (x, rows): (ArrayView2<T>, impl IntoIterator<Item = usize>),
-        phi: &[f32],
-        by_phi: &mut [f32],
-        write: impl FnOnce(std::slice::Chunks<f32>),
-    ) {
+    /// Turns the gradient of `phi`, the features of `x`, into that of `x`. FAVOR's peaks count as constants here.
+    pub fn pull_back(&self, x: Input<Ix2>, phi: &[f32], by_phi: &mut [f32], mut to: Output<Ix2>) {
         self.map.times_slope(phi, by_phi);
         if self.map.is_favor() {
-            let mut by_x = self.map.raw(x, rows, phi.len() / self.map.stride());
+            let mut by_x = self.map.raw(x, 0..x.tokens(), x.tokens());
             self.project_back(phi, by_phi, &mut by_x);
-            write(by_x.chunks(padded(self.map.size)));
+            to.write(by_x.chunks(padded(self.map.size)));
         } else {
-            write(by_phi.chunks(self.map.stride()));
+            to.write(by_phi.chunks(self.map.stride()));
         }
     }
 

@@ -11,18 +11,18 @@ const MOST_RANDOM_FEATURES: usize = 4096;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Features {
-    /// max(x, 0).
+    /// ReLU: max(x, 0).
     #[default]
     Relu,
-    /// elu(x) + 1.
+    /// The map elu(x) + 1, which is always positive.
     Elu,
-    /// x itself: the caller has applied a non-negative map.
+    /// No map, for features that the caller has made non-negative.
     Identity,
     /// Positive orthogonal random features, whose product estimates exp(q·k / √D). The same seed always gives the
     /// same features. They are scaled so that ε does not swallow them: each feature of the keys to a largest value of
     /// 1 in its cloud, which the queries make up for, and then each query to a largest feature of 1.
     Favor {
-        /// How many, from 1 to 4096.
+        /// The number of features, from 1 to 4096.
         count: usize,
         /// Picks the random directions, which all heads share.
         seed: u64,
@@ -35,7 +35,7 @@ impl Features {
             Self::Favor { count, .. } if !(1..=MOST_RANDOM_FEATURES).contains(&count) => {
                 Err(Error::value("features", format!("a count of {count}"), format!("1 to {MOST_RANDOM_FEATURES}")))
             }
-            _ => Ok(()),
+            Self::Relu | Self::Elu | Self::Identity | Self::Favor { .. } => Ok(()),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use ndarray::Array2;
 
-use crate::places::PositionGradients;
+use crate::sides::{HeadId, PerSide, PositionGradients};
 use crate::tensor::Layout;
 use crate::{Gradients, Mask, Places, Wanted};
 
@@ -16,8 +16,8 @@ pub(super) struct GeometryGradients {
 /// One head's share of [`GeometryGradients`] in one cloud. What was not wanted is empty.
 #[derive(Default)]
 pub(super) struct HeadGradients {
-    /// `[L, n]` for the queries and for the keys.
-    pub positions: [Vec<f64>; 2],
+    /// The positions' gradients, `[L, n]`.
+    pub positions: PerSide<Vec<f64>>,
     pub mask: Vec<f64>,
 }
 
@@ -34,12 +34,10 @@ impl GeometryGradients {
         Wanted::POSITIONS.when(self.positions.is_some()) | Wanted::MASK.when(self.mask.is_some())
     }
 
-    pub fn add(&mut self, places: Places, cloud: usize, head: usize, share: &HeadGradients) {
-        self.positions
-            .iter_mut()
-            .for_each(|sum| sum.add(places, cloud, head, share.positions.each_ref().map(|side| &side[..])));
+    pub fn add(&mut self, places: Places, id: HeadId, share: &HeadGradients) {
+        self.positions.iter_mut().for_each(|sum| sum.add(places, id, share.positions.as_ref().map(|side| &side[..])));
         if let Some(sum) = &mut self.mask {
-            sum.row_mut(head).iter_mut().zip(&share.mask).for_each(|(sum, share)| *sum += share);
+            sum.row_mut(id.head).iter_mut().zip(&share.mask).for_each(|(sum, share)| *sum += share);
         }
     }
 

@@ -11,6 +11,8 @@
 //! [`reference`] reads like these formulas. [`spectral`] is the fast path for masks that are sums of waves, and
 //! [`local`] for all others.
 
+#![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
+
 mod call;
 mod centring;
 mod favor;
@@ -29,7 +31,8 @@ use ndarray::{Array, Array1, Array2, ArrayView, Ix3};
 
 use crate::error::{Error, Result};
 use crate::mask::Kind;
-use crate::tensor::{Element, Layout, View};
+use crate::stored::Input;
+use crate::tensor::{Element, Layout, inputs, outputs};
 use crate::{Gradients, InstructionSet, Mask, Places, Wanted};
 use call::Call;
 use centring::Centres;
@@ -39,6 +42,7 @@ use gradients::GeometryGradients;
 use peaks::Peaks;
 pub use plan::{Engine, GridPlan, Plan};
 
+/// The ε that is added to each row's sum.
 const EPSILON: f64 = 1e-6;
 
 /// RelFlexformer attention and FastMult under one mask.
@@ -84,7 +88,7 @@ impl std::fmt::Debug for AllReduce<'_> {
 /// An operator's result, with what its backward pass needs.
 #[derive(Clone, Debug)]
 pub struct Forward<T, D: Layout> {
-    /// A row for each query, as wide as the values.
+    /// The output, with a row for each query, as wide as the values.
     pub out: Array<T, D>,
     /// What the planner picked for each head of each cloud that has both queries and keys.
     pub plans: Vec<Plan>,
@@ -145,7 +149,7 @@ impl<'a> RelFlex<'a> {
         Self { shard: Some(AllReduce(all_reduce)), ..self }
     }
 
-    /// Attention. `q` and `k` have up to 256 channels a head, and `v` any number.
+    /// Computes attention under the mask. `q` and `k` have up to 256 channels a head, and `v` any number.
     pub fn attention<'p, T: Element, D: Layout>(
         &self,
         [q, k, v]: [ArrayView<T, D>; 3],
@@ -219,36 +223,42 @@ impl<'a> RelFlex<'a> {
         if !(1e-5..=1e-2).contains(&self.tol) {
             return Err(Error::value("tol", format!("{:?}", self.tol), "a number from 1e-5 to 1e-2"));
         }
-        if self.shard.is_some() && matches!(self.mask.0, Kind::Local(..)) {
-            return Err(Error::unsupported("shard", "states under a local mask", "gather the keys, and attend across"));
-        }
-        let request = format_args!("the {} engine under this mask", self.engine);
-        match (&self.mask.0, self.engine) {
-            (Kind::Local(..), Engine::Spectral) => {
-                Err(Error::unsupported("engine", request, "use auto, grid or pairs"))
+        let (engines, remedy): (&[Engine], _) = match self.mask.0 {
+            Kind::Local(..) if self.shard.is_some() => {
+                return Err(Error::unsupported(
+                    "shard",
+                    "states under a local mask",
+                    "gather the keys, and attend across",
+                ));
             }
-            (Kind::Uniform | Kind::Spectral(_), Engine::Grid | Engine::Pairs) => {
-                Err(Error::unsupported("engine", request, "use auto or spectral"))
-            }
-            _ => Ok(()),
+            Kind::Local(..) => (&[Engine::Auto, Engine::Grid, Engine::Pairs], "use auto, grid or pairs"),
+            Kind::Uniform | Kind::Spectral(_) => (&[Engine::Auto, Engine::Spectral], "use auto or spectral"),
+        };
+        if !engines.contains(&self.engine) {
+            return Err(Error::unsupported(
+                "engine",
+                format_args!("the {} engine under this mask", self.engine),
+                remedy,
+            ));
         }
+        Ok(())
     }
 
     fn forward<T: Element, D: Layout>(&self, call: &Call<T, D>) -> Result<Forward<T, D>> {
         self.check()?;
         let mut out = crate::simd::zeros(call.out_shape);
-        let clouds = D::clouds_mut(out.view_mut(), call.places.queries.offsets());
+        let (all, clouds) = (call.inputs(), outputs(out.view_mut(), call.places.queries.offsets()));
         let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
         if let Some(map) = map.as_mut().filter(|map| map.is_favor()) {
-            map.peaks = Peaks::find(map, &call.clouds(), self.shard).into();
+            map.peaks = Peaks::find(map, &all, self.shard).into();
         }
         let (saved, plans) = match &self.mask.0 {
             Kind::Local(..) => {
-                let (saved, plans) = local::forward(self, &call.clouds(), map.as_ref(), clouds)?;
+                let (saved, plans) = local::forward(self, &all, map.as_ref(), clouds)?;
                 (Saved::Local(saved), plans)
             }
-            _ => {
-                let (saved, plans) = spectral::forward(self, &call.clouds(), map.as_ref(), clouds);
+            Kind::Uniform | Kind::Spectral(_) => {
+                let (saved, plans) = spectral::forward(self, &all, map.as_ref(), clouds);
                 (Saved::Spectral(saved), plans)
             }
         };
@@ -276,29 +286,23 @@ impl<'a> RelFlex<'a> {
         let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
         map.iter_mut().for_each(|map| map.peaks = forward.peaks.clone());
         let (ends, map) = (call.places.queries.offsets(), map.as_ref());
-        let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
+        let outputs = Outputs { out: inputs(forward.out.view(), ends), grad_out: inputs(grad_out, ends) };
         match self.centred(call, forward, wanted)? {
             Some((v, forward)) => {
-                let outputs = Outputs { out: D::clouds(forward.out.view(), ends), grad_out: D::clouds(grad_out, ends) };
-                self.run_backward(
-                    &call.with_values(v.view()),
-                    map,
-                    (&forward.saved, &outputs),
-                    wanted,
-                    &mut gradients,
-                )?;
+                let outputs = Outputs { out: inputs(forward.out.view(), ends), grad_out: inputs(grad_out, ends) };
+                self.run_backward(&call.with_values(v.view()), map, &forward.saved, &outputs, wanted, &mut gradients)?;
             }
-            None => self.run_backward(call, map, (&forward.saved, &outputs), wanted, &mut gradients)?,
+            None => self.run_backward(call, map, &forward.saved, &outputs, wanted, &mut gradients)?,
         }
         if let Some(map) = map.filter(|map| map.is_favor()) {
             let (fading, sinks) = (forward.fading(call), gradients.sinks(call.places.ends()));
-            Peaks::pull_back(map, &call.clouds(), (&outputs, &fading), sinks, self.shard);
+            Peaks::pull_back(map, &call.inputs(), &outputs, &fading, sinks, self.shard);
         }
         Ok(gradients)
     }
 
-    /// Where the values have a common part that would drown the gradients: the values and the result without it.
-    /// Shards would have to agree on that part, and keep it.
+    /// The values and the forward result without the values' common part, if that part would drown the gradients.
+    /// Shards would have to agree on it, so they keep it.
     #[allow(clippy::type_complexity)]
     fn centred<T: Element, D: Layout>(
         &self,
@@ -309,9 +313,9 @@ impl<'a> RelFlex<'a> {
         if call.features().is_none() || self.shard.is_some() || wanted == Wanted::V {
             return Ok(None);
         }
-        let [query_ends, key_ends] = call.places.ends();
-        let mut centres = Centres::find(&call.clouds().v, &D::clouds(forward.out.view(), query_ends), self.tol);
-        if !centres.is_empty() && matches!(self.mask.0, Kind::Spectral(_)) {
+        let ends = call.places.ends();
+        let mut centres = Centres::find(&call.inputs().v, &inputs(forward.out.view(), ends.queries), self.tol);
+        if !centres.is_empty() && self.mask.spectral().is_some() {
             centres.keep_faded(&forward.fading(call));
         }
         if centres.is_empty() {
@@ -319,10 +323,10 @@ impl<'a> RelFlex<'a> {
         }
         let mut v = crate::simd::zeros(call.v.raw_dim());
         v.assign(&call.v);
-        centres.subtract(&mut v, key_ends, |_, _, _| 1.0);
+        centres.subtract(outputs(v.view_mut(), ends.keys), None);
         let mut centred = self.forward(&call.with_values(v.view()))?;
         let fading = centred.fading(call);
-        centres.subtract(&mut centred.out, query_ends, |cloud, row, head| fading[cloud][(row, head)]);
+        centres.subtract(outputs(centred.out.view_mut(), ends.queries), Some(&fading));
         Ok(Some((v, centred)))
     }
 
@@ -330,12 +334,13 @@ impl<'a> RelFlex<'a> {
         &self,
         call: &Call<T, D>,
         map: Option<&FeatureMap>,
-        (saved, outputs): (&Saved, &Outputs<T>),
+        saved: &Saved,
+        outputs: &Outputs,
         wanted: Wanted,
         gradients: &mut Gradients<T, D>,
     ) -> Result<()> {
         let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
-        let (clouds, sinks) = (call.clouds(), gradients.sinks(call.places.ends()));
+        let (clouds, sinks) = (call.inputs(), gradients.sinks(call.places.ends()));
         match saved {
             Saved::Local(saved) => local::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry)?,
             Saved::Spectral(saved) => spectral::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry),
@@ -350,14 +355,14 @@ impl<T: Element, D: Layout> Forward<T, D> {
     /// logarithm by that of a factor on all of its weights, which would be zero but for ε.
     fn fading(&self, call: &Call<T, D>) -> Vec<Array2<f32>> {
         match &self.saved {
-            Saved::Local(saved) => local::fading(&call.clouds(), saved),
-            Saved::Spectral(saved) => spectral::fading(&call.clouds(), saved),
+            Saved::Local(saved) => local::fading(&call.inputs(), saved),
+            Saved::Spectral(saved) => spectral::fading(&call.inputs(), saved),
         }
     }
 }
 
 /// The forward pass's output and its gradient, cloud by cloud.
-struct Outputs<'a, T> {
-    out: Vec<View<'a, T, Ix3>>,
-    grad_out: Vec<View<'a, T, Ix3>>,
+struct Outputs<'a> {
+    out: Vec<Input<'a, Ix3>>,
+    grad_out: Vec<Input<'a, Ix3>>,
 }

@@ -1,6 +1,6 @@
 //! The peaks b of [`favor`](super::favor): each feature's largest exponent among a cloud's keys, and its gradient.
 
-use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
+use ndarray::{Array2, Ix2, Ix3};
 use rayon::prelude::*;
 
 use super::call::Clouds;
@@ -8,8 +8,9 @@ use super::feature_map::FeatureMap;
 use super::{AllReduce, Outputs};
 use crate::gradients::Sinks;
 use crate::parallel::{accumulate, reduce_in_order};
+use crate::sides::HeadId;
 use crate::simd::Buffer;
-use crate::tensor::{self, Element, write_rows};
+use crate::stored::{Input, Output};
 use crate::tile::pieces;
 
 /// The rows whose features are held at one time.
@@ -32,10 +33,9 @@ impl Peaks {
     }
 
     /// The peaks of each head of each cloud.
-    pub fn find<T: Element>(map: &FeatureMap, all: &Clouds<T>, shard: Option<AllReduce>) -> Vec<Vec<Self>> {
-        let of_cloud = |k: &tensor::View<T, _>| {
-            (0..all.heads).into_par_iter().map(|head| Self::of_head(map, tensor::head(k.view(), head))).collect()
-        };
+    pub fn find(map: &FeatureMap, all: &Clouds, shard: Option<AllReduce>) -> Vec<Vec<Self>> {
+        let of_cloud =
+            |k: &Input<Ix3>| (0..all.heads).into_par_iter().map(|head| Self::of_head(map, k.head(head))).collect();
         let mut clouds: Vec<Vec<_>> = all.k.par_iter().map(of_cloud).collect();
         for heads in &mut clouds {
             shard.inspect(|&all_reduce| Self::share(heads, all_reduce));
@@ -45,7 +45,7 @@ impl Peaks {
         clouds
     }
 
-    fn of_head<T: Element>(map: &FeatureMap, k: ArrayView2<T>) -> Self {
+    fn of_head(map: &FeatureMap, k: Input<Ix2>) -> Self {
         let one_task = |task: &mut std::ops::Range<usize>| {
             let (mut peaks, mut exponents) = (Self::none(map.stride()), Buffer::new(RUN * map.stride()));
             for run in pieces(task.clone(), RUN) {
@@ -60,7 +60,7 @@ impl Peaks {
             left.raise(&right.exponents, |feature| right.keys[feature]);
             left
         };
-        let mut tasks: Vec<_> = pieces(0..k.nrows(), TASK).collect();
+        let mut tasks: Vec<_> = pieces(0..k.tokens(), TASK).collect();
         if tasks.is_empty() { Self::none(map.stride()) } else { reduce_in_order(&mut tasks, &one_task, &join) }
     }
 
@@ -102,47 +102,48 @@ impl Peaks {
     }
 
     /// Adds to the gradient of k what reaches it through the peaks. They move a row only as far as it has faded.
-    pub fn pull_back<T: Element>(
+    pub fn pull_back(
         map: &FeatureMap,
-        all: &Clouds<T>,
-        (outputs, fading): (&Outputs<T>, &[Array2<f32>]),
-        sinks: Vec<Sinks<T>>,
+        all: &Clouds,
+        outputs: &Outputs,
+        fading: &[Array2<f32>],
+        sinks: Vec<Sinks>,
         shard: Option<AllReduce>,
     ) {
         for (cloud, [_, to_k, _]) in
             sinks.into_iter().enumerate().filter(|(_, sinks)| sinks[1].is_some() || shard.is_some())
         {
             let of_head = |head: usize| {
-                let [out, grad_out] = [&outputs.out, &outputs.grad_out].map(|x| tensor::head(x[cloud].view(), head));
-                let (q, queries) = (tensor::head(all.q[cloud].view(), head), map.of_head(cloud, head)[0]);
+                let [out, grad_out] = [&outputs.out, &outputs.grad_out].map(|x| x[cloud].head(head));
+                let (q, queries) = (all.q[cloud].head(head), map.of_head(HeadId { cloud, head }).queries);
                 let (mut by_peaks, mut phi) = (vec![0.0; map.stride()], Buffer::new(RUN * map.stride()));
-                for run in pieces(0..q.nrows(), RUN) {
+                for run in pieces(0..q.tokens(), RUN) {
                     queries.load(q, run.clone(), &mut phi[..run.len() * map.stride()]);
                     for (row, phi) in run.zip(phi.chunks(map.stride())) {
                         let products = out.row(row).into_iter().zip(grad_out.row(row));
-                        let pull: f64 = products.map(|(&out, &by_out)| out.into() * by_out.into()).sum();
-                        by_peaks[FeatureMap::largest(phi)] -= pull as f32 * fading[cloud][(row, head)];
+                        let delta: f64 = products.map(|(out, by_out)| f64::from(out) * f64::from(by_out)).sum();
+                        by_peaks[FeatureMap::largest(phi)] -= delta as f32 * fading[cloud][(row, head)];
                     }
                 }
                 by_peaks
             };
             let mut by_peaks = (0..all.heads).into_par_iter().map(of_head).collect::<Vec<_>>().concat();
             shard.inspect(|all_reduce| all_reduce.0(&mut by_peaks));
-            let Some(mut to_k) = to_k else { continue };
-            for (head, (to, by_peaks)) in to_k.axis_iter_mut(Axis(1)).zip(by_peaks.chunks(map.stride())).enumerate() {
-                map.peaks[cloud][head].add_to_keys(map, by_peaks, tensor::head(all.k[cloud].view(), head), to);
+            let Some(to_k) = to_k else { continue };
+            for (head, (to, by_peaks)) in to_k.into_heads().into_iter().zip(by_peaks.chunks(map.stride())).enumerate() {
+                map.peaks[cloud][head].add_to_keys(map, by_peaks, all.k[cloud].head(head), to);
             }
         }
     }
 
-    fn add_to_keys<T: Element>(&self, map: &FeatureMap, by_peaks: &[f32], k: ArrayView2<T>, mut to: ArrayViewMut2<T>) {
-        let root = (k.ncols() as f32).sqrt();
+    fn add_to_keys(&self, map: &FeatureMap, by_peaks: &[f32], k: Input<Ix2>, mut to: Output<Ix2>) {
+        let root = (k.width() as f32).sqrt();
         for (feature, &(key, share)) in self.keys[..map.count].iter().enumerate().filter(|(_, key)| key.1 > 0.0) {
-            let (key, widened) = (key as usize, |x: &T| Into::<f64>::into(*x) as f32);
-            let slopes = map.direction(feature).iter().zip(k.row(key)).map(|(w, k)| w - widened(k) / root);
+            let key = key as usize;
+            let slopes = map.direction(feature).iter().zip(k.row(key)).map(|(w, k)| w - k / root);
             let mut sums: Vec<_> = slopes.map(|slope| slope * share * by_peaks[feature]).collect();
-            accumulate(&mut sums, &to.row(key).iter().map(widened).collect::<Vec<_>>());
-            write_rows([&sums[..]], to.slice_mut(s![key..=key, ..]));
+            accumulate(&mut sums, &to.as_input().row(key));
+            to.write_rows([key], [&sums[..]]);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::fmt;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Engine {
-    /// The cheapest by the cost model, for each head, cloud and region.
+    /// The cheapest engine by the cost model, for each head, cloud and region.
     #[default]
     Auto,
     /// Direct sums over waves, for Spectral masks and the Performer.
@@ -34,9 +34,9 @@ impl fmt::Display for Engine {
 pub struct Plan {
     /// The cloud's place in the batch.
     pub cloud: usize,
-    /// The head.
+    /// The head's place in the tensors.
     pub head: usize,
-    /// [`Engine::Grid`] if any rows used a grid. Never [`Engine::Auto`].
+    /// The engine that ran: [`Engine::Grid`] if any rows used a grid, and never [`Engine::Auto`].
     pub engine: Engine,
     /// The number of queries.
     pub rows: usize,
@@ -44,7 +44,7 @@ pub struct Plan {
     pub grid: Option<GridPlan>,
     /// The rows whose sum was too small to trust, and which were computed again with a longer reach.
     pub rescued: usize,
-    /// What computed those: [`Engine::Pairs`], or a finer [`Engine::Grid`] where pairs would have taken longer.
+    /// What computed the rescued rows: [`Engine::Pairs`], or a finer [`Engine::Grid`] where pairs would have taken longer.
     pub rescued_by: Engine,
 }
 
@@ -52,7 +52,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct GridPlan {
-    /// The queries that it served. The others, in the cloud's sparse regions, went to pairs.
+    /// The number of queries that the grid served. The others, in the cloud's sparse regions, went to pairs.
     pub rows: usize,
     /// The order of the B-splines: a point touches this many nodes along each axis.
     pub order: usize,

@@ -1,18 +1,18 @@
 //! RelFlexformer attention and FastMult as dense float64 sums, with analytic gradients.
 
-use ndarray::{Array, Array1, Array2, ArrayView, ArrayView2, Axis, s};
+use ndarray::{Array, Array1, Array2, ArrayView, ArrayView2, Axis, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::{Call, Clouds};
 use super::gradients::{GeometryGradients, HeadGradients};
 use super::{EPSILON, Features};
 use crate::error::Result;
-use crate::mask::{Kind, Spectral};
 use crate::shapes::find_row;
-use crate::tensor::{self, Layout};
+use crate::sides::{HeadId, PerSide};
+use crate::tensor::{self, Layout, View};
 use crate::{Gradients, Mask, Places, Wanted};
 
-/// outᵢ = Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + ε), with wᵢⱼ = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ).
+/// RelFlexformer attention: outᵢ = Σⱼ wᵢⱼ vⱼ / (Σⱼ wᵢⱼ + ε), with wᵢⱼ = φ(qᵢ)·φ(kⱼ) · f(rᵢ − rⱼ).
 pub fn relflex_attention<'p, D: Layout>(
     [q, k, v]: [ArrayView<f64, D>; 3],
     places: impl Into<Places<'p>>,
@@ -34,7 +34,7 @@ pub fn relflex_attention_backward<'p, D: Layout>(
     backward(&Call::attention(mask, features, [q, k, v], places.into())?, grad_out, wanted)
 }
 
-/// outᵢ = Σⱼ f(rᵢ − rⱼ) uⱼ.
+/// FastMult: outᵢ = Σⱼ f(rᵢ − rⱼ) uⱼ.
 pub fn fast_mult<'p, D: Layout>(
     u: ArrayView<f64, D>,
     places: impl Into<Places<'p>>,
@@ -76,7 +76,12 @@ struct Row {
 }
 
 impl<'a> Head<'a> {
-    fn new<T: Copy + Into<f64>, D: Layout>(call: &Call<'a, T, D>, all: &Clouds<T>, cloud: usize, head: usize) -> Self {
+    fn new<T: Copy + Into<f64>, D: Layout>(
+        call: &Call<'a, T, D>,
+        all: &Clouds<View<T, Ix3>>,
+        cloud: usize,
+        head: usize,
+    ) -> Self {
         let [queries, keys] = [call.places.queries, call.places.keys].map(|index| index.cloud(cloud, head));
         let phi = match call.features() {
             Some((features, _)) => {
@@ -86,10 +91,6 @@ impl<'a> Head<'a> {
             None => [queries, keys].map(|points| Array2::ones((points.nrows(), 1))),
         };
         Self { mask: call.mask, head, queries, keys, phi, normalised: call.features().is_some() }
-    }
-
-    fn spectral(&self) -> Option<&Spectral> {
-        if let Kind::Spectral(spectral) = &self.mask.0 { Some(spectral) } else { None }
     }
 
     fn offset(&self, query: usize, key: usize, delta: &mut [f64]) {
@@ -106,7 +107,7 @@ impl<'a> Head<'a> {
             mask(&delta)
         });
         let sum = scores.dot(&masks);
-        let floor = self.spectral().map(|spectral| spectral.guard(self.head) * scores.sum() + EPSILON);
+        let floor = self.mask.spectral().map(|spectral| spectral.floor_factor(self.head) * scores.sum() + EPSILON);
         let (factor, by_sum, by_floor) = match floor {
             _ if !self.normalised => (1.0, 0.0, 0.0),
             None => (1.0 / (sum + EPSILON), -(sum + EPSILON).powi(-2), 0.0),
@@ -116,38 +117,49 @@ impl<'a> Head<'a> {
         Row { scores, masks, factor, by_sum, by_floor }
     }
 
-    /// The gradients of φ(q), φ(k) and v, and those of the geometry.
-    fn backward(&self, v: ArrayView2<f64>, grad_out: ArrayView2<f64>) -> ([Array2<f64>; 3], HeadGradients) {
+    /// The gradients of φ(q), φ(k) and v, and those of the geometry if they are `wanted`.
+    fn backward(
+        &self,
+        v: ArrayView2<f64>,
+        grad_out: ArrayView2<f64>,
+        wanted: Wanted,
+    ) -> ([Array2<f64>; 3], HeadGradients) {
         let axes = self.keys.ncols();
         let [mut by_q, mut by_k, mut by_v] = [self.phi[0].dim(), self.phi[1].dim(), v.dim()].map(Array2::zeros);
         let [mut by_queries, mut by_keys] = [self.queries.len(), self.keys.len()].map(|length| vec![0.0; length]);
-        let mut own = vec![0.0; self.mask.parameter_count(axes)];
+        let mut by_parameters = vec![0.0; self.mask.parameter_count(axes)];
         let (mut delta, mut by_delta) = (vec![0.0; axes], vec![0.0; axes]);
         for (query, grad_out) in grad_out.outer_iter().enumerate() {
             let row = self.row(query);
-            let pulls = v.dot(&grad_out);
-            let by_factor = (&row.scores * &row.masks).dot(&pulls);
+            let by_weights = v.dot(&grad_out);
+            let by_factor = (&row.scores * &row.masks).dot(&by_weights);
             let by_floor = by_factor * row.by_floor;
-            let guard = self.spectral().map_or(0.0, |spectral| {
-                spectral.pull_back_guard(self.head, by_floor * row.scores.sum(), &mut own);
-                spectral.guard(self.head)
+            let floor_factor = self.mask.spectral().map_or(0.0, |spectral| {
+                spectral.pull_back_floor_factor(self.head, by_floor * row.scores.sum(), &mut by_parameters);
+                spectral.floor_factor(self.head)
             });
             for key in 0..v.nrows() {
-                let by_weight = row.factor * pulls[key] + by_factor * row.by_sum;
-                let by_score = by_weight * row.masks[key] + by_floor * guard;
+                let by_weight = row.factor * by_weights[key] + by_factor * row.by_sum;
+                let by_score = by_weight * row.masks[key] + by_floor * floor_factor;
                 by_q.row_mut(query).scaled_add(by_score, &self.phi[1].row(key));
                 by_k.row_mut(key).scaled_add(by_score, &self.phi[0].row(query));
                 by_v.row_mut(key).scaled_add(row.factor * row.scores[key] * row.masks[key], &grad_out);
+                if !wanted.has(Wanted::POSITIONS | Wanted::MASK) {
+                    continue;
+                }
                 self.offset(query, key, &mut delta);
                 by_delta.fill(0.0);
-                self.mask.pull_back(self.head, &delta, by_weight * row.scores[key], &mut by_delta, &mut own);
+                self.mask.pull_back(self.head, &delta, by_weight * row.scores[key], &mut by_delta, &mut by_parameters);
                 for (axis, by_delta) in by_delta.iter().enumerate() {
                     by_queries[query * axes + axis] += by_delta;
                     by_keys[key * axes + axis] -= by_delta;
                 }
             }
         }
-        ([by_q, by_k, by_v], HeadGradients { positions: [by_queries, by_keys], mask: own })
+        (
+            [by_q, by_k, by_v],
+            HeadGradients { positions: PerSide { queries: by_queries, keys: by_keys }, mask: by_parameters },
+        )
     }
 }
 
@@ -174,11 +186,14 @@ fn backward<D: Layout>(call: &Call<f64, D>, grad_out: ArrayView<f64, D>, wanted:
     let mut gradients = call.zero_gradients(&grad_out, wanted)?;
     let mut geometry = GeometryGradients::new(call.mask, call.places, call.heads, wanted);
     let (all, grad_out) = (call.clouds(), D::clouds(grad_out, call.places.queries.offsets()));
-    for (cloud, mut sinks) in gradients.sinks(call.places.ends()).into_iter().enumerate() {
+    for (cloud, mut sinks) in gradients.clouds(call.places.ends()).into_iter().enumerate() {
         let one_head = |head| {
             let of = |x| tensor::head(x, head);
-            let ([mut q, mut k, v], share) =
-                Head::new(call, &all, cloud, head).backward(of(all.v[cloud]), tensor::head(grad_out[cloud], head));
+            let ([mut q, mut k, v], share) = Head::new(call, &all, cloud, head).backward(
+                of(all.v[cloud]),
+                tensor::head(grad_out[cloud], head),
+                wanted,
+            );
             if let Some((features, _)) = call.features() {
                 [q, k] = features.reference_backward([all.q[cloud], all.k[cloud]].map(of), [q, k]);
             }
@@ -189,7 +204,7 @@ fn backward<D: Layout>(call: &Call<f64, D>, grad_out: ArrayView<f64, D>, wanted:
             for (sink, gradient) in sinks.iter_mut().zip(features) {
                 sink.iter_mut().for_each(|sink| sink.slice_mut(s![.., head, ..]).assign(gradient));
             }
-            geometry.add(call.places, cloud, head, share);
+            geometry.add(call.places, HeadId { cloud, head }, share);
         }
     }
     geometry.finish(call.mask, call.places, &mut gradients);

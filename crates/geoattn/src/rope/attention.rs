@@ -6,9 +6,9 @@ use ndarray::{ArcArray2, Array1, ArrayView, Axis};
 
 use super::Rope;
 use crate::error::Result;
-use crate::places::PositionGradients;
 use crate::rotation::Rotation;
-use crate::softmax::{self, Backward, Call, Options, Placement, QueryView, Scene};
+use crate::sides::{HeadId, PerSide, PositionGradients};
+use crate::softmax::{self, Backward, Call, HeadGeometry, Options, QueryView, Scene};
 use crate::tensor::{Element, Layout};
 use crate::{Gradients, InstructionSet, Places, SoftmaxForward, Wanted};
 
@@ -44,7 +44,7 @@ impl<'a> RopeAttention<'a> {
 
     softmax::builders!();
 
-    /// Attention. `q` and `k` have up to 256 channels a head, and `v` any number unless it is turned.
+    /// Computes attention. `q` and `k` have up to 256 channels a head, and `v` any number unless it is turned.
     pub fn attention<'p, T: Element, D: Layout>(
         &self,
         [q, k, v]: [ArrayView<T, D>; 3],
@@ -100,11 +100,11 @@ impl<'a> RopeAttention<'a> {
             let scene = |cloud: usize| {
                 let distinct = places.queries.heads().max(places.keys.heads());
                 let positions: Vec<_> = (0..distinct).map(|head| centred(places, cloud, head)).collect();
-                let placement = |head: usize| Placement {
+                let placement = |head: usize| HeadGeometry {
                     rotation: rotations[head % rotations.len()].clone(),
                     positions: positions[head % distinct].clone(),
                 };
-                let [queries, keys] = [places.queries, places.keys].map(|index| 0..index.range(cloud).len());
+                let PerSide { queries, keys } = places.map(|index| 0..index.range(cloud).len());
                 Scene {
                     views: vec![QueryView { tokens: queries, projection: None }],
                     key_views: vec![keys],
@@ -128,8 +128,8 @@ impl<'a> RopeAttention<'a> {
         let mut positions = wanted.has(Wanted::POSITIONS).then(|| PositionGradients::new(places));
         for (cloud, heads) in shares.iter().enumerate() {
             for (head, share) in heads.iter().enumerate() {
-                let own = share.positions.each_ref().map(|side| side.as_slice().expect("a new array"));
-                positions.iter_mut().for_each(|sum| sum.add(places, cloud, head, own));
+                let by_side = share.positions.as_ref().map(|side| side.as_slice().expect("a new array"));
+                positions.iter_mut().for_each(|sum| sum.add(places, HeadId { cloud, head }, by_side));
                 if let Some(sum) = &mut frequencies {
                     let which = head % sum.dim().0;
                     sum.index_axis_mut(Axis(0), which).scaled_add(1.0, &share.frequencies);
@@ -143,9 +143,9 @@ impl<'a> RopeAttention<'a> {
 
 /// Positions relative to the keys' mean. The result is the same, but a frequency's gradient would otherwise be a small
 /// difference of sums that grow with the distance from the origin.
-fn centred(places: Places, cloud: usize, head: usize) -> [ArcArray2<f64>; 2] {
-    let [queries, keys] = [places.queries, places.keys].map(|index| index.cloud(cloud, head));
+fn centred(places: Places, cloud: usize, head: usize) -> PerSide<ArcArray2<f64>> {
+    let PerSide { queries, keys } = places.map(|index| index.cloud(cloud, head));
     let centre = keys.mean_axis(Axis(0)).unwrap_or_else(|| Array1::zeros(keys.ncols()));
     let keys = (&keys - &centre).into_shared();
-    [if places.cross { (&queries - &centre).into_shared() } else { keys.clone() }, keys]
+    PerSide { queries: if places.cross { (&queries - &centre).into_shared() } else { keys.clone() }, keys }
 }

@@ -41,7 +41,7 @@ enum Frequencies {
 }
 
 impl Default for Rope {
-    /// A base of 100.
+    /// Frequencies with a base of 100.
     fn default() -> Self {
         Self(Frequencies::Base(100.0))
     }
@@ -53,13 +53,13 @@ fn is_in_range(value: f64) -> bool {
 }
 
 impl Rope {
-    /// ωⱼ = `base`^(−j/Q) radians a unit.
+    /// Frequencies of ωⱼ = `base`^(−j/Q) radians a unit.
     pub fn base(base: f64) -> Result<Self> {
         check_entries("base", aview0(&base).into_dyn(), "a positive number, such as 100", is_in_range)?;
         Ok(Self(Frequencies::Base(base)))
     }
 
-    /// Q wavelengths in the positions' own units, in even ratios from `shortest` to `longest`.
+    /// Frequencies with Q wavelengths in the positions' own units, in even ratios from `shortest` to `longest`.
     pub fn wavelengths(shortest: f64, longest: f64) -> Result<Self> {
         let expected = "two positive lengths, the shortest first";
         check_entries("wavelengths", aview1(&[shortest, longest]).into_dyn(), expected, is_in_range)?;
@@ -69,8 +69,8 @@ impl Rope {
         Ok(Self(Frequencies::Wavelengths([shortest, longest])))
     }
 
-    /// `[H, D/2, n]` or `[1, D/2, n]`, in radians a unit, as in STRING. Channel j pairs with channel j + D/2, and
-    /// every pair follows every axis.
+    /// Learned frequencies as in STRING: `[H, D/2, n]` or `[1, D/2, n]`, in radians a unit. Channel j pairs with channel
+    /// j + D/2, and every pair follows every axis.
     pub fn learned(frequencies: ArrayView3<f64>) -> Result<Self> {
         check_entries("frequencies", frequencies.into_dyn(), "finite numbers", |_| true)?;
         Ok(Self(Frequencies::Learned(frequencies.to_owned())))

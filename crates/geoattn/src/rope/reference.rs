@@ -8,7 +8,7 @@ use crate::softmax::reference;
 use crate::tensor::Layout;
 use crate::{Gradients, Places, PointIndex, Wanted};
 
-/// [`Rope::turn`].
+/// The float64 reference of [`Rope::turn`].
 pub fn rope<D: Layout>(x: ArrayView<f64, D>, index: &PointIndex, rope: &Rope) -> Result<Array<f64, D>> {
     turn(x, index, rope, 1.0)
 }
@@ -29,19 +29,19 @@ pub fn rope_backward<D: Layout>(
     for (cloud, (x, by_x)) in clouds.enumerate() {
         for head in 0..x.dim().1 {
             let rotation = &rotations[head % rotations.len()];
-            let mut own = Array2::zeros(rotation.frequencies.dim());
+            let mut by_frequencies = Array2::zeros(rotation.frequencies.dim());
             for (token, (row, position)) in index.range(cloud).zip(index.cloud(cloud, head).outer_iter()).enumerate() {
                 let by_position = by_positions.slice_mut(s![row, head % index.heads(), ..]);
                 rotation.pull_back(
                     [x, by_x].map(|x| x.slice_move(s![token, head, ..])),
                     position,
                     by_position,
-                    &mut own,
+                    &mut by_frequencies,
                 );
             }
             frequencies
                 .iter_mut()
-                .for_each(|sum| sum.index_axis_mut(Axis(0), head % rotations.len()).scaled_add(1.0, &own));
+                .for_each(|sum| sum.index_axis_mut(Axis(0), head % rotations.len()).scaled_add(1.0, &by_frequencies));
         }
     }
     let positions = wanted.has(Wanted::POSITIONS).then(|| index.shape_gradient(by_positions));
@@ -60,7 +60,7 @@ fn turn<D: Layout>(x: ArrayView<f64, D>, index: &PointIndex, rope: &Rope, sign: 
     Ok(out)
 }
 
-/// [`RopeAttention::attention`].
+/// The float64 reference of [`RopeAttention::attention`].
 pub fn rope_attention<'p, D: Layout>(
     [q, k, v]: [ArrayView<f64, D>; 3],
     places: impl Into<Places<'p>>,

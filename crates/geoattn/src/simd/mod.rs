@@ -105,10 +105,15 @@ macro_rules! dispatch {
 }
 pub(crate) use dispatch;
 
-/// Whether a vector is one register.
+/// Whether a vector is one register, as in AVX-512.
 #[inline(always)]
 pub(crate) fn is_wide<S: Simd>(_: S) -> bool {
-    S::f32s::LEN == LANES
+    registers::<S>() == 1
+}
+
+/// The registers that one vector takes. Behind `if const`, code for another width is never compiled.
+pub(crate) const fn registers<S: Simd>() -> usize {
+    LANES / S::f32s::LEN
 }
 
 #[inline(always)]
@@ -169,4 +174,14 @@ pub(crate) fn add_scaled<S: Simd>(simd: S, factor: f32, x: &[f32], y: &mut [f32]
     for (x, y) in x.chunks_exact(LANES).zip(y.chunks_exact_mut(LANES)) {
         store(load(simd, x).mul_add(factor, load(simd, y)), y);
     }
+}
+
+/// The positions of the set bits, in order.
+#[inline(always)]
+pub(crate) fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
+    std::iter::from_fn(move || {
+        let bit = (mask != 0).then_some(mask.trailing_zeros() as usize);
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
 }

@@ -10,6 +10,9 @@ use super::*;
 
 /// Where the entries along one axis of a matrix are, in floats.
 pub(crate) trait Axis: Copy {
+    /// Whether the entries are one vector apart, so that rows along this axis are one vector wide.
+    const IS_PACKED: bool = false;
+
     /// An upper bound on the offsets of the first `count` entries, which must exist.
     fn last(self, count: usize) -> usize;
 
@@ -22,17 +25,17 @@ pub(crate) trait Axis: Copy {
 #[derive(Clone, Copy)]
 pub(crate) struct Every<const STEP: usize>;
 
-/// Numbers side by side.
+/// An axis whose numbers lie side by side.
 pub(crate) const UNIT: Every<1> = Every;
 
-/// Single vectors side by side.
+/// An axis whose single vectors lie side by side.
 pub(crate) const PACKED: Every<LANES> = Every;
 
 /// Entries a fixed distance apart.
 #[derive(Clone, Copy)]
 pub(crate) struct Step(pub usize);
 
-/// Entry i is at (`ids[i]` − `first`) · `step`.
+/// An axis whose entry i is at (`ids[i]` − `first`) · `step`.
 #[derive(Clone, Copy)]
 pub(crate) struct Listed<'a> {
     pub ids: &'a [u32],
@@ -48,6 +51,8 @@ impl<'a> Listed<'a> {
 }
 
 impl<const STEP: usize> Axis for Every<STEP> {
+    const IS_PACKED: bool = STEP == LANES;
+
     #[inline(always)]
     fn last(self, count: usize) -> usize {
         (count - 1).saturating_mul(STEP)
@@ -166,11 +171,11 @@ impl InstructionSet {
 }
 
 #[inline(always)]
-fn product<S: Simd>(
+fn product<S: Simd, B: Axis>(
     simd: S,
     [rows, depth, vectors]: [usize; 3],
     a: (&[f32], impl Axis, impl Axis),
-    b: (&[f32], impl Axis),
+    b: (&[f32], B),
     c: (&mut [f32], impl Axis),
     update: impl Update,
     ahead: &mut Lookahead,
@@ -183,16 +188,15 @@ fn product<S: Simd>(
     assert!(c.1.last(rows).saturating_add(vectors.saturating_mul(LANES)) <= c.0.len());
 
     // The tile's sums must stay in registers: 32 hold 32 vectors in AVX-512, and 16 hold 8 in AVX2.
-    let wide = is_wide(simd);
-    let roomy = S::f32s::LEN == LANES / 2 || cfg!(target_arch = "aarch64");
+    let (wide, roomy) = (is_wide(simd), is_roomy::<S>());
     let mut column = 0;
     while column < vectors {
-        let width = if wide { share(vectors - column, 4) } else { 1 };
+        let width = if wide && !B::IS_PACKED { share(vectors - column, 4) } else { 1 };
         let mut row = 0;
         while row < rows {
             let height = match width {
                 1 if wide => share(rows - row, 9),
-                _ if wide || roomy => share(rows - row, 6),
+                _ if roomy => share(rows - row, 6),
                 _ => share(rows - row, 2),
             };
             // A line for every 32 multiply-adds is about what memory can deliver, and 24 at once what a core can await.
@@ -201,25 +205,31 @@ fn product<S: Simd>(
                 ($($n:literal if $possible:expr => [$($m:literal)*];)*) => {
                     match (width, height) {
                         // SAFETY: the tile is inside the shape whose offsets were checked above.
-                        $($(($n, $m) if $possible => unsafe {
+                        $($(($n, $m) if const { $possible } => unsafe {
                             tile::<S, $m, $n>(simd, [row, depth, column], a, b, (&mut *c.0, c.1), update)
                         },)*)*
                         _ => unreachable!(),
                     }
                 };
             }
+            // The conditions are constants, so that only the tiles that can occur are compiled.
             run! {
                 1 if true => [1 2];
-                1 if wide || roomy => [3 4 5 6];
-                1 if wide => [7 8 9];
-                2 if wide => [1 2 3 4 5 6];
-                3 if wide => [1 2 3 4 5 6];
-                4 if wide => [1 2 3 4 5 6];
+                1 if is_roomy::<S>() => [3 4 5 6];
+                1 if registers::<S>() == 1 => [7 8 9];
+                2 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
+                3 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
+                4 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
             }
             row += height;
         }
         column += width;
     }
+}
+
+/// Whether the registers hold six vectors of sums beside the operands.
+const fn is_roomy<S: Simd>() -> bool {
+    registers::<S>() <= 2 || cfg!(target_arch = "aarch64")
 }
 
 /// The next tile's size. The last two share what is left evenly, since a thin tile waits on its own sums.

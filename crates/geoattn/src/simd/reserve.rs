@@ -14,12 +14,12 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 /// The bytes that are set aside for small allocations, and kept from call to call.
-const STANDING: usize = 32 << 20;
+const BASE_BYTES: usize = 32 << 20;
 
 /// How many milliseconds a failed allocation waits for other threads to unwind and free what they hold.
-const PATIENCE: usize = 200;
+const WAIT_MILLISECONDS: usize = 200;
 
-/// Nothing is allocated while it is locked.
+/// The memory that is set aside. Nothing is allocated while it is locked.
 static RESERVE: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
 /// The bytes that all running calls of [`with_reserve`] have asked for. Each counts for at least one.
@@ -45,7 +45,7 @@ fn persist(allocate: impl Fn() -> *mut u8) -> *mut u8 {
         SPENT.store(true, SeqCst);
         replace_reserve(Vec::new());
         memory = allocate();
-        for _ in 0..PATIENCE {
+        for _ in 0..WAIT_MILLISECONDS {
             if !memory.is_null() {
                 break;
             }
@@ -85,7 +85,7 @@ pub fn with_reserve<R>(bytes: usize, work: impl FnOnce() -> R) -> Result<R, OutO
     let wanted = WANTED.fetch_add(share, SeqCst) + share;
     let done =
         if grow_reserve(wanted) { catch_unwind(AssertUnwindSafe(work)) } else { Err(Box::new(OutOfMemory) as _) };
-    if WANTED.fetch_sub(share, SeqCst) == share && reserved() > 2 * STANDING {
+    if WANTED.fetch_sub(share, SeqCst) == share && reserved() > 2 * BASE_BYTES {
         replace_reserve(Vec::new());
     }
     done.map_err(|cause| if cause.is::<OutOfMemory>() { OutOfMemory } else { resume_unwind(cause) })
@@ -97,10 +97,10 @@ fn reserved() -> usize {
 
 /// Whether the reserve now has room for `wanted` bytes beside the small allocations.
 fn grow_reserve(wanted: usize) -> bool {
-    if reserved() < STANDING + wanted {
+    if reserved() < BASE_BYTES + wanted {
         replace_reserve(Vec::new());
         let mut block = Vec::new();
-        if block.try_reserve_exact((STANDING + wanted).next_multiple_of(STANDING / 8)).is_err() {
+        if block.try_reserve_exact((BASE_BYTES + wanted).next_multiple_of(BASE_BYTES / 8)).is_err() {
             return false;
         }
         replace_reserve(block);
@@ -109,7 +109,7 @@ fn grow_reserve(wanted: usize) -> bool {
     true
 }
 
-/// So many zeros. Under [`with_reserve`] it unwinds if they cannot be had, or if the reserve is spent.
+/// Allocates `length` zeros. Under [`with_reserve`] it unwinds if they cannot be had, or if the reserve is spent.
 pub(crate) fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Vec<T> {
     let is_watched = || WANTED.load(Relaxed) > 0;
     match (!(SPENT.load(Relaxed) && is_watched())).then(|| bytemuck::try_zeroed_vec(length)) {

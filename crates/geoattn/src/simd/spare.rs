@@ -8,13 +8,13 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use rayon::prelude::*;
 
-/// Smaller buffers, in floats, are left to the allocator.
+/// The fewest floats in a buffer that is reused. Smaller ones are left to the allocator.
 const LARGE: usize = 1 << 19;
 
 static SPARE: Mutex<Vec<Vec<f32>>> = Mutex::new(Vec::new());
 static USERS: AtomicUsize = AtomicUsize::new(0);
 
-/// Large buffers that are dropped during `work` are reused, and freed when no such work is left.
+/// Runs `work`, and reuses the large buffers that it drops. They are freed when no such work is left.
 pub(crate) fn recycling<R>(work: impl FnOnce() -> R) -> R {
     struct User;
     impl Drop for User {

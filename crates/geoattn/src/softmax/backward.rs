@@ -1,40 +1,44 @@
 //! The order of the backward pass.
 //!
-//! A head's keys are taken a few chunks at a time, and its queries are split into as many groups. The groups pass round
-//! the chunks like dishes round a table, so every sum has one owner at a time and a fixed order.
+//! A head's keys are taken a few chunks at a time, and its queries are split into as many groups. The groups rotate
+//! through the chunks, so every sum has one owner at a time and a fixed order.
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayView, ArrayView1, ArrayView2, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayView, ArrayView1, Ix2, Ix3};
 use rayon::prelude::*;
 
-use super::keys::{Keys, Turner};
+use super::keys::{KeyRotator, Keys};
 use super::products::Products;
 use super::queries::{QueryFrame, Side};
 use super::scene::{Block, KeyTile};
-use super::{Backward, Call, Head, HeadGradient, Normaliser, SoftmaxForward, wants_geometry};
-use crate::camera::ProjectionGradient;
+use super::{Backward, Batch, Call, Head, HeadGradient, Inputs, Normaliser, SoftmaxForward, wants_geometry};
+use crate::camera::ViewMatrices;
 use crate::error::{Error, Result};
-use crate::parallel::accumulate;
+use crate::gradients::{Sinks, sinks_by_head};
 use crate::rotation::Coordinates;
+use crate::sides::HeadId;
 use crate::simd::{Buffer, padded};
-use crate::tensor::{self, Element, Layout};
-use crate::tile::{Shuttle, TILE, Tile, pieces};
+use crate::stored::{Input, Output};
+use crate::tensor::{Element, Layout, inputs};
+use crate::tile::{TILE, Tile, TileLoader, pieces};
 use crate::{Gradients, Wanted};
 
-/// Queries that share one turning of a tile of keys, and tiles of keys that share one loading of the queries. Both
-/// sets, with their gradients, should stay in the L2 cache.
+/// The queries that share one turning of a tile of keys. With a chunk, and the gradients of both, they should stay in the
+/// L2 cache.
 const BLOCK: usize = 256;
+
+/// The tiles of keys that share one loading of the queries.
 const CHUNK: usize = 8;
 
 /// The number of threads that one cloud can keep busy. It is fixed, as it decides the order of the sums.
 const WORKERS: usize = 64;
 
 /// One head's backward pass.
-struct Pass<'a, T> {
-    head: Head<'a, T>,
-    out: ArrayView2<'a, T>,
-    grad_out: ArrayView2<'a, T>,
+struct Pass<'a> {
+    head: Head<'a>,
+    out: Input<'a, Ix2>,
+    grad_out: Input<'a, Ix2>,
     normalisers: ArrayView1<'a, Normaliser>,
     wanted: Wanted,
     /// Which of dq, dk and dv are wanted, or lead to the geometry's gradient.
@@ -45,16 +49,17 @@ struct Pass<'a, T> {
 struct Group<'a> {
     blocks: &'a [Block],
     tokens: Range<usize>,
-    /// dO·O.
-    pulls: Vec<f32>,
+    /// Each query's dO·O, which FlashAttention calls delta.
+    deltas: Vec<f32>,
     by_q: Buffer,
+    /// The gradient of each block's view, if the geometry's is wanted.
+    by_views: Vec<ViewMatrices>,
 }
 
 /// Tiles of keys, each with its gradient.
 struct Chunk<'a> {
     tiles: Vec<(&'a KeyTile, Keys, Keys)>,
     by_frequencies: Array2<f64>,
-    by_projections: Vec<ProjectionGradient>,
 }
 
 impl<T: Element, D: Layout> Call<'_, T, D> {
@@ -69,39 +74,57 @@ impl<T: Element, D: Layout> Call<'_, T, D> {
             return Err(Error::value("forward", "the result of another call", "that of the same operator and inputs"));
         }
         let mut gradients = Gradients::zeros(self.shapes.map(Some), self.out_shape(), &grad_out, wanted)?;
-        let (out, grad_out) = (D::clouds(forward.out.view(), self.ends[0]), D::clouds(grad_out, self.ends[0]));
-        let geometry = wants_geometry(wanted);
-        let needs = [(Wanted::Q, geometry), (Wanted::K, geometry), (Wanted::V, geometry && self.options.rotate_values)]
-            .map(|(which, for_geometry)| wanted.has(which) || for_geometry);
-        let clouds = gradients.sinks(self.ends).into_par_iter().enumerate();
-        let shares = clouds.filter(|_| self.heads() > 0).map(|(cloud, mut sinks)| {
-            let (tiles, blocks) = (self.head(cloud, 0).setting.key_tiles(), self.scenes[cloud].blocks(BLOCK));
-            // A quarter of the tiles at once, with their gradients, take half the room of the keys and values. Where
-            // heads are few, shorter chunks let more threads share that quarter.
-            let chunk = if self.heads() < 4 { CHUNK / 2 } else { CHUNK };
-            let workers = WORKERS.div_ceil(self.heads()).min(tiles.len() / (4 * chunk)).max(1);
-            let mut heads = sinks.each_mut().map(|sink| sink.as_mut().map(|sink| sink.axis_iter_mut(Axis(1))));
-            let sinks: Vec<_> = (0..self.heads()).map(|_| heads.each_mut().map(|all| all.as_mut()?.next())).collect();
-            let run = |(head, sinks)| {
-                let (out, grad_out) = (tensor::head(out[cloud], head), tensor::head(grad_out[cloud], head));
-                let normalisers = forward.normalisers[cloud].row(head);
-                let pass = Pass { head: self.head(cloud, head), out, grad_out, normalisers, wanted, needs };
-                pass.run(&tiles, &blocks, [workers, chunk], sinks)
-            };
-            sinks.into_par_iter().enumerate().with_max_len(1).filter_map(run).collect()
-        });
-        let shares: Vec<_> = shares.collect();
-        Ok((gradients, if geometry { shares } else { Vec::new() }))
+        let ends = self.batch.ends;
+        let (out, grad_out) = (inputs(forward.out.view(), ends.queries), inputs(grad_out, ends.queries));
+        let shares =
+            self.batch.backward(&self.inputs(), &out, &grad_out, &forward.normalisers, gradients.sinks(ends), wanted);
+        Ok((gradients, shares))
     }
 }
 
-impl<T: Element> Pass<'_, T> {
+impl Batch<'_> {
+    /// Fills each cloud's `sinks`, and returns each head's gradient of the geometry if any is wanted.
+    fn backward(
+        &self,
+        inputs: &Inputs,
+        out: &[Input<Ix3>],
+        grad_out: &[Input<Ix3>],
+        normalisers: &[Array2<Normaliser>],
+        sinks: Vec<Sinks>,
+        wanted: Wanted,
+    ) -> Vec<Vec<HeadGradient>> {
+        let geometry = wants_geometry(wanted);
+        let needs = [(Wanted::Q, geometry), (Wanted::K, geometry), (Wanted::V, geometry && self.options.rotate_values)]
+            .map(|(which, for_geometry)| wanted.has(which) || for_geometry);
+        let clouds = sinks.into_par_iter().enumerate();
+        let shares = clouds.filter(|_| self.heads > 0).map(|(cloud, sinks)| {
+            let (tiles, blocks) =
+                (self.setting(HeadId { cloud, head: 0 }).key_tiles(), self.scenes[cloud].blocks(BLOCK));
+            // A quarter of the tiles at once, with their gradients, take half the room of the keys and values. Where
+            // heads are few, shorter chunks let more threads share that quarter.
+            let chunk = if self.heads < 4 { CHUNK / 2 } else { CHUNK };
+            let workers = WORKERS.div_ceil(self.heads).min(tiles.len() / (4 * chunk)).max(1);
+            let run = |(head, sinks)| {
+                let (out, grad_out) = (out[cloud].head(head), grad_out[cloud].head(head));
+                let (normalisers, head) = (normalisers[cloud].row(head), self.head(inputs, HeadId { cloud, head }));
+                let pass = Pass { head, out, grad_out, normalisers, wanted, needs };
+                pass.run(&tiles, &blocks, workers, chunk, sinks)
+            };
+            sinks_by_head(sinks, self.heads).into_par_iter().enumerate().with_max_len(1).filter_map(run).collect()
+        });
+        let shares: Vec<_> = shares.collect();
+        if geometry { shares } else { Vec::new() }
+    }
+}
+
+impl Pass<'_> {
     fn run(
         &self,
         tiles: &[KeyTile],
         blocks: &[Block],
-        [workers, chunk]: [usize; 2],
-        [mut by_q, mut by_k, mut by_v]: [Option<ArrayViewMut2<T>>; 3],
+        workers: usize,
+        chunk: usize,
+        [mut by_q, mut by_k, mut by_v]: Sinks<Ix2>,
     ) -> Option<HeadGradient> {
         let mut frame = QueryFrame::new(self.head.setting);
         let mut geometry = wants_geometry(self.wanted).then(|| self.head.setting.zero_gradient());
@@ -114,7 +137,7 @@ impl<T: Element> Pass<'_, T> {
                 groups.rotate_left(1);
             }
             for chunk in chunks {
-                chunk.store(&mut frame.shuttle, [by_k.as_mut(), by_v.as_mut()], geometry.as_mut());
+                chunk.store(&mut frame.loader, [by_k.as_mut(), by_v.as_mut()], geometry.as_mut());
             }
         }
         for group in groups.iter().filter(|_| self.needs[0]) {
@@ -126,62 +149,64 @@ impl<T: Element> Pass<'_, T> {
     fn group<'a>(&self, blocks: &'a [Block]) -> Group<'a> {
         let (setting, tokens) = (self.head.setting, blocks[0].tokens.start..blocks[blocks.len() - 1].tokens.end);
         let [mut out, mut grad_out] = [(); 2].map(|()| Tile::new(setting.widths[1]));
-        let (mut shuttle, mut pulls) = (Shuttle::new(setting.isa, setting.widths[1]), Vec::with_capacity(tokens.len()));
+        let (mut loader, mut deltas) =
+            (TileLoader::new(setting.isa, setting.widths[1]), Vec::with_capacity(tokens.len()));
         for tile in pieces(tokens.clone(), TILE) {
-            shuttle.load(self.out, tile.clone(), &mut out);
-            shuttle.load(self.grad_out, tile.clone(), &mut grad_out);
-            pulls.extend(&out.dot(setting.isa, &grad_out)[..tile.len()]);
+            loader.load(self.out, tile.clone(), &mut out);
+            loader.load(self.grad_out, tile.clone(), &mut grad_out);
+            deltas.extend(&out.dot(setting.isa, &grad_out)[..tile.len()]);
         }
         let by_q = Buffer::new(if self.needs[0] { padded(tokens.len()) * padded(setting.widths[0]) } else { 0 });
-        Group { blocks, tokens, pulls, by_q }
+        let by_views = vec![ViewMatrices::ZERO; if wants_geometry(self.wanted) { blocks.len() } else { 0 }];
+        Group { blocks, tokens, deltas, by_q, by_views }
     }
 
     fn chunk<'a>(&self, tiles: &'a [KeyTile]) -> Chunk<'a> {
         let setting = &self.head.setting;
-        let mut shuttle = Shuttle::new(setting.isa, setting.widths[0].max(setting.widths[1]));
+        let mut loader = TileLoader::new(setting.isa, setting.widths[0].max(setting.widths[1]));
         let load = |tile| {
             let mut keys = Keys::new(setting);
-            keys.load(&self.head, tile, &mut shuttle);
+            keys.load(&self.head, tile, &mut loader);
             (tile, keys, Keys::new(setting))
         };
         Chunk {
             tiles: tiles.iter().map(load).collect(),
             by_frequencies: Array2::zeros(setting.placement.rotation.frequencies.dim()),
-            by_projections: vec![ProjectionGradient::ZERO; setting.scene.views.len()],
         }
     }
 
     /// Adds what one group of queries and one chunk of keys give each other.
     fn visit(&self, chunk: &mut Chunk, group: &mut Group) {
         let (setting, stride) = (self.head.setting, padded(self.head.setting.widths[0]));
-        let (mut frame, mut turner, mut products) =
-            (QueryFrame::new(setting), Turner::new(setting), Products::new(&setting));
+        let (mut frame, mut rotator, mut products) =
+            (QueryFrame::new(setting), KeyRotator::new(setting), Products::new(&setting));
         let longest = group.blocks.iter().map(|block| block.tokens.len()).max().unwrap_or(0);
         let mut queries = vec![setting.widths.map(Tile::new); longest.div_ceil(TILE)];
-        for block in group.blocks {
+        for (index, block) in group.blocks.iter().enumerate() {
             let mut tiles = chunk.tiles.iter_mut().filter(|(tile, ..)| setting.scene.visits(block, tile)).peekable();
             if tiles.peek().is_none() {
                 continue;
             }
             for (tokens, [q, grad_out]) in pieces(block.tokens.clone(), TILE).zip(&mut queries) {
-                frame.aim(tokens);
+                frame.move_to(tokens);
                 frame.load(Side::Query, self.head.q, q);
                 frame.load(Side::Output, self.grad_out, grad_out);
             }
             for (_, keys, sum) in tiles {
-                let turned = turner.turn(keys, block.view);
+                let turned = rotator.turn(keys, block.view);
                 products.start(turned[0], keys.count, self.needs);
                 for (tokens, queries) in pieces(block.tokens.clone(), TILE).zip(&queries) {
                     let at = tokens.start - group.tokens.start;
                     let normalisers = &self.normalisers.as_slice().expect("a row of a new array")[tokens];
                     let by_q = group.by_q.get_mut(at * stride..).unwrap_or_default();
-                    products.add(queries, turned, (normalisers, &group.pulls[at..]), by_q);
+                    products.add(queries, turned, (normalisers, &group.deltas[at..]), by_q);
                 }
                 if wants_geometry(self.wanted) {
                     let by_frequencies = self.wanted.has(Wanted::FREQUENCIES).then_some(&mut chunk.by_frequencies);
-                    let (by_kv, by_projection) = (&products.by_kv, &mut chunk.by_projections[block.view]);
-                    turner.pull_back_positions(
-                        (keys, block.view),
+                    let (by_kv, by_projection) = (&products.by_kv, &mut group.by_views[index]);
+                    rotator.pull_back_positions(
+                        keys,
+                        block.view,
                         by_kv,
                         &mut sum.positions,
                         by_frequencies,
@@ -189,7 +214,7 @@ impl<T: Element> Pass<'_, T> {
                     );
                 }
                 if self.wanted.has(Wanted::K | Wanted::V) {
-                    turner.pull_back_features(&products.by_kv, sum);
+                    rotator.pull_back_features(&products.by_kv, sum);
                 }
             }
         }
@@ -200,49 +225,53 @@ impl<T: Element> Pass<'_, T> {
         &self,
         group: &Group,
         frame: &mut QueryFrame,
-        mut by_q: Option<&mut ArrayViewMut2<T>>,
+        mut by_q: Option<&mut Output<Ix2>>,
         mut geometry: Option<&mut HeadGradient>,
     ) {
         let setting = self.head.setting;
+        if let Some(geometry) = &mut geometry {
+            for (block, &by_view) in group.blocks.iter().zip(&group.by_views) {
+                geometry.projections[block.view] += by_view;
+            }
+        }
         let [mut q, mut out] = setting.widths.map(Tile::new);
         for tokens in pieces(group.tokens.clone(), TILE) {
-            frame.aim(tokens.clone());
+            frame.move_to(tokens.clone());
             q.set(setting.isa, &group.by_q[(tokens.start - group.tokens.start) * padded(q.channels)..], tokens.len());
             frame.turn_back(Side::Query, &q);
-            by_q.iter_mut().for_each(|by_q| frame.store(Side::Query, by_q.view_mut(), 0));
+            by_q.iter_mut().for_each(|by_q| frame.store(Side::Query, by_q, 0));
             let Some(geometry) = &mut geometry else { continue };
-            frame.shuttle.load(self.head.q, tokens.clone(), &mut q);
-            frame.turns.note(&q, &frame.unturned[0]);
+            frame.loader.load(self.head.q, tokens.clone(), &mut q);
+            frame.turns.add_angle_gradients(&q, &frame.unturned[0]);
             if setting.rotate_values {
-                frame.shuttle.load(self.out, tokens.clone(), &mut out);
-                frame.shuttle.load(self.grad_out, tokens.clone(), &mut frame.unturned[1]);
-                frame.turns.note(&frame.unturned[1], &out);
+                frame.loader.load(self.out, tokens.clone(), &mut out);
+                frame.loader.load(self.grad_out, tokens.clone(), &mut frame.unturned[1]);
+                frame.turns.add_angle_gradients(&frame.unturned[1], &out);
             }
-            let mut by_positions = Coordinates::new(geometry.positions[0].ncols());
+            let mut by_positions = Coordinates::new(geometry.positions.queries.ncols());
             let by_frequencies = self.wanted.has(Wanted::FREQUENCIES).then_some(&mut geometry.frequencies);
             frame.turns.pull_back(&mut by_positions, by_frequencies);
-            by_positions.store(geometry.positions[0].view_mut(), tokens);
+            by_positions.store(geometry.positions.queries.view_mut(), tokens);
         }
     }
 }
 
 impl Chunk<'_> {
-    fn store<T: Element>(
+    fn store(
         self,
-        shuttle: &mut Shuttle,
-        [mut by_k, mut by_v]: [Option<&mut ArrayViewMut2<T>>; 2],
+        loader: &mut TileLoader,
+        [mut by_k, mut by_v]: [Option<&mut Output<Ix2>>; 2],
         mut geometry: Option<&mut HeadGradient>,
     ) {
         for (tile, _, sum) in &self.tiles {
-            by_k.iter_mut().for_each(|by_k| shuttle.store(&sum.k, tile.tokens(), by_k.view_mut()));
-            by_v.iter_mut().for_each(|by_v| shuttle.store(&sum.v, tile.tokens(), by_v.view_mut()));
+            by_k.iter_mut().for_each(|by_k| loader.store(&sum.k, tile.tokens(), by_k));
+            by_v.iter_mut().for_each(|by_v| loader.store(&sum.v, tile.tokens(), by_v));
             geometry
                 .iter_mut()
-                .for_each(|geometry| sum.positions.store(geometry.positions[1].view_mut(), tile.tokens()));
+                .for_each(|geometry| sum.positions.store(geometry.positions.keys.view_mut(), tile.tokens()));
         }
         if let Some(geometry) = geometry {
             geometry.frequencies += &self.by_frequencies;
-            accumulate(&mut geometry.projections, &self.by_projections);
         }
     }
 }

@@ -2,22 +2,24 @@
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayViewMut1, ArrayViewMut2, Axis};
+use ndarray::{Array2, ArrayViewMut1, Axis, Ix2, Ix3};
 use rayon::prelude::*;
 
-use super::keys::{Keys, Turner};
+use super::keys::{KeyRotator, Keys};
 use super::queries::{QueryFrame, Side};
 use super::scene::{Block, KeyTile};
-use super::{Call, Head, Normaliser, SoftmaxForward};
+use super::{Batch, Call, Head, Inputs, Normaliser, SoftmaxForward};
+use crate::sides::HeadId;
 use crate::simd::*;
-use crate::tensor::{Element, Layout};
+use crate::stored::Output;
+use crate::tensor::{Element, Layout, outputs};
 use crate::tile::{TILE, Tile, pieces};
 
 /// The most queries in a task. More share the cost of loading and turning each tile of keys, but leave the L2 cache.
 const SPAN: usize = 512;
 
 /// A tile of queries, and what they have gathered so far.
-struct Running {
+struct OnlineSoftmax {
     tokens: Range<usize>,
     q: Tile,
     out: Tile,
@@ -28,28 +30,37 @@ struct Running {
 impl<T: Element, D: Layout> Call<'_, T, D> {
     pub fn forward(&self) -> SoftmaxForward<T, D> {
         let mut out = zeros(self.out_shape());
-        let mut normalisers: Vec<_> = self.clouds[0].iter().map(|q| Array2::default((q.dim().1, q.dim().0))).collect();
+        let normalisers = self.batch.forward(&self.inputs(), outputs(out.view_mut(), self.batch.ends.queries));
+        SoftmaxForward { out, normalisers }
+    }
+}
+
+impl Batch<'_> {
+    /// Fills each cloud's `out`, and returns its normalisers.
+    fn forward(&self, inputs: &Inputs, out: Vec<Output<Ix3>>) -> Vec<Array2<Normaliser>> {
+        let mut normalisers: Vec<_> = out.iter().map(|out| Array2::default((self.heads, out.tokens()))).collect();
         // The bits do not depend on how queries are grouped, so short inputs are cut finer to keep all threads busy.
-        let rows = self.heads() * self.ends[0].last().copied().unwrap_or(0);
+        let rows = self.heads * self.ends.queries.last().copied().unwrap_or(0);
         let most = (rows / (4 * rayon::current_num_threads())).next_multiple_of(TILE).clamp(TILE, SPAN);
-        let clouds = D::clouds_mut(out.view_mut(), self.ends[0]).into_par_iter().zip(&mut normalisers).enumerate();
-        clouds.filter(|(_, (out, _))| !out.is_empty()).for_each(|(cloud, (mut out, normalisers))| {
-            let (tiles, blocks) = (self.head(cloud, 0).setting.key_tiles(), self.scenes[cloud].blocks(most));
+        let clouds = out.into_par_iter().zip(&mut normalisers).enumerate();
+        clouds.filter(|(_, (_, normalisers))| !normalisers.is_empty()).for_each(|(cloud, (out, normalisers))| {
+            let (tiles, blocks) =
+                (self.setting(HeadId { cloud, head: 0 }).key_tiles(), self.scenes[cloud].blocks(most));
             let mut tasks = Vec::new();
-            for (head, mut rest) in out.axis_iter_mut(Axis(1)).zip(normalisers.outer_iter_mut()).enumerate() {
+            for (head, mut rest) in out.into_heads().into_iter().zip(normalisers.outer_iter_mut()).enumerate() {
                 for span in spans(&blocks, most) {
                     let length = span.iter().map(|block| block.tokens.len()).sum();
-                    let (out, normalisers) = (rest.0.split_at(Axis(0), length), rest.1.split_at(Axis(0), length));
+                    let (out, normalisers) = (rest.0.split_at(length), rest.1.split_at(Axis(0), length));
                     tasks.push((head, span, out.0, normalisers.0));
                     rest = (out.1, normalisers.1);
                 }
             }
             let tasks = tasks.into_par_iter().with_max_len(1);
             tasks.for_each(|(head, span, out, normalisers)| {
-                attend(&self.head(cloud, head), span, &tiles, out, normalisers)
+                attend(&self.head(inputs, HeadId { cloud, head }), span, &tiles, out, normalisers)
             });
         });
-        SoftmaxForward { out, normalisers }
+        normalisers
     }
 }
 
@@ -64,28 +75,29 @@ fn spans(blocks: &[Block], most: usize) -> impl Iterator<Item = &[Block]> {
     })
 }
 
-fn attend<T: Element>(
-    head: &Head<T>,
+fn attend(
+    head: &Head,
     span: &[Block],
     tiles: &[KeyTile],
-    mut out: ArrayViewMut2<T>,
+    mut out: Output<Ix2>,
     mut normalisers: ArrayViewMut1<Normaliser>,
 ) {
     let (setting, mut frame) = (head.setting, QueryFrame::new(head.setting));
     let mut start = |tokens: Range<usize>| {
         let [mut q, out] = setting.widths.map(Tile::new);
-        frame.aim(tokens.clone());
+        frame.move_to(tokens.clone());
         frame.load(Side::Query, head.q, &mut q);
-        Running { tokens, q, out, most: [f32::MIN; TILE], sums: [0.0; TILE] }
+        OnlineSoftmax { tokens, q, out, most: [f32::MIN; TILE], sums: [0.0; TILE] }
     };
     let mut blocks: Vec<Vec<_>> =
         span.iter().map(|block| pieces(block.tokens.clone(), TILE).map(&mut start).collect()).collect();
 
-    let (mut keys, mut turner, mut weights) = (Keys::new(&setting), Turner::new(setting), Buffer::new(TILE * TILE));
+    let (mut keys, mut rotator, mut weights) =
+        (Keys::new(&setting), KeyRotator::new(setting), Buffer::new(TILE * TILE));
     for tile in tiles.iter().filter(|tile| span.iter().any(|block| setting.scene.visits(block, tile))) {
-        keys.load(head, tile, &mut frame.shuttle);
+        keys.load(head, tile, &mut frame.loader);
         for (block, queries) in span.iter().zip(&mut blocks).filter(|(block, _)| setting.scene.visits(block, tile)) {
-            let turned = turner.turn(&keys, block.view);
+            let turned = rotator.turn(&keys, block.view);
             queries.iter_mut().for_each(|queries| queries.gather(setting.isa, turned, keys.count, &mut weights));
         }
     }
@@ -97,14 +109,14 @@ fn attend<T: Element>(
             normalisers[token - first] = Normaliser { most: queries.most[lane], reciprocal: reciprocals[lane] };
         }
         queries.out.scale(setting.isa, &reciprocals);
-        frame.aim(queries.tokens);
+        frame.move_to(queries.tokens);
         frame.turn_back(Side::Output, &queries.out);
-        frame.store(Side::Output, out.view_mut(), first);
+        frame.store(Side::Output, &mut out, first);
     }
 }
 
-impl Running {
-    /// Takes in one tile of keys. `weights` is room for `[keys, TILE]`.
+impl OnlineSoftmax {
+    /// Takes in one tile of keys. `weights` is scratch space for `[keys, TILE]`.
     fn gather(&mut self, isa: InstructionSet, [k, v]: [&Tile; 2], keys: usize, weights: &mut [f32]) {
         let (vectors, row) = (self.tokens.len().div_ceil(LANES), Step(TILE));
         let (by_key, by_channel) = ((&k.values[..], UNIT, Every::<TILE>), (&v.values[..], Every::<TILE>, UNIT));

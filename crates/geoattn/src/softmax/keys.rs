@@ -4,12 +4,10 @@ use glam::{DVec2, DVec3};
 use ndarray::Array2;
 
 use super::scene::KeyTile;
-use super::{Head, Setting};
-use crate::camera::ProjectionGradient;
-use crate::rotation::{Coordinates, Turns};
-use crate::simd::dispatch;
-use crate::tensor::Element;
-use crate::tile::{Shuttle, TILE, Tile};
+use super::{Head, HeadSetting};
+use crate::camera::ViewMatrices;
+use crate::rotation::{Coordinates, TileRotation};
+use crate::tile::{Tile, TileLoader};
 
 /// Unturned keys and values with their positions, or the gradients of those.
 #[derive(Clone)]
@@ -21,36 +19,35 @@ pub(super) struct Keys {
 }
 
 impl Keys {
-    pub fn new(setting: &Setting) -> Self {
+    pub fn new(setting: &HeadSetting) -> Self {
         let [k, v] = setting.widths.map(Tile::new);
-        Self { count: 0, k, v, positions: Coordinates::new(setting.placement.positions[1].ncols()) }
+        Self { count: 0, k, v, positions: Coordinates::new(setting.placement.positions.keys.ncols()) }
     }
 
-    pub fn load<T: Element>(&mut self, head: &Head<T>, tile: &KeyTile, shuttle: &mut Shuttle) {
+    pub fn load(&mut self, head: &Head, tile: &KeyTile, loader: &mut TileLoader) {
         self.count = tile.tokens().len();
-        shuttle.load(head.k, tile.tokens(), &mut self.k);
-        shuttle.load(head.v, tile.tokens(), &mut self.v);
-        self.positions.load(head.setting.placement.positions[1].view(), tile.tokens());
+        loader.load(head.k, tile.tokens(), &mut self.k);
+        loader.load(head.v, tile.tokens(), &mut self.v);
+        self.positions.load(head.setting.placement.positions.keys.view(), tile.tokens());
     }
 
-    #[inline(always)]
-    fn point(positions: &[[f64; TILE]], lane: usize) -> DVec3 {
-        DVec3::new(positions[0][lane], positions[1][lane], positions[2][lane])
+    fn point(&self, lane: usize) -> DVec3 {
+        [0, 1, 2].map(|axis| self.positions.0[axis][lane]).into()
     }
 }
 
 /// Turns [`Keys`] for a view, and takes their gradients back.
-pub(super) struct Turner<'a> {
-    setting: Setting<'a>,
-    turns: Turns<'a>,
+pub(super) struct KeyRotator<'a> {
+    setting: HeadSetting<'a>,
+    turns: TileRotation<'a>,
     k: Tile,
     v: Tile,
 }
 
-impl<'a> Turner<'a> {
-    pub fn new(setting: Setting<'a>) -> Self {
+impl<'a> KeyRotator<'a> {
+    pub fn new(setting: HeadSetting<'a>) -> Self {
         let [k, v] = setting.widths.map(Tile::new);
-        Self { setting, turns: Turns::new(setting.isa, &setting.placement.rotation), k, v }
+        Self { setting, turns: TileRotation::new(setting.isa, &setting.placement.rotation), k, v }
     }
 
     /// The keys and values as `view` sees them.
@@ -59,15 +56,10 @@ impl<'a> Turner<'a> {
             return [&keys.k, &keys.v];
         }
         match (self.setting.projection(view), &mut self.turns.positions.0[..]) {
-            (Some(&projection), [x, y]) => dispatch!(self.setting.isa, _simd => {
-                let points = &keys.positions.0[..3];
-                for lane in 0..TILE {
-                    [x[lane], y[lane]] = projection.apply(Keys::point(points, lane)).to_array();
-                }
-            }),
+            (Some(projection), [x, y]) => projection.apply_to_tile(self.setting.isa, &keys.positions.0, x, y),
             (_, positions) => positions.copy_from_slice(&keys.positions.0),
         }
-        self.turns.aim(keys.count);
+        self.turns.set_angles(keys.count);
         self.turns.turn(&keys.k, &mut self.k, 1.0);
         if !self.setting.rotate_values {
             return [&self.k, &keys.v];
@@ -79,27 +71,28 @@ impl<'a> Turner<'a> {
     /// Adds to `sum` the gradients of the positions, from those of the tiles that were last turned.
     pub fn pull_back_positions(
         &mut self,
-        (keys, view): (&Keys, usize),
+        keys: &Keys,
+        view: usize,
         [by_k, by_v]: &[Tile; 2],
         sum: &mut Coordinates,
         by_frequencies: Option<&mut Array2<f64>>,
-        by_projection: &mut ProjectionGradient,
+        by_projection: &mut ViewMatrices,
     ) {
-        self.turns.note(&self.k, by_k);
+        self.turns.add_angle_gradients(&self.k, by_k);
         if self.setting.rotate_values {
-            self.turns.note(&self.v, by_v);
+            self.turns.add_angle_gradients(&self.v, by_v);
         }
         let Some(projection) = self.setting.projection(view) else { return self.turns.pull_back(sum, by_frequencies) };
         let mut by_landing = Coordinates::new(2);
         self.turns.pull_back(&mut by_landing, by_frequencies);
         for lane in 0..keys.count {
             let by_position = DVec2::new(by_landing.0[0][lane], by_landing.0[1][lane]);
-            let by_point = projection.pull_back(Keys::point(&keys.positions.0, lane), by_position, by_projection);
+            let by_point = projection.pull_back(keys.point(lane), by_position, by_projection);
             sum.0.iter_mut().zip(by_point.to_array()).for_each(|(sum, by_point)| sum[lane] += by_point);
         }
     }
 
-    /// Adds to `sum` the gradients of the features likewise. It overwrites the turned tiles.
+    /// Adds to `sum` the gradients of the features, from those of the tiles that were last turned, which it overwrites.
     pub fn pull_back_features(&mut self, [by_k, by_v]: &[Tile; 2], sum: &mut Keys) {
         self.turns.turn(by_k, &mut self.k, -1.0);
         sum.k.add(self.setting.isa, &self.k);

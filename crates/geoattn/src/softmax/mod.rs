@@ -16,21 +16,23 @@ mod queries;
 pub(crate) mod reference;
 mod scene;
 
-use ndarray::{Array, Array2, ArrayView, ArrayView2, Ix3};
+use ndarray::{Array, Array2, ArrayView, ArrayView2, Ix2, Ix3};
 
-use crate::camera::ProjectionGradient;
+use crate::camera::ViewMatrices;
 use crate::error::{Error, Result, check_entries};
 use crate::shapes::{check_qkv, span, width};
-use crate::tensor::{self, Layout, View, with_width};
+use crate::sides::{Ends, HeadId, PerSide};
+use crate::stored::Input;
+use crate::tensor::{self, Element, Layout, View, with_width};
 use crate::{Gradients, InstructionSet, Wanted};
-pub(crate) use scene::{Placement, QueryView, Scene};
+pub(crate) use scene::{HeadGeometry, QueryView, Scene};
 
 /// The result of softmax attention, with what its backward pass needs.
 #[derive(Clone, Debug)]
 pub struct SoftmaxForward<T, D: Layout> {
-    /// A row for each query, as wide as the values. A query with no key to attend to has zeros.
+    /// The output, with a row for each query, as wide as the values. A query with no key to attend to has zeros.
     pub out: Array<T, D>,
-    /// For each cloud, `[H, L]`.
+    /// Each cloud's normalisers, `[H, L]`.
     normalisers: Vec<Array2<Normaliser>>,
 }
 
@@ -58,40 +60,51 @@ impl Options<'_> {
 
 /// One call's arguments, checked against each other.
 pub(crate) struct Call<'a, T, D: Layout> {
-    options: Options<'a>,
-    ends: [&'a [usize]; 2],
+    batch: Batch<'a>,
     shapes: [D; 3],
     /// q, k and v, for each cloud.
     clouds: [Vec<View<'a, T, Ix3>>; 3],
+}
+
+/// All of a [`Call`] but its features.
+struct Batch<'a> {
+    options: Options<'a>,
+    ends: Ends<'a>,
+    heads: usize,
+    /// The channels a head of q and k, and those of v.
+    widths: [usize; 2],
     scenes: Vec<Scene<'a>>,
 }
 
-/// One head of one cloud.
-struct Head<'a, T> {
-    setting: Setting<'a>,
-    q: ArrayView2<'a, T>,
-    k: ArrayView2<'a, T>,
-    v: ArrayView2<'a, T>,
+/// q, k and v for each cloud, as the fast path takes them.
+type Inputs<'a> = [Vec<Input<'a, Ix3>>; 3];
+
+/// One head of one cloud. The reference has plain views for `V`.
+struct Head<'a, V = Input<'a, Ix2>> {
+    setting: HeadSetting<'a>,
+    q: V,
+    k: V,
+    v: V,
 }
 
 /// All of a [`Head`] but its features.
 #[derive(Clone, Copy)]
-struct Setting<'a> {
+struct HeadSetting<'a> {
     isa: InstructionSet,
     scene: &'a Scene<'a>,
-    placement: &'a Placement,
+    placement: &'a HeadGeometry,
     key_mask: Option<&'a [bool]>,
     scale: f64,
     rotate_values: bool,
-    /// Of q and k, and of v.
+    /// The channels of q and k, and those of v.
     widths: [usize; 2],
 }
 
-/// The gradient of one head's [`Placement`], and its share of that of the views' projections.
+/// The gradient of one head's [`HeadGeometry`], and its share of that of the views' projections.
 pub(crate) struct HeadGradient {
-    pub positions: [Array2<f64>; 2],
+    pub positions: PerSide<Array2<f64>>,
     pub frequencies: Array2<f64>,
-    pub projections: Vec<ProjectionGradient>,
+    pub projections: Vec<ViewMatrices>,
 }
 
 /// The features' gradients and, if geometry's were wanted, those of each head of each cloud.
@@ -102,16 +115,16 @@ fn wants_geometry(wanted: Wanted) -> bool {
 }
 
 impl<'a, T, D: Layout> Call<'a, T, D> {
-    /// `scenes` is given the number of heads and their size, once those are known to be sound.
+    /// Checks the arguments. `scenes` is given the number of heads and their size, once those are known to be sound.
     pub fn new(
         options: Options<'a>,
         qkv: [ArrayView<'a, T, D>; 3],
-        ends: [&'a [usize]; 2],
+        ends: Ends<'a>,
         scenes: impl FnOnce(usize, usize) -> Result<Vec<Scene<'a>>>,
     ) -> Result<Self> {
         check_qkv(&qkv, ends)?;
         let [q, k, v] = qkv;
-        let (size, values, keys) = (width(q.shape()), width(v.shape()), ends[1].last().copied().unwrap_or(0));
+        let (size, values, keys) = (width(q.shape()), width(v.shape()), ends.keys.last().copied().unwrap_or(0));
         if values == 0 {
             return Err(Error::dimensions("v", v.shape(), "at least one channel a head"));
         }
@@ -131,39 +144,53 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
             check_entries("scale", ndarray::aview0(scale).into_dyn(), "a positive number, up to 1e30", is_scale)?;
         }
         let (scenes, shapes) = (scenes(q.shape()[1], size)?, qkv.map(|x| x.raw_dim()));
-        let clouds = [D::clouds(q, ends[0]), D::clouds(k, ends[1]), D::clouds(v, ends[1])];
-        Ok(Self { options, ends, shapes, clouds, scenes })
-    }
-
-    fn heads(&self) -> usize {
-        self.shapes[0][1]
+        let clouds = [D::clouds(q, ends.queries), D::clouds(k, ends.keys), D::clouds(v, ends.keys)];
+        let batch = Batch { options, ends, heads: q.shape()[1], widths: [size, values], scenes };
+        Ok(Self { batch, shapes, clouds })
     }
 
     fn out_shape(&self) -> D {
         with_width(self.shapes[0], width(self.shapes[2].slice()))
     }
 
-    fn head(&self, cloud: usize, head: usize) -> Head<'_, T> {
-        let [q, k, v] = self.clouds.each_ref().map(|clouds| tensor::head(clouds[cloud], head));
-        let setting = Setting {
-            isa: self.options.isa,
-            scene: &self.scenes[cloud],
-            placement: &self.scenes[cloud].heads[head],
-            key_mask: self.options.key_mask.map(|mask| &mask[span(self.ends[1], cloud)]),
-            scale: self.options.scale.unwrap_or((q.ncols() as f64).sqrt().recip()),
-            rotate_values: self.options.rotate_values,
-            widths: [q.ncols(), v.ncols()],
-        };
-        Head { setting, q, k, v }
+    fn inputs(&self) -> Inputs<'a>
+    where
+        T: Element,
+    {
+        self.clouds.each_ref().map(|clouds| clouds.iter().copied().map(T::input).collect())
+    }
+
+    fn reference_head(&self, id: HeadId) -> Head<'_, ArrayView2<'_, T>> {
+        let [q, k, v] = self.clouds.each_ref().map(|clouds| tensor::head(clouds[id.cloud], id.head));
+        Head { setting: self.batch.setting(id), q, k, v }
     }
 }
 
-impl Setting<'_> {
+impl Batch<'_> {
+    fn head<'h>(&'h self, inputs: &Inputs<'h>, id: HeadId) -> Head<'h> {
+        let [q, k, v] = inputs.each_ref().map(|clouds| clouds[id.cloud].head(id.head));
+        Head { setting: self.setting(id), q, k, v }
+    }
+
+    fn setting(&self, HeadId { cloud, head }: HeadId) -> HeadSetting<'_> {
+        HeadSetting {
+            isa: self.options.isa,
+            scene: &self.scenes[cloud],
+            placement: &self.scenes[cloud].heads[head],
+            key_mask: self.options.key_mask.map(|mask| &mask[span(self.ends.keys, cloud)]),
+            scale: self.options.scale.unwrap_or((self.widths[0] as f64).sqrt().recip()),
+            rotate_values: self.options.rotate_values,
+            widths: self.widths,
+        }
+    }
+}
+
+impl HeadSetting<'_> {
     fn zero_gradient(&self) -> HeadGradient {
         HeadGradient {
-            positions: self.placement.positions.each_ref().map(|positions| Array2::zeros(positions.dim())),
+            positions: self.placement.positions.as_ref().map(|positions| Array2::zeros(positions.dim())),
             frequencies: Array2::zeros(self.placement.rotation.frequencies.dim()),
-            projections: vec![ProjectionGradient::ZERO; self.scene.views.len()],
+            projections: vec![ViewMatrices::ZERO; self.scene.views.len()],
         }
     }
 }

@@ -6,7 +6,7 @@
 
 use std::f32::consts::LN_2;
 
-use super::{Normaliser, Setting};
+use super::{HeadSetting, Normaliser};
 use crate::simd::*;
 use crate::tile::{TILE, Tile};
 
@@ -15,7 +15,7 @@ pub(super) struct Products {
     isa: InstructionSet,
     keys: usize,
     needs: [bool; 3],
-    /// `[keys, padded D]`.
+    /// The turned keys, `[keys, padded D]`.
     k_by_token: Buffer,
     /// a and ds, each `[queries, TILE]`.
     weights: Buffer,
@@ -25,7 +25,7 @@ pub(super) struct Products {
 }
 
 impl Products {
-    pub fn new(setting: &Setting) -> Self {
+    pub fn new(setting: &HeadSetting) -> Self {
         let [k_by_token, weights, by_logits] = [padded(setting.widths[0]), TILE, TILE].map(|n| Buffer::new(n * TILE));
         let by_kv = setting.widths.map(Tile::new);
         Self { isa: setting.isa, keys: 0, needs: [false; 3], k_by_token, weights, by_logits, by_kv }
@@ -45,7 +45,7 @@ impl Products {
         &mut self,
         [q, grad_out]: &[Tile; 2],
         [k, v]: [&Tile; 2],
-        (normalisers, pulls): (&[Normaliser], &[f32]),
+        (normalisers, deltas): (&[Normaliser], &[f32]),
         by_q: &mut [f32],
     ) {
         let (isa, queries, vectors, row) = (self.isa, normalisers.len(), self.keys.div_ceil(LANES), Step(TILE));
@@ -67,12 +67,12 @@ impl Products {
         }
         let rows = self.weights.as_chunks_mut::<TILE>().0.iter_mut().zip(self.by_logits.as_chunks_mut::<TILE>().0);
         dispatch!(isa, simd => {
-            for ((weights, by_logits), (normaliser, &pull)) in rows.zip(normalisers.iter().zip(pulls)) {
+            for ((weights, by_logits), (normaliser, &delta)) in rows.zip(normalisers.iter().zip(deltas)) {
                 for at in (0..TILE).step_by(LANES).take(vectors) {
                     let weight = exp2(load(simd, &weights[at..]) - normaliser.most) * normaliser.reciprocal;
                     store(weight, &mut weights[at..]);
                     // The logits are powers of two.
-                    store(weight * (load(simd, &by_logits[at..]) - pull) * LN_2, &mut by_logits[at..]);
+                    store(weight * (load(simd, &by_logits[at..]) - delta) * LN_2, &mut by_logits[at..]);
                 }
             }
         });

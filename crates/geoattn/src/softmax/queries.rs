@@ -2,12 +2,12 @@
 
 use std::{f64::consts::LOG2_E, ops::Range};
 
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::Ix2;
 
-use super::Setting;
-use crate::rotation::Turns;
-use crate::tensor::Element;
-use crate::tile::{Shuttle, TILE, Tile};
+use super::HeadSetting;
+use crate::rotation::TileRotation;
+use crate::stored::{Input, Output};
+use crate::tile::{TILE, Tile, TileLoader};
 
 /// Which of a query's two vectors a tile holds.
 #[derive(Clone, Copy)]
@@ -19,30 +19,30 @@ pub(super) enum Side {
 }
 
 pub(super) struct QueryFrame<'a> {
-    setting: Setting<'a>,
-    pub turns: Turns<'a>,
-    pub shuttle: Shuttle,
+    setting: HeadSetting<'a>,
+    pub turns: TileRotation<'a>,
+    pub loader: TileLoader,
     tokens: Range<usize>,
     /// A tile for each [`Side`], as it was last read from a tensor or made ready for one.
     pub unturned: [Tile; 2],
 }
 
 impl<'a> QueryFrame<'a> {
-    pub fn new(setting: Setting<'a>) -> Self {
-        let turns = Turns::new(setting.isa, &setting.placement.rotation);
-        let shuttle = Shuttle::new(setting.isa, setting.widths[0].max(setting.widths[1]));
-        Self { setting, turns, shuttle, tokens: 0..0, unturned: setting.widths.map(Tile::new) }
+    pub fn new(setting: HeadSetting<'a>) -> Self {
+        let turns = TileRotation::new(setting.isa, &setting.placement.rotation);
+        let loader = TileLoader::new(setting.isa, setting.widths[0].max(setting.widths[1]));
+        Self { setting, turns, loader, tokens: 0..0, unturned: setting.widths.map(Tile::new) }
     }
 
     /// Moves on to the given queries.
-    pub fn aim(&mut self, tokens: Range<usize>) {
-        self.turns.positions.load(self.setting.placement.positions[0].view(), tokens.clone());
-        self.turns.aim(tokens.len());
+    pub fn move_to(&mut self, tokens: Range<usize>) {
+        self.turns.positions.load(self.setting.placement.positions.queries.view(), tokens.clone());
+        self.turns.set_angles(tokens.len());
         self.tokens = tokens;
     }
 
-    pub fn load<T: Element>(&mut self, side: Side, from: ArrayView2<T>, to: &mut Tile) {
-        self.shuttle.load(from, self.tokens.clone(), &mut self.unturned[side as usize]);
+    pub fn load(&mut self, side: Side, from: Input<Ix2>, to: &mut Tile) {
+        self.loader.load(from, self.tokens.clone(), &mut self.unturned[side as usize]);
         self.setting.turn(&self.turns, side, &self.unturned[side as usize], to, 1.0);
     }
 
@@ -52,13 +52,13 @@ impl<'a> QueryFrame<'a> {
     }
 
     /// Stores [`Self::unturned`] in `to`, whose first row is that of query `first`.
-    pub fn store<T: Element>(&mut self, side: Side, to: ArrayViewMut2<T>, first: usize) {
-        self.shuttle.store(&self.unturned[side as usize], self.tokens.start - first..self.tokens.end - first, to);
+    pub fn store(&mut self, side: Side, to: &mut Output<Ix2>, first: usize) {
+        self.loader.store(&self.unturned[side as usize], self.tokens.start - first..self.tokens.end - first, to);
     }
 }
 
-impl Setting<'_> {
-    fn turn(&self, turns: &Turns, side: Side, from: &Tile, to: &mut Tile, sign: f32) {
+impl HeadSetting<'_> {
+    fn turn(&self, turns: &TileRotation, side: Side, from: &Tile, to: &mut Tile, sign: f32) {
         match side {
             Side::Query => {
                 turns.turn(from, to, sign);

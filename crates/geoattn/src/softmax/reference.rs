@@ -7,20 +7,21 @@ use rayon::prelude::*;
 use super::{Backward, Call, Head, HeadGradient, wants_geometry};
 use crate::error::Result;
 use crate::shapes::find_row;
+use crate::sides::HeadId;
 use crate::tensor::{self, Layout};
 use crate::{Gradients, Wanted};
 
 /// The keys that one view attends to, as it sees them.
-struct Seen {
+struct ViewedKeys {
     keys: Vec<usize>,
     positions: Array2<f64>,
     k: Array2<f64>,
     v: Array2<f64>,
 }
 
-impl<T: Copy + Into<f64>> Head<'_, T> {
+impl<T: Copy + Into<f64>> Head<'_, ArrayView2<'_, T>> {
     fn point(&self, key: usize) -> DVec3 {
-        DVec3::from([0, 1, 2].map(|axis| self.setting.placement.positions[1][(key, axis)]))
+        tensor::in_three_axes(self.setting.placement.positions.keys.row(key))
     }
 
     /// The row of a token in `positions`, which a head without an encoding does not have.
@@ -28,15 +29,16 @@ impl<T: Copy + Into<f64>> Head<'_, T> {
         if positions.ncols() == 0 { aview1(&[]) } else { positions.index_axis_move(Axis(0), token) }
     }
 
-    fn seen(&self, view: usize) -> Seen {
+    fn seen(&self, view: usize) -> ViewedKeys {
         let (setting, rotation) = (&self.setting, &self.setting.placement.rotation);
-        let key_views = setting.scene.key_views.iter().enumerate().filter(|(own, _)| setting.scene.attends(view, *own));
+        let key_views =
+            setting.scene.key_views.iter().enumerate().filter(|(key_view, _)| setting.scene.attends(view, *key_view));
         let keys = key_views.flat_map(|(_, tokens)| tokens.clone());
         let keys: Vec<_> = keys.filter(|&key| setting.key_mask.is_none_or(|mask| mask[key])).collect();
         let positions = Array2::from_shape_fn((keys.len(), rotation.frequencies.ncols()), |(at, axis)| {
             match setting.projection(view) {
                 Some(projection) => projection.apply(self.point(keys[at]))[axis],
-                None => setting.placement.positions[1][(keys[at], axis)],
+                None => setting.placement.positions.keys[(keys[at], axis)],
             }
         });
         let [mut k, mut v] = [self.k, self.v].map(|x| x.select(Axis(0), &keys).mapv(Into::into));
@@ -44,22 +46,22 @@ impl<T: Copy + Into<f64>> Head<'_, T> {
             rotation.turn(k.row_mut(at), position, 1.0);
             rotation.turn(v.row_mut(at), position, self.value_sign());
         }
-        Seen { keys, positions, k, v }
+        ViewedKeys { keys, positions, k, v }
     }
 
-    /// 0 where values are not turned.
+    /// The sign by which values are turned: 1, or 0 where they are not.
     fn value_sign(&self) -> f64 {
         f64::from(self.setting.rotate_values)
     }
 
     fn turned(&self, mut x: Array1<f64>, query: usize, sign: f64) -> Array1<f64> {
         let placement = self.setting.placement;
-        placement.rotation.turn(x.view_mut(), Self::position(placement.positions[0].view(), query), sign);
+        placement.rotation.turn(x.view_mut(), Self::position(placement.positions.queries.view(), query), sign);
         x
     }
 
     /// A query, turned, and its weights.
-    fn weights(&self, seen: &Seen, query: usize) -> (Array1<f64>, Array1<f64>) {
+    fn weights(&self, seen: &ViewedKeys, query: usize) -> (Array1<f64>, Array1<f64>) {
         let q = self.turned(self.q.row(query).mapv(Into::into), query, 1.0);
         let logits = seen.k.dot(&q) * self.setting.scale;
         let weights = (&logits - logits.fold(f64::MIN, |most, &logit| most.max(logit))).exp();
@@ -67,7 +69,7 @@ impl<T: Copy + Into<f64>> Head<'_, T> {
     }
 }
 
-impl Head<'_, f64> {
+impl Head<'_, ArrayView2<'_, f64>> {
     fn backward(&self, grad_out: ArrayView2<f64>) -> ([Array2<f64>; 3], HeadGradient) {
         let (setting, placement) = (&self.setting, self.setting.placement);
         let [mut by_q, mut by_k, mut by_v] = [self.q, self.k, self.v].map(|x| Array2::zeros(x.dim()));
@@ -89,7 +91,7 @@ impl Head<'_, f64> {
                 let sides = [[q.view(), by_turned.view()], [by_out.view(), out.view()]];
                 for pair in sides.into_iter().take(1 + usize::from(setting.rotate_values)).filter(|_| axes > 0) {
                     let (position, by_position) =
-                        (placement.positions[0].row(query), geometry.positions[0].row_mut(query));
+                        (placement.positions.queries.row(query), geometry.positions.queries.row_mut(query));
                     rotation.pull_back(pair, position, by_position, &mut geometry.frequencies);
                 }
                 by_q.row_mut(query).assign(&self.turned(by_turned, query, -1.0));
@@ -105,7 +107,7 @@ impl Head<'_, f64> {
                     let by_point = projection.pull_back(self.point(key), by_landing, &mut geometry.projections[view]);
                     by_position = by_point.to_array().into_iter().collect();
                 }
-                by_position.indexed_iter().for_each(|(axis, share)| geometry.positions[1][(key, axis)] += share);
+                by_position.indexed_iter().for_each(|(axis, share)| geometry.positions.keys[(key, axis)] += share);
                 rotation.turn(by_seen_k.row_mut(at), position, -1.0);
                 rotation.turn(by_seen_v.row_mut(at), position, -sign);
                 by_k.row_mut(key).scaled_add(1.0, &by_seen_k.row(at));
@@ -118,10 +120,10 @@ impl Head<'_, f64> {
 
 pub(crate) fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
     let mut out = crate::simd::zeros(call.out_shape());
-    for (cloud, mut out) in D::clouds_mut(out.view_mut(), call.ends[0]).into_iter().enumerate() {
+    for (cloud, mut out) in D::clouds_mut(out.view_mut(), call.batch.ends.queries).into_iter().enumerate() {
         let heads: Vec<_> = out.axis_iter_mut(Axis(1)).collect();
         heads.into_par_iter().enumerate().for_each(|(head, mut out)| {
-            let head = call.head(cloud, head);
+            let head = call.reference_head(HeadId { cloud, head });
             for (view, queries) in head.setting.scene.views.iter().enumerate() {
                 let seen = head.seen(view);
                 for query in queries.tokens.clone() {
@@ -140,10 +142,10 @@ pub(crate) fn backward<D: Layout>(
     wanted: Wanted,
 ) -> Result<Backward<f64, D>> {
     let mut gradients = Gradients::zeros(call.shapes.map(Some), call.out_shape(), &grad_out, wanted)?;
-    let (grad_out, mut shares) = (D::clouds(grad_out, call.ends[0]), Vec::new());
-    for (cloud, mut sinks) in gradients.sinks(call.ends).into_iter().enumerate() {
-        let one_head = |head| call.head(cloud, head).backward(tensor::head(grad_out[cloud], head));
-        let (features, geometry): (Vec<_>, Vec<_>) = (0..call.heads()).into_par_iter().map(one_head).unzip();
+    let (grad_out, mut shares) = (D::clouds(grad_out, call.batch.ends.queries), Vec::new());
+    for (cloud, mut sinks) in gradients.clouds(call.batch.ends).into_iter().enumerate() {
+        let one_head = |head| call.reference_head(HeadId { cloud, head }).backward(tensor::head(grad_out[cloud], head));
+        let (features, geometry): (Vec<_>, Vec<_>) = (0..call.batch.heads).into_par_iter().map(one_head).unzip();
         for (head, features) in features.iter().enumerate() {
             for (sink, gradient) in sinks.iter_mut().zip(features) {
                 sink.iter_mut().for_each(|sink| sink.slice_mut(s![.., head, ..]).assign(gradient));
@@ -156,8 +158,8 @@ pub(crate) fn backward<D: Layout>(
 
 /// The weight of each key in the cloud of `query`.
 pub(crate) fn row<T: Copy + Into<f64>, D: Layout>(call: &Call<T, D>, query: usize, head: usize) -> Result<Array1<f64>> {
-    let (cloud, query) = find_row(call.ends[0], call.heads(), query, head)?;
-    let head = call.head(cloud, head);
+    let (cloud, query) = find_row(call.batch.ends.queries, call.batch.heads, query, head)?;
+    let head = call.reference_head(HeadId { cloud, head });
     let seen = head.seen(head.setting.scene.views.partition_point(|view| view.tokens.end <= query));
     let mut row = Array1::zeros(head.k.nrows());
     seen.keys.iter().zip(head.weights(&seen, query).1).for_each(|(&key, weight)| row[key] = weight);

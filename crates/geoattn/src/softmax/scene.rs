@@ -4,9 +4,10 @@ use std::{ops::Range, sync::Arc};
 
 use ndarray::{ArcArray2, Ix2};
 
-use super::Setting;
+use super::HeadSetting;
 use crate::camera::Projection;
 use crate::rotation::Rotation;
+use crate::sides::PerSide;
 use crate::tensor::View;
 use crate::tile::{TILE, pieces};
 
@@ -14,24 +15,24 @@ use crate::tile::{TILE, pieces};
 pub(crate) struct Scene<'a> {
     pub views: Vec<QueryView>,
     pub key_views: Vec<Range<usize>>,
-    /// `[views, key views]`; true attends.
+    /// Which views attend to which, `[views, key views]`.
     pub view_mask: Option<View<'a, bool, Ix2>>,
-    pub heads: Vec<Placement>,
+    pub heads: Vec<HeadGeometry>,
 }
 
 /// A run of queries that all see the keys in the same places.
 pub(crate) struct QueryView {
     pub tokens: Range<usize>,
-    /// Without one, keys are where their [`Placement`] says.
+    /// How the view sees the keys. Without a projection, they are where their [`HeadGeometry`] says.
     pub projection: Option<Projection>,
 }
 
 /// One head's geometry. The default has no encoding.
 #[derive(Clone, Default)]
-pub(crate) struct Placement {
+pub(crate) struct HeadGeometry {
     pub rotation: Arc<Rotation>,
-    /// `[L, n]` for the queries and for the keys. Keys that will be projected are `[L, 3]`.
-    pub positions: [ArcArray2<f64>; 2],
+    /// The tokens' positions, `[L, n]`. Keys that will be projected are `[L, 3]`.
+    pub positions: PerSide<ArcArray2<f64>>,
 }
 
 /// Up to [`TILE`] keys that the same views attend to.
@@ -70,7 +71,7 @@ impl Scene<'_> {
     }
 }
 
-impl Setting<'_> {
+impl HeadSetting<'_> {
     /// The keys that are not masked, packed densely. A tile runs on into the next view if the mask treats both alike.
     pub fn key_tiles(&self) -> Vec<KeyTile> {
         let (scene, mut tiles) = (self.scene, Vec::<KeyTile>::new());

@@ -25,7 +25,7 @@ pub struct Anchors {
 }
 
 impl Anchors {
-    /// The given depths, in the order of the heads.
+    /// Anchors at the given depths, in the order of the heads.
     pub fn new(depths: impl Into<Vec<f64>>) -> Result<Self> {
         let depths = depths.into();
         check_count("depths", depths.len())?;
@@ -39,17 +39,17 @@ impl Anchors {
         Ok(Self { depths, plain_heads: 0 })
     }
 
-    /// Even steps in depth.
+    /// Anchors at even steps in depth.
     pub fn uniform(near: f64, far: f64, count: usize) -> Result<Self> {
         Self::spaced(near, far, count, |share| near + share * (far - near))
     }
 
-    /// Even steps in the logarithm of depth.
+    /// Anchors at even steps in the logarithm of depth.
     pub fn log(near: f64, far: f64, count: usize) -> Result<Self> {
         Self::spaced(near, far, count, |share| near * (far / near).powf(share))
     }
 
-    /// Even steps in inverse depth, which are even steps along an epipolar line. `far` may be infinite.
+    /// Anchors at even steps in inverse depth, which are even steps along an epipolar line. `far` may be infinite.
     pub fn inverse(near: f64, far: f64, count: usize) -> Result<Self> {
         Self::spaced(near, far.clamp(f64::MIN, f64::MAX), count, |share| near / (1.0 - share + share * near / far))
     }
@@ -74,7 +74,7 @@ impl Anchors {
         Self { plain_heads: count, ..self }
     }
 
-    /// The depths.
+    /// The anchors' depths, in the order of the heads.
     pub fn depths(&self) -> &[f64] {
         &self.depths
     }

@@ -6,6 +6,7 @@ use ndarray::{Array3, ArrayView2, ArrayView3, ArrayViewMut2, aview1, s};
 use crate::camera::{Rig, RigGradient};
 use crate::error::{Error, Result};
 use crate::shapes::{check_count, span};
+use crate::tensor::in_three_axes;
 use crate::{Anchors, CameraGradient, Cameras};
 
 /// Each token's position at each head's anchor, `[L, H, 3]`, in the cameras' world frame.
@@ -56,7 +57,7 @@ pub fn lift_backward(cameras: &Cameras, anchors: &Anchors, grad_out: ArrayView3<
     Ok(cameras.rigs.iter().enumerate().flat_map(one_rig).collect())
 }
 
-/// A rig's tokens at one depth, relative to `centre`.
+/// Fills `points` with a rig's tokens at one depth, relative to `centre`.
 pub(super) fn fill(rig: &Rig, depth: f64, centre: DVec3, mut points: ArrayViewMut2<f64>) {
     for view in &rig.views {
         for token in view.tokens.clone() {
@@ -67,10 +68,10 @@ pub(super) fn fill(rig: &Rig, depth: f64, centre: DVec3, mut points: ArrayViewMu
 
 /// The gradient of [`fill`], added to `sum`.
 pub(super) fn pull_back(rig: &Rig, depth: f64, by_points: ArrayView2<f64>, sum: &mut RigGradient) {
-    for (view, by_origin) in rig.views.iter().zip(&mut sum.origins) {
+    for (view, by_view) in rig.views.iter().zip(&mut sum.views) {
         for token in view.tokens.clone() {
-            let by_point = DVec3::from([0, 1, 2].map(|axis| by_points[(token, axis)]));
-            *by_origin += by_point;
+            let by_point = in_three_axes(by_points.row(token));
+            by_view.origin += by_point;
             sum.rays[token] += depth * by_point;
         }
     }

@@ -58,7 +58,7 @@ pub struct URope<'a> {
 }
 
 impl<'a> URope<'a> {
-    /// The paper's setting: a base of 100, turned values, and logits scaled by 1/√D.
+    /// URoPE in the paper's setting: a base of 100, turned values, and logits scaled by 1/√D.
     pub fn new(anchors: &'a Anchors) -> Self {
         Self { anchors, base: 100.0, view_mask: None, options: Options::new(true) }
     }
@@ -76,7 +76,7 @@ impl<'a> URope<'a> {
 
     softmax::builders!();
 
-    /// Attention. `q` and `k` have 4 to 256 channels a head, and `v` any number unless it is turned.
+    /// Computes attention across the cameras. `q` and `k` have 4 to 256 channels a head, and `v` any number unless it is turned.
     pub fn attention<'r, T: Element, D: Layout>(
         &self,
         [q, k, v]: [ArrayView<T, D>; 3],

@@ -6,7 +6,8 @@ use ndarray::ArrayView2;
 use crate::error::{Error, Result, check_entries};
 use crate::{Camera, Cameras, View};
 
-/// Samples this large settle the quantiles to a few percent, and keep a rig of thousands of views quick.
+// The most views and points that are sampled, and the rays along each side of a view. Samples this large settle the
+// quantiles to a few percent, and keep a rig of thousands of views quick.
 const VIEWS: usize = 32;
 const POINTS: usize = 4096;
 const RAYS: usize = 5;
@@ -66,18 +67,18 @@ fn parallax(cameras: &[&Camera]) -> Vec<(f64, f64)> {
     let sides = |camera: &Camera| DVec2::from(camera.size().map(|side| side as f64));
     let depth = |step: f64| size * (step / 8.0).exp2();
     let mut weights: Vec<_> = STEPS.map(|step| (depth(f64::from(step) + 0.5), 0.0)).collect();
-    for (own, camera) in cameras.iter().enumerate() {
+    for (source, camera) in cameras.iter().enumerate() {
         for ray in 0..RAYS * RAYS {
             let pixel = (DVec2::new((ray % RAYS) as f64, (ray / RAYS) as f64) + 0.5) / RAYS as f64 * sides(camera);
             let Ok(ahead) = camera.lift(pixel.into(), size) else { continue };
             for (step, (_, weight)) in STEPS.zip(&mut weights) {
                 let ends =
-                    [step, step + 1].map(|step| centres[own].lerp(ahead.into(), depth(step.into()) / size).into());
+                    [step, step + 1].map(|step| centres[source].lerp(ahead.into(), depth(step.into()) / size).into());
                 let motion = |other: &&Camera| {
                     let [a, b] = ends.map(|end| other.project(end).filter(|_| other.sees(end)).map(DVec2::from));
                     Some(((a? - b?) / sides(other)).length())
                 };
-                let others = cameras[..own].iter().chain(&cameras[own + 1..]).filter_map(motion);
+                let others = cameras[..source].iter().chain(&cameras[source + 1..]).filter_map(motion);
                 let (sum, count) = others.fold((0.0, 0.0), |(sum, count), motion| (sum + motion, count + 1.0));
                 *weight += sum * count;
             }

@@ -8,7 +8,7 @@ use crate::softmax::reference;
 use crate::tensor::Layout;
 use crate::{Gradients, Rigs, Wanted};
 
-/// [`URope::attention`].
+/// The float64 reference of [`URope::attention`].
 pub fn urope_attention<'r, D: Layout>(
     [q, k, v]: [ArrayView<f64, D>; 3],
     rigs: impl Into<Rigs<'r>>,

@@ -6,18 +6,14 @@ use glam::{DVec2, DVec3};
 use ndarray::{Array2, ArrayView, ArrayView2, Axis};
 
 use super::{URope, lift};
-use crate::camera::{Projection, Rig};
+use crate::camera::Rig;
 use crate::error::{Error, Result};
+use crate::parallel::accumulate;
 use crate::rotation::Rotation;
-use crate::softmax::{Backward, Call, Placement, QueryView, Scene};
+use crate::sides::PerSide;
+use crate::softmax::{Backward, Call, HeadGeometry, QueryView, Scene};
 use crate::tensor::Layout;
 use crate::{Cameras, Gradients, Rigs, Rope, Wanted};
-
-/// How far a key may land outside the query's grid, in patches. Further off, its position would be mere noise.
-const MARGIN: f64 = 64.0;
-
-/// The least depth that a landing is divided by, as a share of the nearest anchor, so that it scales with the scene.
-const LEAST_DEPTH: f64 = 5e-6;
 
 impl URope<'_> {
     /// Makes the checks of [`Self::attention`], which only read the shapes.
@@ -34,48 +30,53 @@ impl URope<'_> {
     ) -> Result<Call<'c, T, D>> {
         self.checked(qkv, rigs, |depths, rotation| {
             let scene = |at: usize| {
-                let scene = self.scene([&rigs.queries.rigs[at], &rigs.keys.rigs[at]], depths, &rotation);
+                let scene = self.scene(rigs.map(|cameras| &cameras.rigs[at]), depths, &rotation);
                 Ok(Scene { view_mask: self.mask_of(rigs, at)?, ..scene })
             };
             (0..rigs.keys.rigs.len()).map(scene).collect()
         })
     }
 
-    /// `scenes` is given each head's depth, and the rotation.
+    /// Checks a call's arguments. `scenes` is given each head's depth, and the rotation.
     fn checked<'c, T, D: Layout>(
         &'c self,
         qkv: [ArrayView<'c, T, D>; 3],
-        Rigs { queries, keys, .. }: Rigs<'c>,
+        rigs @ Rigs { queries, keys, .. }: Rigs<'c>,
         scenes: impl FnOnce(&[Option<f64>], Arc<Rotation>) -> Result<Vec<Scene<'c>>>,
     ) -> Result<Call<'c, T, D>> {
         if keys.rigs.len() != queries.rigs.len() {
             let expected = format!("{}, as the queries have", queries.rigs.len());
             return Err(Error::shape("key_cameras", format!("{} rigs", keys.rigs.len()), expected));
         }
-        Call::new(self.options, qkv, [queries.offsets(), keys.offsets()], |heads, size| {
+        Call::new(self.options, qkv, rigs.map(Cameras::offsets), |heads, size| {
             let depths = self.anchors.by_head(heads)?;
             let rope = &Rope::base(self.base)?.rotations("q", heads, size, 2)?[0];
             scenes(&depths, Arc::new(Rotation { pairs: rope.pairs.clone(), frequencies: -&rope.frequencies }))
         })
     }
 
-    fn scene<'c>(&self, [queries, keys]: [&Rig; 2], depths: &[Option<f64>], rotation: &Arc<Rotation>) -> Scene<'c> {
-        let centre = keys.views.first().map_or(DVec3::ZERO, |view| view.origin);
+    fn scene<'c>(
+        &self,
+        PerSide { queries, keys }: PerSide<&Rig>,
+        depths: &[Option<f64>],
+        rotation: &Arc<Rotation>,
+    ) -> Scene<'c> {
+        let centre = keys.views.first().map_or(DVec3::ZERO, |view| view.matrices.origin);
         let nearest = self.anchors.depths().iter().copied().fold(f64::MAX, f64::min);
-        let views = queries.views.iter().map(|view| {
-            let (least, added, high) = match queries.as_authors {
-                true => (0.0, 1e-5, DVec2::splat(96.0)),
-                false => (LEAST_DEPTH * nearest, 0.0, view.patches + MARGIN),
-            };
-            let (origin, low) = (view.origin - centre, DVec2::splat(-MARGIN));
-            let projection = Projection { origin, to_patches: view.to_patches, least, added, low, high };
-            QueryView { tokens: view.tokens.clone(), projection: Some(projection) }
+        let views = queries.views.iter().enumerate().map(|(at, view)| QueryView {
+            tokens: view.tokens.clone(),
+            projection: Some(queries.projection(at, centre, nearest)),
         });
-        let own = Array2::from_shape_fn((queries.own.len(), 2), |(token, axis)| queries.own[token][axis]).into_shared();
+        let positions = &queries.positions;
+        let positions =
+            Array2::from_shape_fn((positions.len(), 2), |(token, axis)| positions[token][axis]).into_shared();
         let placement = |depth: f64| {
             let mut points = Array2::zeros((keys.rays.len(), 3));
             lift::fill(keys, depth, centre, points.view_mut());
-            Placement { rotation: rotation.clone(), positions: [own.clone(), points.into_shared()] }
+            HeadGeometry {
+                rotation: rotation.clone(),
+                positions: PerSide { queries: positions.clone(), keys: points.into_shared() },
+            }
         };
         let heads =
             depths.chunk_by(|a, b| a == b).flat_map(|run| vec![run[0].map(placement).unwrap_or_default(); run.len()]);
@@ -87,7 +88,7 @@ impl URope<'_> {
         let Some(mask) = &self.view_mask else { return Ok(None) };
         let most = |cameras: &Cameras| cameras.rigs.iter().map(|rig| rig.views.len()).max().unwrap_or(0);
         let shape = [rigs.keys.rigs.len(), most(rigs.queries), most(rigs.keys)];
-        let own = match mask.shape() {
+        let of_rig = match mask.shape() {
             given if given == shape => mask.index_axis(Axis(0), at),
             given if *given == shape[1..] => mask.view(),
             given => {
@@ -95,7 +96,7 @@ impl URope<'_> {
                 return Err(Error::dimensions("view_mask", given, expected));
             }
         };
-        Ok(Some(own.into_dimensionality().expect("two axes")))
+        Ok(Some(of_rig.into_dimensionality().expect("two axes")))
     }
 
     /// Runs a backward pass, and takes its heads' gradients on to the cameras.
@@ -112,14 +113,11 @@ impl URope<'_> {
             let (mut by_queries, mut by_keys) = (queries.zero_gradient(), rigs.cross.then(|| keys.zero_gradient()));
             for (share, depth) in heads.iter().zip(self.anchors.by_head(heads.len())?) {
                 let Some(depth) = depth else { continue };
-                for (sum, own) in by_queries.own.iter_mut().zip(share.positions[0].outer_iter()) {
-                    *sum += DVec2::new(own[0], own[1]);
+                for (sum, by_position) in by_queries.positions.iter_mut().zip(share.positions.queries.outer_iter()) {
+                    *sum += DVec2::new(by_position[0], by_position[1]);
                 }
-                for (view, projection) in share.projections.iter().enumerate() {
-                    by_queries.origins[view] += projection.origin;
-                    by_queries.to_patches[view] += projection.to_patches;
-                }
-                lift::pull_back(keys, depth, share.positions[1].view(), by_keys.as_mut().unwrap_or(&mut by_queries));
+                accumulate(&mut by_queries.views, &share.projections);
+                lift::pull_back(keys, depth, share.positions.keys.view(), by_keys.as_mut().unwrap_or(&mut by_queries));
             }
             cameras.extend(queries.pull_back(&by_queries));
             key_cameras.extend(by_keys.iter().flat_map(|by_keys| keys.pull_back(by_keys)));

@@ -23,7 +23,7 @@ impl Draw {
         self.0.random_range(least..=most)
     }
 
-    /// Even in the logarithm.
+    /// A number between `least` and `most`, spread evenly in the logarithm.
     pub fn spread(&mut self, least: f64, most: f64) -> f64 {
         self.0.random_range(least.ln()..most.ln()).exp()
     }
@@ -32,7 +32,7 @@ impl Draw {
         all[self.count(0, all.len() - 1)].clone()
     }
 
-    /// A permutation.
+    /// A random permutation of `0..length`.
     pub fn order(&mut self, length: usize) -> Vec<usize> {
         let mut order: Vec<_> = (0..length).collect();
         order.shuffle(&mut self.0);

@@ -16,7 +16,8 @@ pub fn shared(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared").join(path)
 }
 
-/// A `message` that starts with an argument's name must start the error; any other may be a part of it.
+/// Checks that a call fails with `message`. One that starts with an argument's name must start the error; any other may
+/// be a part of it.
 #[track_caller]
 pub fn refused<T>(result: geoattn::Result<T>, message: &str) {
     let error = result.err().unwrap_or_else(|| panic!("accepted, rather than: {message}")).to_string();
@@ -105,7 +106,7 @@ pub fn assert_gradients<D: geoattn::Layout>(
     assert!(!got.is_empty());
     for (name, got) in got {
         let error = relative(&got, &exact.iter().find(|exact| exact.0 == name).unwrap().1);
-        println!("{case}: {name} {:.3}", error / within);
+        println!("{case}: {name} {error:.1e} of {within:.0e}");
         assert!(error <= within, "{case}: the gradient of {name} is off by {error:.2e}, not {within:e}");
     }
 }

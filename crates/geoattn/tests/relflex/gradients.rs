@@ -8,26 +8,57 @@ use crate::support::*;
 const FEATURES: [Features; 4] =
     [Features::Relu, Features::Elu, Features::Identity, Features::Favor { count: 19, seed: 3 }];
 
+/// The error of the pairs engine's gradients where it leaves out no key that matters. All that is left is float32's
+/// rounding, and far less than the promise of ten tolerances.
+const PAIRS_ROUNDING: f64 = 2e-5;
+
+/// An operator, with the errors that its output and its gradients may have.
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    relflex: RelFlex<'a>,
+    tol: f64,
+    gradients_within: f64,
+}
+
+impl<'a> Run<'a> {
+    fn grid(mask: &'a Mask, tol: f64) -> Self {
+        Self { relflex: RelFlex::new(mask).tol(tol).engine(Engine::Grid), tol, gradients_within: 10.0 * tol }
+    }
+
+    fn pairs(mask: &'a Mask, tol: f64, gradients_within: f64) -> Self {
+        Self { relflex: RelFlex::new(mask).tol(tol).engine(Engine::Pairs), tol, gradients_within }
+    }
+
+    /// The spectral engine is exact but for rounding.
+    fn spectral(mask: &'a Mask) -> Self {
+        Self { relflex: RelFlex::new(mask), tol: 5e-6, gradients_within: 3e-5 }
+    }
+
+    fn on(self, isa: InstructionSet) -> Self {
+        Self { relflex: self.relflex.instruction_set(isa), ..self }
+    }
+}
+
 /// Makes a mask from its parameters, in the order of their gradients.
 type Builder = fn(&[ArrayD<f64>]) -> Mask;
 
 fn parametrised_masks() -> Vec<(Builder, Vec<ArrayD<f64>>)> {
     let positive = |shape: &[usize]| vec![uniform(shape, 1.0, 5) + 0.7];
-    let spectral: Builder = |own| {
-        let [weights, phases] = [1, 2].map(|at| own[at].view().into_dimensionality().unwrap());
-        let waves = Spectral::new(own[0].view().into_dimensionality().unwrap(), weights).unwrap();
+    let spectral: Builder = |parameters| {
+        let [weights, phases] = [1, 2].map(|at| parameters[at].view().into_dimensionality().unwrap());
+        let waves = Spectral::new(parameters[0].view().into_dimensionality().unwrap(), weights).unwrap();
         waves.phases(phases).unwrap().floor(0.2).unwrap().into()
     };
     let waves = |heads: usize| {
         vec![normal(&[heads, 3, 2][..], 5) * 0.2, normal(&[heads, 3][..], 6), normal(&[heads, 3][..], 7)]
     };
     vec![
-        (|own| Mask::gaussian(own[0].clone()).unwrap(), positive(&[])),
-        (|own| Mask::laplace(own[0].clone()).unwrap(), positive(&[2, 2])),
-        (|own| Mask::poisson(own[0].clone()).unwrap(), positive(&[2])),
-        (|own| Mask::radial(own[0].view(), [2.0, 3.0]).unwrap(), positive(&[6])),
-        (|own| Mask::radial(own[0].view(), 2.5).unwrap(), positive(&[2, 5])),
-        (|own| Mask::custom_by_head(own[0].view(), array![[2.0, 2.5]]).unwrap(), positive(&[2, 5, 6])),
+        (|parameters| Mask::gaussian(parameters[0].clone()).unwrap(), positive(&[])),
+        (|parameters| Mask::laplace(parameters[0].clone()).unwrap(), positive(&[2, 2])),
+        (|parameters| Mask::poisson(parameters[0].clone()).unwrap(), positive(&[2])),
+        (|parameters| Mask::radial(parameters[0].view(), [2.0, 3.0]).unwrap(), positive(&[6])),
+        (|parameters| Mask::radial(parameters[0].view(), 2.5).unwrap(), positive(&[2, 5])),
+        (|parameters| Mask::custom_by_head(parameters[0].view(), array![[2.0, 2.5]]).unwrap(), positive(&[2, 5, 6])),
         (spectral, waves(2)),
         (spectral, waves(1)),
     ]
@@ -47,7 +78,7 @@ fn the_reference_matches_finite_differences() {
         inputs.extend([uniform(&[7, 2, 2][..], 3.0, 1)].into_iter().chain(cross.then(|| uniform(&[9, 2][..], 3.0, 2))));
         let first_parameter = inputs.len();
         inputs.extend(parameters);
-        let pull = normal((7, 2, 4), 4);
+        let grad_out = normal((7, 2, 4), 4);
         let run = |inputs: &[ArrayD<f64>]| {
             let qkv = [0, 1, 2].map(|at| inputs[at].view().into_dimensionality::<Ix3>().unwrap());
             let queries = PointIndex::packed(inputs[3].view(), &[3, 7]).unwrap();
@@ -57,14 +88,14 @@ fn the_reference_matches_finite_differences() {
             let (out, gradients) = match features {
                 Some(features) => (
                     reference::relflex_attention(qkv, places, &mask, features),
-                    reference::relflex_attention_backward(qkv, places, &mask, features, pull.view(), everything()),
+                    reference::relflex_attention_backward(qkv, places, &mask, features, grad_out.view(), everything()),
                 ),
                 None => (
                     reference::fast_mult(qkv[2], places, &mask),
-                    reference::fast_mult_backward(qkv[2], places, &mask, pull.view(), everything()),
+                    reference::fast_mult_backward(qkv[2], places, &mask, grad_out.view(), everything()),
                 ),
             };
-            ((out.unwrap() * &pull).sum(), listed(&gradients.unwrap()))
+            ((out.unwrap() * &grad_out).sum(), listed(&gradients.unwrap()))
         };
         let (gradients, first) = (run(&inputs).1, if features.is_some() { 0 } else { 2 });
         assert_eq!(gradients.len(), inputs.len() - first);
@@ -88,27 +119,28 @@ fn the_reference_matches_finite_differences() {
 }
 
 /// Attention and FastMult, forward and backward, with each set of gradients that takes a path of its own.
-fn check(places: Places, qkv: &[Array3<f64>; 3], mask: &Mask, features: Features, runs: &[(RelFlex, f64, f64)]) {
-    let (inputs, pull) = (qkv.each_ref().map(single), normal((qkv[0].dim().0, qkv[2].dim().1, qkv[2].dim().2), 4));
+fn check(places: Places, qkv: &[Array3<f64>; 3], mask: &Mask, features: Features, runs: &[Run]) {
+    let (inputs, grad_out) = (qkv.each_ref().map(single), normal((qkv[0].dim().0, qkv[2].dim().1, qkv[2].dim().2), 4));
     let parameters = if mask.name() == "uniform" { Wanted::NONE } else { Wanted::MASK };
     let all = Wanted::QKV | Wanted::POSITIONS | parameters;
     let out = reference::relflex_attention(views(qkv), places, mask, features).unwrap();
     let product = reference::fast_mult(qkv[2].view(), places, mask).unwrap();
-    let exact = reference::relflex_attention_backward(views(qkv), places, mask, features, pull.view(), all).unwrap();
-    let exact_product = reference::fast_mult_backward(qkv[2].view(), places, mask, pull.view(), all).unwrap();
-    for &(relflex, tol, within) in runs {
-        let (relflex, u, pull) = (relflex.features(features), inputs[2].view(), single(&pull));
+    let exact =
+        reference::relflex_attention_backward(views(qkv), places, mask, features, grad_out.view(), all).unwrap();
+    let exact_product = reference::fast_mult_backward(qkv[2].view(), places, mask, grad_out.view(), all).unwrap();
+    for &Run { relflex, tol, gradients_within: within } in runs {
+        let (relflex, u, grad_out) = (relflex.features(features), inputs[2].view(), single(&grad_out));
         let (forward, multiplied) =
             (relflex.attention(views(&inputs), places).unwrap(), relflex.fast_mult(u, places).unwrap());
         let case = format!("{}, {features:?}, tol {tol:e}, {}", mask.name(), forward.plans[0]);
         assert_attention(&double(&forward.out), &out, &qkv[2], tol, &case);
         assert!(relative(&double(&multiplied.out), &product) <= tol, "FastMult, {case}");
         for wanted in [Wanted::QKV | parameters, Wanted::V | Wanted::POSITIONS, Wanted::Q | Wanted::K] {
-            let got = relflex.attention_backward(views(&inputs), places, &forward, pull.view(), wanted).unwrap();
+            let got = relflex.attention_backward(views(&inputs), places, &forward, grad_out.view(), wanted).unwrap();
             assert_gradients(&got, &exact, within, &case);
         }
         for wanted in [Wanted::V | parameters, Wanted::POSITIONS] {
-            let got = relflex.fast_mult_backward(u, places, &multiplied, pull.view(), wanted).unwrap();
+            let got = relflex.fast_mult_backward(u, places, &multiplied, grad_out.view(), wanted).unwrap();
             assert_gradients(&got, &exact_product, within, &format!("FastMult, {case}"));
         }
     }
@@ -126,8 +158,13 @@ fn local_engines_match_the_reference_at_every_tolerance() {
         let masks = curves_by_head(1.0).into_iter().chain(local_masks(1.0, axes).split_off(3));
         for (mask, turn) in masks.zip(axes..) {
             let at = |&tol: &f64| {
-                [Engine::Grid, Engine::Pairs]
-                    .map(|engine| (RelFlex::new(&mask).tol(tol).engine(engine), tol, 10.0 * tol))
+                // These clouds reach past the first two masks' cut-off, and past Poisson's at the loosest tolerance.
+                let within = match mask.name() {
+                    "gaussian" | "laplace" => 1.5 * tol,
+                    "poisson" => PAIRS_ROUNDING.max(tol / 100.0),
+                    _ => PAIRS_ROUNDING,
+                };
+                [Run::grid(&mask, tol), Run::pairs(&mask, tol, within)]
             };
             let runs: Vec<_> = in_turn(&[[1e-2, 1e-4], [1e-3, 1e-5]], turn).iter().flatten().flat_map(at).collect();
             check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, &runs);
@@ -152,10 +189,10 @@ fn local_engines_match_on_every_instruction_set() {
             qkv[..2].iter_mut().for_each(|x| *x = x.abs());
         }
         // Each set meets a grid under at least one table and one curve, which are the two kinds of convolution.
-        let grids = in_turn(&sets, turn).iter().map(|&isa| (Engine::Grid, isa));
-        let all = grids.chain(sets.iter().map(|&isa| (Engine::Pairs, isa)));
-        let runs: Vec<_> =
-            all.map(|(engine, isa)| (RelFlex::new(mask).engine(engine).instruction_set(isa), 1e-3, 1e-2)).collect();
+        let grids = in_turn(&sets, turn).iter().map(|&isa| Run::grid(mask, 1e-3).on(isa));
+        // The Gaussian's cut-off just reaches into this cloud.
+        let within = if mask.name() == "gaussian" { 5e-5 } else { PAIRS_ROUNDING };
+        let runs: Vec<_> = grids.chain(sets.iter().map(|&isa| Run::pairs(mask, 1e-3, within).on(isa))).collect();
         check((&queries, &keys).into(), &qkv, mask, features, &runs);
     }
 }
@@ -173,7 +210,7 @@ fn the_spectral_engine_is_exact_to_rounding_on_every_instruction_set() {
             if features == Features::Identity {
                 qkv[..2].iter_mut().for_each(|x| *x = x.abs());
             }
-            let on = |isa| (RelFlex::new(&mask).instruction_set(isa), 5e-6, 3e-5);
+            let on = |isa| Run::spectral(&mask).on(isa);
             check(
                 (&queries, &keys).into(),
                 &qkv,
@@ -192,7 +229,7 @@ fn skipping_the_zeros_of_relu_is_exact_too() {
     let waves = Spectral::new((normal((3, 15, 3), 7) * 0.1).view(), normal((3, 15), 8).view()).unwrap();
     let (mask, mut qkv) = (waves.floor(0.05).unwrap().into(), qkv([411; 2], 3, [21, 48]));
     qkv[..2].iter_mut().for_each(|x| x.slice_mut(s![40..50, .., ..]).fill(-1.0));
-    let on = |isa| (RelFlex::new(&mask).instruction_set(isa), 5e-6, 3e-5);
+    let on = |isa| Run::spectral(&mask).on(isa);
     let runs: Vec<_> = InstructionSet::available().into_iter().map(on).collect();
     check((&index).into(), &qkv, &mask, Features::Relu, &runs);
 }
@@ -201,13 +238,13 @@ fn skipping_the_zeros_of_relu_is_exact_too() {
 fn a_mask_narrower_than_the_spacing_keeps_the_slopes_of_its_neighbours() {
     let lattice = Array2::from_shape_fn((512, 3), |(point, axis)| (point >> (3 * axis) & 7) as f64);
     let index = PointIndex::new(lattice.view()).unwrap();
-    let (u, pull) = (normal((512, 1, 3), 1), normal((512, 1, 3), 2));
+    let (u, grad_out) = (normal((512, 1, 3), 1), normal((512, 1, 3), 2));
     for mask in [Mask::gaussian(0.2), Mask::laplace(0.07), Mask::poisson(0.015)].map(Result::unwrap) {
         let (relflex, wanted) = (RelFlex::new(&mask), Wanted::POSITIONS | Wanted::MASK);
         let forward = relflex.fast_mult(single(&u).view(), &index).unwrap();
-        let got = relflex.fast_mult_backward(single(&u).view(), &index, &forward, single(&pull).view(), wanted);
-        let exact = reference::fast_mult_backward(u.view(), &index, &mask, pull.view(), wanted).unwrap();
-        assert_gradients(&got.unwrap(), &exact, 1e-2, mask.name());
+        let got = relflex.fast_mult_backward(single(&u).view(), &index, &forward, single(&grad_out).view(), wanted);
+        let exact = reference::fast_mult_backward(u.view(), &index, &mask, grad_out.view(), wanted).unwrap();
+        assert_gradients(&got.unwrap(), &exact, PAIRS_ROUNDING, mask.name());
     }
 }
 
@@ -217,7 +254,7 @@ fn a_query_beyond_the_reach_of_every_key_hands_them_its_gradient() {
     let [queries, keys] =
         [array![[0.5], [6.0], [5.8]], uniform((400, 1), 1.0, 1)].map(|x| PointIndex::new(x.view()).unwrap());
     let (mask, qkv) = (Mask::gaussian(1.0).unwrap(), qkv([3, 400], 2, [6, 5]));
-    let run = (RelFlex::new(&mask).engine(Engine::Pairs), 1e-3, 1e-2);
+    let run = Run::pairs(&mask, 1e-3, PAIRS_ROUNDING);
     check((&queries, &keys).into(), &qkv, &mask, Features::Elu, &[run]);
 }
 
@@ -225,7 +262,7 @@ fn a_query_beyond_the_reach_of_every_key_hands_them_its_gradient() {
 fn a_mask_far_wider_than_the_cloud_keeps_its_gradients() {
     let index = PointIndex::new(uniform((601, 3), 0.6, 1).view()).unwrap();
     for mask in [3.0, 10.0].into_iter().flat_map(curves_by_head) {
-        let runs = [Engine::Grid, Engine::Pairs].map(|engine| (RelFlex::new(&mask).engine(engine), 1e-3, 1e-2));
+        let runs = [Run::grid(&mask, 1e-3), Run::pairs(&mask, 1e-3, PAIRS_ROUNDING)];
         check((&index).into(), &qkv([601; 2], 2, [7, 5]), &mask, Features::Relu, &runs);
     }
 }
@@ -249,9 +286,9 @@ fn the_smallest_and_largest_heads_work() {
     let (gaussian, spectral) = (Mask::gaussian(1.0).unwrap(), spectral_mask(1, 3));
     for sizes in [[2, 1], [256, 3], [3, 256], [64, 64]] {
         let qkv = qkv([150; 2], 1, sizes);
-        let runs = [Engine::Grid, Engine::Pairs].map(|engine| (RelFlex::new(&gaussian).engine(engine), 1e-3, 1e-2));
+        let runs = [Run::grid(&gaussian, 1e-3), Run::pairs(&gaussian, 1e-3, PAIRS_ROUNDING)];
         check((&index).into(), &qkv, &gaussian, Features::Elu, &runs);
-        check((&index).into(), &qkv, &spectral, Features::Elu, &[(RelFlex::new(&spectral), 5e-6, 3e-5)]);
+        check((&index).into(), &qkv, &spectral, Features::Elu, &[Run::spectral(&spectral)]);
     }
 }
 

@@ -84,15 +84,27 @@ fn a_row_that_gives_itself_no_weight_is_rescued() {
     qkv[1].slice_mut(s![2048.., .., ..]).fill(-1.0);
     qkv[2] += 1.0;
     let (index, mask) = (PointIndex::new(points.view()).unwrap(), Mask::gaussian(1.0).unwrap());
-    let (inputs, pull) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
-    let exact =
-        reference::relflex_attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), everything())
-            .unwrap();
+    let (inputs, grad_out) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
+    let exact = reference::relflex_attention_backward(
+        views(&qkv),
+        &index,
+        &mask,
+        Features::Relu,
+        grad_out.view(),
+        everything(),
+    )
+    .unwrap();
     for (forward, engine) in check_attention(&qkv, (&index).into(), &mask, 1e-3, "no self").iter().zip(ENGINES) {
         assert!((1..=16).contains(&forward.plans[0].rescued), "{}", forward.plans[0]);
-        let got =
-            RelFlex::new(&mask).attention_backward(views(&inputs), &index, forward, single(&pull).view(), everything());
-        assert_gradients(&got.unwrap(), &exact, 1e-2, &format!("rescued from {engine}"));
+        let got = RelFlex::new(&mask).attention_backward(
+            views(&inputs),
+            &index,
+            forward,
+            single(&grad_out).view(),
+            everything(),
+        );
+        let within = if engine == Engine::Pairs { 2e-3 } else { 1e-2 };
+        assert_gradients(&got.unwrap(), &exact, within, &format!("rescued from {engine}"));
     }
 }
 
@@ -128,7 +140,7 @@ fn queries_strewn_over_a_masks_tail() {
 }
 
 #[test]
-fn doubts_about_a_crowds_fringe_do_not_send_the_crowd_to_the_rescue() {
+fn flagged_rows_at_a_crowds_fringe_do_not_send_the_crowd_to_the_rescue() {
     let (crowd, fringe) = (normal((20_000, 3), 1) * 3.0, uniform((200, 3), 1.0, 2) + array![17.0, 0.0, 0.0]);
     let queries = concatenate![Axis(0), fringe, crowd];
     let [queries, sample, keys] =
@@ -212,18 +224,25 @@ fn long_sums_of_equal_terms_lose_nothing() {
 fn a_small_memory_budget_changes_the_plan_and_not_the_result() {
     let points = uniform((3000, 3), 1.0, 1) * array![120.0, 6.0, 2.0];
     let (index, qkv) = (PointIndex::new(points.view()).unwrap(), qkv([3000; 2], 1, [7, 9]));
-    let (inputs, pull) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
+    let (inputs, grad_out) = (qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
     for mask in local_masks(1.0, 3) {
         let exact = reference::relflex_attention(views(&qkv), &index, &mask, Features::Relu).unwrap();
-        let gradients =
-            reference::relflex_attention_backward(views(&qkv), &index, &mask, Features::Relu, pull.view(), Wanted::QKV)
-                .unwrap();
+        let gradients = reference::relflex_attention_backward(
+            views(&qkv),
+            &index,
+            &mask,
+            Features::Relu,
+            grad_out.view(),
+            Wanted::QKV,
+        )
+        .unwrap();
         for bytes in [0, 2 << 20, 16 << 20] {
             let (relflex, case) =
                 (RelFlex::new(&mask).engine(Engine::Grid).memory(bytes), format!("{} in {bytes}", mask.name()));
             let forward = relflex.attention(views(&inputs), &index).unwrap();
             assert_attention(&double(&forward.out), &exact, &qkv[2], 1e-3, &case);
-            let got = relflex.attention_backward(views(&inputs), &index, &forward, single(&pull).view(), Wanted::QKV);
+            let got =
+                relflex.attention_backward(views(&inputs), &index, &forward, single(&grad_out).view(), Wanted::QKV);
             assert_gradients(&got.unwrap(), &gradients, 1e-2, &case);
         }
     }

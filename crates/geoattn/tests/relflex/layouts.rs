@@ -62,9 +62,10 @@ fn nothing_at_all_gives_nothing() {
             );
             let forward = relflex.attention(views(&qkv), (queries, keys)).unwrap();
             assert_eq!(forward.out, Array3::<f32>::zeros((queries.len(), 2, values)));
-            let pull = Array3::ones(forward.out.dim());
-            let gradients =
-                relflex.attention_backward(views(&qkv), (queries, keys), &forward, pull.view(), everything()).unwrap();
+            let grad_out = Array3::ones(forward.out.dim());
+            let gradients = relflex
+                .attention_backward(views(&qkv), (queries, keys), &forward, grad_out.view(), everything())
+                .unwrap();
             assert!(listed(&gradients).iter().all(|(_, gradient)| norm(gradient) == 0.0));
         }
     }

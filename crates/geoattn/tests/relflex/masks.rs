@@ -117,7 +117,8 @@ fn a_fitted_table_follows_its_function_or_is_refused() {
         (radial(0.8), 0.8, 3, 257),
         (radial(0.01), 0.01, 3, 4097),
         (custom(0.8, 3), 0.8, 3, 49),
-        (custom(0.1, 2), 0.1, 2, 193),
+        // 193 entries an axis leave this one 5.4e-4 off, just over the fit's aim.
+        (custom(0.1, 2), 0.1, 2, 385),
     ] {
         let (mask, offsets) = (mask.unwrap(), normal((500, axes), 1) * width);
         let at = |f: &dyn Fn(&[f64]) -> f64| offsets.map_axis(Axis(1), |delta| f(&delta.to_vec()));

@@ -77,15 +77,15 @@ fn any_plan_keeps_its_tolerance() {
         let origin = draw.pick(&[0.0, 6e6]);
         let [queries, keys] =
             [300, 2500].map(|most| PointIndex::new((cloud(draw, most, axes) + origin).view()).unwrap());
-        let own = PointIndex::new((cloud(draw, 900, axes) + origin).view()).unwrap();
+        let both_sides = PointIndex::new((cloud(draw, 900, axes) + origin).view()).unwrap();
         let (lengths, places) = match draw.pick(&[true, false]) {
             true => ([queries.len(), keys.len()], (&queries, &keys).into()),
-            false => ([own.len(); 2], geoattn::Places::from(&own)),
+            false => ([both_sides.len(); 2], geoattn::Places::from(&both_sides)),
         };
         let (mask, features) = (mask(draw, axes), draw.pick(&[Features::Relu, Features::Relu, Features::Elu]));
         let relflex = operator(draw, &mask, tol).features(features);
         let qkv = qkv(lengths, 2, [draw.count(1, 18), draw.pick(&[1, 5, 16])]);
-        let (inputs, pull) = (qkv.each_ref().map(single), normal((lengths[0], 2, qkv[2].dim().2), 4));
+        let (inputs, grad_out) = (qkv.each_ref().map(single), normal((lengths[0], 2, qkv[2].dim().2), 4));
 
         let forward = relflex.attention(views(&inputs), places).unwrap();
         let (name, plans) = (mask.name(), &forward.plans);
@@ -101,10 +101,11 @@ fn any_plan_keeps_its_tolerance() {
         let error = norm(&(product - &exact)) / norm(&size).max(norm(&exact)).max(1e-30);
         assert!(error <= tol, "{case}: FastMult is off by {error:.2e} at tol {tol:.2e}");
 
-        let by_v = relflex.attention_backward(views(&inputs), places, &forward, single(&pull).view(), Wanted::V);
-        let exact = reference::relflex_attention_backward(views(&qkv), places, &mask, features, pull.view(), Wanted::V);
+        let by_v = relflex.attention_backward(views(&inputs), places, &forward, single(&grad_out).view(), Wanted::V);
+        let exact =
+            reference::relflex_attention_backward(views(&qkv), places, &mask, features, grad_out.view(), Wanted::V);
         let (by_v, exact) = (double(&by_v.unwrap().v.unwrap()), exact.unwrap().v.unwrap());
-        let error = norm(&(by_v - &exact)) / norm(&exact).max(1e-3 * norm(&pull));
+        let error = norm(&(by_v - &exact)) / norm(&exact).max(1e-3 * norm(&grad_out));
         assert!(error <= 10.0 * tol, "{case}: the gradient of v is off by {error:.2e} at tol {tol:.2e}");
     });
 }

@@ -103,10 +103,12 @@ fn gradients_keep_their_tolerance_on_a_driving_scan() {
     let points = shared_cloud(KITTI);
     let qkv = qkv([points.nrows(); 2], 3, [8, 3]);
     let (index, (rows, sample)) = (PointIndex::new(points.view()).unwrap(), sampled_rows(&points, 200));
-    let (sampled, pull) =
+    let (sampled, sampled_grad_out) =
         ([qkv[0].select(Axis(0), &rows), qkv[1].clone(), qkv[2].clone()], normal((rows.len(), 3, 3), 4));
     let mut grad_out = Array3::zeros(qkv[2].dim());
-    rows.iter().zip(pull.outer_iter()).for_each(|(&row, pull)| grad_out.index_axis_mut(Axis(0), row).assign(&pull));
+    rows.iter()
+        .zip(sampled_grad_out.outer_iter())
+        .for_each(|(&row, from)| grad_out.index_axis_mut(Axis(0), row).assign(&from));
     let scales = [0.1, 0.8, 12.8];
     for mask in [Mask::gaussian(scales), Mask::laplace(scales), Mask::poisson(scales)].map(Result::unwrap) {
         let mut exact = reference::relflex_attention_backward(
@@ -114,7 +116,7 @@ fn gradients_keep_their_tolerance_on_a_driving_scan() {
             (&sample, &index),
             &mask,
             Features::Relu,
-            pull.view(),
+            sampled_grad_out.view(),
             everything(),
         )
         .unwrap();

@@ -12,7 +12,7 @@ fn slab(points: usize, sides: [f64; 3], seed: u64) -> Array2<f64> {
     uniform((points, 3), 1.0, seed) * aview1(&sides)
 }
 
-/// As float32 holds them.
+/// Rounds to the numbers that float32 holds.
 fn rounded(x: Array3<f64>) -> Array3<f64> {
     double(&single(&x))
 }
@@ -37,15 +37,16 @@ fn check(
     case: &str,
 ) {
     let ((mask, features), index) = (mask, PointIndex::new(points.view()).unwrap());
-    let (relflex, inputs, pull) =
+    let (relflex, inputs, grad_out) =
         (relflex.tol(tol).features(features), qkv.each_ref().map(single), normal(qkv[2].dim(), 4));
     let wanted = Wanted::QKV | Wanted::MASK.when(mask.name() != "uniform");
     let forward = relflex.attention(views(&inputs), &index).unwrap();
     let case = format!("{case}, {}, {features:?}, {}", mask.name(), forward.plans[0]);
     let exact = reference::relflex_attention(views(qkv), &index, mask, features).unwrap();
     assert_attention(&double(&forward.out), &exact, &qkv[2], tol, &case);
-    let got = relflex.attention_backward(views(&inputs), &index, &forward, single(&pull).view(), wanted).unwrap();
-    let exact = reference::relflex_attention_backward(views(qkv), &index, mask, features, pull.view(), wanted).unwrap();
+    let got = relflex.attention_backward(views(&inputs), &index, &forward, single(&grad_out).view(), wanted).unwrap();
+    let exact =
+        reference::relflex_attention_backward(views(qkv), &index, mask, features, grad_out.view(), wanted).unwrap();
     assert_gradients(&got, &exact, 10.0 * tol, &case);
 }
 
@@ -106,8 +107,8 @@ fn a_crowd_in_the_tail_of_another_keeps_its_tolerance_and_its_gradients() {
         let keys = uniform((count, 2), 1.0, 2) * array![1.0, 2.0];
         let [queries, sample, keys] =
             [queries.view(), queries.slice(s![..60, ..]), keys.view()].map(|points| PointIndex::new(points).unwrap());
-        let (qkv, mut pull) = (qkv([count; 2], 1, [4, 3]), normal((count, 1, 3), 4));
-        pull.slice_mut(s![60.., .., ..]).fill(0.0);
+        let (qkv, mut grad_out) = (qkv([count; 2], 1, [4, 3]), normal((count, 1, 3), 4));
+        grad_out.slice_mut(s![60.., .., ..]).fill(0.0);
         let (inputs, wanted) = (qkv.each_ref().map(single), Wanted::K | Wanted::V | Wanted::MASK);
         let relflex = RelFlex::new(&mask);
         let forward = relflex.attention(views(&inputs), (&queries, &keys)).unwrap();
@@ -116,10 +117,11 @@ fn a_crowd_in_the_tail_of_another_keeps_its_tolerance_and_its_gradients() {
 
         let exact = reference::relflex_attention(sampled, (&sample, &keys), &mask, Features::Relu).unwrap();
         assert_attention(&double(&forward.out).slice_move(s![..60, .., ..]), &exact, &qkv[2], 1e-3, mask.name());
-        let got = relflex.attention_backward(views(&inputs), (&queries, &keys), &forward, single(&pull).view(), wanted);
-        let pull = pull.slice(s![..60, .., ..]);
+        let got =
+            relflex.attention_backward(views(&inputs), (&queries, &keys), &forward, single(&grad_out).view(), wanted);
+        let grad_out = grad_out.slice(s![..60, .., ..]);
         let exact =
-            reference::relflex_attention_backward(sampled, (&sample, &keys), &mask, Features::Relu, pull, wanted);
+            reference::relflex_attention_backward(sampled, (&sample, &keys), &mask, Features::Relu, grad_out, wanted);
         assert_gradients(&got.unwrap(), &exact.unwrap(), 1e-2, mask.name());
     }
 }
@@ -179,9 +181,9 @@ fn shards_agree_on_favors_peaks() {
     // Weights this small leave every row under the floor, where ε and so the peaks matter.
     let waves = geoattn::Spectral::new((normal((2, 3, 3), 7) * 0.1).view(), Array2::from_elem((2, 3), 1e-8).view());
     let (mask, points, qkv): (Mask, _, _) = (waves.unwrap().into(), normal((90, 3), 1), qkv([90; 2], 2, [8, 3]));
-    let (index, pull) = (PointIndex::new(points.view()).unwrap(), normal((90, 2, 3), 4));
+    let (index, grad_out) = (PointIndex::new(points.view()).unwrap(), normal((90, 2, 3), 4));
     let exact = reference::relflex_attention(views(&qkv), &index, &mask, FAVOR).unwrap();
-    let by_k = reference::relflex_attention_backward(views(&qkv), &index, &mask, FAVOR, pull.view(), Wanted::K);
+    let by_k = reference::relflex_attention_backward(views(&qkv), &index, &mask, FAVOR, grad_out.view(), Wanted::K);
     let by_k = by_k.unwrap().k.unwrap();
 
     let (total, barrier) = (Mutex::new(Vec::new()), Barrier::new(3));
@@ -197,11 +199,11 @@ fn shards_agree_on_favors_peaks() {
     };
     let shard = |rows: std::ops::Range<usize>| {
         let (part, index) = (s![rows.clone(), .., ..], PointIndex::new(points.slice(s![rows, ..])).unwrap());
-        let [q, k, v, pull] = [&qkv[0], &qkv[1], &qkv[2], &pull].map(|x| single(x).slice_move(part));
+        let [q, k, v, grad_out] = [&qkv[0], &qkv[1], &qkv[2], &grad_out].map(|x| single(x).slice_move(part));
         let (relflex, inputs) =
             (RelFlex::new(&mask).features(FAVOR).shard(&all_reduce), [q.view(), k.view(), v.view()]);
         let forward = relflex.attention(inputs, &index).unwrap();
-        let by_k = relflex.attention_backward(inputs, &index, &forward, pull.view(), Wanted::K).unwrap().k.unwrap();
+        let by_k = relflex.attention_backward(inputs, &index, &forward, grad_out.view(), Wanted::K).unwrap().k.unwrap();
         [forward.out, by_k].map(|x| double(&x))
     };
     let parts = std::thread::scope(|scope| {

@@ -12,17 +12,17 @@ use crate::rigs::*;
 fn the_bits_do_not_depend_on_the_threads() {
     let (cameras, anchors) = (cameras(&rig(&[[40, 30], [35, 33], [30, 29]], 1)), Anchors::new([4.0]).unwrap());
     let (urope, wanted) = (URope::new(&anchors), Wanted::QKV | Wanted::CAMERAS);
-    let (qkv, pull) = (qkv([tokens(&cameras); 2], 1, [8, 8]), normal((tokens(&cameras), 1, 8), 4));
+    let (qkv, grad_out) = (qkv([tokens(&cameras); 2], 1, [8, 8]), normal((tokens(&cameras), 1, 8), 4));
     let inputs = qkv.each_ref().map(single);
     let [one, two, many] = [1, 2, 7].map(|threads| {
         rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap().install(|| {
             let forward = urope.attention(views(&inputs), &cameras).unwrap();
-            let by = urope.attention_backward(views(&inputs), &cameras, &forward, single(&pull).view(), wanted);
+            let by = urope.attention_backward(views(&inputs), &cameras, &forward, single(&grad_out).view(), wanted);
             (forward.out, by.unwrap())
         })
     });
     assert!(one == two && one == many);
-    let exact = reference::urope_attention_backward(views(&qkv), &cameras, &urope, pull.view(), wanted).unwrap();
+    let exact = reference::urope_attention_backward(views(&qkv), &cameras, &urope, grad_out.view(), wanted).unwrap();
     assert_gradients(&one.1, &exact, 1e-5, "long");
 }
 
@@ -35,16 +35,16 @@ fn layouts_and_strides_give_the_same_bits() {
     let forward = urope.attention(stacked, &cameras).unwrap();
     let by = urope.attention_backward(stacked, &cameras, &forward, stacked[0], Wanted::QKV).unwrap();
     for (item, rig) in rigs.into_iter().enumerate() {
-        let own =
+        let one_rig =
             |x: ArrayView4<f32>| x.slice(s![item, .., .., ..]).permuted_axes([1, 0, 2]).as_standard_layout().to_owned();
-        let (packed, cameras) = (stacked.map(own), Cameras::new(rig).unwrap());
+        let (packed, cameras) = (stacked.map(one_rig), Cameras::new(rig).unwrap());
         let alone = urope.attention(views(&packed), &cameras).unwrap();
         let by_alone =
             urope.attention_backward(views(&packed), &cameras, &alone, packed[0].view(), Wanted::QKV).unwrap();
-        assert_eq!(alone.out, own(forward.out.view()));
+        assert_eq!(alone.out, one_rig(forward.out.view()));
         assert_eq!(
             [by_alone.q, by_alone.k, by_alone.v],
-            [&by.q, &by.k, &by.v].map(|x| x.as_ref().map(|x| own(x.view())))
+            [&by.q, &by.k, &by.v].map(|x| x.as_ref().map(|x| one_rig(x.view())))
         );
     }
 }

@@ -21,13 +21,13 @@ fn urope_matches_the_reference_on_any_rig() {
         let urope = URope::new(&anchors).key_mask(&kept).rotate_values(draw.pick(&[true, false]));
         let urope = urope.instruction_set(draw.pick(&InstructionSet::available()));
         let qkv = qkv([tokens(&queries), tokens(&keys)], count + plain, [draw.count(4, 40); 2]);
-        let (inputs, pull, rigs) = (qkv.each_ref().map(single), normal(qkv[0].dim(), 4), (&queries, &keys));
+        let (inputs, grad_out, rigs) = (qkv.each_ref().map(single), normal(qkv[0].dim(), 4), (&queries, &keys));
 
         let forward = urope.attention(views(&inputs), rigs).unwrap();
         let exact = reference::urope_attention(views(&qkv), rigs, &urope).unwrap();
         assert_close(&double(&forward.out), &exact, 2e-6, "out");
-        let got = urope.attention_backward(views(&inputs), rigs, &forward, single(&pull).view(), Wanted::QKV);
-        let exact = reference::urope_attention_backward(views(&qkv), rigs, &urope, pull.view(), Wanted::QKV);
+        let got = urope.attention_backward(views(&inputs), rigs, &forward, single(&grad_out).view(), Wanted::QKV);
+        let exact = reference::urope_attention_backward(views(&qkv), rigs, &urope, grad_out.view(), Wanted::QKV);
         assert_gradients(&got.unwrap(), &exact.unwrap(), 1e-5, "features");
     });
 }

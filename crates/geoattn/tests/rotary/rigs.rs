@@ -5,7 +5,7 @@ use ndarray::prelude::*;
 
 use crate::common::*;
 
-/// World to camera, in OpenCV's axes.
+/// A view as plain matrices. Its pose is world to camera, in OpenCV's axes.
 #[derive(Clone)]
 pub struct Plain {
     pub k: Array2<f64>,
@@ -35,7 +35,7 @@ pub fn inverse(motion: &Array2<f64>) -> Array2<f64> {
     back
 }
 
-/// From OpenCV's axes to OpenGL's.
+/// The matrix from OpenCV's axes to OpenGL's.
 pub fn flip() -> Array2<f64> {
     Array2::from_diag(&array![1.0, -1.0, -1.0, 1.0])
 }

@@ -44,7 +44,7 @@ fn the_references_are_the_definitions() {
 fn gradients_match_finite_differences() {
     let wanted = Wanted::QKV | Wanted::POSITIONS | Wanted::FREQUENCIES;
     let inputs = [uniform((7, 2, 2), 3.0, 1), uniform((11, 1, 2), 3.0, 2), normal((2, 3, 2), 3)];
-    let (qkv, pull) = (qkv([7, 11], 2, [7, 7]), normal((7, 2, 7), 4));
+    let (qkv, grad_out) = (qkv([7, 11], 2, [7, 7]), normal((7, 2, 7), 4));
     let geometry = |which: usize, step: &Array3<f64>| {
         let mut moved = inputs.clone();
         moved[which] += step;
@@ -52,29 +52,34 @@ fn gradients_match_finite_differences() {
         (index(0, &[3, 7]), index(1, &[5, 11]), learned(&moved[2]))
     };
     let (queries, keys, rope) = geometry(2, &Array3::zeros((2, 3, 2)));
-    let own = |gradient: Option<ArrayD<f64>>| gradient.unwrap().into_dimensionality().unwrap();
+    let with_three_axes = |gradient: Option<ArrayD<f64>>| gradient.unwrap().into_dimensionality().unwrap();
     for rotate_values in [false, true] {
         let attention = RopeAttention::new(&rope).rotate_values(rotate_values);
-        let by = reference::rope_attention_backward(views(&qkv), (&queries, &keys), &attention, pull.view(), wanted)
-            .unwrap();
-        for (which, gradient) in [own(by.positions), own(by.key_positions), by.frequencies.unwrap()].iter().enumerate()
+        let by =
+            reference::rope_attention_backward(views(&qkv), (&queries, &keys), &attention, grad_out.view(), wanted)
+                .unwrap();
+        for (which, gradient) in
+            [with_three_axes(by.positions), with_three_axes(by.key_positions), by.frequencies.unwrap()]
+                .iter()
+                .enumerate()
         {
             let loss = |step: &Array3<f64>| {
                 let (queries, keys, rope) = geometry(which, step);
                 let attention = RopeAttention::new(&rope).rotate_values(rotate_values);
-                (reference::rope_attention(views(&qkv), (&queries, &keys), &attention).unwrap() * &pull).sum()
+                (reference::rope_attention(views(&qkv), (&queries, &keys), &attention).unwrap() * &grad_out).sum()
             };
             assert_slope(gradient, loss, "attention");
         }
     }
-    let by = reference::rope_backward(qkv[0].view(), &queries, &rope, pull.view(), wanted).unwrap();
-    let loss = |x: &Array3<f64>, (index, _, rope)| (reference::rope(x.view(), &index, &rope).unwrap() * &pull).sum();
-    assert_slope(&own(by.positions), |step| loss(&qkv[0], geometry(0, step)), "positions");
+    let by = reference::rope_backward(qkv[0].view(), &queries, &rope, grad_out.view(), wanted).unwrap();
+    let loss =
+        |x: &Array3<f64>, (index, _, rope)| (reference::rope(x.view(), &index, &rope).unwrap() * &grad_out).sum();
+    assert_slope(&with_three_axes(by.positions), |step| loss(&qkv[0], geometry(0, step)), "positions");
     assert_slope(&by.frequencies.unwrap(), |step| loss(&qkv[0], geometry(2, step)), "frequencies");
     assert_slope(&by.v.unwrap(), |step| loss(&(&qkv[0] + step), (queries.clone(), keys.clone(), rope.clone())), "x");
 }
 
-/// Each with the gradients that it has.
+/// The embeddings under test, each with the gradients that it has.
 fn ropes(heads: usize, size: usize, axes: usize) -> [(Rope, Wanted); 4] {
     let of = |heads: usize| (learned(&normal((heads, size / 2, axes), 5)), Wanted::POSITIONS | Wanted::FREQUENCIES);
     [
@@ -87,16 +92,18 @@ fn ropes(heads: usize, size: usize, axes: usize) -> [(Rope, Wanted); 4] {
 
 #[test]
 fn the_rotation_matches_the_reference_in_map_coordinates() {
-    for (own, axes, size) in [(1, 3, 23), (3, 6, 50), (1, 1, 2)] {
+    for (position_heads, axes, size) in [(1, 3, 23), (3, 6, 50), (1, 1, 2)] {
         let index =
-            PointIndex::packed((uniform((1300, own, axes), 50.0, 1) + 6e6).view(), &[1130, 1130, 1300]).unwrap();
-        let [x, pull] = [2, 3].map(|seed| normal((1300, 3, size), seed));
+            PointIndex::packed((uniform((1300, position_heads, axes), 50.0, 1) + 6e6).view(), &[1130, 1130, 1300])
+                .unwrap();
+        let [x, grad_out] = [2, 3].map(|seed| normal((1300, 3, size), seed));
         for (rope, geometry) in ropes(3, size, axes) {
             let got = rope.turn(single(&x).view(), &index).unwrap();
             assert_close(&double(&got), &reference::rope(x.view(), &index, &rope).unwrap(), 4e-7, "turned");
-            let exact = reference::rope_backward(x.view(), &index, &rope, pull.view(), Wanted::V | geometry).unwrap();
+            let exact =
+                reference::rope_backward(x.view(), &index, &rope, grad_out.view(), Wanted::V | geometry).unwrap();
             let got =
-                rope.turn_backward(single(&x).view(), &index, single(&pull).view(), Wanted::V | geometry).unwrap();
+                rope.turn_backward(single(&x).view(), &index, single(&grad_out).view(), Wanted::V | geometry).unwrap();
             assert_gradients(&got, &exact, 1e-6, "turned");
         }
     }
@@ -105,14 +112,14 @@ fn the_rotation_matches_the_reference_in_map_coordinates() {
 #[track_caller]
 fn check(attention: RopeAttention, places: Places, qkv: &[Array3<f64>; 3], geometry: Wanted) {
     let exact = reference::rope_attention(views(qkv), places, &attention).unwrap();
-    let (inputs, pull, wanted) = (qkv.each_ref().map(single), normal(exact.dim(), 4), Wanted::QKV | geometry);
-    let by = reference::rope_attention_backward(views(qkv), places, &attention, pull.view(), wanted).unwrap();
+    let (inputs, grad_out, wanted) = (qkv.each_ref().map(single), normal(exact.dim(), 4), Wanted::QKV | geometry);
+    let by = reference::rope_attention_backward(views(qkv), places, &attention, grad_out.view(), wanted).unwrap();
     for isa in InstructionSet::available() {
         let (attention, case) = (attention.instruction_set(isa), isa.to_string());
         let forward = attention.attention(views(&inputs), places).unwrap();
         assert_close(&double(&forward.out), &exact, 1e-6, &case);
         for wanted in [Wanted::Q | Wanted::V, Wanted::K | geometry] {
-            let got = attention.attention_backward(views(&inputs), places, &forward, single(&pull).view(), wanted);
+            let got = attention.attention_backward(views(&inputs), places, &forward, single(&grad_out).view(), wanted);
             assert_gradients(&got.unwrap(), &by, 3e-6, &case);
         }
     }

@@ -97,39 +97,40 @@ fn camera_gradients_match_finite_differences() {
             by.intrinsics.iter().for_each(|by| assert_slope(by, |step| loss(&moved(step, &no_pose)), case));
         };
         for (side, rotate_values) in [("self", true), ("queries", true), ("keys", false)] {
-            fn pick<'a>(side: &str, own: &'a Cameras, other: &'a Cameras) -> (Rigs<'a>, [usize; 2]) {
+            fn pick<'a>(side: &str, varied: &'a Cameras, other: &'a Cameras) -> (Rigs<'a>, [usize; 2]) {
                 match side {
-                    "self" => (own.into(), [own, own].map(tokens)),
-                    "queries" => ((own, other).into(), [own, other].map(tokens)),
-                    _ => ((other, own).into(), [other, own].map(tokens)),
+                    "self" => (varied.into(), [varied, varied].map(tokens)),
+                    "queries" => ((varied, other).into(), [varied, other].map(tokens)),
+                    _ => ((other, varied).into(), [other, varied].map(tokens)),
                 }
             }
             let (urope, (rigs, lengths)) =
                 (URope::new(&anchors).rotate_values(rotate_values), pick(side, &still, &other));
-            let (qkv, pull) = (qkv(lengths, 3, [8, 8]), normal((lengths[0], 3, 8), 4));
-            let by =
-                reference::urope_attention_backward(views(&qkv), rigs, &urope, pull.view(), Wanted::CAMERAS).unwrap();
-            let out =
-                |own: &Cameras| reference::urope_attention(views(&qkv), pick(side, own, &other).0, &urope).unwrap();
+            let (qkv, grad_out) = (qkv(lengths, 3, [8, 8]), normal((lengths[0], 3, 8), 4));
+            let by = reference::urope_attention_backward(views(&qkv), rigs, &urope, grad_out.view(), Wanted::CAMERAS)
+                .unwrap();
+            let out = |varied: &Cameras| {
+                reference::urope_attention(views(&qkv), pick(side, varied, &other).0, &urope).unwrap()
+            };
             let by = if side == "keys" { by.key_cameras } else { by.cameras };
-            check(&by.unwrap()[2], &|own| (out(own) * &pull).sum(), side);
+            check(&by.unwrap()[2], &|varied| (out(varied) * &grad_out).sum(), side);
         }
-        let pull = normal((tokens(&still), 3, 3), 5);
-        let by = lift_backward(&still, &anchors, pull.view()).unwrap();
-        check(&by[2], &|own| (lift(own, &anchors, 3).unwrap() * &pull).sum(), "lift");
+        let grad_out = normal((tokens(&still), 3, 3), 5);
+        let by = lift_backward(&still, &anchors, grad_out.view()).unwrap();
+        check(&by[2], &|varied| (lift(varied, &anchors, 3).unwrap() * &grad_out).sum(), "lift");
     }
 }
 
 #[test]
 fn feature_gradients_match_finite_differences() {
     let (cameras, anchors) = (cameras(&rig(&[[3, 2], [2, 3]], 3)), Anchors::new([3.0]).unwrap().plain_heads(1));
-    let (urope, qkv, pull) = (URope::new(&anchors), qkv([13; 2], 2, [9, 9]), normal((13, 2, 9), 4));
-    let by = reference::urope_attention_backward(views(&qkv), &cameras, &urope, pull.view(), Wanted::QKV).unwrap();
+    let (urope, qkv, grad_out) = (URope::new(&anchors), qkv([13; 2], 2, [9, 9]), normal((13, 2, 9), 4));
+    let by = reference::urope_attention_backward(views(&qkv), &cameras, &urope, grad_out.view(), Wanted::QKV).unwrap();
     for (which, gradient) in [by.q, by.k, by.v].into_iter().enumerate() {
         let loss = |step: &Array3<f64>| {
             let mut qkv = qkv.clone();
             qkv[which] += step;
-            (reference::urope_attention(views(&qkv), &cameras, &urope).unwrap() * &pull).sum()
+            (reference::urope_attention(views(&qkv), &cameras, &urope).unwrap() * &grad_out).sum()
         };
         assert_slope(&gradient.unwrap(), loss, "qkv");
     }
@@ -138,15 +139,16 @@ fn feature_gradients_match_finite_differences() {
 #[track_caller]
 fn check(urope: &URope, rigs: Rigs, qkv: &[Array3<f64>; 3], case: &str) {
     let (exact, wanted) = (reference::urope_attention(views(qkv), rigs, urope).unwrap(), Wanted::QKV | Wanted::CAMERAS);
-    let (inputs, pull) = (qkv.each_ref().map(single), normal(exact.dim(), 4));
-    let by = reference::urope_attention_backward(views(qkv), rigs, urope, pull.view(), wanted).unwrap();
+    let (inputs, grad_out) = (qkv.each_ref().map(single), normal(exact.dim(), 4));
+    let by = reference::urope_attention_backward(views(qkv), rigs, urope, grad_out.view(), wanted).unwrap();
     for isa in InstructionSet::available() {
         let (urope, case) = (urope.clone().instruction_set(isa), format!("{case}, {isa}"));
         let forward = urope.attention(views(&inputs), rigs).unwrap();
         assert_close(&double(&forward.out), &exact, 1e-6, &case);
         for (wanted, within) in [(Wanted::QKV, 1.5e-6), (Wanted::CAMERAS, 1e-5), (Wanted::V, 1e-6), (Wanted::K, 1.5e-6)]
         {
-            let got = urope.attention_backward(views(&inputs), rigs, &forward, single(&pull).view(), wanted).unwrap();
+            let got =
+                urope.attention_backward(views(&inputs), rigs, &forward, single(&grad_out).view(), wanted).unwrap();
             assert_gradients(&got, &by, within, &case);
         }
     }
@@ -196,9 +198,10 @@ fn streaming_equals_a_block_causal_mask() {
     let whole = double(&urope.attention([q.view(), k.view(), v.view()], &cameras(&rig)).unwrap().out);
     for view in 0..3 {
         let (new, seen) = (cameras(&rig[view..=view]), cameras(&rig[..=view]));
-        let (own, past) = (s![tokens(&seen) - tokens(&new)..tokens(&seen), .., ..], s![..tokens(&seen), .., ..]);
-        let step = URope::new(&anchors).attention([q.slice(own), k.slice(past), v.slice(past)], (&new, &seen)).unwrap();
-        assert_close(&double(&step.out), &whole.slice(own).to_owned(), 5e-7, "streamed");
+        let (new_rows, past) = (s![tokens(&seen) - tokens(&new)..tokens(&seen), .., ..], s![..tokens(&seen), .., ..]);
+        let step =
+            URope::new(&anchors).attention([q.slice(new_rows), k.slice(past), v.slice(past)], (&new, &seen)).unwrap();
+        assert_close(&double(&step.out), &whole.slice(new_rows).to_owned(), 5e-7, "streamed");
     }
 }
 

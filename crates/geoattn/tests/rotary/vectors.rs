@@ -36,7 +36,7 @@ impl Vectors {
         if self.name == "urope_ring" { 2e-4 } else { 2e-5 }
     }
 
-    /// Both the relative L2 error, and the worst entry's against the largest.
+    /// Checks both the relative L2 error, and the worst entry's against the largest.
     fn check_features(&self, out: &Array4<f32>, by: &Gradients<f32, Ix4>) {
         let all = [Some(out), by.q.as_ref(), by.k.as_ref(), by.v.as_ref()];
         for (name, got) in ["out", "grad_q", "grad_k", "grad_v"].into_iter().zip(all) {
@@ -62,7 +62,7 @@ fn urope_matches_the_authors() {
         let (batch, count, ..) = poses.dim();
         let rig = |at: usize| {
             (0..count)
-                .map(|own| view((intrinsics.slice(s![at, own, .., ..]), poses.slice(s![at, own, .., ..]))))
+                .map(|camera| view((intrinsics.slice(s![at, camera, .., ..]), poses.slice(s![at, camera, .., ..]))))
                 .collect::<Vec<_>>()
         };
         let cameras = Cameras::batch((0..batch).map(rig)).unwrap().like_the_authors().unwrap();
@@ -70,11 +70,11 @@ fn urope_matches_the_authors() {
         let [heads, plain, group] = file.numbers(["heads", "leaveout_head", "group_size"]);
         let anchors = Anchors::uniform(near, far, (heads - plain) / group).unwrap().plain_heads(plain);
 
-        let (urope, qkv, pull) =
+        let (urope, qkv, grad_out) =
             (URope::new(&anchors), ["q", "k", "v"].map(|name| file.tensor(name)), file.tensor("grad_out"));
         let forward = urope.attention(views(&qkv), &cameras).unwrap();
         let by = urope
-            .attention_backward(views(&qkv), &cameras, &forward, pull.view(), Wanted::QKV | Wanted::CAMERAS)
+            .attention_backward(views(&qkv), &cameras, &forward, grad_out.view(), Wanted::QKV | Wanted::CAMERAS)
             .unwrap();
         file.check_features(&forward.out, &by);
 
@@ -113,9 +113,10 @@ fn rope_matches_the_authors() {
     let position = |(_, at, axis): (usize, usize, usize)| -([at % columns, at / columns % rows][axis] as f64);
     let index =
         PointIndex::stacked(Array3::from_shape_fn((batch, cameras * columns * rows, 2), position).view()).unwrap();
-    let (rope, qkv, pull) = (Rope::default(), ["q", "k", "v"].map(|name| file.tensor(name)), file.tensor("grad_out"));
+    let (rope, qkv, grad_out) =
+        (Rope::default(), ["q", "k", "v"].map(|name| file.tensor(name)), file.tensor("grad_out"));
     let attention = RopeAttention::new(&rope).rotate_values(true);
     let forward = attention.attention(views(&qkv), &index).unwrap();
-    let by = attention.attention_backward(views(&qkv), &index, &forward, pull.view(), Wanted::QKV).unwrap();
+    let by = attention.attention_backward(views(&qkv), &index, &forward, grad_out.view(), Wanted::QKV).unwrap();
     file.check_features(&forward.out, &by);
 }

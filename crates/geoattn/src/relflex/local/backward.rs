@@ -4,26 +4,31 @@ use super::guard::Record;
 use super::head::{Head, Sum};
 use super::pass::{Matrix, Pass, Results, Side};
 use super::planner::Widths;
+use super::tree::Trees;
 use crate::Wanted;
 use crate::relflex::gradients::HeadGradients;
+use crate::sides::PerSide;
 
 /// The gradients of φ(q), φ(k) and [v, 1], where they are wanted.
 pub(super) type FeatureGradients = [Option<Matrix>; 3];
 
-/// `by_sums` is the queries' y. It loses its rescued rows.
+/// Adds to the features' gradients, and returns the geometry's. `by_sums` is the queries' y, and loses its rescued rows.
 pub(super) fn backward(
-    (head, record): (&Head, &Record),
-    (query_x, by_sums): (Option<&Matrix>, &mut Matrix),
+    head: &Head,
+    record: &Record,
+    query_x: Option<&Matrix>,
+    by_sums: &mut Matrix,
     key_side: Side,
     [by_q, by_k, by_v]: &mut FeatureGradients,
     wanted: Wanted,
 ) -> HeadGradients {
-    let [queries, keys] = head.trees();
-    let mut positions = head.trees().map(|tree| wanted.has(Wanted::POSITIONS).then(|| Matrix::zeros(tree.len(), 3, 3)));
+    let Trees { targets: queries, sources: keys } = head.trees();
+    let mut positions =
+        PerSide { queries, keys }.map(|tree| wanted.has(Wanted::POSITIONS).then(|| Matrix::zeros(tree.len(), 3, 3)));
     let mut mask = wanted.has(Wanted::MASK).then(|| vec![0.0; head.profile.parameters()]);
     let mut both_ways = |by_sums: &Matrix, run: &dyn Fn(&mut Sum)| {
         let query_side = Side { x: query_x.map(Matrix::rows), y: Some(by_sums.rows()) };
-        let [query_positions, key_positions] = &mut positions;
+        let PerSide { queries: query_positions, keys: key_positions } = &mut positions;
         let [q, k, v, query_positions, key_positions] = [&mut *by_q, by_k, by_v, query_positions, key_positions]
             .map(|matrix| matrix.as_mut().map(Matrix::view_mut));
         // An output does not change with the length of φ(q), so the terms of that gradient cancel along it. They do so
@@ -40,12 +45,12 @@ pub(super) fn backward(
     };
     if let Some(rescue) = &record.rescue {
         let rescued = rescue.rows(queries);
-        both_ways(by_sums, &|sum| rescue.run(head, [&rescued, keys], sum));
+        both_ways(by_sums, &|sum| rescue.run(head, Trees { targets: &rescued, sources: keys }, sum));
         // Taking these rows out of the tree instead would shift every tile after them off its box.
         rescued.rows.iter().for_each(|&row| by_sums.view_mut().row_mut(row as usize).fill(0.0));
     }
     both_ways(by_sums, &|sum| {
         head.apply(&head.for_gradients(&record.schedule, sum.geometry(), Widths::of(&sum.pass)), head.trees(), sum);
     });
-    head.geometry_gradients(positions.each_ref().map(|side| side.as_ref().map(Matrix::view)), mask.as_deref())
+    head.geometry_gradients(positions.as_ref().map(|side| side.as_ref().map(Matrix::view)), mask.as_deref())
 }

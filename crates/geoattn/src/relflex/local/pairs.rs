@@ -3,11 +3,11 @@
 //! A tile of sixteen targets fills the lanes, and sources are taken one number at a time. So the tree can pick single
 //! sources rather than whole tiles of them, and no sum ever runs across lanes.
 
-use super::pass::{Pass, Results, Rows, Share};
+use super::pass::{Pass, Results, Rows, TaskRows};
 use super::polynomial::Near;
-use super::profile::{Form, Offsets, Profile, evaluate};
-use super::tree::{GROUP, Tree, bits, within};
-use crate::mask::Curve;
+use super::profile::{Form, Offsets, Profile, VectorMask};
+use super::tree::{GROUP, Tree, Trees, within};
+use crate::mask::{Formula, OnGrid, with_formula};
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::*;
 
@@ -21,7 +21,7 @@ const CHAIN: usize = 64;
 pub(super) struct Pairs<'a> {
     pub isa: InstructionSet,
     pub profile: &'a Profile<'a>,
-    /// Given, only this part of the mask is applied.
+    /// The near part of a split mask. If it is given, only that part is applied.
     pub near: Option<&'a Near>,
     /// Every source this close to a target counts, and some that are further.
     pub reach: f64,
@@ -44,14 +44,14 @@ struct Tile<'a> {
 }
 
 impl Pairs<'_> {
-    pub fn run(self, targets: &Tree, sources: &Tree, pass: &Pass, results: &mut Results) {
-        self.run_over([targets, sources], &|tile, places| self.find(sources, targets, tile, places), pass, results);
+    pub fn run(self, trees: Trees, pass: &Pass, results: &mut Results) {
+        self.run_over(trees, &|tile, places| self.find(trees, tile, places), pass, results);
     }
 
     /// Gives each tile of targets the sources whose places `find` adds to a list, whatever the reach.
     pub fn run_over(
         self,
-        [targets, sources]: [&Tree; 2],
+        Trees { targets, sources }: Trees,
         find: &(dyn Fn(usize, &mut Vec<u32>) + Sync),
         pass: &Pass,
         results: &mut Results,
@@ -59,11 +59,11 @@ impl Pairs<'_> {
         let parameters = results.mask.as_ref().map_or(0, |mask| mask.len());
         // Each task carries its own gradient of the mask, so a large table makes for fewer of them.
         let length = GROUP * (1 + parameters / 16384);
-        let one_task = |share: &mut Share| {
-            let mut tile = Tile::new(self, pass, sources, share, parameters);
+        let one_task = |task: &mut TaskRows| {
+            let mut tile = Tile::new(self, pass, sources, task, parameters);
             let mut places = Vec::new();
-            for first in (0..share.count).step_by(LANES) {
-                let index = (share.first + first) / LANES;
+            for first in (0..task.count).step_by(LANES) {
+                let index = (task.first + first) / LANES;
                 places.clear();
                 find(index, &mut places);
                 if !places.is_empty() {
@@ -71,7 +71,7 @@ impl Pairs<'_> {
                 }
                 for chain in places.chunks(BATCH * CHAIN) {
                     chain.chunks(BATCH).for_each(|batch| tile.add(batch));
-                    tile.unload(share, first);
+                    tile.unload(task, first);
                 }
             }
             tile.mask
@@ -80,12 +80,12 @@ impl Pairs<'_> {
             accumulate(&mut left, &right);
             left
         };
-        let mask = reduce_in_order(&mut results.share_out(&targets.rows, length), &one_task, &combine);
+        let mask = reduce_in_order(&mut results.split_into_tasks(&targets.rows, length), &one_task, &combine);
         accumulate(results.mask.as_deref_mut().unwrap_or_default(), &mask);
     }
 
     /// Lists the sources within reach of a tile's box.
-    fn find(&self, sources: &Tree, targets: &Tree, tile: usize, places: &mut Vec<u32>) {
+    fn find(&self, Trees { targets, sources }: Trees, tile: usize, places: &mut Vec<u32>) {
         dispatch!(self.isa, simd => sources.walk(simd, &targets.bounds_of(1, tile), #[inline(always)] |visit| {
             let (near, first) = (within(visit.gaps, self.reach), visit.first as u32);
             match (visit.level, near) {
@@ -99,10 +99,10 @@ impl Pairs<'_> {
 }
 
 impl<'a> Tile<'a> {
-    fn new(pairs: Pairs<'a>, pass: &'a Pass<'a>, sources: &'a Tree, share: &Share, parameters: usize) -> Self {
+    fn new(pairs: Pairs<'a>, pass: &'a Pass<'a>, sources: &'a Tree, task: &TaskRows, parameters: usize) -> Self {
         let (x_width, y_width) = (pass.sources.x.map_or(0, |x| x.width), pass.source_y().width);
         let vectors = |count: usize| Buffer::new(count * LANES);
-        let wanted = [(&share.x, x_width), (&share.y, y_width), (&share.positions, 3)];
+        let wanted = [(&task.x, x_width), (&task.y, y_width), (&task.positions, 3)];
         Self {
             pairs,
             pass,
@@ -135,9 +135,9 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// Moves the sums to the tile's rows, which start at `first` in the share.
-    fn unload(&mut self, share: &mut Share, first: usize) {
-        for (sums, rows) in self.sums.iter_mut().zip([&mut share.x, &mut share.y, &mut share.positions]) {
+    /// Moves the sums to the tile's rows, which start at `first` in the task.
+    fn unload(&mut self, task: &mut TaskRows, first: usize) {
+        for (sums, rows) in self.sums.iter_mut().zip([&mut task.x, &mut task.y, &mut task.positions]) {
             for (lane, row) in rows.iter_mut().skip(first).take(LANES).enumerate() {
                 row.iter_mut().zip(sums.chunks_exact(LANES)).for_each(|(to, sums)| *to += sums[lane]);
             }
@@ -179,26 +179,27 @@ impl<'a> Tile<'a> {
     fn fill_mask(&mut self, places: &[u32]) {
         let (near, geometry) = (self.pairs.near, Geometry::of(&self.high, &self.low, self.sources, self.pass));
         let weights = &mut self.weights[0];
-        // Each arm is compiled with its own constant form, which takes the choice out of the loop.
         dispatch!(self.pairs.isa, simd => match &self.pairs.profile.form {
-            Form::Curve(Curve::Gaussian) => geometry.fill(simd, &Form::Curve(Curve::Gaussian), None, places, weights),
-            Form::Curve(Curve::Laplace) => geometry.fill(simd, &Form::Curve(Curve::Laplace), near, places, weights),
-            Form::Curve(Curve::Poisson) => geometry.fill(simd, &Form::Curve(Curve::Poisson), near, places, weights),
-            form => geometry.fill(simd, form, near, places, weights),
+            Form::Curve(curve) => with_formula!(curve, formula => match formula.on_grid() {
+                // A grid takes this mask whole, so its loop is compiled without a near part.
+                OnGrid::Gaussian => geometry.fill(simd, formula, None, places, weights),
+                OnGrid::Mixture(_) => geometry.fill(simd, formula, near, places, weights),
+            }),
+            Form::Table(lookup) => geometry.fill(simd, lookup, near, places, weights),
         });
     }
 
     /// Adds the mask's derivatives, each times its weight, to the gradients of the positions and the parameters.
     fn add_slopes(&mut self, places: &[u32]) {
         let (form, geometry) = (&self.pairs.profile.form, Geometry::of(&self.high, &self.low, self.sources, self.pass));
-        let table = if let Form::Table(lookup) = form { Some(lookup) } else { None };
+        let table = self.pairs.profile.lookup();
         let needs_gradient = table.is_none() || !self.sums[2].is_empty();
         dispatch!(self.pairs.isa, simd => {
             let (mut by_offset, mut by_log_scale) = ([splat(simd, 0.0); 3], [splat(simd, 0.0); 3]);
             for (&place, weight) in places.iter().zip(self.weights[0].chunks_exact(LANES)) {
                 let (offsets, weight) = (geometry.offsets(simd, form, place), load(simd, weight));
                 if needs_gradient {
-                    let (_, gradient) = evaluate(form, self.pairs.near, &offsets);
+                    let (_, gradient) = form.part(self.pairs.near, &offsets);
                     for axis in 0..3 {
                         by_offset[axis] += gradient[axis] * weight;
                         by_log_scale[axis] -= gradient[axis] * weight * offsets.x[axis];
@@ -233,14 +234,14 @@ impl<'a> Geometry<'a> {
         Self { high, low, sources, mirrored: pass.mirrored }
     }
 
-    /// Whether offsets run source − target. Only a table can tell the difference.
+    /// Whether offsets run source − target. An even mask cannot tell the difference.
     #[inline(always)]
-    fn flips(&self, form: &Form) -> bool {
-        self.mirrored && matches!(form, Form::Table(_))
+    fn flips(&self, form: &impl VectorMask) -> bool {
+        self.mirrored && !form.is_even()
     }
 
     #[inline(always)]
-    fn offsets<S: Simd>(&self, simd: S, form: &Form, place: u32) -> Offsets<S> {
+    fn offsets<S: Simd>(&self, simd: S, form: &impl VectorMask, place: u32) -> Offsets<S> {
         let (source, mut x) = (&self.sources.points[place as usize], [splat(simd, 0.0); 3]);
         for (axis, x) in x.iter_mut().enumerate() {
             *x = (load(simd, &self.high[axis]) - source.high[axis]) + (load(simd, &self.low[axis]) - source.low[axis]);
@@ -250,9 +251,9 @@ impl<'a> Geometry<'a> {
     }
 
     #[inline(always)]
-    fn fill<S: Simd>(&self, simd: S, form: &Form, near: Option<&Near>, places: &[u32], values: &mut [f32]) {
+    fn fill<S: Simd>(&self, simd: S, form: &impl VectorMask, near: Option<&Near>, places: &[u32], values: &mut [f32]) {
         for (&place, values) in places.iter().zip(values.chunks_exact_mut(LANES)) {
-            store(evaluate(form, near, &self.offsets(simd, form, place)).0, values);
+            store(form.part(near, &self.offsets(simd, form, place)).0, values);
         }
     }
 }

@@ -54,12 +54,11 @@ impl Matrix {
         Rows { values: &self.values, width: self.width, stride: self.stride }
     }
 
-    /// With the padding.
+    /// The matrix as an array, with its padding.
     pub fn view(&self) -> ArrayView2<'_, f32> {
         ArrayView2::from_shape((self.values.len() / self.stride, self.stride), &self.values).expect("whole rows")
     }
 
-    /// With the padding.
     pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {
         ArrayViewMut2::from_shape((self.values.len() / self.stride, self.stride), &mut self.values).expect("whole rows")
     }
@@ -69,7 +68,7 @@ impl Matrix {
 #[derive(Clone, Copy)]
 pub(super) struct Side<'a> {
     pub x: Option<Rows<'a>>,
-    /// Targets need none for the first line.
+    /// The rows of y. Targets need none in a forward pass.
     pub y: Option<Rows<'a>>,
 }
 
@@ -92,15 +91,15 @@ impl<'a> Pass<'a> {
 pub(super) struct Results<'a> {
     pub x: Option<ArrayViewMut2<'a, f32>>,
     pub y: Option<ArrayViewMut2<'a, f32>>,
-    /// `[L, 3]`, by the scaled positions.
+    /// The gradient of the scaled positions, `[L, 3]`.
     pub positions: Option<ArrayViewMut2<'a, f32>>,
-    /// By the logarithm of each axis's scale, or by each coefficient of a table's lookup.
+    /// The gradient of the logarithm of each axis's scale, or of each coefficient of a table's lookup.
     pub mask: Option<&'a mut [f64]>,
 }
 
 /// One task's rows of the [`Results`]. What is not wanted is empty.
-pub(super) struct Share<'a> {
-    /// The place of its first row in the list that was shared out.
+pub(super) struct TaskRows<'a> {
+    /// The place of its first row in the list that was split.
     pub first: usize,
     pub count: usize,
     pub x: Vec<&'a mut [f32]>,
@@ -110,7 +109,7 @@ pub(super) struct Share<'a> {
 
 impl Results<'_> {
     /// Hands out the listed rows, which are distinct, in runs of `length`.
-    pub fn share_out(&mut self, rows: &[u32], length: usize) -> Vec<Share<'_>> {
+    pub fn split_into_tasks(&mut self, rows: &[u32], length: usize) -> Vec<TaskRows<'_>> {
         let mut all = [&mut self.x, &mut self.y, &mut self.positions].map(|matrix| {
             let rows = matrix.iter_mut().flat_map(|matrix| matrix.outer_iter_mut());
             rows.map(|row| row.into_slice().expect("results have contiguous rows")).collect::<Vec<_>>()
@@ -120,7 +119,7 @@ impl Results<'_> {
                 true => Vec::new(),
                 false => rows.iter().map(|&row| std::mem::take(&mut all[row as usize])).collect(),
             });
-            Share { first: run * length, count: rows.len(), x, y, positions }
+            TaskRows { first: run * length, count: rows.len(), x, y, positions }
         };
         rows.chunks(length).enumerate().map(one_run).collect()
     }

@@ -1,11 +1,11 @@
 //! Picks the engine for each region of a cloud, and the grid's order and spacing, from a cost model.
 
-use super::census::Census;
 use super::costs;
 use super::grid::{Design, active_axes};
+use super::occupancy::Occupancy;
 use super::pass::Pass;
 use super::profile::Profile;
-use super::tree::Tree;
+use super::tree::{Tree, Trees};
 use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
 
@@ -16,15 +16,16 @@ const CROWD: f64 = 4.0;
 /// The groups whose neighbours are counted to price a near part.
 const PROBES: usize = 48;
 
-/// How often a sum is repeated when its sample is off, before it is taken exactly, and by how much the tolerance
-/// tightens each time.
+/// How often a sum is repeated when its sample is off, before it is taken exactly.
 const RETRIES: i32 = 3;
+
+/// The factor by which each retry tightens the tolerance.
 const TIGHTENING: f64 = 8.0;
 
 /// How one head of one cloud is computed.
 #[derive(Clone, Debug)]
 pub(super) struct Schedule {
-    /// Of the rows that go to pairs.
+    /// The distance at which pairs stop, for the rows that go to them.
     pub reach: f64,
     /// The grid, and whether it serves each group of queries.
     pub grid: Option<(Design, Vec<bool>)>,
@@ -52,7 +53,7 @@ impl Widths {
         self.x.map_or(self.y.div_ceil(LANES), |x| self.y * x.div_ceil(LANES)) as f64
     }
 
-    /// For one query and one key.
+    /// The cost of one query and one key, by pairs.
     fn pair_cost(self, profile: &Profile) -> f64 {
         costs::PAIR_OPERATION * (self.x.unwrap_or(0) + self.y) as f64 + costs::PAIR_OPERATION * profile.cycles()
     }
@@ -79,7 +80,7 @@ struct Planner<'a> {
     keys: &'a Tree,
     active: [bool; 3],
     vectors: f64,
-    /// For one query and one key.
+    /// The cost of one query and one key, by pairs.
     pair_cost: f64,
     /// The last near radius that was priced, and the neighbours within it of every probed group.
     probed: (f64, Vec<(usize, f64)>),
@@ -91,29 +92,24 @@ pub(super) fn tolerance(op: &RelFlex, retries: i32) -> f64 {
 }
 
 /// The schedule after a sum's sample was off so many times. The last is exact, and so needs no check.
-pub(super) fn plan_attempt(
-    op: &RelFlex,
-    profile: &Profile,
-    retries: i32,
-    trees: [&Tree; 2],
-    widths: Widths,
-) -> Schedule {
+pub(super) fn plan_attempt(op: &RelFlex, profile: &Profile, retries: i32, trees: Trees, widths: Widths) -> Schedule {
     if retries > RETRIES {
         return Schedule { reach: profile.support(), grid: None };
     }
     plan(op, profile, tolerance(op, retries), trees, widths)
 }
 
-pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [&Tree; 2], widths: Widths) -> Schedule {
+pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, trees: Trees, widths: Widths) -> Schedule {
+    let Trees { targets: queries, sources: keys } = trees;
     let reach = profile.reach(tol);
     let pairs = Schedule { reach, grid: None };
     let (vectors, pair_cost) = (widths.vectors(), widths.pair_cost(profile));
     let forced = op.engine == Engine::Grid;
-    let cheapest_grid = widths.cheapest_grid(queries.len() + keys.len());
+    let cheapest_grid = widths.cheapest_grid(trees.points());
     if op.engine == Engine::Pairs || !forced && (queries.len() * keys.len()) as f64 * pair_cost < cheapest_grid {
         return pairs;
     }
-    let mut planner = Planner::new(op, profile, [queries, keys], widths);
+    let mut planner = Planner::new(op, profile, trees, widths);
     let active = planner.active;
     let groups = 0..queries.boxes(2);
     let row_costs: Vec<_> = groups.map(|group| planner.neighbours(group, reach) * pair_cost).collect();
@@ -133,21 +129,21 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
         thresholds.iter().map(|share| row_costs.iter().map(|&cost| cost >= share * typical).collect()).collect();
     splits.dedup();
     let mut splits: Vec<_> = (splits.into_iter().filter(|split| split.contains(&true)))
-        .map(|split| (Census::new(queries, active, |group| split[group]), by_pairs(&|group| split[group]), split))
+        .map(|split| (Occupancy::new(queries, active, |group| split[group]), by_pairs(&|group| split[group]), split))
         .collect();
-    let mut all_keys = Census::new(keys, active, |_| true);
-    let diameter = queries.bounds().join(keys.bounds()).diagonal();
+    let mut all_keys = Occupancy::new(keys, active, |_| true);
+    let diameter = trees.diameter();
     for design in Design::candidates(profile, tol, planner.axes(), diameter).iter() {
-        for (census, rest, split) in &mut splits {
+        for (occupancy, rest, split) in &mut splits {
             // In self attention under a short reach, the grid's keys are its queries and a rim around them.
-            let own_keys = std::ptr::eq(queries, keys) && design.reach < diameter / 8.0;
-            let Some(targets) = planner.side_cost(design, census) else { continue };
+            let keys_are_queries = trees.are_same() && design.reach < diameter / 8.0;
+            let Some(targets) = planner.side_cost(design, occupancy) else { continue };
             let sources = planner.side_cost(design, &mut all_keys).unwrap_or(f64::INFINITY);
-            let cost = *rest + targets + if own_keys { sources.min(1.3 * targets) } else { sources };
+            let cost = *rest + targets + if keys_are_queries { sources.min(1.3 * targets) } else { sources };
             if cost < best.0 {
-                let cost = cost + census.points * planner.near_cost(design, split);
+                let cost = cost + occupancy.points * planner.near_cost(design, split);
                 if cost < best.0 {
-                    let is_crowded = census.points > CROWD * census.cubes(design.spacing, false);
+                    let is_crowded = occupancy.points > CROWD * occupancy.cubes(design.spacing, false);
                     let design = if is_crowded { design.clone().lengthened() } else { design.clone() };
                     best = (cost, Schedule { reach, grid: Some((design, split.clone())) });
                 }
@@ -161,18 +157,21 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, [queries, keys]: [
 pub(super) fn plan_tail(
     op: &RelFlex,
     profile: &Profile,
-    (tol, reach): (f64, f64),
-    trees: [&Tree; 2],
-    (widths, pairs): (Widths, f64),
+    tol: f64,
+    reach: f64,
+    trees: Trees,
+    widths: Widths,
+    pairs: f64,
 ) -> Option<Design> {
-    if op.engine == Engine::Pairs || widths.beats_grids(profile, pairs, trees[0].len() + trees[1].len()) {
+    if op.engine == Engine::Pairs || widths.beats_grids(profile, pairs, trees.points()) {
         return None;
     }
     let mut planner = Planner::new(op, profile, trees, widths);
-    let [mut rows, mut keys] = trees.map(|tree| Census::new(tree, planner.active, |_| true));
-    let (diameter, every_group) = (rows.bounds.join(keys.bounds).diagonal(), vec![true; trees[0].boxes(2)]);
+    let [mut rows, mut keys] =
+        [trees.targets, trees.sources].map(|tree| Occupancy::new(tree, planner.active, |_| true));
+    let (diameter, every_group) = (rows.bounds.join(keys.bounds).diagonal(), vec![true; trees.targets.boxes(2)]);
     let mut best = (pairs * planner.pair_cost, None);
-    for design in Design::for_tail(profile, (tol, reach), planner.axes(), diameter) {
+    for design in Design::for_tail(profile, tol, reach, planner.axes(), diameter) {
         let Some((targets, sources)) = planner.side_cost(&design, &mut rows).zip(planner.side_cost(&design, &mut keys))
         else {
             continue;
@@ -186,9 +185,9 @@ pub(super) fn plan_tail(
 }
 
 impl<'a> Planner<'a> {
-    fn new(op: &'a RelFlex<'a>, profile: &Profile, trees: [&'a Tree; 2], widths: Widths) -> Self {
+    fn new(op: &'a RelFlex<'a>, profile: &Profile, trees: Trees<'a>, widths: Widths) -> Self {
         let (active, vectors, pair_cost) = (active_axes(profile, trees), widths.vectors(), widths.pair_cost(profile));
-        Self { op, queries: trees[0], keys: trees[1], active, vectors, pair_cost, probed: Default::default() }
+        Self { op, queries: trees.targets, keys: trees.sources, active, vectors, pair_cost, probed: Default::default() }
     }
 
     fn axes(&self) -> usize {
@@ -207,7 +206,7 @@ impl<'a> Planner<'a> {
         self.keys.count_near(self.op.isa, &self.queries.bounds_of(1, middle / LANES), reach)
     }
 
-    /// For one query.
+    /// The cost of a design's near part, for one query.
     fn near_cost(&mut self, design: &Design, split: &[bool]) -> f64 {
         let Some(near) = &design.near else { return 0.0 };
         if self.probed.0 != near.radius {
@@ -222,31 +221,32 @@ impl<'a> Planner<'a> {
         mean * (self.pair_cost + 12.0 * costs::PAIR_OPERATION) + 2.0 * costs::POINT
     }
 
-    /// Spreading or gathering one side's points, and half of a convolution over their nodes. `None` if it cannot fit.
-    fn side_cost(&self, design: &Design, census: &mut Census) -> Option<f64> {
+    /// The cost of spreading or gathering one side's points, and of half a convolution over their nodes. `None` if the grid
+    /// cannot fit.
+    fn side_cost(&self, design: &Design, occupancy: &mut Occupancy) -> Option<f64> {
         let (axes, footprint) = (self.axes() as i32, self.footprint(design.order));
-        let cells = census.cubes(design.spacing, false);
-        let transfer = census.points * (costs::POINT + self.vectors * (costs::VECTOR + costs::NODE * footprint))
+        let cells = occupancy.cubes(design.spacing, false);
+        let transfer = occupancy.points * (costs::POINT + self.vectors * (costs::VECTOR + costs::NODE * footprint))
             + cells * footprint * costs::CELL * (self.vectors + 1.0);
-        let nodes = |census: &mut Census, level: usize| {
+        let nodes = |occupancy: &mut Occupancy, level: usize| {
             let widening = (design.order as f64 + 3.0) / 8.0;
-            census.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
+            occupancy.cubes(4.0 * design.spacing * (level as f64).exp2(), true) * (4.0 * widening.sqrt()).powi(axes)
         };
-        let finest = nodes(census, 0);
+        let finest = nodes(occupancy, 0);
         // A grid that is too large is halved until it fits. Only under a short reach do the halves not meet each other.
         let bytes = 4.0 * (finest * 6.0 * LANES as f64 + cells * footprint);
-        if design.reach > census.bounds.diagonal() / 4.0 && bytes > self.op.memory as f64 {
+        if design.reach > occupancy.bounds.diagonal() / 4.0 && bytes > self.op.memory as f64 {
             return None;
         }
         let convolution = if let Some((taps, levels)) = design.taps_and_levels() {
             let stages = if levels > 1 { 4.0 } else { 1.0 };
             let node_cost = self.vectors * (f64::from(axes) * costs::TAP * taps as f64 + 3.0 * stages * costs::STAGE);
-            (0..levels).map(|level| costs::LEVEL + nodes(census, level) * node_cost).sum()
+            (0..levels).map(|level| costs::LEVEL + nodes(occupancy, level) * node_cost).sum()
         } else {
-            let (tile, bytes, cores) = design.tile(&census.bounds, self.active)?;
+            let (tile, bytes, cores) = design.tile(&occupancy.bounds, self.active)?;
             let whole =
-                |axis: usize| if cores[axis] > census.bounds.extent()[axis] { f64::INFINITY } else { cores[axis] };
-            let (tile, tiles) = (tile as f64, census.count([0, 1, 2].map(whole), false).ceil());
+                |axis: usize| if cores[axis] > occupancy.bounds.extent()[axis] { f64::INFINITY } else { cores[axis] };
+            let (tile, tiles) = (tile as f64, occupancy.count([0, 1, 2].map(whole).into(), false).ceil());
             (bytes <= self.op.memory / 4).then_some(())?;
             costs::LEVEL
                 + tile * costs::KERNEL

@@ -7,7 +7,7 @@ use crate::simd::*;
 /// A polynomial in r².
 #[derive(Clone, Debug)]
 pub(super) struct Polynomial {
-    /// Highest power first, in z = `gain` · r² + `offset`, which runs over ±1 on the fitted range.
+    /// The coefficients, highest power first, in z = `gain` · r² + `offset`, which runs over ±1 on the fitted range.
     coefficients: Vec<f32>,
     gain: f32,
     offset: f32,

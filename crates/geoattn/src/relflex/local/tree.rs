@@ -1,5 +1,7 @@
 //! Bounding boxes over sorted points, sixteen to a node, so that one vector tests all of a node's children.
 
+use glam::{DVec3, Vec3};
+
 use crate::simd::*;
 
 /// The points under one box of level 2. The planner picks an engine for each such group.
@@ -9,13 +11,13 @@ pub(super) const GROUP: usize = LANES * LANES;
 /// float can hold it, however far both are from the origin.
 #[derive(Clone, Copy)]
 pub(super) struct Point {
-    pub high: [f32; 3],
-    pub low: [f32; 3],
+    pub high: Vec3,
+    pub low: Vec3,
 }
 
 impl Point {
-    pub fn new(at: [f64; 3]) -> Self {
-        Self { high: at.map(|x| x as f32), low: at.map(|x| (x - f64::from(x as f32)) as f32) }
+    pub fn new(at: DVec3) -> Self {
+        Self { high: at.as_vec3(), low: (at - at.as_vec3().as_dvec3()).as_vec3() }
     }
 
     pub fn at(&self, axis: usize) -> f64 {
@@ -25,25 +27,23 @@ impl Point {
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Bounds {
-    pub min: [f32; 3],
-    pub max: [f32; 3],
+    pub min: Vec3,
+    pub max: Vec3,
 }
 
 impl Bounds {
-    pub const EMPTY: Self = Self { min: [f32::INFINITY; 3], max: [f32::NEG_INFINITY; 3] };
+    pub const EMPTY: Self = Self { min: Vec3::INFINITY, max: Vec3::NEG_INFINITY };
 
     pub fn join(self, other: Self) -> Self {
-        let (min, max) =
-            ([0, 1, 2].map(|a| self.min[a].min(other.min[a])), [0, 1, 2].map(|a| self.max[a].max(other.max[a])));
-        Self { min, max }
+        Self { min: self.min.min(other.min), max: self.max.max(other.max) }
     }
 
-    pub fn extent(&self) -> [f64; 3] {
-        [0, 1, 2].map(|axis| f64::from(self.max[axis]) - f64::from(self.min[axis]))
+    pub fn extent(&self) -> DVec3 {
+        self.max.as_dvec3() - self.min.as_dvec3()
     }
 
     pub fn diagonal(&self) -> f64 {
-        self.extent().iter().map(|side| side * side).sum::<f64>().sqrt()
+        self.extent().length()
     }
 }
 
@@ -69,7 +69,10 @@ impl Node {
         let pick = |lanes: [f32; LANES], sign: f32| {
             lanes.into_iter().fold(lanes[0], |a, b| if b * sign > a * sign { b } else { a })
         };
-        Bounds { min: self.min.map(|lanes| pick(lanes, -1.0)), max: self.max.map(|lanes| pick(lanes, 1.0)) }
+        Bounds {
+            min: self.min.map(|lanes| pick(lanes, -1.0)).into(),
+            max: self.max.map(|lanes| pick(lanes, 1.0)).into(),
+        }
     }
 
     /// The squared distance from each box to `other`.
@@ -117,24 +120,50 @@ pub(super) struct Visit<'a, S: Simd> {
     pub gaps: Vector<S>,
 }
 
+/// The trees of the two sides of a pass.
+#[derive(Clone, Copy)]
+pub(super) struct Trees<'a> {
+    pub targets: &'a Tree,
+    pub sources: &'a Tree,
+}
+
+impl Trees<'_> {
+    pub fn swapped_if(self, swaps: bool) -> Self {
+        if swaps { Self { targets: self.sources, sources: self.targets } } else { self }
+    }
+
+    /// Whether both sides are one tree, as in self attention.
+    pub fn are_same(self) -> bool {
+        std::ptr::eq(self.targets, self.sources)
+    }
+
+    /// The number of points on both sides together.
+    pub fn points(self) -> usize {
+        self.targets.len() + self.sources.len()
+    }
+
+    /// The diagonal of the box around both sides.
+    pub fn diameter(self) -> f64 {
+        self.targets.bounds().join(self.sources.bounds()).diagonal()
+    }
+}
+
+/// Sorted points, under levels of bounding boxes.
 pub(super) struct Tree {
     pub points: Vec<Point>,
     /// Each point's row in the matrices of a pass.
     pub rows: Vec<u32>,
-    /// A box of level ℓ covers 16^ℓ points. The last level has one node.
+    /// The nodes of each level. A box of level ℓ covers 16^ℓ points. The last level has one node.
     levels: Vec<Vec<Node>>,
 }
 
 impl Tree {
-    /// There must be at least one point.
+    /// Builds the boxes over `points`, which are sorted, and not empty.
     pub fn new(points: Vec<Point>, rows: Vec<u32>) -> Self {
         // A point's box is rounded outwards to hold both of its floats.
         let around = |point: &Point| {
-            let margin = point.high.map(|x| x.abs() * f32::EPSILON);
-            Bounds {
-                min: [0, 1, 2].map(|a| point.high[a] - margin[a]),
-                max: [0, 1, 2].map(|a| point.high[a] + margin[a]),
-            }
+            let margin = point.high.abs() * f32::EPSILON;
+            Bounds { min: point.high - margin, max: point.high + margin }
         };
         let mut levels = vec![points.chunks(LANES).map(|tile| Node::new(tile.iter().map(around))).collect::<Vec<_>>()];
         while let Some(below) = levels.last().filter(|below| below.len() > 1 || levels.len() < 3) {
@@ -147,7 +176,7 @@ impl Tree {
         Self::new(places.clone().map(|at| self.points[at]).collect(), places.map(|at| self.rows[at]).collect())
     }
 
-    /// Cut where the sort cut, so that both halves keep their boxes.
+    /// The tree's two halves. They are cut where the sort cut, so that both keep their boxes.
     pub fn halves(&self) -> [Self; 2] {
         let middle = self.len().next_power_of_two() / 2;
         [0..middle, middle..self.len()].map(|half| self.subset(half))
@@ -174,7 +203,7 @@ impl Tree {
 
     pub fn bounds_of(&self, level: usize, index: usize) -> Bounds {
         let node = &self.levels[level][index / LANES];
-        let lane = |lanes: &[[f32; LANES]; 3]| [0, 1, 2].map(|axis| lanes[axis][index % LANES]);
+        let lane = |lanes: &[[f32; LANES]; 3]| [0, 1, 2].map(|axis| lanes[axis][index % LANES]).into();
         Bounds { min: lane(&node.min), max: lane(&node.max) }
     }
 
@@ -253,14 +282,4 @@ impl Tree {
 #[inline(always)]
 pub(super) fn within<S: Simd>(squares: Vector<S>, reach: f64) -> u32 {
     squares.simd_lt((reach * reach) as f32).to_bitmask() as u32
-}
-
-/// The positions of the set bits, in order.
-#[inline(always)]
-pub(super) fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
-    std::iter::from_fn(move || {
-        let bit = (mask != 0).then_some(mask.trailing_zeros() as usize);
-        mask &= mask.wrapping_sub(1);
-        bit
-    })
 }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView3, ArrayViewMut3, Axis, s};
+use ndarray::Ix3;
 
-use super::{Job, Saved, Side, TILE, Tile, for_each_cloud, task_length, tasks};
+use super::{Job, Saved, Side, TILE, Tile, Waves, for_each_cloud, task_length, tasks};
 use crate::Wanted;
 use crate::gradients::Sinks;
 use crate::parallel::{accumulate, reduce_in_order};
@@ -12,52 +12,53 @@ use crate::relflex::call::Clouds;
 use crate::relflex::feature_map::FeatureMap;
 use crate::relflex::gradients::{GeometryGradients, HeadGradients};
 use crate::relflex::{EPSILON, Outputs, RelFlex};
+use crate::sides::{HeadId, PerSide};
 use crate::simd::Buffer;
-use crate::tensor::{self, Element, read_rows, write_rows};
+use crate::stored::{Input, Output};
 
-pub(in crate::relflex) fn backward<T: Element>(
+pub(in crate::relflex) fn backward(
     op: &RelFlex,
-    all: &Clouds<T>,
+    all: &Clouds,
     map: Option<&FeatureMap>,
     saved: &[Saved],
-    outputs: &Outputs<T>,
-    sinks: Vec<Sinks<T>>,
+    outputs: &Outputs,
+    sinks: Vec<Sinks>,
     geometry: &mut GeometryGradients,
 ) {
     let wanted = geometry.wanted();
     let one_cloud = |(cloud, sinks)| {
         let job = Job::new(op, all, map, cloud)?;
-        let (out, grad_out) = (outputs.out[cloud].view(), outputs.grad_out[cloud].view());
+        let (out, grad_out) = (outputs.out[cloud], outputs.grad_out[cloud]);
         Some(Backward { job, saved: &saved[cloud], out, grad_out, wanted }.run(sinks))
     };
     let shares = for_each_cloud(op, sinks, one_cloud);
     for (cloud, heads) in shares.iter().enumerate() {
         for (head, share) in heads.iter().flatten().enumerate() {
-            geometry.add(all.places, cloud, head, share);
+            geometry.add(all.places, HeadId { cloud, head }, share);
         }
     }
 }
 
-struct Backward<'a, T> {
-    job: Job<'a, T>,
+struct Backward<'a> {
+    job: Job<'a>,
     saved: &'a Saved,
-    out: ArrayView3<'a, T>,
-    grad_out: ArrayView3<'a, T>,
-    /// Of the geometry's gradients.
+    out: Input<'a, Ix3>,
+    grad_out: Input<'a, Ix3>,
+    /// Which of the geometry's gradients are wanted.
     wanted: Wanted,
 }
 
 /// What a run of tokens adds up to.
-struct Partial {
+struct PartialSums {
     states: Buffer,
     /// For each head, the gradients of these tokens' positions and of the mask.
     heads: Vec<(Vec<f64>, Vec<f64>)>,
 }
 
 /// A task's tokens, and its rows of up to two gradients.
-type Task<'a, T> = (Range<usize>, [Option<ArrayViewMut3<'a, T>>; 2]);
+type Task<'a> = (Range<usize>, [Option<Output<'a, Ix3>>; 2]);
 
-impl Partial {
+impl PartialSums {
     fn join(mut self, next: Self) -> Self {
         accumulate(&mut self.states, &next.states);
         for ((positions, mask), next) in self.heads.iter_mut().zip(next.heads) {
@@ -68,8 +69,8 @@ impl Partial {
     }
 }
 
-impl<T: Element> Backward<'_, T> {
-    fn run(&self, [mut q, mut k, mut v]: Sinks<T>) -> Vec<HeadGradients> {
+impl Backward<'_> {
+    fn run(&self, [q, k, v]: Sinks) -> Vec<HeadGradients> {
         let geometry = self.wanted != Wanted::NONE;
         let keys_read = geometry || k.is_some() || v.is_some() || self.job.op.shard.is_some();
         let summed;
@@ -80,58 +81,50 @@ impl<T: Element> Backward<'_, T> {
                 &summed
             }
         };
-        let mut queries = sweep(self.out.dim().0, [q.as_mut(), None], |task| self.queries(task, states, keys_read));
+        let mut queries = sweep(self.out.tokens(), [q, None], |task| self.queries(task, states, keys_read));
         if !keys_read {
             return Vec::new();
         }
         self.job.share(&mut queries.states);
-        let length = self.job.all.v[self.job.cloud].dim().0;
-        let keys = sweep(length, [k.as_mut(), v.as_mut()], |task| self.keys(task, &queries.states));
+        let length = self.job.all.v[self.job.cloud].tokens();
+        let keys = sweep(length, [k, v], |task| self.keys(task, &queries.states));
         let both = queries.heads.into_iter().zip(keys.heads);
         both.map(|((queries, mut mask), (keys, other))| {
             accumulate(&mut mask, &other);
-            HeadGradients { positions: [queries, keys], mask }
+            HeadGradients { positions: PerSide { queries, keys }, mask }
         })
         .collect()
     }
 
-    fn partial(&self, tokens: usize, states: Buffer) -> Partial {
+    fn partial(&self, tokens: usize, states: Buffer) -> PartialSums {
         let (all, axes) = (self.job.all, self.job.all.places.keys.axes());
         let heads = if self.wanted == Wanted::NONE { 0 } else { all.heads };
         let positions = vec![0.0; if self.wanted.has(Wanted::POSITIONS) { tokens * axes } else { 0 }];
-        Partial { states, heads: vec![(positions, vec![0.0; self.job.op.mask.parameter_count(axes)]); heads] }
+        PartialSums { states, heads: vec![(positions, vec![0.0; self.job.op.mask.parameter_count(axes)]); heads] }
     }
 
-    /// `tokens` start at `first` within the task that `partial` belongs to.
-    fn pull_back_waves(
-        &self,
-        tile: &mut Tile,
-        at: (Side, usize, &Range<usize>),
-        first: usize,
-        state: &[f32],
-        partial: &mut Partial,
-    ) {
-        let (side, head, tokens) = at;
-        if let Some((positions, mask)) = partial.heads.get_mut(head) {
+    /// Adds a tile's gradients of the geometry to `partial`. The tile starts at `first` within that task.
+    fn pull_back_waves(&self, tile: &mut Tile, waves: &Waves, first: usize, state: &[f32], partial: &mut PartialSums) {
+        if let Some((positions, mask)) = partial.heads.get_mut(waves.head) {
             let positions = positions.get_mut(first * self.job.all.places.keys.axes()..).unwrap_or_default();
-            tile.pull_back_waves(&self.job.waves(side, head, tokens), state, positions, mask);
+            tile.pull_back_waves(waves, state, positions, mask);
         }
     }
 
-    fn queries(&self, (task, [q, _]): &mut Task<T>, states: &[f32], keys_read: bool) -> Partial {
+    fn queries(&self, (task, [q, _]): &mut Task, states: &[f32], keys_read: bool) -> PartialSums {
         let (job, shape) = (&self.job, self.job.shape);
         let mut partial = self.partial(task.len(), if keys_read { job.empty_states() } else { Buffer::default() });
         let mut out = Buffer::new(TILE * shape.y_stride);
         let inputs = [job.all.q.get(job.cloud).copied(), Some(self.grad_out), job.map.and(Some(self.out))];
         job.for_each_tile(task, &inputs, |tile, head, tokens| {
             let (state, first) = (states.get(job.state_of(head)).unwrap_or_default(), tokens.start - task.start);
-            let grad_out = tensor::head(self.grad_out, head);
-            q.iter().for_each(|q| tile.ahead.push_rows(q.slice(s![first..first + tokens.len(), head, ..])));
+            let (grad_out, rows) = (self.grad_out.head(head), first..first + tokens.len());
+            q.iter().for_each(|q| q.as_input().head(head).rows(rows.clone()).look_ahead(&mut tile.ahead));
             job.load_queries(tile, head, &tokens);
             if let Some(map) = job.map {
-                read_rows(grad_out, tokens.clone(), tile.y_mut(), shape.y_stride);
-                read_rows(tensor::head(self.out, head), tokens.clone(), &mut out, shape.y_stride);
-                let by_unmasked = self.undo_division(tile, (head, &tokens), &out, state, &mut partial);
+                grad_out.read_rows(tokens.clone(), tile.y_mut(), shape.y_stride);
+                self.out.head(head).read_rows(tokens.clone(), &mut out, shape.y_stride);
+                let by_unmasked = self.undo_division(tile, head, &tokens, &out, state, &mut partial);
                 if keys_read {
                     tile.add_to_total(&by_unmasked, &mut partial.states[job.state_of(head)]);
                 }
@@ -139,18 +132,16 @@ impl<T: Element> Backward<'_, T> {
                     tile.read(state, [true, false]);
                     tile.add_total(&by_unmasked, state);
                     let (phi, by_phi) = tile.x_and_gradient();
-                    let to = q.slice_mut(s![first..first + tokens.len(), head, ..]);
-                    let x = tensor::head(job.all.q[job.cloud], head);
-                    map.of_head(job.cloud, head)[0]
-                        .pull_back((x, tokens.clone()), phi, by_phi, |rows| write_rows(rows, to));
+                    let x = job.all.q[job.cloud].head(head).rows(tokens.clone());
+                    map.of_head(job.id(head)).queries.pull_back(x, phi, by_phi, q.part(rows, head));
                 }
             } else {
-                read_rows(grad_out, tokens.clone(), tile.x_mut(), shape.x_stride);
+                grad_out.read_rows(tokens.clone(), tile.x_mut(), shape.x_stride);
             }
             if keys_read {
                 tile.add_to(&mut partial.states[job.state_of(head)]);
             }
-            self.pull_back_waves(tile, (Side::Queries, head, &tokens), first, state, &mut partial);
+            self.pull_back_waves(tile, &job.waves(Side::Queries, head, &tokens), first, state, &mut partial);
         });
         partial
     }
@@ -159,58 +150,65 @@ impl<T: Element> Backward<'_, T> {
     fn undo_division(
         &self,
         tile: &mut Tile,
-        (head, tokens): (usize, &Range<usize>),
+        head: usize,
+        tokens: &Range<usize>,
         out: &[f32],
         state: &[f32],
-        partial: &mut Partial,
+        partial: &mut PartialSums,
     ) -> [f32; TILE] {
         let mut sums = [0.0; TILE];
         for (sum, token) in sums.iter_mut().zip(tokens.clone()) {
             *sum = self.saved.sums[token * self.job.all.heads + head];
         }
-        let Some((spectral, guard)) = self.job.spectral.zip(self.job.guard(head)) else {
+        let Some((spectral, floor_factor)) = self.job.spectral.zip(self.job.floor_factor(head)) else {
             return tile.undo_division(state, out, &sums, None);
         };
         let unmasked = tile.unmasked_sums(state);
-        let by_floors = tile.undo_division(state, out, &sums, Some(&unmasked.map(|sum| guard * sum + EPSILON as f32)));
+        let by_floors =
+            tile.undo_division(state, out, &sums, Some(&unmasked.map(|sum| floor_factor * sum + EPSILON as f32)));
         if let Some((_, mask)) = partial.heads.get_mut(head) {
-            spectral.pull_back_guard(head, by_floors.iter().zip(unmasked).map(|(a, b)| f64::from(a * b)).sum(), mask);
+            spectral.pull_back_floor_factor(
+                head,
+                by_floors.iter().zip(unmasked).map(|(a, b)| f64::from(a * b)).sum(),
+                mask,
+            );
         }
-        by_floors.map(|by_floor| by_floor * guard)
+        by_floors.map(|by_floor| by_floor * floor_factor)
     }
 
-    fn keys(&self, (task, [k, v]): &mut Task<T>, states: &[f32]) -> Partial {
+    fn keys(&self, (task, [k, v]): &mut Task, states: &[f32]) -> PartialSums {
         let job = &self.job;
         let mut partial = self.partial(task.len(), Buffer::default());
         job.for_each_tile(task, &job.key_inputs(), |tile, head, tokens| {
             let (state, first) = (&states[job.state_of(head)], tokens.start - task.start);
-            let rows = s![first..first + tokens.len(), head, ..];
-            [&*k, &*v].into_iter().flatten().for_each(|sink| tile.ahead.push_rows(sink.slice(rows)));
+            let rows = || first..first + tokens.len();
+            for sink in [&*k, &*v].into_iter().flatten() {
+                sink.as_input().head(head).rows(rows()).look_ahead(&mut tile.ahead);
+            }
             job.load_keys(tile, head, &tokens);
-            self.pull_back_waves(tile, (Side::Keys, head, &tokens), first, state, &mut partial);
+            self.pull_back_waves(tile, &job.waves(Side::Keys, head, &tokens), first, state, &mut partial);
             let Some(map) = job.map else {
-                return v.iter_mut().for_each(|v| write_rows(tile.mix(state), v.slice_mut(rows)));
+                return v.iter_mut().for_each(|v| v.part(rows(), head).write(tile.mix(state)));
             };
             tile.read(state, [k.is_some(), v.is_some()]);
             if let Some(k) = k {
                 tile.add_total(&[1.0; TILE], state);
-                let ((phi, by_phi), x) = (tile.x_and_gradient(), tensor::head(job.all.k[job.cloud], head));
-                map.of_head(job.cloud, head)[1]
-                    .pull_back((x, tokens.clone()), phi, by_phi, |by_k| write_rows(by_k, k.slice_mut(rows)));
+                let ((phi, by_phi), x) = (tile.x_and_gradient(), job.all.k[job.cloud].head(head).rows(tokens.clone()));
+                map.of_head(job.id(head)).keys.pull_back(x, phi, by_phi, k.part(rows(), head));
             }
-            v.iter_mut().for_each(|v| write_rows(tile.values(), v.slice_mut(rows)));
+            v.iter_mut().for_each(|v| v.part(rows(), head).write(tile.values()));
         });
         partial
     }
 }
 
-fn sweep<T: Send>(
+fn sweep(
     tokens: usize,
-    sinks: [Option<&mut ArrayViewMut3<T>>; 2],
-    one_task: impl Fn(&mut Task<T>) -> Partial + Sync,
-) -> Partial {
-    let mut parts = sinks.map(|sink| sink.map(|sink| sink.axis_chunks_iter_mut(Axis(0), task_length(tokens))));
+    sinks: [Option<Output<Ix3>>; 2],
+    one_task: impl Fn(&mut Task) -> PartialSums + Sync,
+) -> PartialSums {
+    let mut parts = sinks.map(|sink| sink.map(|sink| sink.into_runs(task_length(tokens)).into_iter()));
     let mut all: Vec<_> =
         tasks(tokens).map(|task| (task, parts.each_mut().map(|parts| parts.as_mut()?.next()))).collect();
-    reduce_in_order(&mut all, &one_task, &Partial::join)
+    reduce_in_order(&mut all, &one_task, &PartialSums::join)
 }

@@ -15,16 +15,17 @@ mod waves;
 
 use std::ops::Range;
 
-use ndarray::{Array2, ArrayViewMut3, Axis, Ix3, s};
+use ndarray::{Array2, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::Clouds;
 use super::feature_map::FeatureMap;
 use super::{EPSILON, Engine, Plan, RelFlex};
-use crate::mask::{Kind, Spectral};
+use crate::mask::Spectral;
 use crate::parallel::{accumulate, reduce_in_order};
+use crate::sides::HeadId;
 use crate::simd::{Buffer, zeroed};
-use crate::tensor::{self, Element, View, read_rows, write_rows};
+use crate::stored::{Input, Output};
 use crate::tile::pieces;
 pub(super) use backward::backward;
 use shape::Shape;
@@ -36,29 +37,29 @@ use waves::{Side, Waves};
 pub(super) struct Saved {
     /// The row sums, `[L, H]`.
     sums: Vec<f32>,
-    /// The floors τ, likewise, under a signed mask.
+    /// The floors τ, `[L, H]`, under a signed mask.
     floors: Vec<f32>,
     /// The keys' state, unless it is larger than the keys themselves and can be summed again from them.
     state: Option<Buffer>,
 }
 
 /// One cloud, with all of its heads.
-struct Job<'a, T> {
+struct Job<'a> {
     op: &'a RelFlex<'a>,
-    all: &'a Clouds<'a, T>,
+    all: &'a Clouds<'a>,
     cloud: usize,
     map: Option<&'a FeatureMap>,
     spectral: Option<&'a Spectral>,
     shape: Shape,
-    /// `[H, n]`: where angles are taken from.
+    /// The point that each head's angles are taken from, `[H, n]`.
     origin: Array2<f64>,
 }
 
-pub(super) fn forward<T: Element>(
+pub(super) fn forward(
     op: &RelFlex,
-    all: &Clouds<T>,
+    all: &Clouds,
     map: Option<&FeatureMap>,
-    out: Vec<ArrayViewMut3<T>>,
+    out: Vec<Output<Ix3>>,
 ) -> (Vec<Saved>, Vec<Plan>) {
     let one_cloud = |(cloud, out)| Job::new(op, all, map, cloud).map(|job| job.forward(out)).unwrap_or_default();
     let plans = (0..out.len()).filter(|&cloud| all.has_work(cloud)).flat_map(|cloud| {
@@ -78,7 +79,7 @@ pub(super) fn forward<T: Element>(
 
 /// For each cloud of attention, `[L, H]`: the derivative of the logarithm of each row's output by that of a factor on
 /// its weights.
-pub(super) fn fading<T>(all: &Clouds<T>, saved: &[Saved]) -> Vec<Array2<f32>> {
+pub(super) fn fading(all: &Clouds, saved: &[Saved]) -> Vec<Array2<f32>> {
     let of_cloud = |(cloud, Saved { sums, floors, .. }): (usize, &Saved)| {
         let mut fading = crate::simd::zeros(ndarray::Ix2(all.places.queries.range(cloud).len(), all.heads));
         for (at, (to, &sum)) in fading.iter_mut().zip(sums).enumerate() {
@@ -93,7 +94,7 @@ pub(super) fn fading<T>(all: &Clouds<T>, saved: &[Saved]) -> Vec<Array2<f32>> {
     saved.iter().enumerate().map(of_cloud).collect()
 }
 
-/// Shards must meet their clouds in the same order.
+/// Runs `work` on each cloud: in parallel, or in order among shards, which must meet their clouds in the same order.
 fn for_each_cloud<I: Send, R: Send>(
     op: &RelFlex,
     items: Vec<I>,
@@ -110,7 +111,7 @@ fn task_length(tokens: usize) -> usize {
     (tokens / 32).next_multiple_of(256).clamp(256, 4096)
 }
 
-/// At least one, so that an empty shard has a state too.
+/// The tokens of each task. There is at least one, so that an empty shard has a state too.
 fn tasks(tokens: usize) -> impl Iterator<Item = Range<usize>> {
     pieces(0..tokens, task_length(tokens)).chain((tokens == 0).then_some(0..0))
 }
@@ -124,11 +125,11 @@ fn factor(sum: f32, floor: Option<f32>) -> f32 {
     }
 }
 
-impl<'a, T: Element> Job<'a, T> {
-    fn new(op: &'a RelFlex<'a>, all: &'a Clouds<'a, T>, map: Option<&'a FeatureMap>, cloud: usize) -> Option<Self> {
-        let spectral = if let Kind::Spectral(spectral) = &op.mask.0 { Some(spectral) } else { None };
+impl<'a> Job<'a> {
+    fn new(op: &'a RelFlex<'a>, all: &'a Clouds<'a>, map: Option<&'a FeatureMap>, cloud: usize) -> Option<Self> {
+        let spectral = op.mask.spectral();
         let waves = spectral.map_or(1, |spectral| 2 * spectral.count());
-        let shape = Shape::new(waves, map, all.v[cloud].dim().2);
+        let shape = Shape::new(waves, map, all.v[cloud].width());
         let origin = match op.shard {
             Some(_) => Array2::zeros((all.heads, all.places.keys.axes())),
             None if !all.has_work(cloud) => return None,
@@ -150,7 +151,7 @@ impl<'a, T: Element> Job<'a, T> {
     fn for_each_tile(
         &self,
         task: &Range<usize>,
-        inputs: &[Option<View<T, Ix3>>],
+        inputs: &[Option<Input<Ix3>>],
         mut work: impl FnMut(&mut Tile, usize, Range<usize>),
     ) {
         let (mut tile, mut tiles) = (Tile::new(self.op.isa, self.shape), self.tiles(task.clone()).peekable());
@@ -159,14 +160,14 @@ impl<'a, T: Element> Job<'a, T> {
             for ((head, tokens), input) in
                 tiles.peek().into_iter().flat_map(|next| std::iter::repeat(next).zip(inputs.iter().flatten()))
             {
-                tile.ahead.push_rows(input.slice(s![tokens.clone(), *head, ..]));
+                input.head(*head).rows(tokens.clone()).look_ahead(&mut tile.ahead);
             }
             work(&mut tile, head, tokens);
         }
     }
 
-    /// k, if there is one, and v.
-    fn key_inputs(&self) -> [Option<View<'a, T, Ix3>>; 2] {
+    /// The cloud's k, if there is one, and its v.
+    fn key_inputs(&self) -> [Option<Input<'a, Ix3>>; 2] {
         [&self.all.k, &self.all.v].map(|clouds| clouds.get(self.cloud).copied())
     }
 
@@ -180,25 +181,25 @@ impl<'a, T: Element> Job<'a, T> {
     fn load_queries(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
         tile.place(&self.waves(Side::Queries, head, tokens));
         if let Some(map) = self.map {
-            map.of_head(self.cloud, head)[0].load(
-                tensor::head(self.all.q[self.cloud], head),
-                tokens.clone(),
-                tile.x_mut(),
-            );
+            map.of_head(self.id(head)).queries.load(self.all.q[self.cloud].head(head), tokens.clone(), tile.x_mut());
         }
     }
 
     fn load_keys(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
         tile.place(&self.waves(Side::Keys, head, tokens));
-        let v = tensor::head(self.all.v[self.cloud], head);
-        let Some(map) = self.map else { return read_rows(v, tokens.clone(), tile.x_mut(), self.shape.x_stride) };
-        map.of_head(self.cloud, head)[1].load(tensor::head(self.all.k[self.cloud], head), tokens.clone(), tile.x_mut());
-        read_rows(v, tokens.clone(), tile.y_mut(), self.shape.y_stride);
-        tile.y_mut().chunks_mut(self.shape.y_stride).for_each(|y| y[v.ncols()] = 1.0);
+        let v = self.all.v[self.cloud].head(head);
+        let Some(map) = self.map else { return v.read_rows(tokens.clone(), tile.x_mut(), self.shape.x_stride) };
+        map.of_head(self.id(head)).keys.load(self.all.k[self.cloud].head(head), tokens.clone(), tile.x_mut());
+        v.read_rows(tokens.clone(), tile.y_mut(), self.shape.y_stride);
+        tile.y_mut().chunks_mut(self.shape.y_stride).for_each(|y| y[self.shape.values()] = 1.0);
     }
 
-    fn guard(&self, head: usize) -> Option<f32> {
-        self.spectral.map(|spectral| spectral.guard(head) as f32)
+    fn id(&self, head: usize) -> HeadId {
+        HeadId { cloud: self.cloud, head }
+    }
+
+    fn floor_factor(&self, head: usize) -> Option<f32> {
+        self.spectral.map(|spectral| spectral.floor_factor(head) as f32)
     }
 
     fn empty_states(&self) -> Buffer {
@@ -227,7 +228,7 @@ impl<'a, T: Element> Job<'a, T> {
             left
         };
         let mut states =
-            reduce_in_order(&mut tasks(self.all.v[self.cloud].dim().0).collect::<Vec<_>>(), &one_task, &combine);
+            reduce_in_order(&mut tasks(self.all.v[self.cloud].tokens()).collect::<Vec<_>>(), &one_task, &combine);
         self.share(&mut states);
         states
     }
@@ -236,11 +237,11 @@ impl<'a, T: Element> Job<'a, T> {
         self.op.shard.iter().for_each(|all_reduce| all_reduce.0(states));
     }
 
-    fn forward(&self, mut out: ArrayViewMut3<T>) -> Saved {
-        let (states, (length, heads, _)) = (self.sum_keys(), out.dim());
+    fn forward(&self, out: Output<Ix3>) -> Saved {
+        let (states, length, heads) = (self.sum_keys(), out.tokens(), self.all.heads);
         let [mut sums, mut floors] = [true, self.spectral.is_some()]
             .map(|is_needed| zeroed(if is_needed && self.map.is_some() { length * heads } else { 0 }));
-        let parts = out.axis_chunks_iter_mut(Axis(0), task_length(length));
+        let parts = out.into_runs(task_length(length));
         let mut rows = [&mut sums, &mut floors].map(|all| all.chunks_mut(task_length(length) * heads.max(1)));
         let rows = std::iter::repeat_with(|| rows.each_mut().map(|rows| rows.next().unwrap_or_default()));
         let parts: Vec<_> = tasks(length).zip(parts).zip(rows).collect();
@@ -248,19 +249,19 @@ impl<'a, T: Element> Job<'a, T> {
             self.for_each_tile(&task, &[self.all.q.get(self.cloud).copied()], |tile, head, tokens| {
                 self.load_queries(tile, head, &tokens);
                 let (state, first) = (&states[self.state_of(head)], tokens.start - task.start);
-                let out = out.slice_mut(s![first..first + tokens.len(), head, ..]);
+                let mut out = out.part(first..first + tokens.len(), head);
                 if self.map.is_none() {
-                    return write_rows(tile.mix(state), out);
+                    return out.write(tile.mix(state));
                 }
-                tile.ahead.push_rows(out.view());
-                for (to, found) in rows.iter_mut().zip(&tile.attend(state, self.guard(head))) {
+                out.as_input().look_ahead(&mut tile.ahead);
+                for (to, found) in rows.iter_mut().zip(&tile.attend(state, self.floor_factor(head))) {
                     let to = to.iter_mut().skip(first * heads + head).step_by(heads);
                     to.zip(&found[..tokens.len()]).for_each(|(to, found)| *to = *found);
                 }
-                write_rows(tile.values(), out);
+                out.write(tile.values());
             });
         });
-        let is_kept = self.op.shard.is_some() || states.len() <= self.all.v[self.cloud].len();
+        let is_kept = self.op.shard.is_some() || states.len() <= self.all.v[self.cloud].shape().iter().product();
         Saved { sums, floors, state: is_kept.then_some(states) }
     }
 }

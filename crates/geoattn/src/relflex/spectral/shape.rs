@@ -7,14 +7,14 @@
 use crate::relflex::feature_map::FeatureMap;
 use crate::simd::{LANES, padded};
 
-/// With fewer waves, finding a token takes longer than the products that are saved.
+/// The fewest waves for the sparse products. With fewer, finding a token takes longer than the products that are saved.
 const FEWEST_SPARSE_WAVES: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct Shape {
     pub waves: usize,
     pub x_width: usize,
-    /// 0 in FastMult.
+    /// The number of values plus one, or 0 in FastMult.
     pub y_width: usize,
     pub x_stride: usize,
     pub y_stride: usize,
@@ -29,7 +29,7 @@ impl Shape {
         Self { waves, x_width, y_width, x_stride: padded(x_width), y_stride: padded(y_width), is_sparse }
     }
 
-    /// In attention.
+    /// The number of values, in attention.
     pub fn values(&self) -> usize {
         self.y_width - 1
     }

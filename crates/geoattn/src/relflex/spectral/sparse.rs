@@ -13,13 +13,13 @@ const FETCHED: usize = 16;
 pub(super) struct Sparse<'a> {
     pub isa: InstructionSet,
     pub tokens: usize,
-    /// A whole number of vectors.
+    /// The number of values, which fills whole vectors.
     pub values: usize,
-    /// One row for each feature.
+    /// The tokens' features, with a row for each feature.
     pub x: &'a [[f32; TILE]],
-    /// An even number of rows.
+    /// The tokens' waves, in an even number of rows.
     pub waves: &'a [[f32; TILE]],
-    /// `[TILE, stride]`.
+    /// The tokens' y, `[TILE, stride]`, and that stride.
     pub y: (&'a [f32], usize),
 }
 
@@ -81,7 +81,8 @@ impl Sparse<'_> {
         for_each_part!(self, ahead, read_part(state, (&mut *by_x, x_stride), by_y), X, Y);
     }
 
-    /// The first feature visits every token, so that a NaN among the values shows wherever the dense sum shows it.
+    /// A bit for each token that has a feature. The first feature visits every token, so that a NaN among the values
+    /// shows wherever the dense sum shows it.
     #[inline(always)]
     fn tokens_with<S: Simd>(&self, simd: S, feature: usize) -> u64 {
         let mut zeros = 0;
@@ -93,6 +94,9 @@ impl Sparse<'_> {
 
     #[inline(always)]
     fn add_part<S: Simd, const WAVES: usize>(&self, simd: S, mut part: Part, state: &mut [f32]) {
+        if const { WAVES > 4 && registers::<S>() > 1 } {
+            unreachable!("only AVX-512 holds so many waves");
+        }
         let (x, waves, y) = (&self.x[part.feature], &part.waves[..WAVES], &self.y.0[part.first_value..]);
         let mut sums = [splat(simd, 0.0); WAVES];
         while let Some(token) = part.next_token() {
@@ -116,6 +120,9 @@ impl Sparse<'_> {
         (by_x, x_stride): (&mut [f32], usize),
         by_y: &mut [f32],
     ) {
+        if const { WAVES > 4 && registers::<S>() > 1 } {
+            unreachable!("only AVX-512 holds so many waves");
+        }
         let (x, waves) = (&self.x[part.feature], &part.waves[..WAVES]);
         let mut held = [splat(simd, 0.0); WAVES];
         for (wave, held) in held.iter_mut().enumerate() {

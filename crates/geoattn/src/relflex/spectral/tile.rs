@@ -19,9 +19,9 @@ pub(super) struct Tile {
     shape: Shape,
     tokens: usize,
     relative: Vec<[f64; TILE]>,
-    /// `[wave, TILE]`.
+    /// The waves at the tokens' positions, `[wave, TILE]`.
     waves: Buffer,
-    /// `[TILE, stride]`.
+    /// The tokens' x and y, each `[TILE, stride]`.
     x: Buffer,
     y: Buffer,
     /// What a read gives for x and for the values, with the strides of x and y.
@@ -31,7 +31,7 @@ pub(super) struct Tile {
     lanes: [Buffer; 2],
     /// `[TILE, 4 vectors]` of wave ⊗ x or, beside a sparse state, a factor for each wave and token.
     products: Buffer,
-    /// The next tile's rows.
+    /// The next tile's rows, which are fetched during this one's products.
     pub ahead: Lookahead,
 }
 
@@ -225,7 +225,7 @@ impl Tile {
     }
 
     /// Leaves attention's output as the [`Self::values`], and returns the row sums and their floors τ.
-    pub fn attend(&mut self, state: &[f32], guard: Option<f32>) -> [[f32; TILE]; 2] {
+    pub fn attend(&mut self, state: &[f32], floor_factor: Option<f32>) -> [[f32; TILE]; 2] {
         let (Shape { waves, x_width, x_stride, y_stride, .. }, values) = (self.shape, self.shape.values());
         if self.shape.is_sparse {
             self.read_sparse(state, [false, true]);
@@ -233,8 +233,8 @@ impl Tile {
             self.isa.product(shape, (state, Step(x_stride), UNIT), x, (&mut self.products, Step(TILE)), Set);
             let mut sums = [0.0; TILE];
             dispatch!(self.isa, _simd => {
-                for (own, wave) in self.products.as_chunks::<TILE>().0.iter().zip(self.waves.as_chunks::<TILE>().0) {
-                    (0..TILE).for_each(|token| sums[token] += own[token] * wave[token]);
+                for (products, wave) in self.products.as_chunks::<TILE>().0.iter().zip(self.waves.as_chunks::<TILE>().0) {
+                    (0..TILE).for_each(|token| sums[token] += products[token] * wave[token]);
                 }
             });
             self.lanes[1][values * TILE..][..TILE].copy_from_slice(&sums);
@@ -247,8 +247,8 @@ impl Tile {
         sums.copy_from_slice(&self.lanes[1][values * TILE..][..TILE]);
         dispatch!(self.isa, simd => {
             for token in 0..TILE {
-                floors[token] = guard.unwrap_or(0.0) * floors[token] + EPSILON as f32;
-                factors[token] = factor(sums[token], guard.map(|_| floors[token]));
+                floors[token] = floor_factor.unwrap_or(0.0) * floors[token] + EPSILON as f32;
+                factors[token] = factor(sums[token], floor_factor.map(|_| floors[token]));
             }
             for (row, &factor) in self.by_y.chunks_exact_mut(y_stride).zip(&factors) {
                 for numerators in row[..padded(values)].chunks_exact_mut(LANES) {
@@ -271,25 +271,25 @@ impl Tile {
         if !lost.is_empty() {
             self.read(state, [false, true]);
         }
-        let pull = |token: usize| (token * stride..).take(values).map(|at| self.y[at] * self.by_y[at]).sum();
-        let pulls: Vec<f32> = lost.iter().map(|&token| pull(token)).collect();
+        let delta = |token: usize| (token * stride..).take(values).map(|at| self.y[at] * self.by_y[at]).sum();
+        let deltas: Vec<f32> = lost.iter().map(|&token| delta(token)).collect();
         let rows = self.y.chunks_exact_mut(stride).zip(out.chunks_exact(stride)).take(self.tokens);
         dispatch!(self.isa, simd => {
             for (token, (y, out)) in rows.enumerate() {
                 let (sum, floor) = (sums[token], floors.map(|floors| floors[token]));
-                let (pull, factor) = (dot(simd, &y[..values], &out[..values]), factor(sum, floor));
+                let (delta, factor) = (dot(simd, &y[..values], &out[..values]), factor(sum, floor));
                 for y in y[..padded(values)].chunks_exact_mut(LANES) {
                     store(load(simd, y) * factor, y);
                 }
                 (y[values], by_floors[token]) = match floor {
                     Some(_) if sum == 0.0 => (0.0, 0.0),
-                    Some(floor) if sum.abs() < floor => (pull / sum, -2.0 * pull / floor),
-                    _ => (-pull * factor, 0.0),
+                    Some(floor) if sum.abs() < floor => (delta / sum, -2.0 * delta / floor),
+                    _ => (-delta * factor, 0.0),
                 };
             }
         });
-        for (token, pull) in lost.into_iter().zip(pulls) {
-            self.y[token * stride + values] = floors.map_or(0.0, |floors| pull / floors[token] / floors[token]);
+        for (token, delta) in lost.into_iter().zip(deltas) {
+            self.y[token * stride + values] = floors.map_or(0.0, |floors| delta / floors[token] / floors[token]);
         }
         by_floors
     }
@@ -313,7 +313,13 @@ impl Tile {
     }
 
     /// Adds the gradients that reach the positions and the mask through the waves, which are Σ state · x · y.
-    pub fn pull_back_waves(&mut self, waves: &Waves, state: &[f32], by_positions: &mut [f64], own: &mut [f64]) {
+    pub fn pull_back_waves(
+        &mut self,
+        waves: &Waves,
+        state: &[f32],
+        by_positions: &mut [f64],
+        by_parameters: &mut [f64],
+    ) {
         let Shape { x_width, y_width, x_stride, y_stride, .. } = self.shape;
         let (vectors, mut by_waves) = (self.vectors(), Buffer::new(self.waves.len()));
         let [x, y] = &mut self.lanes;
@@ -337,7 +343,7 @@ impl Tile {
                 }
             }
         }
-        waves.pull_back(self.isa, &self.relative, &by_waves, by_positions, own);
+        waves.pull_back(self.isa, &self.relative, &by_waves, by_positions, by_parameters);
     }
 }
 

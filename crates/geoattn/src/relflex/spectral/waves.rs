@@ -10,7 +10,7 @@ use crate::simd::*;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Side {
-    /// Its waves carry the weights and phases.
+    /// The queries, whose waves carry the weights and phases.
     Queries,
     Keys,
 }
@@ -19,7 +19,7 @@ pub(super) struct Waves<'a> {
     pub mask: Option<&'a Spectral>,
     pub head: usize,
     pub side: Side,
-    /// `[tokens, n]`.
+    /// The tokens' positions, `[tokens, n]`.
     pub positions: ArrayView2<'a, f64>,
     /// A point in or near the cloud. Angles are taken from it, in float64, so a far origin costs no precision.
     pub origin: ArrayView1<'a, f64>,
@@ -35,7 +35,7 @@ impl Waves<'_> {
         }
         dispatch!(isa, simd => {
             for ((frequency, weight, phase), waves) in mask.waves(self.head).zip(waves.chunks_exact_mut(2 * TILE)) {
-                let (weight, phase) = self.own(weight, phase);
+                let (weight, phase) = self.for_side(weight, phase);
                 let turns = turns(simd, phase / TAU, frequency.iter().copied().zip(relative.iter()));
                 for at in (0..TILE).step_by(LANES) {
                     let (sin, cos) = sin_cos_turns(turns[at / LANES]);
@@ -46,7 +46,8 @@ impl Waves<'_> {
         });
     }
 
-    fn own(&self, weight: f64, phase: f64) -> (f32, f64) {
+    /// A wave's weight and phase on this side.
+    fn for_side(&self, weight: f64, phase: f64) -> (f32, f64) {
         if self.side == Side::Queries { (weight as f32, phase) } else { (1.0, 0.0) }
     }
 
@@ -57,14 +58,14 @@ impl Waves<'_> {
         relative: &[[f64; TILE]],
         by_waves: &[f32],
         by_positions: &mut [f64],
-        own: &mut [f64],
+        by_parameters: &mut [f64],
     ) {
         let Some(mask) = self.mask else { return };
         let (tokens, axes) = self.positions.dim();
-        let parameters = by_waves.chunks_exact(2 * TILE).zip(own.chunks_exact_mut(axes + 2));
+        let parameters = by_waves.chunks_exact(2 * TILE).zip(by_parameters.chunks_exact_mut(axes + 2));
         dispatch!(isa, simd => {
-            for ((frequency, weight, phase), (by_waves, own)) in mask.waves(self.head).zip(parameters) {
-                let (weight, phase) = self.own(weight, phase);
+            for ((frequency, weight, phase), (by_waves, by_wave)) in mask.waves(self.head).zip(parameters) {
+                let (weight, phase) = self.for_side(weight, phase);
                 let turns = turns(simd, phase / TAU, frequency.iter().copied().zip(relative.iter()));
                 let (mut by_angle, mut by_weight) = ([0.0; TILE], [0.0; TILE]);
                 for at in (0..TILE).step_by(LANES) {
@@ -75,14 +76,14 @@ impl Waves<'_> {
                 }
                 let by_angle = by_angle[..tokens].iter().map(|&x| f64::from(x));
                 for (axis, relative) in relative.iter().enumerate() {
-                    own[axis] += TAU * by_angle.clone().zip(relative).map(|(a, b)| a * b).sum::<f64>();
+                    by_wave[axis] += TAU * by_angle.clone().zip(relative).map(|(a, b)| a * b).sum::<f64>();
                     for (by_position, by_angle) in by_positions.chunks_exact_mut(axes).zip(by_angle.clone()) {
                         by_position[axis] += TAU * frequency[axis] * by_angle;
                     }
                 }
                 if self.side == Side::Queries {
-                    own[axes] += by_weight[..tokens].iter().map(|&x| f64::from(x)).sum::<f64>();
-                    own[axes + 1] += by_angle.sum::<f64>();
+                    by_wave[axes] += by_weight[..tokens].iter().map(|&x| f64::from(x)).sum::<f64>();
+                    by_wave[axes + 1] += by_angle.sum::<f64>();
                 }
             }
         });

@@ -1,5 +1,7 @@
 //! The occupied part of a grid, in blocks of 4 × 4 × 4 nodes.
 
+use glam::DVec3;
+
 use crate::relflex::local::tree::Point;
 
 /// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface; four still give the
@@ -11,7 +13,7 @@ pub(super) const EDGE: i32 = 4;
 pub(super) struct Key(pub u128);
 
 impl Key {
-    /// The low 32 bits are left free.
+    /// Packs coordinates into a key, and leaves its low 32 bits free.
     #[inline]
     pub fn new(at: [i32; 3]) -> Self {
         let [x, y, z] = at.map(|x| u128::from((x ^ i32::MIN) as u32));
@@ -59,9 +61,9 @@ impl Blocks {
 /// Where a grid's nodes are, and how points are tied to them.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Lattice {
-    pub origin: [f64; 3],
+    pub origin: DVec3,
     pub spacing: f64,
-    /// 1 along an axis on which all points agree. Such an axis has a single node.
+    /// The splines' order along each axis. It is 1 where all points agree, and such an axis has a single node.
     pub orders: [usize; 3],
 }
 
@@ -80,7 +82,7 @@ impl Lattice {
         self.orders.iter().product()
     }
 
-    /// In cells. The origin is below every point.
+    /// A point's coordinate along an axis, in cells. The origin is below every point.
     #[inline]
     pub fn coordinate(&self, point: &Point, axis: usize) -> f64 {
         (point.at(axis) - self.origin[axis]) * if self.orders[axis] > 1 { 1.0 / self.spacing } else { 0.0 }
@@ -92,7 +94,7 @@ impl Lattice {
         (block_of(cell[axis]), block_of(cell[axis] + self.orders[axis] as i32 - 1))
     }
 
-    /// The same for all cells that touch the same blocks.
+    /// A key that is the same for all cells that touch the same blocks.
     #[inline]
     pub fn span(&self, cell: [i32; 3]) -> Key {
         Key::new([0, 1, 2].map(|axis| self.ends(cell, axis)).map(|(first, last)| first + last))

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::relflex::local::pass::{Pass, Share, Side};
+use crate::relflex::local::pass::{Pass, Side, TaskRows};
 use crate::simd::*;
 
 /// How many vectors hold all channels of a pass.
@@ -14,9 +14,9 @@ pub(super) fn vectors(pass: &Pass) -> usize {
 /// The vectors that are on the grid at one time.
 pub(super) struct Slice {
     isa: InstructionSet,
-    /// For each, its entry of y and its first entry of x. In FastMult, its first entry of y.
+    /// For each vector, its entry of y and its first entry of x. In FastMult, its first entry of y.
     vectors: Vec<(usize, usize)>,
-    /// The entries of y that they cover.
+    /// The entries of y that the vectors cover.
     pub y: Range<usize>,
 }
 
@@ -74,12 +74,12 @@ impl Slice {
         });
     }
 
-    /// Contracts the field at the given rows, which start at `first` in the share, into their x and y results.
-    pub fn contract(&self, targets: Side, rows: &[u32], field: &[f32], share: &mut Share, first: usize) {
+    /// Contracts the field at the given rows, which start at `first` in the task, into their x and y results.
+    pub fn contract(&self, targets: Side, rows: &[u32], field: &[f32], task: &mut TaskRows, first: usize) {
         dispatch!(self.isa, simd => {
             for ((at, &row), field) in (first..).zip(rows).zip(field.chunks_exact(self.width())) {
                 let vectors = self.vectors.iter().zip(field.chunks_exact(LANES));
-                match (share.y.get_mut(at), targets.x) {
+                match (task.y.get_mut(at), targets.x) {
                     (Some(to), Some(xs)) => {
                         let x = xs.padded_row(row);
                         for (&(at_y, at_x), field) in vectors.clone() {
@@ -93,7 +93,7 @@ impl Slice {
                     }
                     (None, _) => {}
                 }
-                if let Some((to, ys)) = share.x.get_mut(at).zip(targets.y) {
+                if let Some((to, ys)) = task.x.get_mut(at).zip(targets.y) {
                     let y = ys.row(row);
                     for (&(at_y, at_x), field) in vectors {
                         add_to(load(simd, field) * y[at_y], &mut to[at_x..]);

@@ -1,12 +1,12 @@
 //! The grids that can apply a mask to a tolerance. The planner picks the cheapest.
 
-use std::f64::consts::{FRAC_2_PI, LN_2, PI, SQRT_2};
+use std::f64::consts::{LN_2, PI, SQRT_2};
 use std::sync::Arc;
 
 use super::pyramid::{Term, tap_radius};
 use super::spline::{self, HIGHEST_ORDER};
-use super::trial;
-use crate::mask::Curve;
+use super::table_search;
+use crate::mask::{Formula, Mixture, OnGrid, Tail};
 use crate::relflex::local::polynomial::{Near, Polynomial};
 use crate::relflex::local::profile::{Form, Profile};
 
@@ -18,9 +18,10 @@ pub(super) const ERROR_SHARE: f64 = 0.35;
 /// most of it is common to a row's numerator and its sum.
 const TAIL_SHARE: f64 = 8.0;
 
-/// A rescued row's reach is where the mask has fallen to the tolerance over this, from where the row has its weight.
+/// A safety factor: a rescued row's reach is where the mask has fallen to the tolerance over this, from where the row has its weight.
 const TAIL_MARGIN: f64 = 30.0;
 
+/// One grid's splines, spacing and kernel, before it is laid over any points.
 #[derive(Clone, Debug)]
 pub(in crate::relflex::local) struct Design {
     pub order: usize,
@@ -43,52 +44,64 @@ pub(super) enum Kernel {
 impl Design {
     /// Every candidate for a cloud that is `diameter` across and extends along `axes` axes.
     pub fn candidates(profile: &Profile, tol: f64, axes: usize, diameter: f64) -> Arc<[Self]> {
-        let Form::Curve(curve) = profile.form else {
-            let mut known = profile.designs.lock().expect("the search does not panic");
-            if !known.iter().any(|(own, _)| *own == tol) {
-                known.push((tol, trial::search(profile, tol).into()));
+        match &profile.form {
+            Form::Curve(curve) => {
+                let usual = Tail { per_octave: 1, accurate_widths: 0.0, cut: usual_cut(tol) };
+                Self::of_gaussians(curve.formula(), tol, profile.reach(tol), 0.0, usual, axes, diameter).into()
             }
-            return known.iter().find(|(own, _)| *own == tol).expect("just added").1.clone();
-        };
-        let mixture = Mixture::new(profile, curve, tol);
-        Self::of_gaussians(&mixture, (-2.0 * (tol / 100.0).ln()).sqrt(), 0.0, axes, diameter).into()
+            Form::Table(lookup) => {
+                let mut known = profile.designs.lock().expect("the search does not panic");
+                if !known.iter().any(|(searched, _)| *searched == tol) {
+                    known.push((tol, table_search::search(profile, lookup, tol).into()));
+                }
+                known.iter().find(|(searched, _)| *searched == tol).expect("just added").1.clone()
+            }
+        }
     }
 
     /// The candidates for rescued rows that need the keys out to `reach`. Their errors are relative to each entry,
     /// however faint. A table has none, since an FFT's rounding is relative to its peak.
-    pub fn for_tail(profile: &Profile, (tol, reach): (f64, f64), axes: usize, diameter: f64) -> Vec<Self> {
-        let Form::Curve(curve) = profile.form else { return Vec::new() };
-        let (usual, margin) = (Mixture::new(profile, curve, tol), (-2.0 * (tol / 100.0).ln()).sqrt());
-        let distance = profile.radius_below(curve.value(reach * reach) * TAIL_MARGIN / tol);
-        let (per_octave, widths, cut) = match curve {
-            Curve::Gaussian => (1, distance, reach.max(margin + 0.5)),
-            // At a distance r the Gaussians about √r wide make up the mask, and they span 1 / 2√r in the logarithm.
-            Curve::Laplace => {
-                let step = PI / (2.0 * distance * (8.0 / tol).ln()).sqrt();
-                (usual.per_octave.max((LN_2 / step).ceil() as usize), distance.sqrt() + 1.0, distance.sqrt() + margin)
-            }
-            // At any distance, Gaussians about half as wide do.
-            Curve::Poisson => (usual.per_octave, 0.0, margin + 1.0),
+    pub fn for_tail(profile: &Profile, tol: f64, reach: f64, axes: usize, diameter: f64) -> Vec<Self> {
+        let formula = match &profile.form {
+            Form::Curve(curve) => curve.formula(),
+            Form::Table(_) => return Vec::new(),
         };
-        let mixture = Mixture { per_octave, reach: usual.reach.max(reach), ..usual };
-        Self::of_gaussians(&mixture, cut, widths, axes, diameter)
+        let distance = profile.radius_below(formula.value(reach * reach) * TAIL_MARGIN / tol);
+        let tail = formula.tail(tol, distance, reach, usual_cut(tol));
+        Self::of_gaussians(formula, tol, profile.reach(tol), reach, tail, axes, diameter)
     }
 
-    /// A design of each order for each way to split the mask. Its Gaussians are followed for `cut` widths, and keep the
-    /// tolerance of their own value for `tail` widths.
-    fn of_gaussians(mixture: &Mixture, cut: f64, tail: f64, axes: usize, diameter: f64) -> Vec<Self> {
-        let tol = mixture.tol;
-        let sums = match mixture.curve {
-            Curve::Gaussian => vec![(vec![Term { width: 1.0, weight: 1.0, level: 0 }], None, cut)],
-            Curve::Laplace | Curve::Poisson => mixture.splits(diameter),
+    /// A design of each order for each way to split the mask. A mixture is followed beyond `pairs_reach`, and at least to
+    /// `least_reach`.
+    fn of_gaussians(
+        formula: &dyn Formula,
+        tol: f64,
+        pairs_reach: f64,
+        least_reach: f64,
+        tail: Tail,
+        axes: usize,
+        diameter: f64,
+    ) -> Vec<Self> {
+        let Tail { per_octave, accurate_widths, cut } = tail;
+        let splits = match formula.on_grid() {
+            OnGrid::Gaussian => {
+                vec![Split { terms: vec![Term { width: 1.0, weight: 1.0, level: 0 }], near: None, reach: cut }]
+            }
+            OnGrid::Mixture(mixture) => {
+                // Two Gaussians an octave are off by 1e-4 of the mask's peak, and three by 1e-7.
+                let per_octave = per_octave.max(if tol >= 5e-4 { 2 } else { 3 });
+                let reach = least_reach.max(pairs_reach * mixture.reach_factor);
+                Quadrature { formula, mixture, tol, per_octave, reach }.splits(diameter)
+            }
         };
-        let with_order = |(terms, near, reach): &(Vec<Term>, Option<Near>, f64), order: usize| {
+        let with_order = |Split { terms, near, reach }: &Split, order: usize| {
             let cells = spline::narrowest_gaussian(order, axes, ERROR_SHARE * tol);
-            let spacing = terms[0].width / cells.max(spline::narrowest_for_tail(order, tail, TAIL_SHARE * tol));
+            let spacing =
+                terms[0].width / cells.max(spline::narrowest_for_tail(order, accurate_widths, TAIL_SHARE * tol));
             let kernel = Kernel::Gaussians { terms: terms.clone(), cut, tol };
             Self { order, spacing, near: near.clone(), reach: *reach, kernel }
         };
-        sums.iter().flat_map(|sum| (3..=8).map(|order| with_order(sum, order))).collect()
+        splits.iter().flat_map(|split| (3..=8).map(|order| with_order(split, order))).collect()
     }
 
     /// The same grid with smoother splines and longer taps, for derivatives, which are rougher than the mask.
@@ -124,13 +137,12 @@ impl Design {
 
     /// An estimate, on the high side, of the error in one entry of the mask, at or beyond `distance`.
     pub fn error_at(&self, profile: &Profile, distance: f64) -> f64 {
-        let along = |distance: f64| profile.at([distance, 0.0, 0.0]);
         match (&self.kernel, &profile.form) {
-            // Errors fall off more slowly than the mask does, and most slowly where its tail is a Gaussian's saddle.
-            (Kernel::Gaussians { tol, .. }, form) => {
-                let widening = if matches!(form, Form::Curve(Curve::Laplace)) { 1.8 } else { 1.5 };
-                tol / 12.0 * along(distance / widening) + along(distance.max(self.reach))
+            (Kernel::Gaussians { tol, .. }, Form::Curve(curve)) => {
+                let widened = profile.at_distance(distance / curve.formula().error_widening());
+                tol / 12.0 * widened + profile.at_distance(distance.max(self.reach))
             }
+            (Kernel::Gaussians { .. }, Form::Table(_)) => unreachable!("a table is sampled"),
             (Kernel::Sampled { errors, .. }, _) => {
                 errors.get((distance / self.spacing) as usize).copied().unwrap_or(0.0)
             }
@@ -138,9 +150,22 @@ impl Design {
     }
 }
 
-/// A Laplace or Poisson mask as an integral of Gaussians over the logarithm of their width, by the trapezoid rule.
-struct Mixture {
-    curve: Curve,
+/// The number of widths for which an ordinary grid follows a Gaussian.
+fn usual_cut(tol: f64) -> f64 {
+    (-2.0 * (tol / 100.0).ln()).sqrt()
+}
+
+/// A mask as the Gaussians that a grid applies, and the near part that it leaves to pairs.
+struct Split {
+    terms: Vec<Term>,
+    near: Option<Near>,
+    reach: f64,
+}
+
+/// A [`Mixture`]'s integral, by the trapezoid rule.
+struct Quadrature<'a> {
+    formula: &'a dyn Formula,
+    mixture: Mixture,
     tol: f64,
     /// The Gaussians in each octave of widths.
     per_octave: usize,
@@ -148,27 +173,17 @@ struct Mixture {
     reach: f64,
 }
 
-impl Mixture {
-    fn new(profile: &Profile, curve: Curve, tol: f64) -> Self {
-        // Two Gaussians an octave are off by 1e-4 of the mask's peak, and three by 1e-7.
-        let per_octave = if tol >= 5e-4 { 2 } else { 3 };
-        // Coarse levels are nearly free, so a heavy tail is followed much further than pairs would.
-        Self { curve, tol, per_octave, reach: profile.reach(tol) * if curve == Curve::Poisson { 20.0 } else { 1.2 } }
-    }
-
+impl Quadrature<'_> {
     fn term(&self, narrowest: f64, step: i32) -> Term {
         let width = narrowest * (f64::from(step) / self.per_octave as f64).exp2();
-        let density = match self.curve {
-            Curve::Laplace => FRAC_2_PI.sqrt() * width * (-width * width / 2.0).exp(),
-            _ => (-0.5 / (width * width)).exp() / (2.0 * width.powi(4)),
-        };
+        let density = (self.mixture.density)(width);
         Term { width, weight: density * LN_2 / self.per_octave as f64, level: step.max(0) as usize / self.per_octave }
     }
 
-    /// The ways to split the mask, from coarse to fine: the grid's Gaussians, the near part, and the reach.
-    fn splits(&self, diameter: f64) -> Vec<(Vec<Term>, Option<Near>, f64)> {
-        let faintest = self.tol / 16.0 * self.curve.value(self.reach.min(diameter).powi(2));
-        let coarsest = (diameter / 2.0).clamp(1e-4, if self.curve == Curve::Poisson { 64.0 } else { 0.7 });
+    /// The ways to split the mask, from coarse to fine.
+    fn splits(&self, diameter: f64) -> Vec<Split> {
+        let faintest = self.tol / 16.0 * self.formula.value(self.reach.min(diameter).powi(2));
+        let coarsest = (diameter / 2.0).clamp(1e-4, self.mixture.coarsest);
         let mut splits = Vec::new();
         for narrowest in (0..28).map(|step| coarsest / SQRT_2.powi(step)) {
             let kept = |&(step, term): &(i32, Term)| step == 0 || term.width < 1.0 || term.weight > faintest;
@@ -176,7 +191,7 @@ impl Mixture {
                 (0..).map(|step| (step, self.term(narrowest, step))).take_while(kept).map(|x| x.1).collect();
             let near = self.near(narrowest, &terms, diameter);
             let whole = near.is_none();
-            splits.push((terms, near, self.reach));
+            splits.push(Split { terms, near, reach: self.reach });
             if whole {
                 break;
             }
@@ -191,8 +206,8 @@ impl Mixture {
         };
         let omitted: Vec<_> = (1..=12 * self.per_octave as i32).map(|step| self.term(narrowest, -step)).collect();
         // The cusp's slope does not shrink with the cloud, as the mask's whole variation does.
-        let allowed = self.tol / 12.0 * if self.curve == Curve::Laplace { diameter.clamp(1e-4, 1.0) } else { 1.0 };
-        let matters = |radius: f64| sum(&omitted, radius * radius) > allowed * self.curve.value(radius * radius);
+        let allowed = self.tol / 12.0 * if self.mixture.has_cusp { diameter.clamp(1e-4, 1.0) } else { 1.0 };
+        let matters = |radius: f64| sum(&omitted, radius * radius) > allowed * self.formula.value(radius * radius);
         let radius = (0..).map(|step| f64::from(step) * narrowest / 10.0).find(|&radius| !matters(radius))?;
         if radius == 0.0 {
             return None;
@@ -201,7 +216,7 @@ impl Mixture {
             let error = |square: f64| smooth.at(square) - sum(terms, square);
             (0..=24).map(|step| (radius * f64::from(step) / 24.0).powi(2)).all(|square| {
                 // The fit need be no better than float32 can evaluate it.
-                let allowed = 0.75 * allowed * self.curve.value(square / 2.0) + 1e-7 * sum(terms, 0.0);
+                let allowed = 0.75 * allowed * self.formula.value(square / 2.0) + 1e-7 * sum(terms, 0.0);
                 let by_log_scale = (error(square) - error(square * 0.999)) / 0.0005;
                 error(square).abs() < allowed && by_log_scale.abs() < 30.0 * allowed
             })

@@ -25,12 +25,12 @@ pub(super) fn fast_length(least: usize) -> usize {
 pub(super) struct Fft {
     /// Each stage's radix, and the length of the transforms that it splits.
     stages: Vec<(usize, usize)>,
-    /// exp(−2πi k / length).
+    /// The factors exp(−2πi k / length).
     twiddles: Vec<(f32, f32)>,
 }
 
 impl Fft {
-    /// `length` comes from [`fast_length`].
+    /// Plans a transform whose `length` comes from [`fast_length`].
     pub fn new(length: usize) -> Self {
         let (mut stages, mut span) = (Vec::new(), length);
         while let Some(radix) = [3, 4, 2].into_iter().find(|&radix| span.is_multiple_of(radix)) {

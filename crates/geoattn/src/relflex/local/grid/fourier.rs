@@ -11,7 +11,7 @@ pub(super) struct Fourier {
     isa: InstructionSet,
     tiled: Tiled,
     ffts: [Fft; 3],
-    /// `[y, z, x]`, divided by the number of nodes.
+    /// The kernel's transform, `[y, z, x]`, divided by the number of nodes.
     spectrum: Vec<(f32, f32)>,
     /// How many tiles fit in memory at once.
     at_once: usize,
@@ -69,18 +69,12 @@ impl Fourier {
         tasks.par_chunks_mut(share).for_each(|tasks| {
             let mut values = Buffer::new(self.tiled.tiling.floats());
             for (tile, channel, output) in tasks {
-                self.convolve_tile(tile, (&sources[*channel..], width), output, &mut values);
+                self.convolve_tile(tile, &sources[*channel..], width, output, &mut values);
             }
         });
     }
 
-    fn convolve_tile(
-        &self,
-        tile: &Tile,
-        (sources, width): (&[f32], usize),
-        output: &mut [&mut [f32]],
-        values: &mut [f32],
-    ) {
+    fn convolve_tile(&self, tile: &Tile, sources: &[f32], width: usize, output: &mut [&mut [f32]], values: &mut [f32]) {
         // The kernel is real, so two real channels pass as one complex channel. Partners share their rounding, and
         // so they come from the two halves of one vector, which hold numbers of one size.
         const HALF: usize = LANES / 2;
@@ -94,7 +88,7 @@ impl Fourier {
                 let from = &sources[(place * nodes + node) * width..];
                 halves
                     .iter()
-                    .for_each(|&(own, part)| values[at + part..][..HALF].copy_from_slice(&from[own..][..HALF]));
+                    .for_each(|&(channel, part)| values[at + part..][..HALF].copy_from_slice(&from[channel..][..HALF]));
                 used[layer][0] = true;
             });
         }
@@ -122,9 +116,9 @@ impl Fourier {
         for (&(_, first), output) in tile.targets.iter().zip(output.chunks_exact_mut(nodes)) {
             self.tiled.for_each_node(tile, first, [0; 3], |node, [x, y, z]| {
                 let at = x * steps[0] + y * steps[1] + z * steps[2];
-                halves
-                    .iter()
-                    .for_each(|&(own, part)| output[node][own..][..HALF].copy_from_slice(&values[at + part..][..HALF]));
+                halves.iter().for_each(|&(channel, part)| {
+                    output[node][channel..][..HALF].copy_from_slice(&values[at + part..][..HALF])
+                });
             });
         }
     }

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Sources are spread to the nodes m with B-splines B, convolved with K, and gathered at the targets. K is the mask's
-//! samples, sharpened against the blur of both splines. A table's K is applied by FFT. A Gaussian's is separable, so
+//! samples, deconvolved against the blur of both splines. A table's K is applied by FFT. A Gaussian's is separable, so
 //! three short filters replace the FFT, and Laplace and Poisson masks are sums of Gaussians but for their centres.
 //!
 //! Only occupied blocks are stored, and the channels pass through in slices that fit the memory budget.
@@ -19,15 +19,16 @@ mod fourier;
 mod pyramid;
 mod separable;
 mod spline;
+mod table_search;
 mod tiling;
 mod transfer;
-mod trial;
 
+use glam::DVec3;
 use rayon::prelude::*;
 
 use super::pass::{Pass, Results};
 use super::profile::Profile;
-use super::tree::{Bounds, Tree};
+use super::tree::{Bounds, Tree, Trees};
 use crate::simd::*;
 use blocks::Lattice;
 use cells::Cells;
@@ -44,16 +45,18 @@ const MOST_CELLS: f64 = (1 << 29) as f64;
 /// Slices narrower than this leave the micro-kernel waiting for loads.
 const FULL_SLICE: usize = 4;
 
-/// Slices grow past this many vectors while the grids stay within this many bytes. Wider slices visit each point fewer
-/// times, but fresh memory must be faulted in, and may not stay in the cache.
+/// The vectors in a slice of a large grid. Wider slices visit each point fewer times, but fresh memory must be faulted
+/// in, and may not stay in the cache.
 const USUAL_SLICE: usize = 6;
+
+/// Slices grow past [`USUAL_SLICE`] while the grids stay within this many bytes.
 const COMFORTABLE_BYTES: usize = 48 << 20;
 
 /// A design, laid over two sets of points.
 pub(super) struct Grid {
     isa: InstructionSet,
     sources: Cells,
-    /// `None` where they are the sources.
+    /// The targets' cells, or `None` where the targets are the sources.
     targets: Option<Cells>,
     convolution: Convolution,
     /// The most vectors in a slice.
@@ -77,13 +80,14 @@ pub(super) enum NoGrid {
 pub(super) struct GridBudget {
     pub bytes: usize,
     /// Whether a grid that only fits in narrow slices should be refused, so that the caller halves it.
-    pub insists_on_speed: bool,
+    pub needs_full_slices: bool,
 }
 
 /// Which axes need nodes. On the others all points agree, and the mask has no slope. At least one has them.
-pub(super) fn active_axes(profile: &Profile, trees: [&Tree; 2]) -> [bool; 3] {
+pub(super) fn active_axes(profile: &Profile, trees: Trees) -> [bool; 3] {
     let varies = |axis: usize| {
-        trees.iter().flat_map(|tree| &tree.points).any(|point| point.at(axis) != trees[0].points[0].at(axis))
+        let first = trees.targets.points[0].at(axis);
+        trees.targets.points.iter().chain(&trees.sources.points).any(|point| point.at(axis) != first)
     };
     let [x, y, z] = [0, 1, 2].map(|axis| axis < profile.axes && (!profile.is_radial() || varies(axis)));
     [x || !(y || z), y, z]
@@ -101,13 +105,15 @@ impl Design {
     }
 }
 
-/// The lattice for a design, and the places of the targets and of the sources that are in reach of the other side.
-fn frame(
-    isa: InstructionSet,
-    (profile, design): (&Profile, &Design),
-    [targets, sources]: [&Tree; 2],
-) -> Result<(Lattice, [Vec<u32>; 2]), NoGrid> {
-    let same = std::ptr::eq(targets, sources);
+/// The lattice for a design, and the places of the points that are in reach of the other side.
+struct Frame {
+    lattice: Lattice,
+    targets: Vec<u32>,
+    sources: Vec<u32>,
+}
+
+fn frame(isa: InstructionSet, profile: &Profile, design: &Design, trees: Trees) -> Result<Frame, NoGrid> {
+    let (Trees { targets, sources }, same) = (trees, trees.are_same());
     let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
         let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach);
         let tiles: Vec<_> = (0..tree.boxes(1)).into_par_iter().with_min_len(512).filter(is_near).collect();
@@ -119,64 +125,66 @@ fn frame(
         return Err(NoGrid::OutOfReach);
     }
     let bounds = near_sources.1.join(near_targets.1);
-    if bounds.extent().iter().any(|extent| extent / design.spacing > MOST_CELLS) {
+    if bounds.extent().max_element() / design.spacing > MOST_CELLS {
         return Err(NoGrid::TooLarge);
     }
-    let orders = active_axes(profile, [targets, sources]).map(|active| if active { design.order } else { 1 });
-    let lattice = Lattice { origin: bounds.min.map(f64::from), spacing: design.spacing, orders };
-    Ok((lattice, [near_targets.0, near_sources.0]))
+    let orders = active_axes(profile, trees).map(|active| if active { design.order } else { 1 });
+    let lattice = Lattice { origin: bounds.min.as_dvec3(), spacing: design.spacing, orders };
+    Ok(Frame { lattice, targets: near_targets.0, sources: near_sources.0 })
 }
 
 /// What an FFT applies, as a function of target − source.
-fn sampled<'a>(profile: &'a Profile, design: &'a Design, mirrored: bool) -> impl Fn([f64; 3]) -> f64 + Sync + 'a {
+fn sampled<'a>(profile: &'a Profile, design: &'a Design, mirrored: bool) -> impl Fn(DVec3) -> f64 + Sync + 'a {
     let sign = if mirrored { -1.0 } else { 1.0 };
-    move |x| trial::far_part(profile, design.near.as_ref(), x.map(|x| x * sign))
+    move |x| table_search::far_part(profile, design.near.as_ref(), x * sign)
 }
 
 impl Grid {
     pub fn lay(
         isa: InstructionSet,
-        mask: (&Profile, &Design),
-        trees: [&Tree; 2],
+        profile: &Profile,
+        design: &Design,
+        trees: Trees,
         pass: &Pass,
         budget: GridBudget,
     ) -> Result<Self, NoGrid> {
-        let (lattice, [near_targets, near_sources]) = frame(isa, mask, trees)?;
+        let Frame { lattice, targets, sources } = frame(isa, profile, design, trees)?;
         let (sources, targets) = rayon::join(
-            || Cells::new(lattice, trees[1], &near_sources),
-            || (!std::ptr::eq(trees[0], trees[1])).then(|| Cells::new(lattice, trees[0], &near_targets)),
+            || Cells::new(lattice, trees.sources, &sources),
+            || (!trees.are_same()).then(|| Cells::new(lattice, trees.targets, &targets)),
         );
-        Self::connect(isa, mask, (sources, targets), pass, budget)
+        Self::connect(isa, profile, design, sources, targets, pass, budget)
     }
 
     fn connect(
         isa: InstructionSet,
-        (profile, design): (&Profile, &Design),
-        (mut sources, mut targets): (Cells, Option<Cells>),
+        profile: &Profile,
+        design: &Design,
+        mut sources: Cells,
+        mut targets: Option<Cells>,
         pass: &Pass,
         budget: GridBudget,
     ) -> Result<Self, NoGrid> {
         let lattice = sources.lattice;
-        let blocks = [&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks];
+        let (from, to) = (&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks);
         let mut bytes =
             budget.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes));
-        let mut nodes =
-            (blocks[0].len() + blocks[1].len() * if pass.targets.y.is_some() { 2 } else { 1 }) * lattice.block_nodes();
+        let mut nodes = (from.len() + to.len() * if pass.targets.y.is_some() { 2 } else { 1 }) * lattice.block_nodes();
         let wanted = channels::vectors(pass);
-        let fewest = if budget.insists_on_speed { wanted.min(FULL_SLICE) } else { 1 };
+        let fewest = if budget.needs_full_slices { wanted.min(FULL_SLICE) } else { 1 };
         let vector_bytes = |nodes: usize| nodes * LANES * size_of::<f32>();
         if vector_bytes(nodes) * fewest > bytes {
             return Err(NoGrid::TooLarge);
         }
         let convolution = match &design.kernel {
             Kernel::Gaussians { terms, cut, .. } => {
-                let pyramid = Pyramid::new(&lattice, design.order, (terms, *cut), blocks[0], blocks[1]);
+                let pyramid = Pyramid::new(&lattice, design.order, terms, *cut, from, to);
                 nodes += pyramid.workspace_nodes();
                 Convolution::Pyramid(pyramid)
             }
             Kernel::Sampled { radius, .. } => {
                 bytes /= 2;
-                let Some(tiled) = Tiled::new(&lattice, *radius, blocks, bytes) else { return Err(NoGrid::TooLarge) };
+                let Some(tiled) = Tiled::new(&lattice, *radius, from, to, bytes) else { return Err(NoGrid::TooLarge) };
                 let taps = tiled.taps(&lattice, sampled(profile, design, pass.mirrored), *radius);
                 let fourier = Fourier::new(isa, tiled, &taps, bytes);
                 Convolution::Fourier(Box::new(fourier))
@@ -191,7 +199,7 @@ impl Grid {
         Ok(Self { isa, sources, targets, convolution, slice })
     }
 
-    /// The ranges of vectors that pass through together: even shares, but whole pairs for an FFT.
+    /// The ranges of vectors that pass through together: even tasks, but whole pairs for an FFT.
     fn slices(&self, vectors: usize) -> Vec<std::ops::Range<usize>> {
         let unit = if matches!(self.convolution, Convolution::Fourier(_)) { self.slice.min(2) } else { 1 };
         let units = vectors.div_ceil(unit);
@@ -210,7 +218,7 @@ impl Grid {
         let mut by_log_scale = results.mask.as_ref().map(|_| ([0.0; 3], Buffer::new(field.len())));
         let mut workspace = None;
         let gathers = results.x.is_some() || results.y.is_some() || results.positions.is_some();
-        let mut shares = results.share_out(&targets.rows, transfer::TASK);
+        let mut tasks = results.split_into_tasks(&targets.rows, transfer::TASK);
         for vectors in slices {
             let slice = Slice::new(isa, pass, vectors);
             let width = slice.width();
@@ -219,14 +227,14 @@ impl Grid {
             let mut convolve = |derivative: Option<usize>, field: &mut [f32]| match &self.convolution {
                 Convolution::Pyramid(pyramid) => {
                     let workspace = workspace.get_or_insert_with(|| pyramid.workspace(widest));
-                    pyramid.convolve(isa, (width, derivative), spread, field, workspace);
+                    pyramid.convolve(isa, width, derivative, spread, field, workspace);
                 }
                 Convolution::Fourier(fourier) => fourier.convolve(width, spread, field),
             };
             if gathers {
                 convolve(None, field);
-                let one_share = |share: &mut _| transfer::gather(isa, targets, pass.targets, &slice, field, share);
-                shares.par_iter_mut().with_max_len(1).for_each(one_share);
+                let one_task = |task: &mut _| transfer::gather(isa, targets, pass.targets, &slice, field, task);
+                tasks.par_iter_mut().with_max_len(1).for_each(one_task);
             }
             if let Some((sums, spread_targets)) = &mut by_log_scale {
                 transfer::spread(isa, targets, pass.targets, &slice, spread_targets);

@@ -7,11 +7,11 @@
 use rayon::prelude::*;
 
 use super::blocks::{Blocks, Lattice};
-use super::separable::{Filter, Filters, Route, Variant};
+use super::separable::{Filter, FilterOptions, Filters, SeparableFilter};
 use super::spline;
 use crate::simd::*;
 
-/// `weight` · exp(−r² / 2`width`²), on the grid of 2^`level` times the finest spacing.
+/// One Gaussian, `weight` · exp(−r² / 2`width`²), on the grid of 2^`level` times the finest spacing.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Term {
     pub width: f64,
@@ -31,46 +31,34 @@ pub(super) struct Pyramid {
 }
 
 struct Level {
-    /// The blocks of the spread sources and of the field.
+    /// The number of blocks of the spread sources, and of the field.
     sizes: [usize; 2],
-    /// Each Gaussian's route, weight, and the taps of its derivative by the logarithm of the scale.
-    terms: Vec<(Route, f64, Vec<f64>)>,
-    /// The routes from the level below for the sources, and back to it for the field.
-    links: Option<[Route; 2]>,
+    /// Each Gaussian's filter, weight, and the taps of its derivative by the logarithm of the scale.
+    terms: Vec<(SeparableFilter, f64, Vec<f64>)>,
+    /// The filters from the level below for the sources, and back to it for the field.
+    links: Option<[SeparableFilter; 2]>,
 }
 
-/// The grids above the finest, and the two between a route's stages.
+/// The grids above the finest, and the two between a filter's stages.
 pub(super) struct Workspace {
     upper: Vec<[Buffer; 2]>,
     scratch: [Buffer; 2],
 }
 
-/// One run of a route, between two of the grids that [`Pyramid::sizes`] lists.
-pub(super) struct Step<'a> {
-    pub route: &'a Route,
+/// One run of a filter, between two of the grids that [`Pyramid::sizes`] lists.
+struct Step<'a> {
+    filter: &'a SeparableFilter,
     factor: f64,
     derivative_taps: Option<&'a [f64]>,
-    pub from: usize,
-    pub to: usize,
+    from: usize,
+    to: usize,
     /// Whether `to` keeps what it had.
-    pub adds: bool,
-}
-
-impl Step<'_> {
-    pub fn variant(&self, derivative: Option<usize>) -> Variant<'_> {
-        Variant { factor: self.factor, replaced: derivative.zip(self.derivative_taps) }
-    }
+    adds: bool,
 }
 
 impl Pyramid {
-    /// `terms` are in order of level, and not empty.
-    pub fn new(
-        lattice: &Lattice,
-        order: usize,
-        (terms, cut): (&[Term], f64),
-        sources: &Blocks,
-        targets: &Blocks,
-    ) -> Self {
+    /// Plans the convolution with `terms`, which are in order of level, and not empty.
+    pub fn new(lattice: &Lattice, order: usize, terms: &[Term], cut: f64, sources: &Blocks, targets: &Blocks) -> Self {
         let taps = spline::refinement(order);
         let down = Filters::new(lattice, &Filter { taps: taps.clone(), centre: 1, out_step: 2, in_step: 1 });
         let up = Filters::new(lattice, &Filter { taps, centre: order as i32 - 1, out_step: 1, in_step: 2 });
@@ -86,7 +74,7 @@ impl Pyramid {
                     let sample = |node: i32| {
                         (f64::from(node) / cells).powi(power) * (-(f64::from(node) / cells).powi(2) / 2.0).exp()
                     };
-                    spline::sharpen(
+                    spline::deconvolve(
                         order,
                         &(-reach..=reach).map(sample).collect::<Vec<_>>(),
                         tap_radius(order, cells, cut),
@@ -94,7 +82,7 @@ impl Pyramid {
                     )
                 };
                 (
-                    Route::new(&Filters::new(lattice, &Filter::convolution(taps(0))), sources, targets),
+                    SeparableFilter::new(&Filters::new(lattice, &Filter::convolution(taps(0))), sources, targets),
                     term.weight,
                     taps(2),
                 )
@@ -103,18 +91,22 @@ impl Pyramid {
             Level {
                 sizes: [sources.len(), targets.len()],
                 terms: terms.iter().filter(|term| term.level == level).map(one_term).collect(),
-                links: below.map(|below| [Route::new(&down, &below[0], sources), Route::new(&up, targets, &below[1])]),
+                links: below.map(|below| {
+                    [SeparableFilter::new(&down, &below[0], sources), SeparableFilter::new(&up, targets, &below[1])]
+                }),
             }
         };
         Self { levels: blocks.par_iter().enumerate().map(one_level).collect(), block_nodes: lattice.block_nodes() }
     }
 
-    pub fn scratch_blocks(&self) -> [usize; 2] {
-        let routes = self
+    fn scratch_blocks(&self) -> [usize; 2] {
+        let filters = self
             .levels
             .iter()
             .flat_map(|level| level.terms.iter().map(|term| &term.0).chain(level.links.iter().flatten()));
-        routes.map(Route::scratch_blocks).fold([0; 2], |most, own| [most[0].max(own[0]), most[1].max(own[1])])
+        filters
+            .map(SeparableFilter::scratch_blocks)
+            .fold([0; 2], |most, blocks| [most[0].max(blocks[0]), most[1].max(blocks[1])])
     }
 
     /// The nodes of a [`Workspace`].
@@ -131,20 +123,20 @@ impl Pyramid {
     }
 
     /// The blocks of each grid: the sources and the field of each level in turn.
-    pub fn sizes(&self) -> impl Iterator<Item = usize> {
+    fn sizes(&self) -> impl Iterator<Item = usize> {
         self.levels.iter().flat_map(|level| level.sizes)
     }
 
-    /// The sources go down to the coarsest level, and the fields come back up, each with its own Gaussians added.
-    pub fn steps(&self) -> Vec<Step<'_>> {
-        let link = |route, from, to| Step { route, factor: 1.0, derivative_taps: None, from, to, adds: false };
+    /// The filters in order: sources go down to the coarsest level, and fields come back up, gaining each level's Gaussians.
+    fn steps(&self) -> Vec<Step<'_>> {
+        let link = |filter, from, to| Step { filter, factor: 1.0, derivative_taps: None, from, to, adds: false };
         let levels = || self.levels.iter().enumerate().map(|(at, level)| (2 * at, level));
         let down = levels().filter_map(|(at, level)| level.links.as_ref().map(|[down, _]| link(down, at - 2, at)));
         let mut steps: Vec<_> = down.collect();
         let mut adds = false;
         for (at, level) in levels().rev() {
-            for (route, factor, taps) in &level.terms {
-                steps.push(Step { route, factor: *factor, derivative_taps: Some(taps), from: at, to: at + 1, adds });
+            for (filter, factor, taps) in &level.terms {
+                steps.push(Step { filter, factor: *factor, derivative_taps: Some(taps), from: at, to: at + 1, adds });
                 adds = true;
             }
             steps.extend(level.links.as_ref().map(|[_, up]| link(up, at + 1, at - 1)));
@@ -157,7 +149,8 @@ impl Pyramid {
     pub fn convolve(
         &self,
         isa: InstructionSet,
-        (width, derivative): (usize, Option<usize>),
+        width: usize,
+        derivative: Option<usize>,
         sources: &[f32],
         field: &mut [f32],
         Workspace { upper, scratch }: &mut Workspace,
@@ -167,7 +160,9 @@ impl Pyramid {
         for step in self.steps() {
             let [from, to] = grids.get_disjoint_mut([step.from, step.to]).expect("two grids");
             let from = if step.from == 0 { sources } else { &**from };
-            step.route.run(isa, (width, step.variant(derivative)), from, scratch, (to, step.adds));
+            let options =
+                FilterOptions { factor: step.factor, replaced: derivative.zip(step.derivative_taps), adds: step.adds };
+            step.filter.run(isa, width, options, from, scratch, to);
         }
     }
 }

@@ -69,32 +69,35 @@ impl Filters {
 }
 
 /// The three stages from one set of blocks to another: along z, y, then x.
-pub(super) struct Route {
-    pub stages: [Stage; 3],
+pub(super) struct SeparableFilter {
+    stages: [Stage; 3],
 }
 
-pub(super) struct Stage {
-    pub axis: usize,
+struct Stage {
+    axis: usize,
     edges: [usize; 3],
-    pub filter: Filter,
+    filter: Filter,
     /// Where each output block's entries start in the two lists.
-    pub starts: Vec<u32>,
+    starts: Vec<u32>,
     /// The first node of each layer of input that the block reads, and the padded tap that takes it to the block's
     /// first layer.
-    pub nodes: Vec<u32>,
-    pub taps: Vec<u32>,
+    nodes: Vec<u32>,
+    taps: Vec<u32>,
     /// The output blocks, line by line along the axis. In that order, each finds most of its input in the cache.
     order: Vec<u32>,
 }
 
-/// What a run of a route multiplies by, and along which axis it takes other taps, of the same length.
+/// How one run of a [`SeparableFilter`] departs from its plain filter.
 #[derive(Clone, Copy)]
-pub(super) struct Variant<'a> {
+pub(super) struct FilterOptions<'a> {
     pub factor: f64,
+    /// An axis along which it takes other taps, of the same length.
     pub replaced: Option<(usize, &'a [f64])>,
+    /// Whether the output keeps what it had.
+    pub adds: bool,
 }
 
-impl Route {
+impl SeparableFilter {
     pub fn new(filters: &Filters, from: &Blocks, to: &Blocks) -> Self {
         let common = |reached: Blocks, needed: &Blocks| {
             Blocks(reached.0.into_iter().filter(|&key| needed.find(key).is_some()).collect())
@@ -111,19 +114,20 @@ impl Route {
         [0, 1].map(|stage| self.stages[stage].starts.len() - 1)
     }
 
-    /// Filters `from` into `to`, at `width` floats a node. With `adds`, `to` keeps what it had.
+    /// Filters `from` into `to`, at `width` floats a node.
     pub fn run(
         &self,
         isa: InstructionSet,
-        (width, variant): (usize, Variant),
+        width: usize,
+        options: FilterOptions,
         from: &[f32],
         scratch: &mut [Buffer; 2],
-        (to, adds): (&mut [f32], bool),
+        to: &mut [f32],
     ) {
         let ([z, y, x], [first, second]) = (&self.stages, scratch);
-        z.run(isa, width, &z.taps(variant), from, first, false);
-        y.run(isa, width, &y.taps(variant), first, second, false);
-        x.run(isa, width, &x.taps(variant), second, to, adds);
+        z.run(isa, width, &z.taps(options), from, first, false);
+        y.run(isa, width, &y.taps(options), first, second, false);
+        x.run(isa, width, &x.taps(options), second, to, options.adds);
     }
 }
 
@@ -133,8 +137,8 @@ impl Stage {
         let (edge, layer_step) = (edges[axis] as i32, edges[axis + 1..].iter().product::<usize>());
         let (mut starts, mut nodes, mut taps) = (vec![0], Vec::new(), Vec::new());
         for key in &to.0 {
-            let own = key.at()[axis];
-            let inputs = filter.inputs(own, edge);
+            let out_block = key.at()[axis];
+            let inputs = filter.inputs(out_block, edge);
             for block in block_of(*inputs.start())..=block_of(*inputs.end()) {
                 let Some(place) = from.find(key.with(axis, block)) else { continue };
                 for node in (block * edge..(block + 1) * edge).filter(|node| inputs.contains(node)) {
@@ -142,7 +146,8 @@ impl Stage {
                         (place * edges.iter().product::<usize>() + (node - block * edge) as usize * layer_step) as u32,
                     );
                     taps.push(
-                        (filter.out_step * (own * edge + EDGE - 1) - filter.in_step * node + filter.centre) as u32,
+                        (filter.out_step * (out_block * edge + EDGE - 1) - filter.in_step * node + filter.centre)
+                            as u32,
                     );
                 }
             }
@@ -156,7 +161,7 @@ impl Stage {
     }
 
     /// The padded taps. The last stage takes the factor.
-    pub fn taps(&self, Variant { factor, replaced }: Variant) -> Vec<f32> {
+    fn taps(&self, FilterOptions { factor, replaced, .. }: FilterOptions) -> Vec<f32> {
         let replaced = replaced.filter(|&(axis, _)| axis == self.axis);
         let factor = if self.axis == 0 { factor } else { 1.0 };
         self.filter.padded(replaced.map_or(&self.filter.taps, |(_, taps)| taps), factor)

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use crate::simd::*;
 
-/// The planner goes up to order 8, and gradients of the geometry take two more.
+/// The highest order of a spline. The planner goes up to 8, and gradients of the geometry take two more.
 pub(super) const HIGHEST_ORDER: usize = 10;
 
 /// What a table's taps may be off by, as a share of its peak. An FFT's own rounding is larger.
@@ -51,7 +51,7 @@ pub(super) fn vector_weights<S: Simd>(order: usize, t: Vector<S>, derivative: bo
 ///
 /// It is found by elimination, in which each tap keeps its own digits. A mask's faint tail needs those, and a Fourier
 /// transform would leave every tap with the rounding of the largest.
-pub(super) fn sharpener(order: usize, precision: f64) -> &'static [f64] {
+pub(super) fn deconvolution_filter(order: usize, precision: f64) -> &'static [f64] {
     static FILTERS: [OnceLock<Vec<f64>>; HIGHEST_ORDER + 1] = [const { OnceLock::new() }; HIGHEST_ORDER + 1];
     let filter = FILTERS[order].get_or_init(|| {
         const SIDE: usize = 256;
@@ -78,8 +78,8 @@ pub(super) fn sharpener(order: usize, precision: f64) -> &'static [f64] {
 
 /// The grid's taps at −`radius` to `radius` for a kernel whose samples are centred in `samples` and zero beyond.
 /// They may be off by `precision` times the largest sample.
-pub(super) fn sharpen(order: usize, samples: &[f64], radius: usize, precision: f64) -> Vec<f64> {
-    let (filter, centre) = (sharpener(order, precision), samples.len() / 2);
+pub(super) fn deconvolve(order: usize, samples: &[f64], radius: usize, precision: f64) -> Vec<f64> {
+    let (filter, centre) = (deconvolution_filter(order, precision), samples.len() / 2);
     let tap = |at: usize| {
         // In coordinates that start `radius` before the samples, so that nothing is negative.
         let (at, reach) = (at + centre, filter.len() - 1);

@@ -1,5 +1,6 @@
 //! Cuts a sparse grid into overlapping dense tiles, for convolution by FFT.
 
+use glam::DVec3;
 use ndarray::{Array3, Axis};
 use rayon::prelude::*;
 
@@ -12,12 +13,12 @@ use super::spline;
 pub(super) struct Tiling {
     pub lengths: [usize; 3],
     pub cores: [usize; 3],
-    /// Of the kernel, in nodes, cropped to what the grid can use.
+    /// The kernel's radius along each axis, in nodes, cropped to what the grid can use.
     pub radii: [usize; 3],
 }
 
 impl Tiling {
-    /// For a grid of `extents` nodes and a kernel of `radius` nodes.
+    /// The tiling for a grid of `extents` nodes and a kernel of `radius` nodes.
     pub fn new(extents: [usize; 3], radius: usize) -> Self {
         let edge = EDGE as usize;
         let radii = extents.map(|extent| radius.min(extent - 1));
@@ -41,7 +42,8 @@ impl Tiling {
         self.lengths.iter().product()
     }
 
-    /// In floats. One spare node in each line and layer keeps them from evicting each other from the cache.
+    /// The strides along x, y and z, in floats. A spare node in each line and layer keeps them from evicting each other
+    /// from the cache.
     pub fn steps(&self) -> [usize; 3] {
         let line = self.lengths[2] | 1;
         [((self.lengths[1] * line) | 1) * COMPLEX, line * COMPLEX, COMPLEX]
@@ -71,8 +73,8 @@ pub(super) struct Tiled {
 }
 
 impl Tiled {
-    /// For a kernel that is zero beyond `radius` nodes. `None` if a tile takes more than `memory`.
-    pub fn new(lattice: &Lattice, radius: usize, [sources, targets]: [&Blocks; 2], memory: usize) -> Option<Self> {
+    /// Lays tiles for a kernel that is zero beyond `radius` nodes. `None` if a tile takes more than `memory`.
+    pub fn new(lattice: &Lattice, radius: usize, sources: &Blocks, targets: &Blocks, memory: usize) -> Option<Self> {
         let edges = lattice.edges();
         let corner = |key: &Key| [0, 1, 2].map(|axis| key.at()[axis] * edges[axis] as i32);
         let ends =
@@ -133,29 +135,29 @@ impl Tiled {
     }
 
     /// A tile that holds the taps of `kernel`, which takes target − source, wrapped around its corner.
-    pub fn taps(&self, lattice: &Lattice, kernel: impl Fn([f64; 3]) -> f64 + Sync, radius: usize) -> Array3<f32> {
+    pub fn taps(&self, lattice: &Lattice, kernel: impl Fn(DVec3) -> f64 + Sync, radius: usize) -> Array3<f32> {
         let (mut tile, radii) = (Array3::zeros(self.tiling.lengths), self.tiling.radii);
-        for ((x, y, z), tap) in sharpened(lattice, kernel, radius, radii).indexed_iter() {
+        for ((x, y, z), tap) in deconvolved(lattice, kernel, radius, radii).indexed_iter() {
             tile[[0, 1, 2].map(|axis| self.wrapped(axis, [x, y, z][axis] as i32 - radii[axis] as i32))] += *tap as f32;
         }
         tile
     }
 }
 
-/// The kernel's samples, sharpened against the splines' blur, out to `radii` nodes.
-fn sharpened(
+/// The kernel's samples, deconvolved against the splines' blur, out to `radii` nodes.
+fn deconvolved(
     lattice: &Lattice,
-    kernel: impl Fn([f64; 3]) -> f64 + Sync,
+    kernel: impl Fn(DVec3) -> f64 + Sync,
     radius: usize,
     radii: [usize; 3],
 ) -> Array3<f64> {
-    // Sharpening looks past the taps that are kept, so a kernel wider than the grid is sampled further out.
-    let margins = lattice.orders.map(|order| spline::sharpener(order, spline::TABLE_PRECISION).len() - 1);
+    // Deconvolving looks past the taps that are kept, so a kernel wider than the grid is sampled further out.
+    let margins = lattice.orders.map(|order| spline::deconvolution_filter(order, spline::TABLE_PRECISION).len() - 1);
     let reach = [0, 1, 2].map(|axis| radius.min(radii[axis] + margins[axis]));
     let shape = reach.map(|reach| 2 * reach + 1);
     let sample = |at: usize| {
         let node = [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]];
-        kernel([0, 1, 2].map(|axis| (node[axis] as f64 - reach[axis] as f64) * lattice.spacing))
+        kernel([0, 1, 2].map(|axis| (node[axis] as f64 - reach[axis] as f64) * lattice.spacing).into())
     };
     let samples = (0..shape.iter().product::<usize>()).into_par_iter().map(sample).collect();
     lattice.active_axes().fold(Array3::from_shape_vec(shape, samples).expect("a sample a node"), |samples, axis| {
@@ -166,7 +168,7 @@ fn sharpened(
         lines.into_par_iter().filter(|(_, samples)| samples.iter().any(|&sample| sample != 0.0)).for_each(
             |(mut taps, samples)| {
                 let line =
-                    spline::sharpen(lattice.orders[axis], &samples.to_vec(), radii[axis], spline::TABLE_PRECISION);
+                    spline::deconvolve(lattice.orders[axis], &samples.to_vec(), radii[axis], spline::TABLE_PRECISION);
                 taps.assign(&ndarray::aview1(&line));
             },
         );

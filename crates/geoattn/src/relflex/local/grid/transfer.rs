@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::cells::{Cells, RUN};
 use super::channels::Slice;
 use crate::parallel::{accumulate, reduce_in_order};
-use crate::relflex::local::pass::{Share, Side};
+use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
 
 /// The points of one gathering task, and the fewest for which spreading starts a task of its own.
@@ -57,14 +57,14 @@ struct Slab<'a> {
     cells: &'a Cells,
     side: Side<'a>,
     slice: &'a Slice,
-    /// The x of its first layer of nodes.
+    /// The x of the slab's first layer of nodes.
     layer: i32,
-    /// The place of its first node in the grid.
+    /// The place of the slab's first node in the grid.
     first: u32,
 }
 
 impl Slab<'_> {
-    /// The x of the cells that touch it.
+    /// The x of the cells that touch the slab.
     fn cell_layers(&self) -> std::ops::RangeInclusive<i32> {
         let lattice = &self.cells.lattice;
         self.layer + 1 - lattice.orders[0] as i32..=self.layer + lattice.edges()[0] as i32 - 1
@@ -78,8 +78,8 @@ impl Slab<'_> {
         for x in self.cell_layers() {
             let clip = |layer: i32| (layer - x).clamp(0, lattice.orders[0] as i32) as usize;
             let layers = clip(self.layer)..clip(self.layer + lattice.edges()[0] as i32);
-            let own = cells.layers(x..=x);
-            for run in runs(own.start.max(points.start)..own.end.min(points.end)) {
+            let layer_points = cells.layers(x..=x);
+            for run in runs(layer_points.start.max(points.start)..layer_points.end.min(points.end)) {
                 cells.weights(self.isa, run.clone(), layers.clone(), None, &mut weights);
                 let in_place = self.slice.in_place(self.side);
                 if in_place.is_none() {
@@ -122,18 +122,18 @@ fn next_run<'a>(cells: &'a Cells, run: &Range<usize>) -> &'a [u32] {
     &cells.rows[run.end..cells.rows.len().min(run.end + RUN)]
 }
 
-/// Interpolates `grid` at one share's points, and adds what it asks for to its results.
-pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Slice, grid: &[f32], share: &mut Share) {
+/// Interpolates `grid` at one task's points, and adds what it asks for to its results.
+pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Slice, grid: &[f32], task: &mut TaskRows) {
     let (lattice, width) = (&cells.lattice, slice.width());
     let (mut weights, mut field) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
-    let mut channels = Buffer::new(if share.positions.is_empty() { 0 } else { RUN * width });
+    let mut channels = Buffer::new(if task.positions.is_empty() { 0 } else { RUN * width });
     let mut ahead = Lookahead::default();
-    for run in runs(share.first..share.first + share.count) {
-        let (rows, first) = (&cells.rows[run.clone()], run.start - share.first);
+    for run in runs(task.first..task.first + task.count) {
+        let (rows, first) = (&cells.rows[run.clone()], run.start - task.first);
         ahead.clear();
         slice.look_ahead(side, rows, &mut ahead);
-        share.x.iter().skip(first).take(rows.len()).for_each(|x| ahead.push(x));
-        share.y.iter().skip(first).take(rows.len()).for_each(|y| ahead.push(&y[slice.y.clone()]));
+        task.x.iter().skip(first).take(rows.len()).for_each(|x| ahead.push(x));
+        task.y.iter().skip(first).take(rows.len()).for_each(|y| ahead.push(&y[slice.y.clone()]));
         let mut interpolate = |derivative: Option<usize>, field: &mut [f32]| {
             cells.weights(isa, run.clone(), 0..lattice.orders[0], derivative, &mut weights);
             for (cell, part) in cells.segments(run.clone()) {
@@ -147,17 +147,17 @@ pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
                 );
             }
         };
-        if !(share.x.is_empty() && share.y.is_empty()) {
+        if !(task.x.is_empty() && task.y.is_empty()) {
             interpolate(None, &mut field);
-            slice.contract(side, rows, &field, share, first);
+            slice.contract(side, rows, &field, task, first);
         }
-        if !share.positions.is_empty() {
+        if !task.positions.is_empty() {
             slice.fill(side, rows, &mut channels);
             for axis in lattice.active_axes() {
                 interpolate(Some(axis), &mut field);
                 let pairs = channels.chunks_exact(width).zip(field.chunks_exact(width));
                 dispatch!(isa, simd => {
-                    for (position, (channels, field)) in share.positions[first..][..rows.len()].iter_mut().zip(pairs) {
+                    for (position, (channels, field)) in task.positions[first..][..rows.len()].iter_mut().zip(pairs) {
                         position[axis] += dot(simd, channels, field) / lattice.spacing as f32;
                     }
                 });

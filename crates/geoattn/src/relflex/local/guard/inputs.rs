@@ -4,9 +4,9 @@ use ndarray::ArrayViewMut2;
 use rayon::prelude::*;
 
 use super::masses::Masses;
-use super::sample::{root_mean_square, some};
+use super::sample::{root_mean_square, subsample};
 use crate::relflex::local::pass::{Pass, Rows};
-use crate::relflex::local::tree::Tree;
+use crate::relflex::local::tree::{Tree, Trees};
 use crate::simd::*;
 use crate::statistics::median;
 
@@ -21,24 +21,24 @@ pub(super) struct InputNorms<'a> {
     /// The norm of each target's x, or 1 without it, in the order of the tree.
     pub target_norms: Vec<f32>,
     /// Whether a value is not finite.
-    pub poisoned: bool,
+    pub has_non_finite: bool,
 }
 
 /// The keys whose values are far larger than most, in attention.
 pub(super) struct Outliers<'a> {
-    /// Their x, times their values' norm. All other keys have no mass.
+    /// The outliers' x, times their values' norm. All other keys have no mass.
     pub masses: Masses<'a>,
     /// The root mean square of all values' norms.
     pub value_size: f32,
 }
 
 impl<'a> InputNorms<'a> {
-    pub fn new(isa: InstructionSet, [targets, sources]: [&'a Tree; 2], pass: &Pass<'a>) -> Self {
+    pub fn new(isa: InstructionSet, Trees { targets, sources }: Trees<'a>, pass: &Pass<'a>) -> Self {
         let (x, y) = (pass.sources.x, pass.source_y());
         let values = Rows { width: y.width - usize::from(x.is_some()), ..y };
         let mut value_norms = norms(isa, values, sources, Norm::Absolute);
-        let poisoned = value_norms.iter().any(|norm| !norm.is_finite());
-        if poisoned {
+        let has_non_finite = value_norms.iter().any(|norm| !norm.is_finite());
+        if has_non_finite {
             // The channels of the values do not interact, so the others keep their guard.
             value_norms = norms(isa, values, sources, Norm::Finite);
         }
@@ -47,26 +47,31 @@ impl<'a> InputNorms<'a> {
             None => (Masses::new(isa, sources, None, Some(value_norms)), None),
         };
         let target_norms = pass.targets.x.map(|x| norms(isa, x, targets, Norm::Absolute));
-        Self { masses, outliers, target_norms: target_norms.unwrap_or_else(|| vec![1.0; targets.len()]), poisoned }
+        Self {
+            masses,
+            outliers,
+            target_norms: target_norms.unwrap_or_else(|| vec![1.0; targets.len()]),
+            has_non_finite,
+        }
     }
 
     /// The norm of an output row, without the channels that a value has spoilt.
     pub fn output_norm(&self, isa: InstructionSet, row: &[f32]) -> f32 {
-        let norm = if self.poisoned { Norm::Finite } else { Norm::Absolute };
+        let norm = if self.has_non_finite { Norm::Finite } else { Norm::Absolute };
         dispatch!(isa, simd => norm.of(simd, row))
     }
 
-    /// A NaN shows wherever the dense sum would show it, even if its key was out of every query's reach.
-    pub fn show_nans(&self, [targets, sources]: [&Tree; 2], pass: &Pass, mut out: ArrayViewMut2<f32>) {
+    /// Writes NaN wherever the dense sum would show it, even if its key was out of every query's reach.
+    pub fn show_nans(&self, Trees { targets, sources }: Trees, pass: &Pass, mut out: ArrayViewMut2<f32>) {
         for (&row, _) in targets.rows.iter().zip(&self.target_norms).filter(|(_, norm)| norm.is_nan()) {
             out.row_mut(row as usize).fill(f32::NAN);
         }
         if pass.sources.x.is_some() && self.masses.total().is_nan() {
             out.fill(f32::NAN);
-        } else if self.poisoned {
+        } else if self.has_non_finite {
             let y = pass.source_y();
-            let is_poisoned = |&column: &usize| sources.rows.iter().any(|&row| !y.row(row)[column].is_finite());
-            (0..y.width).filter(is_poisoned).for_each(|column| out.column_mut(column).fill(f32::NAN));
+            let is_spoilt = |&column: &usize| sources.rows.iter().any(|&row| !y.row(row)[column].is_finite());
+            (0..y.width).filter(is_spoilt).for_each(|column| out.column_mut(column).fill(f32::NAN));
         }
     }
 }
@@ -74,7 +79,7 @@ impl<'a> InputNorms<'a> {
 impl<'a> Outliers<'a> {
     fn find(isa: InstructionSet, keys: &'a Tree, x: Rows<'a>, mut norms: Vec<f32>) -> Option<Self> {
         // Negating takes the lower of the middle two, so that one key of two can be an outlier.
-        let largest_usual = OUTLIER * -median(some(&norms).map(|norm| -f64::from(norm)))? as f32;
+        let largest_usual = OUTLIER * -median(subsample(&norms).map(|norm| -f64::from(norm)))? as f32;
         norms.iter().any(|&norm| norm > largest_usual).then(|| {
             let value_size = root_mean_square(&norms);
             norms.iter_mut().filter(|norm| **norm <= largest_usual).for_each(|norm| *norm = 0.0);
@@ -87,7 +92,7 @@ impl<'a> Outliers<'a> {
 enum Norm {
     /// The sum of sizes, which neither overflows nor underflows, whatever the values' units.
     Absolute,
-    /// The same, of the finite values alone.
+    /// The sum of the sizes of the finite values alone.
     Finite,
 }
 

@@ -5,34 +5,34 @@
 
 use super::envelope::Envelope;
 use crate::relflex::local::pass::Rows;
-use crate::relflex::local::tree::{Bounds, Tree, bits, within};
+use crate::relflex::local::tree::{Bounds, Tree, within};
 use crate::simd::*;
 
 /// What the keys under each box of their tree add up to. A key's mass is its x, times its weight if it has one.
 pub(super) struct Masses<'a> {
     isa: InstructionSet,
     tree: &'a Tree,
-    /// `None` in FastMult, which has one channel of ones.
+    /// The keys' x, or `None` in FastMult, which has one channel of ones.
     x: Option<Rows<'a>>,
-    /// One for each key in the order of the tree, padded to whole tiles.
+    /// A weight for each key in the order of the tree, padded to whole tiles.
     weights: Option<Vec<f32>>,
-    /// For each level from 1 up, `[node, channel, box]`.
+    /// The boxes' masses for each level from 1 up, `[node, channel, box]`.
     levels: Vec<Buffer>,
 }
 
 /// How closely [`Masses::bound`] looks.
 #[derive(Clone, Copy)]
-pub(super) struct Scrutiny {
-    /// A box stays shut if it adds less than this to the product with the demand.
+pub(super) struct OpeningCriterion {
+    /// A box stays shut if it adds less than this to the bound, under the channels' priorities.
     pub negligible: f32,
     /// A box stays shut if the envelope varies over it by less than this factor.
     pub slack: f32,
-    /// Given, keys within the envelope's exact distance of any point of the rows' box count at this share. Otherwise
-    /// only those within it of all points are left out.
+    /// If this is given, keys within the envelope's exact distance of any point of the rows' box count at this share.
+    /// Otherwise only those within it of all points are left out.
     pub inside_share: Option<f32>,
 }
 
-/// Room for the sums of one bound, which the next may reuse.
+/// Scratch space for the sums of one bound, which the next may reuse.
 pub(super) struct ChannelSums {
     /// A vector for each channel, with a lane for each box of a node.
     by_box: Buffer,
@@ -40,7 +40,7 @@ pub(super) struct ChannelSums {
 }
 
 impl<'a> Masses<'a> {
-    /// At least one of `x` and `weights` must be given.
+    /// Sums the masses under each box. At least one of `x` and `weights` must be given.
     pub fn new(isa: InstructionSet, tree: &'a Tree, x: Option<Rows<'a>>, mut weights: Option<Vec<f32>>) -> Self {
         weights.iter_mut().for_each(|weights| weights.resize(padded(tree.len()), 0.0));
         let mut masses = Self { isa, tree, x, weights, levels: Vec::new() };
@@ -79,7 +79,7 @@ impl<'a> Masses<'a> {
         self.levels[self.levels.len() - 1].iter().sum()
     }
 
-    /// A vector for each channel, for the sixteen boxes from `first` on. Of level 0, only without x.
+    /// The masses of the sixteen boxes from `first` on, as a vector for each channel. Level 0 has them only without x.
     #[inline(always)]
     fn node(&self, level: usize, first: usize) -> &[f32] {
         let all = if level == 0 { self.weights.as_deref().unwrap_or_default() } else { &self.levels[level - 1] };
@@ -122,13 +122,13 @@ impl<'a> Masses<'a> {
         }
     }
 
-    /// The product of `demand` with the mass of each box of a node above level 0.
+    /// The product of `priorities` with the mass of each box of a node above level 0.
     #[inline(always)]
-    fn shares<S: Simd>(&self, simd: S, (level, first): (usize, usize), demand: &[f32]) -> Vector<S> {
+    fn shares<S: Simd>(&self, simd: S, (level, first): (usize, usize), priorities: &[f32]) -> Vector<S> {
         // Two chains hide the latency of the additions.
         let mut chains = [splat(simd, 0.0); 2];
-        for (masses, &demand) in self.node(level, first).chunks_exact(LANES).zip(demand) {
-            chains = [chains[1], load(simd, masses).mul_add(demand, chains[0])];
+        for (masses, &priorities) in self.node(level, first).chunks_exact(LANES).zip(priorities) {
+            chains = [chains[1], load(simd, masses).mul_add(priorities, chains[0])];
         }
         chains[0] + chains[1]
     }
@@ -148,33 +148,33 @@ impl<'a> Masses<'a> {
     }
 
     /// Bounds Σ envelope · mass over the keys in each channel, for any row in `from`. The bound is closest in the
-    /// channels that `demand` weighs.
+    /// channels that `priorities` favours.
     pub fn bound<'s>(
         &self,
         from: &Bounds,
         envelope: &Envelope,
-        demand: &[f32],
-        scrutiny: Scrutiny,
+        priorities: &[f32],
+        criterion: OpeningCriterion,
         sums: &'s mut ChannelSums,
     ) -> &'s [f32] {
         sums.by_box.fill(0.0);
         sums.total.fill(0.0);
         dispatch!(self.isa, simd => {
             let zero = splat(simd, 0.0);
-            let inside = splat(simd, scrutiny.inside_share.unwrap_or(0.0) * envelope.values[0]);
+            let inside = splat(simd, criterion.inside_share.unwrap_or(0.0) * envelope.values[0]);
             self.tree.walk(simd, from, #[inline(always)] |visit| {
                 let (at, nearest) = ((visit.level, visit.first), visit.gaps.sqrt());
                 let across = nearest + visit.node.diagonals(simd);
-                let is_inside = match scrutiny.inside_share {
+                let is_inside = match criterion.inside_share {
                     Some(_) => across.simd_lt(envelope.exact),
                     None => visit.node.spans(simd, from).simd_lt(envelope.exact * envelope.exact),
                 };
                 let mut errors = is_inside.select(inside, envelope.at(visit.gaps));
                 let (counted, mut open) = (within(visit.gaps, f64::INFINITY) & errors.simd_gt(0.0).to_bitmask() as u32, 0);
                 if visit.level > 0 && counted != 0 {
-                    let matters = (errors * self.shares(simd, at, demand)).simd_gt(scrutiny.negligible);
+                    let matters = (errors * self.shares(simd, at, priorities)).simd_gt(criterion.negligible);
                     if matters.to_bitmask() != 0 {
-                        let varies = errors.simd_gt(envelope.at(across * across) * scrutiny.slack);
+                        let varies = errors.simd_gt(envelope.at(across * across) * criterion.slack);
                         let opens = matters & (varies | nearest.simd_lt(envelope.exact) & !is_inside);
                         (open, errors) = (opens.to_bitmask() as u32, opens.select(zero, errors));
                     }

@@ -1,29 +1,30 @@
 //! A forward sum that keeps to its tolerance.
 //!
-//! It is planned and run. [`verdict`] picks the rows that are too small to trust, by the bounds of [`doubts`], and
+//! It is planned and run. [`attempt`] picks the rows that are too small to trust, by their [`bounds`], and
 //! [`rescue`] computes them again. A [`sample`] of rows is then compared with exact sums. If it is off, all is repeated
 //! more tightly, and in the end exactly.
 
-mod doubts;
+mod attempt;
+mod bounds;
 mod envelope;
-mod horizons;
 mod inputs;
 mod masses;
+mod reach_tree;
 mod rescue;
 mod sample;
-mod verdict;
 
 use ndarray::ArrayViewMut2;
 
 use super::head::{Head, Sum};
 use super::pass::{Pass, Results};
 use super::planner::{Schedule, Widths, plan_attempt, tolerance};
-use super::tree::{GROUP, Tree};
+use super::tree::{GROUP, Trees};
 use crate::relflex::{Engine, GridPlan, Plan};
+use crate::sides::HeadId;
+use attempt::Attempt;
 use inputs::InputNorms;
 pub(super) use rescue::Rescue;
 use sample::Samples;
-use verdict::Attempt;
 
 /// How a sum was computed, which its backward pass repeats.
 #[derive(Clone, Debug)]
@@ -33,7 +34,7 @@ pub(super) struct Record {
 }
 
 impl Record {
-    pub fn plan(&self, cloud: usize, head: usize, rows: usize) -> Plan {
+    pub fn plan(&self, HeadId { cloud, head }: HeadId, rows: usize) -> Plan {
         let grid = self.schedule.grid.as_ref().map(|(design, groups)| GridPlan {
             rows: groups.iter().enumerate().filter(|group| *group.1).map(|(at, _)| GROUP.min(rows - at * GROUP)).sum(),
             order: design.order,
@@ -47,20 +48,19 @@ impl Record {
     }
 }
 
-/// The first line of a pass. With x, the last column of y is 1, and the others are divided by it afterwards.
-pub(super) struct Guarded<'a> {
+/// The forward sum of a [`Pass`]. With x, the last column of y is 1, and the others are divided by it afterwards.
+pub(super) struct GuardedSum<'a> {
     pub head: &'a Head<'a>,
-    /// The targets and the sources.
-    pub trees: [&'a Tree; 2],
+    pub trees: Trees<'a>,
     pub pass: Pass<'a>,
     /// Whether a feature that is zero gets no gradient, so that two points that share no channel need not meet.
     pub skips_zeros: bool,
 }
 
-impl Guarded<'_> {
+impl GuardedSum<'_> {
     /// Fills `out`, which is zero.
     pub fn run(&self, mut out: ArrayViewMut2<f32>) -> Record {
-        let Self { head, trees: trees @ [targets, sources], ref pass, skips_zeros } = *self;
+        let Self { head, trees: trees @ Trees { targets, sources }, ref pass, skips_zeros } = *self;
         let (op, widths) = (head.op, Widths::of(pass));
         let (mut engine, mut retries, mut inputs, mut sample) = (op.engine, 0, None, None);
         loop {
@@ -84,16 +84,15 @@ impl Guarded<'_> {
             let mut rescue = attempt.rescue(skips_zeros);
             let pairs_off_grid = rescue.as_mut().map_or(0.0, |rescue| rescue.plan(head, &schedule, trees, pass, tol));
             // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
-            let points = targets.len() + sources.len();
-            if engine == Engine::Auto && widths.outgrows_grids(head.profile, pairs_off_grid, points) {
+            if engine == Engine::Auto && widths.outgrows_grids(head.profile, pairs_off_grid, trees.points()) {
                 engine = Engine::Grid;
             } else {
                 if let Some(rescue) = &rescue {
                     let rows = &rescue.rows(targets);
                     rows.rows.iter().for_each(|&row| out.row_mut(row as usize).fill(0.0));
-                    rescue.run(head, [rows, sources], &mut self.sum(out.view_mut()));
+                    rescue.run(head, Trees { targets: rows, sources }, &mut self.sum(out.view_mut()));
                 }
-                if !sample.refute(out.view()) {
+                if !sample.reject(out.view()) {
                     inputs.show_nans(trees, pass, out);
                     return Record { schedule, rescue };
                 }

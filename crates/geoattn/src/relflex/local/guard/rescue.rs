@@ -1,17 +1,18 @@
-//! Computes the doubtful rows again, each to the tolerance of its own sum.
+//! Computes the flagged rows again, each to the tolerance of its own sum.
 //!
 //! Pairs do that where each row needs few keys. A row in the tail of a crowd needs many, so where they would cost
 //! more, a grid takes over whose error is relative to the mask however faint that is. The time is then linear.
 
 use rayon::prelude::*;
 
-use super::horizons::Horizons;
+use super::reach_tree::ReachTree;
 use crate::relflex::Engine;
 use crate::relflex::local::grid::Design;
 use crate::relflex::local::head::{Head, Sum};
 use crate::relflex::local::pass::Pass;
 use crate::relflex::local::planner::{Schedule, Widths, plan_tail};
-use crate::relflex::local::tree::{GROUP, Tree};
+use crate::relflex::local::tree::{GROUP, Tree, Trees};
+use crate::sides::PerSide;
 use crate::simd::LANES;
 
 /// The tiles whose pairs are counted to price all.
@@ -43,28 +44,24 @@ impl Rescue {
         tree.subset(self.places.iter().copied())
     }
 
-    fn horizons<'t>(
-        &self,
-        head: &Head,
-        [rows, keys]: [&'t Tree; 2],
-        pass: &Pass,
-        transposed: bool,
-    ) -> [Horizons<'t>; 2] {
-        let (queries, key_side) = if transposed { (pass.sources, pass.targets) } else { (pass.targets, pass.sources) };
-        [(rows, Some(&self.reaches[..]), queries), (keys, None, key_side)]
-            .map(|(tree, reaches, side)| Horizons::new(head.op.isa, tree, reaches, side.x.filter(|_| self.skips_zeros)))
+    /// `trees` has the rescued rows as targets, whether or not the pass is `transposed`.
+    fn reach_trees<'t>(&self, head: &Head, trees: Trees<'t>, pass: &Pass, transposed: bool) -> PerSide<ReachTree<'t>> {
+        let (queries, keys) = if transposed { (pass.sources, pass.targets) } else { (pass.targets, pass.sources) };
+        PerSide { queries: (trees.targets, Some(&self.reaches[..]), queries), keys: (trees.sources, None, keys) }.map(
+            |(tree, reaches, side)| ReachTree::new(head.op.isa, tree, reaches, side.x.filter(|_| self.skips_zeros)),
+        )
     }
 
     /// Picks the cheaper of pairs and a grid. Returns about how many pairs the rows would take that `schedule` kept off
     /// its own grid.
-    pub(super) fn plan(&mut self, head: &Head, schedule: &Schedule, trees: [&Tree; 2], pass: &Pass, tol: f64) -> f64 {
-        let (rows, widths) = (self.rows(trees[0]), Widths::of(pass));
-        let points = rows.len() + trees[1].len();
-        if widths.beats_grids(head.profile, (rows.len() * trees[1].len()) as f64, points) {
+    pub(super) fn plan(&mut self, head: &Head, schedule: &Schedule, trees: Trees, pass: &Pass, tol: f64) -> f64 {
+        let (rows, widths) = (self.rows(trees.targets), Widths::of(pass));
+        let trees = Trees { targets: &rows, ..trees };
+        if widths.beats_grids(head.profile, (rows.len() * trees.sources.len()) as f64, trees.points()) {
             return 0.0;
         }
-        let ([queries, keys], stride) =
-            (self.horizons(head, [&rows, trees[1]], pass, false), rows.boxes(1).div_ceil(PROBES));
+        let (PerSide { queries, keys }, stride) =
+            (self.reach_trees(head, trees, pass, false), rows.boxes(1).div_ceil(PROBES));
         let count = |tile: usize| {
             let mut places = Vec::new();
             queries.find(head.op.isa, tile, &keys, &mut places);
@@ -72,7 +69,7 @@ impl Rescue {
         };
         let counts: Vec<_> = (0..rows.boxes(1)).into_par_iter().step_by(stride).map(count).collect();
         let (pairs, reach) = (counts.iter().map(|count| count.0).sum(), self.reach());
-        self.grid = plan_tail(head.op, head.profile, (tol, reach), [&rows, trees[1]], (widths, pairs));
+        self.grid = plan_tail(head.op, head.profile, tol, reach, trees, widths, pairs);
         counts.iter().filter(|(_, on_grid)| !on_grid).map(|(pairs, _)| pairs).sum()
     }
 
@@ -80,16 +77,22 @@ impl Rescue {
         self.reaches.iter().copied().fold(0.0, f32::max).into()
     }
 
-    /// Adds the pass between the rescued `rows` and the keys, as finely as its results need.
-    pub fn run(&self, head: &Head, [rows, keys]: [&Tree; 2], sum: &mut Sum) {
+    /// Adds the pass between the rescued rows, which are the targets of `trees`, and the keys, as finely as its results need.
+    pub fn run(&self, head: &Head, trees: Trees, sum: &mut Sum) {
         if let Some(design) = &self.grid {
-            let schedule = Schedule { reach: self.reach(), grid: Some((design.clone(), vec![true; rows.boxes(2)])) };
+            let schedule =
+                Schedule { reach: self.reach(), grid: Some((design.clone(), vec![true; trees.targets.boxes(2)])) };
             let schedule = head.for_gradients(&schedule, sum.geometry(), Widths::of(&sum.pass));
-            return head.apply(&schedule, [rows, keys], sum);
+            return head.apply(&schedule, trees, sum);
         }
-        let [queries, keys] = &self.horizons(head, [rows, keys], &sum.pass, sum.transposed);
+        let PerSide { queries, keys } = &self.reach_trees(head, trees, &sum.pass, sum.transposed);
         let (targets, sources) = if sum.transposed { (keys, queries) } else { (queries, keys) };
         let find = |tile: usize, places: &mut Vec<u32>| targets.find(head.op.isa, tile, sources, places);
-        head.pairs(self.reach()).run_over([targets.tree(), sources.tree()], &find, &sum.pass, &mut sum.results);
+        head.pairs(self.reach()).run_over(
+            Trees { targets: targets.tree(), sources: sources.tree() },
+            &find,
+            &sum.pass,
+            &mut sum.results,
+        );
     }
 }

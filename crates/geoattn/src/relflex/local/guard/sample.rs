@@ -8,46 +8,55 @@ use ndarray::{ArrayView2, s};
 use crate::relflex::EPSILON;
 use crate::relflex::local::head::Head;
 use crate::relflex::local::pass::{Matrix, Pass, Results, Rows, Side};
-use crate::relflex::local::tree::Tree;
+use crate::relflex::local::tree::{Tree, Trees};
 use crate::simd::LANES;
 
 /// An output under this share of the values' size counts as that size.
 pub(super) const LEAST_OUTPUT: f32 = 1e-3;
 
-/// The rows of the first sample, and the errors, in tolerances, under which it accepts a sum and over which it refutes it.
-const FIRST: (usize, [f32; 2]) = (LANES, [0.4, 2.0]);
+/// The rows of the first sample.
+const FIRST_ROWS: usize = LANES;
 
-/// The rows of the sample that decides between those, and the most error that it accepts.
-const SECOND: (usize, f32) = (8 * LANES, 0.75);
+/// The error, in tolerances, under which the first sample accepts a sum.
+const FIRST_ACCEPTS: f32 = 0.4;
+
+/// The error, in tolerances, over which the first sample rejects a sum.
+const FIRST_REJECTS: f32 = 2.0;
+
+/// The rows of the second sample, which decides where the first does not.
+const SECOND_ROWS: usize = 8 * LANES;
+
+/// The error, in tolerances, over which the second sample rejects a sum.
+const SECOND_REJECTS: f32 = 0.75;
 
 /// The samples of one pass.
 pub(super) struct Samples<'a> {
     head: &'a Head<'a>,
-    trees: [&'a Tree; 2],
+    trees: Trees<'a>,
     pass: &'a Pass<'a>,
     first: Sample,
     second: OnceLock<Sample>,
 }
 
 impl<'a> Samples<'a> {
-    pub fn new(head: &'a Head, trees: [&'a Tree; 2], pass: &'a Pass) -> Self {
-        Self { head, trees, pass, first: Sample::new(head, trees, pass, FIRST.0), second: OnceLock::new() }
+    pub fn new(head: &'a Head, trees: Trees<'a>, pass: &'a Pass) -> Self {
+        Self { head, trees, pass, first: Sample::new(head, trees, pass, FIRST_ROWS), second: OnceLock::new() }
     }
 
     /// Whether `out` is too far from the exact sums.
-    pub fn refute(&self, out: ArrayView2<f32>) -> bool {
-        let error = |sample: &Sample| sample.error(out, self.trees[0]) / self.head.op.tol as f32;
-        let second = || self.second.get_or_init(|| Sample::new(self.head, self.trees, self.pass, SECOND.0));
-        let (first, [accepted, refuted]) = (error(&self.first), FIRST.1);
-        first > refuted || first > accepted && error(second()) > SECOND.1
+    pub fn reject(&self, out: ArrayView2<f32>) -> bool {
+        let error = |sample: &Sample| sample.error(out, self.trees.targets) / self.head.op.tol as f32;
+        let second = || self.second.get_or_init(|| Sample::new(self.head, self.trees, self.pass, SECOND_ROWS));
+        let first = error(&self.first);
+        first > FIRST_REJECTS || first > FIRST_ACCEPTS && error(second()) > SECOND_REJECTS
     }
 }
 
 struct Sample {
     rows: Vec<u32>,
-    /// Their outputs, one after another.
+    /// The rows' exact outputs, one after another.
     exact: Vec<f64>,
-    /// The channels that are compared.
+    /// The number of channels that are compared.
     values: usize,
     /// Whether a row is divided by the sum that follows its values.
     divides: bool,
@@ -56,7 +65,7 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(head: &Head, [targets, sources]: [&Tree; 2], pass: &Pass, count: usize) -> Self {
+    fn new(head: &Head, Trees { targets, sources }: Trees, pass: &Pass, count: usize) -> Self {
         let (count, y) = (count.min(targets.len()), pass.source_y());
         let Tree { points, rows, .. } = targets.subset((0..count).map(|at| (2 * at + 1) * targets.len() / (2 * count)));
         let x = pass.targets.x.map(|x| {
@@ -71,10 +80,10 @@ impl Sample {
         let mut sums = Matrix::zeros(count, y.width, y.width);
         let (renumbered, everywhere) = (Tree::new(points, (0..count as u32).collect()), head.profile.radius_below(0.0));
         let mut results = Results { y: Some(sums.view_mut()), ..Results::default() };
-        head.pairs(everywhere).run(&renumbered, sources, &pass, &mut results);
+        head.pairs(everywhere).run(Trees { targets: &renumbered, sources }, &pass, &mut results);
 
         let values = y.width - usize::from(divides);
-        let inputs: Vec<_> = some(&sources.rows).flat_map(|row| &y.row(row)[..values]).copied().collect();
+        let inputs: Vec<_> = subsample(&sources.rows).flat_map(|row| &y.row(row)[..values]).copied().collect();
         let least = if divides { LEAST_OUTPUT * root_mean_square(&inputs) } else { 0.0 };
         let sample = Self { rows, exact: Vec::new(), values, divides, least };
         Self { exact: sums.values.chunks(y.width).flat_map(|sums| sample.output(sums)).collect(), ..sample }
@@ -90,14 +99,14 @@ impl Sample {
         let output = |row: u32| self.output(out.slice(s![row as usize, ..]).to_slice().expect("contiguous rows"));
         let errors: Vec<_> =
             self.rows.iter().flat_map(|&row| output(row)).zip(&self.exact).map(|(got, exact)| got - exact).collect();
-        let all: Vec<_> = some(&targets.rows).flat_map(output).collect();
+        let all: Vec<_> = subsample(&targets.rows).flat_map(output).collect();
         let size = root_mean_square(&self.exact).max(root_mean_square(&all)).max(self.least);
         root_mean_square(&errors) / size
     }
 }
 
 /// A few hundred rows from all over a cloud.
-pub(super) fn some<T: Copy>(rows: &[T]) -> impl Iterator<Item = T> {
+pub(super) fn subsample<T: Copy>(rows: &[T]) -> impl Iterator<Item = T> {
     rows.iter().copied().step_by(rows.len().div_ceil(256))
 }
 

@@ -2,17 +2,17 @@
 
 use fearless_simd::i32x16;
 
-use crate::mask::table::Table;
+use super::Table;
 use crate::simd::*;
 
 /// One head's spline coefficients, with the extra one beyond each end of each axis. A table's axes take the last of
 /// three slots, so four neighbouring coefficients always lie side by side.
-pub(super) struct Lookup<'a> {
+pub(crate) struct Lookup<'a> {
     pub table: &'a Table,
     pub head: usize,
     coefficients: Vec<f32>,
-    /// Of the coefficients; 1 in an unused slot.
-    pub lengths: [usize; 3],
+    /// The number of coefficients along each slot, which is 1 in an unused one.
+    lengths: [usize; 3],
 }
 
 /// Where sixteen offsets fall in the table.
@@ -27,26 +27,24 @@ struct Stencils<S: Simd> {
 impl<'a> Lookup<'a> {
     pub fn new(table: &'a Table, head: usize) -> Self {
         let mut lengths = [1; 3];
-        lengths[3 - table.lengths.len()..].iter_mut().zip(&table.lengths).for_each(|(own, length)| *own = length + 2);
+        lengths[3 - table.lengths.len()..]
+            .iter_mut()
+            .zip(&table.lengths)
+            .for_each(|(slot, entries)| *slot = entries + 2);
         let mut lookup = Self { table, head, coefficients: Vec::new(), lengths };
-        lookup.coefficients = lookup.exact_coefficients().into_iter().map(|coefficient| coefficient as f32).collect();
+        let (entries, mut coefficients) = (table.head(head), vec![0.0; lengths.iter().product()]);
+        lookup.for_each_source(|coefficient, entry, factor| coefficients[coefficient] += factor * entries[entry]);
+        lookup.coefficients = coefficients.into_iter().map(|coefficient| coefficient as f32).collect();
         lookup
-    }
-
-    /// Row-major over [`Self::lengths`].
-    pub fn exact_coefficients(&self) -> Vec<f64> {
-        let (entries, mut coefficients) = (self.table.head(self.head), vec![0.0; self.lengths.iter().product()]);
-        self.for_each_source(|coefficient, entry, factor| coefficients[coefficient] += factor * entries[entry]);
-        coefficients
     }
 
     pub fn len(&self) -> usize {
         self.coefficients.len()
     }
 
-    /// The table's lines that one offset touches.
-    pub fn lines(&self) -> usize {
-        self.taps(0) * self.taps(1)
+    /// The cycles that sixteen values take, with their offsets. They grow with the lines that one offset touches.
+    pub fn cycles(&self) -> f64 {
+        35.0 + 30.0 * (self.taps(0) * self.taps(1)) as f64
     }
 
     #[inline(always)]
@@ -152,7 +150,7 @@ impl<'a> Lookup<'a> {
             for b in 0..self.taps(1) {
                 let (line, factor) = (&mut by_coefficient[self.line(a, b)..], weight * first[a] * second[b]);
                 let shares = [*(last[0] * factor), *(last[1] * factor), *(last[2] * factor), *(last[3] * factor)];
-                for lane in super::tree::bits(live) {
+                for lane in bits(live) {
                     for (sum, share) in line[starts[lane] as usize..][..4].iter_mut().zip(&shares) {
                         *sum += f64::from(share[lane]);
                     }

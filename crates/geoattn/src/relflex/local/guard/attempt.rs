@@ -3,11 +3,11 @@
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
-use super::doubts::Inquiry;
+use super::bounds::ErrorBounds;
 use super::envelope::Envelope;
 use super::inputs::{InputNorms, Outliers};
 use super::rescue::Rescue;
-use super::sample::{LEAST_OUTPUT, root_mean_square, some};
+use super::sample::{LEAST_OUTPUT, root_mean_square, subsample};
 use crate::relflex::EPSILON;
 use crate::relflex::local::head::Head;
 use crate::relflex::local::pass::Pass;
@@ -19,7 +19,7 @@ use crate::relflex::local::tree::{GROUP, Tree};
 /// tolerances of max |v|, and the promise is ten.
 const ROW_SHARE: f32 = 4.0;
 
-/// FastMult's promise is about the norm of all rows, which leaves single rows less room.
+/// [`ROW_SHARE`] in FastMult, whose promise is about the norm of all rows, which leaves single rows less room.
 const NORM_SHARE: f32 = 2.0;
 
 /// The share of its output, in tolerances, that the bound on a row's error from outliers may reach. A grid's envelope
@@ -42,33 +42,33 @@ pub(super) struct Attempt<'a> {
 
 /// What the rows' errors are measured against.
 struct Sizes {
-    /// For each row, in the order of the tree.
+    /// Each row's size, in the order of the tree.
     rows: Vec<f32>,
     /// A part of every row's size that is not itself noise.
-    sure: f32,
+    certain: f32,
 }
 
 impl Attempt<'_> {
     /// The rows whose error may be too large, if there are any. `skips_zeros` is that of [`Rescue`].
     pub fn rescue(&self, skips_zeros: bool) -> Option<Rescue> {
         let Self { head, inputs, schedule, tol, .. } = *self;
-        let inquiry = Inquiry::new(head, schedule, self.targets, self.pass.targets.x, &inputs.target_norms);
+        let bounds = ErrorBounds::new(head, schedule, self.targets, self.pass.targets.x, &inputs.target_norms);
         let (sizes, share) =
             if self.pass.sources.x.is_some() { (self.row_sums(), ROW_SHARE) } else { (self.products(), NORM_SHARE) };
-        let doubts = inquiry.doubts_with_margin(&inputs.masses, |place| sizes.rows[place] * share * tol);
-        let mut places: Vec<_> = doubts.iter().map(|doubt| doubt.place).collect();
+        let flagged = bounds.flag_with_margin(&inputs.masses, |place| sizes.rows[place] * share * tol);
+        let mut places: Vec<_> = flagged.iter().map(|row| row.place).collect();
 
         // From here on a row's size is the least that it may be.
         let mut least = sizes.rows;
-        for doubt in doubts {
+        for row in flagged {
             // Pairs only leave terms out, so their sums are never too large.
-            let is_low = self.pass.sources.x.is_some() && !schedule.is_on_grid(doubt.place / GROUP);
-            least[doubt.place] = (least[doubt.place] - if is_low { 0.0 } else { 2.0 * doubt.bound }).max(sizes.sure);
+            let is_low = self.pass.sources.x.is_some() && !schedule.is_on_grid(row.place / GROUP);
+            least[row.place] = (least[row.place] - if is_low { 0.0 } else { 2.0 * row.bound }).max(sizes.certain);
         }
         let outliers = inputs.outliers.as_ref().map(|outliers| {
             let output_size = self.output_size(outliers, &least, &places);
             let allowed = |place| (self.numerator(place) + output_size * least[place]) * OUTLIER_SHARE * tol;
-            places.extend(inquiry.doubts(&outliers.masses, allowed).iter().map(|doubt| doubt.place));
+            places.extend(bounds.flag(&outliers.masses, allowed).iter().map(|row| row.place));
             places.sort_unstable();
             places.dedup();
             (&outliers.masses, output_size)
@@ -81,7 +81,7 @@ impl Attempt<'_> {
         if head.profile.lookup().is_none() {
             for (masses, unit) in [(&inputs.masses, 1.0)].into_iter().chain(outliers) {
                 let may_lose: Vec<_> = places.iter().map(|&place| least[place] * unit * LOST_SHARE * tol).collect();
-                let needed = inquiry.reaches(head, masses, &places, &may_lose);
+                let needed = bounds.reaches(head, masses, &places, &may_lose);
                 reaches.iter_mut().zip(needed).for_each(|(reach, needed)| *reach = reach.max(needed));
             }
         }
@@ -97,11 +97,11 @@ impl Attempt<'_> {
         self.inputs.output_norm(self.head.op.isa, &self.row(place)[..self.out.ncols() - 1])
     }
 
-    /// The root mean square of the outputs' norms, with the `doubtful` rows as zero.
-    fn output_size(&self, outliers: &Outliers, sums: &[f32], doubtful: &[usize]) -> f32 {
+    /// The root mean square of the outputs' norms, with the `flagged` rows as zero.
+    fn output_size(&self, outliers: &Outliers, sums: &[f32], flagged: &[usize]) -> f32 {
         let rows = (0..sums.len()).into_par_iter().with_min_len(1024);
         let mut outputs: Vec<_> = rows.map(|place| self.numerator(place) / sums[place]).collect();
-        doubtful.iter().for_each(|&place| outputs[place] = 0.0);
+        flagged.iter().for_each(|&place| outputs[place] = 0.0);
         root_mean_square(&outputs).max(LEAST_OUTPUT * outliers.value_size)
     }
 
@@ -110,16 +110,20 @@ impl Attempt<'_> {
         let (sums, epsilon) = (self.out.column(self.out.ncols() - 1), EPSILON as f32);
         let sum_of = |row: u32| sums[row as usize].max(0.0);
         // Where most rows have faded, the outputs are small, and so are the errors that they can bear.
-        let shares: Vec<_> = some(&self.targets.rows).map(|row| sum_of(row) / (sum_of(row) + epsilon)).collect();
-        let sure = epsilon * 1f32.min(root_mean_square(&shares)).max(LEAST_OUTPUT);
-        Sizes { rows: self.targets.rows.iter().map(|&row| sum_of(row) + sure).collect(), sure }
+        let shares: Vec<_> = subsample(&self.targets.rows).map(|row| sum_of(row) / (sum_of(row) + epsilon)).collect();
+        let certain = epsilon * 1f32.min(root_mean_square(&shares)).max(LEAST_OUTPUT);
+        Sizes { rows: self.targets.rows.iter().map(|&row| sum_of(row) + certain).collect(), certain }
     }
 
     /// The sizes in FastMult, which has no row sums. M |u| is estimated at one point of each group, and is at least |M u|.
     fn products(&self) -> Sizes {
         let (targets, profile) = (self.targets, self.head.profile);
-        let width = if matches!(profile.form, Form::Curve(_)) { 1.0 } else { 0.25 };
-        let along = Envelope::new(|distance| profile.at([distance, 0.0, 0.0]), 0.0, f64::from(8.0 * width));
+        let width = match profile.form {
+            Form::Curve(_) => 1.0,
+            // A table's unit is its whole reach.
+            Form::Table(_) => 0.25,
+        };
+        let along = Envelope::new(|distance| profile.at_distance(distance), 0.0, f64::from(8.0 * width));
         let sum_near = |group: usize| self.inputs.masses.sum_near(&targets.bounds_of(0, group * GROUP), width, &along);
         let sums: Vec<_> = (0..targets.boxes(2)).into_par_iter().map(sum_near).collect();
         let norm = |&row: &u32| {
@@ -127,12 +131,12 @@ impl Attempt<'_> {
             self.inputs.output_norm(self.head.op.isa, row)
         };
         // Those points can miss a sparse u, or the few queries that are near the keys. Only then are all rows read.
-        let sure = root_mean_square(&sums);
-        let mut floor = sure;
-        if sure <= root_mean_square(&some(&targets.rows).map(|row| norm(&row)).collect::<Vec<_>>()) / 2.0 {
+        let certain = root_mean_square(&sums);
+        let mut floor = certain;
+        if certain <= root_mean_square(&subsample(&targets.rows).map(|row| norm(&row)).collect::<Vec<_>>()) / 2.0 {
             let norms: Vec<_> = targets.rows.par_iter().with_min_len(1024).map(norm).collect();
-            floor = sure.max(root_mean_square(&norms));
+            floor = certain.max(root_mean_square(&norms));
         }
-        Sizes { rows: (0..targets.len()).map(|place| sums[place / GROUP] + floor).collect(), sure }
+        Sizes { rows: (0..targets.len()).map(|place| sums[place / GROUP] + floor).collect(), certain }
     }
 }

@@ -2,21 +2,23 @@
 
 use std::f64::consts::PI;
 
+use glam::DVec3;
+
 use super::design::{Design, ERROR_SHARE, Kernel};
 use super::spline;
+use crate::mask::Lookup;
 use crate::relflex::local::polynomial::{Near, Polynomial};
-use crate::relflex::local::profile::{Form, Profile};
+use crate::relflex::local::profile::Profile;
 
 /// The near part's radius, in cells. A wider one leaves a smoother kernel for the grid, and more work for pairs.
 const NEAR_CELLS: [f64; 2] = [5.0, 8.0];
 
 /// The coarsest grid of each order that applies the whole table, and every finer or coarser one that can with a split.
-pub(super) fn search(profile: &Profile, tol: f64) -> Vec<Design> {
-    let Form::Table(lookup) = &profile.form else { return Vec::new() };
+pub(super) fn search(profile: &Profile, lookup: &Lookup, tol: f64) -> Vec<Design> {
     let entries = *lookup.table.lengths.iter().max().expect("a table has an axis") as f64;
     let step = if profile.is_radial() { 1.0 } else { 2.0 } / (entries - 1.0);
     let peak = lookup.table.head(lookup.head).iter().fold(0.0, |peak, &entry| entry.max(peak));
-    let trial = Trial { profile, tol, step, peak };
+    let search = Search { profile, tol, step, peak };
     let spacings: Vec<_> = (0..if profile.is_radial() { 56 } else { 28 }).map(|k| 0.4 * 0.89f64.powi(k)).collect();
     let orders = if tol > 3e-3 {
         [3, 4]
@@ -27,51 +29,51 @@ pub(super) fn search(profile: &Profile, tol: f64) -> Vec<Design> {
     };
     let mut designs = Vec::new();
     for order in orders {
-        let coarsest = spacings.partition_point(|&spacing| trial.design(order, spacing, None).is_none());
-        designs.extend(spacings.get(coarsest).and_then(|&spacing| trial.design(order, spacing, None)));
+        let coarsest = spacings.partition_point(|&spacing| search.design(order, spacing, None).is_none());
+        designs.extend(spacings.get(coarsest).and_then(|&spacing| search.design(order, spacing, None)));
     }
     if profile.is_radial() {
         let finest_useful = designs.iter().map(|design| design.spacing).fold(0.0, f64::max);
         for &spacing in spacings.iter().step_by(3).filter(|&&spacing| spacing > finest_useful) {
             let radii = NEAR_CELLS.iter().map(|cells| cells * spacing).filter(|&radius| radius < 0.8);
             designs
-                .extend(radii.filter_map(|radius| trial.design(orders[1], spacing, Some(trial.near(radius)))).next());
+                .extend(radii.filter_map(|radius| search.design(orders[1], spacing, Some(search.near(radius)))).next());
         }
     }
     designs
 }
 
 /// What the grid applies: the mask, or its smooth part within the near radius.
-pub(super) fn far_part(profile: &Profile, near: Option<&Near>, x: [f64; 3]) -> f64 {
-    let square = x.iter().map(|x| x * x).sum::<f64>();
+pub(super) fn far_part(profile: &Profile, near: Option<&Near>, x: DVec3) -> f64 {
+    let square = x.length_squared();
     near.filter(|near| square < near.radius * near.radius).map_or_else(|| profile.at(x), |near| near.smooth.at(square))
 }
 
-struct Trial<'a> {
+struct Search<'a> {
     profile: &'a Profile<'a>,
     tol: f64,
-    /// Between the table's entries.
+    /// The distance between the table's entries.
     step: f64,
     peak: f64,
 }
 
-impl Trial<'_> {
+impl Search<'_> {
     /// A quartic in r² that meets the mask smoothly at `radius`. It goes through five points around that radius,
     /// because a cubic spline has no fourth derivative to match.
     fn near(&self, radius: f64) -> Near {
-        let along = |square: f64| self.profile.at([square.sqrt(), 0.0, 0.0]);
+        let along = |square: f64| self.profile.at_distance(square.sqrt());
         Near { radius, smooth: Polynomial::fit(along, [0.75, 1.25].map(|share| share * radius * radius), 4) }
     }
 
     /// Each line's axis and a point on it: one for a radial mask, and a lattice of them along each axis for any other.
-    fn lines(&self) -> Vec<(usize, [f64; 3])> {
+    fn lines(&self) -> Vec<(usize, DVec3)> {
         let axes = self.profile.axes;
         if self.profile.is_radial() {
-            return vec![(0, [0.0; 3])];
+            return vec![(0, DVec3::ZERO)];
         }
         let count: usize = if axes == 2 { 31 } else { 7 };
         let line = |axis: usize, index: usize| {
-            let mut point = [0.0; 3];
+            let mut point = DVec3::ZERO;
             for (digit, other) in (0..axes).filter(|&other| other != axis).enumerate() {
                 point[other] = 2.0 * (index / count.pow(digit as u32) % count + 1) as f64 / (count + 1) as f64 - 1.0;
             }
@@ -80,13 +82,20 @@ impl Trial<'_> {
         (0..axes).flat_map(|axis| (0..count.pow(axes as u32 - 1)).map(move |index| line(axis, index))).collect()
     }
 
-    /// Calls `visit` with offsets along a line, and the grid's error and the mask's value there.
-    fn errors_along(&self, design: (usize, f64, usize), far: impl Fn(f64) -> f64, mut visit: impl FnMut(f64, f64)) {
-        let (order, spacing, radius) = design;
+    /// Calls `visit` with offsets along a line, and the grid's error there.
+    fn errors_along(
+        &self,
+        order: usize,
+        spacing: f64,
+        radius: usize,
+        far: impl Fn(f64) -> f64,
+        mut visit: impl FnMut(f64, f64),
+    ) {
         let half = (radius + order) as i32;
         let samples: Vec<_> = (-half..=half).map(|node| far(f64::from(node) * spacing)).collect();
         let margin = vec![0.0; 2 * order];
-        let taps = [&margin[..], &spline::sharpen(order, &samples, radius, spline::TABLE_PRECISION), &margin].concat();
+        let taps =
+            [&margin[..], &spline::deconvolve(order, &samples, radius, spline::TABLE_PRECISION), &margin].concat();
         // Targets step through a cell finely enough to meet every entry. Sources sit on a node or between two.
         let phases = (spacing / self.step).clamp(4.0, 64.0) as usize;
         for phase in 0..phases {
@@ -105,7 +114,7 @@ impl Trial<'_> {
         }
     }
 
-    /// The design, if its errors are small enough.
+    /// The design of this order and spacing, if its errors are small enough.
     fn design(&self, order: usize, spacing: f64, near: Option<Near>) -> Option<Design> {
         let (profile, axes) = (self.profile, self.profile.axes as i32);
         let radius = (1.0 / spacing).ceil() as usize + 2;
@@ -113,10 +122,10 @@ impl Trial<'_> {
         // The squared error and the squared mask, along the lines and by volume; and the mask's own volume.
         let (mut on_lines, mut by_volume, mut mass, mut volume) = ([0.0; 2], [0.0; 2], 0.0, 0.0);
         for (axis, point) in self.lines() {
-            let at = |offset: f64| [0, 1, 2].map(|own| if own == axis { offset } else { point[own] });
+            let at = |offset: f64| point + DVec3::AXES[axis] * offset;
             let far = |offset: f64| far_part(profile, near.as_ref(), at(offset));
-            self.errors_along((order, spacing, radius), far, |offset, error| {
-                let (distance, value) = (at(offset).iter().map(|x| x * x).sum::<f64>().sqrt(), profile.at(at(offset)));
+            self.errors_along(order, spacing, radius, far, |offset, error| {
+                let (distance, value) = (at(offset).length(), profile.at(at(offset)));
                 let shell = if profile.is_radial() { distance.powi(axes - 1) } else { 1.0 };
                 on_lines = [on_lines[0] + error * error, on_lines[1] + value * value];
                 by_volume = [by_volume[0] + error * error * shell, by_volume[1] + value * value * shell];

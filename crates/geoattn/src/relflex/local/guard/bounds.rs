@@ -2,7 +2,7 @@
 //!
 //! An engine's error in one entry of the mask is at most e(distance), so a row is off by at most Σⱼ e(rᵢⱼ) xᵢ·xⱼ times
 //! its values' range. That sum is bounded through the tree: for a group of rows first, then for the tiles and the
-//! few close rows that are still in doubt. It depends on the features, so it cannot be planned ahead.
+//! few close rows that are still flagged. It depends on the features, so it cannot be planned ahead.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,46 +10,57 @@ use std::sync::atomic::Ordering::Relaxed;
 use rayon::prelude::*;
 
 use super::envelope::Envelope;
-use super::masses::{Masses, Scrutiny};
+use super::masses::{Masses, OpeningCriterion};
 use crate::relflex::local::head::Head;
 use crate::relflex::local::pass::Rows;
 use crate::relflex::local::planner::Schedule;
 use crate::relflex::local::tree::{Bounds, GROUP, Tree};
 use crate::simd::*;
 
+/// The share at which the keys in reach of a row's tile count as lost.
+///
 /// Pairs give a row every key in reach of its tile, but the keys' backward pass gives it only those in reach of the row
 /// itself. So what lies in reach of a tile counts too, at this share. That is small because most of it is kept, and
 /// gradients may be off by more than outputs; a larger one sends many rows on to the last round.
 const INSIDE_A_TILE: f32 = 0.125;
 
-/// Later rounds see fewer rows, and look closer.
-const ROUNDS: [(Batch, Scrutiny); 3] = [
-    (Batch::Group, Scrutiny { negligible: 1.0 / 16.0, slack: 3.0, inside_share: None }),
-    (Batch::Tile, Scrutiny { negligible: 1.0 / 24.0, slack: 3.0, inside_share: Some(INSIDE_A_TILE) }),
-    (Batch::Close, Scrutiny { negligible: 1.0 / 128.0, slack: 2.0, inside_share: None }),
+/// The rounds of the search. Later ones see fewer rows, and look closer.
+const ROUNDS: [(Batch, OpeningCriterion); 3] = [
+    (Batch::Group, OpeningCriterion { negligible: 1.0 / 16.0, slack: 3.0, inside_share: None }),
+    (Batch::Tile, OpeningCriterion { negligible: 1.0 / 24.0, slack: 3.0, inside_share: Some(INSIDE_A_TILE) }),
+    (Batch::Close, OpeningCriterion { negligible: 1.0 / 128.0, slack: 2.0, inside_share: None }),
 ];
 
-/// A reach grows only with the logarithm of its bound, so that can be rough.
-const FOR_REACH: Scrutiny = Scrutiny { negligible: 0.25, slack: 3.0, inside_share: None };
+/// The criterion in the search for a reach. It can be rough, since a reach grows with the logarithm of its bound.
+const FOR_REACH: OpeningCriterion = OpeningCriterion { negligible: 0.25, slack: 3.0, inside_share: None };
 
-/// Rows are close, or at least compact, if their box's diagonal is under these shares of the schedule's reach.
+/// Rows are close if their box's diagonal is under this share of the schedule's reach.
 const CLOSE: f64 = 0.1;
+
+/// Rows are compact if their box's diagonal is under this share of the schedule's reach.
 const COMPACT: f64 = 0.25;
 
-/// A heavy tail's reach counts as this in such shares, since the mask changes far faster than that suggests.
+/// The most that a reach counts for in [`CLOSE`] and [`COMPACT`]. A heavy-tailed mask changes far faster than its reach
+/// suggests.
 const LONGEST_REACH: f64 = 16.0;
 
 /// The power θ of the mask in the search for a reach. A smaller one weighs far keys more, and a larger one near keys.
 const TILT: f64 = 0.25;
 
-/// The rows that only just pass are about as many as those that fail. Where more than one row in the first of these
-/// fails, they could move the norm of all rows, so what is allowed is halved, up to three times. Much of a grid's error
-/// averages out, so its rows are halved only once unless more than one in the second fails.
-const MANY_DOUBTS: [usize; 2] = [256, 8];
+/// Where more than one row in this many fails, the allowance is halved, up to three times. The rows that only just pass
+/// are about as many as those that fail, and together they could move the norm of all rows.
+const TIGHTEN_ABOVE_ONE_IN: usize = 256;
 
-/// A small enough allowance fails every row of a crowd. So halving may only multiply the doubtful rows by the first of
-/// these, and add the second. A larger group than that is the sample's to see.
-const MORE_DOUBTS: [usize; 2] = [4, 256];
+/// Much of a grid's error averages out, so its rows' allowance is halved only once, unless more than one row in this many
+/// fails.
+const TIGHTEN_GRID_ABOVE_ONE_IN: usize = 8;
+
+/// The factor by which tightening may multiply the flagged rows, since a small enough allowance fails every row of a dense
+/// cluster. A larger group is left for the sample to find.
+const MOST_GROWTH: usize = 4;
+
+/// The rows that tightening may flag on top of [`MOST_GROWTH`].
+const MOST_EXTRA_ROWS: usize = 256;
 
 /// The rows that share one bound.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +72,7 @@ enum Batch {
 
 /// A row that may be off by more than it can bear.
 #[derive(Clone, Copy)]
-pub(super) struct Doubt {
+pub(super) struct FlaggedRow {
     /// The row's place in its tree.
     pub place: usize,
     /// The most that its sum may be off by.
@@ -69,65 +80,67 @@ pub(super) struct Doubt {
 }
 
 /// The rows of one sum, and what the engines that computed them may have got wrong.
-pub(super) struct Inquiry<'a> {
+pub(super) struct ErrorBounds<'a> {
     isa: InstructionSet,
     schedule: &'a Schedule,
     targets: &'a Tree,
     x: Option<Rows<'a>>,
     /// The norm of each row's x, in the order of the tree.
     norms: &'a [f32],
-    /// For the rows that went to pairs, and for those on the grid. `None` where they are exact.
-    envelopes: [Option<Envelope>; 2],
+    /// The error of the rows that went to pairs, or `None` if they are exact.
+    of_pairs: Option<Envelope>,
+    /// The error of the rows on the grid, if there is one.
+    of_grid: Option<Envelope>,
 }
 
-impl<'a> Inquiry<'a> {
+impl<'a> ErrorBounds<'a> {
     pub fn new(head: &Head, schedule: &'a Schedule, targets: &'a Tree, x: Option<Rows<'a>>, norms: &'a [f32]) -> Self {
         let (Schedule { reach, grid }, profile, diameter) = (schedule, head.profile, head.diameter());
-        let cut_off = |distance: f64| profile.at([distance.max(*reach), 0.0, 0.0]);
-        let envelopes = [
-            (!head.covers(*reach)).then(|| Envelope::new(cut_off, *reach, diameter)),
-            grid.as_ref()
-                .map(|(design, _)| Envelope::new(|distance| design.error_at(profile, distance), 0.0, diameter)),
-        ];
-        Self { isa: head.op.isa, schedule, targets, x, norms, envelopes }
+        let cut_off = |distance: f64| profile.at_distance(distance.max(*reach));
+        let of_pairs = (!head.covers(*reach)).then(|| Envelope::new(cut_off, *reach, diameter));
+        let of_grid = grid
+            .as_ref()
+            .map(|(design, _)| Envelope::new(|distance| design.error_at(profile, distance), 0.0, diameter));
+        Self { isa: head.op.isa, schedule, targets, x, norms, of_pairs, of_grid }
     }
 
     /// The rows whose bound under `masses` exceeds what they are `allowed`, in the order of the tree.
-    pub fn doubts(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync) -> Vec<Doubt> {
+    pub fn flag(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync) -> Vec<FlaggedRow> {
         self.search(masses, &allowed, usize::MAX).expect("the search has no limit")
     }
 
-    /// As [`Self::doubts`], with the rows that only just pass where many fail.
-    pub fn doubts_with_margin(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync) -> Vec<Doubt> {
-        let mut doubts = self.doubts(masses, &allowed);
-        if doubts.len() * MANY_DOUBTS[0] > self.targets.len() {
+    /// As [`Self::flag`], with the rows that only just pass where many fail.
+    pub fn flag_with_margin(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync) -> Vec<FlaggedRow> {
+        let mut flagged = self.flag(masses, &allowed);
+        if flagged.len() * TIGHTEN_ABOVE_ONE_IN > self.targets.len() {
             let mut known = vec![false; self.targets.len()];
-            doubts.iter().for_each(|doubt| known[doubt.place] = true);
-            let most = doubts.len() * (MORE_DOUBTS[0] - 1) + MORE_DOUBTS[1];
-            let on_grid = if doubts.len() * MANY_DOUBTS[1] > self.targets.len() { 8.0 } else { 2.0 };
+            flagged.iter().for_each(|row| known[row.place] = true);
+            let most = flagged.len() * (MOST_GROWTH - 1) + MOST_EXTRA_ROWS;
+            let on_grid = if flagged.len() * TIGHTEN_GRID_ABOVE_ONE_IN > self.targets.len() { 8.0 } else { 2.0 };
             let stricter = |divisor: f32| {
                 let divisor =
                     |place: usize| if self.schedule.is_on_grid(place / GROUP) { divisor.min(on_grid) } else { divisor };
                 self.search(masses, &|at| if known[at] { f32::INFINITY } else { allowed(at) / divisor(at) }, most)
             };
-            doubts.extend([8.0, 4.0, 2.0].into_iter().find_map(stricter).unwrap_or_default());
-            doubts.sort_by_key(|doubt| doubt.place);
+            flagged.extend([8.0, 4.0, 2.0].into_iter().find_map(stricter).unwrap_or_default());
+            flagged.sort_by_key(|row| row.place);
         }
-        doubts
+        flagged
     }
 
-    /// Gives up once it has found more than `most` rows.
-    fn search(&self, masses: &Masses, allowed: &(dyn Fn(usize) -> f32 + Sync), most: usize) -> Option<Vec<Doubt>> {
+    /// Flags rows in every group, but gives up once it has found more than `most` rows.
+    fn search(&self, masses: &Masses, allowed: &(dyn Fn(usize) -> f32 + Sync), most: usize) -> Option<Vec<FlaggedRow>> {
         let found = AtomicUsize::new(0);
         let in_group = |group: usize| {
-            let envelope = self.envelopes[usize::from(self.schedule.is_on_grid(group))].as_ref();
+            let envelope = if self.schedule.is_on_grid(group) { self.of_grid.as_ref() } else { self.of_pairs.as_ref() };
             let envelope = envelope.filter(|_| found.load(Relaxed) <= most);
-            let doubts = envelope.map_or_else(Vec::new, |envelope| self.search_group(masses, envelope, allowed, group));
-            found.fetch_add(doubts.len(), Relaxed);
-            doubts
+            let flagged =
+                envelope.map_or_else(Vec::new, |envelope| self.search_group(masses, envelope, allowed, group));
+            found.fetch_add(flagged.len(), Relaxed);
+            flagged
         };
-        let doubts: Vec<_> = (0..self.targets.boxes(2)).into_par_iter().flat_map_iter(in_group).collect();
-        (doubts.len() <= most).then_some(doubts)
+        let flagged: Vec<_> = (0..self.targets.boxes(2)).into_par_iter().flat_map_iter(in_group).collect();
+        (flagged.len() <= most).then_some(flagged)
     }
 
     fn search_group(
@@ -136,37 +149,38 @@ impl<'a> Inquiry<'a> {
         envelope: &Envelope,
         allowed: &dyn Fn(usize) -> f32,
         group: usize,
-    ) -> Vec<Doubt> {
+    ) -> Vec<FlaggedRow> {
         let mut limits = [0.0; GROUP];
         self.targets.span(2, group).for_each(|place| limits[place % GROUP] = allowed(place));
-        let limit = |doubt: &Doubt| limits[doubt.place % GROUP];
-        let mut doubts: Vec<_> = self.targets.span(2, group).map(|place| Doubt { place, bound: 0.0 }).collect();
-        doubts.retain(|doubt| self.norms[doubt.place] > 0.0 && limit(doubt) < f32::INFINITY);
-        let (mut sums, mut demand) = (masses.sums(), self.empty_demand());
-        for (batch, scrutiny) in ROUNDS {
+        let limit = |row: &FlaggedRow| limits[row.place % GROUP];
+        let mut flagged: Vec<_> = self.targets.span(2, group).map(|place| FlaggedRow { place, bound: 0.0 }).collect();
+        flagged.retain(|row| self.norms[row.place] > 0.0 && limit(row) < f32::INFINITY);
+        let (mut sums, mut priorities) = (masses.sums(), self.empty_priorities());
+        for (batch, criterion) in ROUNDS {
             // What pairs leave out is known only tile by tile.
             if batch == Batch::Group && envelope.exact > 0.0 {
                 continue;
             }
-            let mut rest = &mut doubts[..];
+            let mut rest = &mut flagged[..];
             while !rest.is_empty() {
-                let (count, from) = self.first_batch(batch, rest.iter().map(|doubt| doubt.place));
+                let (count, from) = self.first_batch(batch, rest.iter().map(|row| row.place));
                 let rows;
                 (rows, rest) = rest.split_at_mut(count);
                 // Under a grid, a compact tile's own bound is about as close as those of its rows.
-                let is_settled = |row: &Doubt| self.is_within(COMPACT, &self.targets.bounds_of(1, row.place / LANES));
+                let is_settled =
+                    |row: &FlaggedRow| self.is_within(COMPACT, &self.targets.bounds_of(1, row.place / LANES));
                 if batch == Batch::Close && envelope.exact == 0.0 && rows.iter().all(is_settled) {
                     continue;
                 }
                 // The early rounds serve the typical row, and leave the faint ones to the last.
                 let mean_limit = (batch != Batch::Close).then(|| rows.iter().map(limit).sum::<f32>() / count as f32);
-                let factor = |doubt: &Doubt| mean_limit.unwrap_or(limit(doubt)).recip();
-                self.fill_demand(rows.iter().map(|doubt| (doubt.place, factor(doubt))), &mut demand);
-                self.fill_bounds(rows, masses.bound(&from, envelope, &demand, scrutiny, &mut sums));
+                let factor = |row: &FlaggedRow| mean_limit.unwrap_or(limit(row)).recip();
+                self.fill_priorities(rows.iter().map(|row| (row.place, factor(row))), &mut priorities);
+                self.fill_bounds(rows, masses.bound(&from, envelope, &priorities, criterion, &mut sums));
             }
-            doubts.retain(|doubt| doubt.bound > limit(doubt));
+            flagged.retain(|row| row.bound > limit(row));
         }
-        doubts
+        flagged
     }
 
     /// The number of leading `places` that share a bound, and their box.
@@ -199,21 +213,21 @@ impl<'a> Inquiry<'a> {
         bounds.diagonal() < share * self.schedule.reach.min(LONGEST_REACH)
     }
 
-    fn empty_demand(&self) -> Buffer {
+    fn empty_priorities(&self) -> Buffer {
         Buffer::new(self.x.map_or(LANES, |x| x.stride))
     }
 
     /// In each channel, the most of the rows' x, each times its factor.
-    fn fill_demand(&self, rows: impl Iterator<Item = (usize, f32)>, demand: &mut [f32]) {
-        demand.fill(0.0);
+    fn fill_priorities(&self, rows: impl Iterator<Item = (usize, f32)>, priorities: &mut [f32]) {
+        priorities.fill(0.0);
         dispatch!(self.isa, simd => for (place, factor) in rows {
             let Some(x) = self.x else {
-                demand[0] = demand[0].max(factor);
+                priorities[0] = priorities[0].max(factor);
                 continue;
             };
             let row = x.padded_row(self.targets.rows[place]).chunks_exact(LANES);
-            for (x, demand) in row.zip(demand.chunks_exact_mut(LANES)) {
-                store((load(simd, x) * factor).max(load(simd, demand)), demand);
+            for (x, priorities) in row.zip(priorities.chunks_exact_mut(LANES)) {
+                store((load(simd, x) * factor).max(load(simd, priorities)), priorities);
             }
         });
     }
@@ -223,22 +237,22 @@ impl<'a> Inquiry<'a> {
     /// That sum is at most f(reach)¹⁻ᶿ times the whole sum under fᶿ, which is wide and so takes few boxes to bound.
     pub fn reaches(&self, head: &Head, masses: &Masses, places: &[usize], may_lose: &[f32]) -> Vec<f32> {
         let (profile, diameter) = (head.profile, head.diameter());
-        let wide = Envelope::new(|distance| profile.at([distance, 0.0, 0.0]).powf(TILT), 0.0, diameter);
+        let wide = Envelope::new(|distance| profile.at_distance(distance).powf(TILT), 0.0, diameter);
         let one_run = |(places, may_lose): (&[usize], &[f32])| {
-            let (mut sums, mut demand) = (masses.sums(), self.empty_demand());
-            let mut rows: Vec<_> = places.iter().map(|&place| Doubt { place, bound: 0.0 }).collect();
+            let (mut sums, mut priorities) = (masses.sums(), self.empty_priorities());
+            let mut rows: Vec<_> = places.iter().map(|&place| FlaggedRow { place, bound: 0.0 }).collect();
             let mut first = 0;
             while first < rows.len() {
                 let (count, from) = self.close_rows(places[first..].iter().copied(), COMPACT);
                 let batch = first..first + count;
                 // The bound only has to be close beside itself, and that is not known yet. So it is taken as the
                 // largest that the usual reach would serve.
-                let gain = profile.at([self.schedule.reach, 0.0, 0.0]).powf(1.0 - TILT) as f32;
-                self.fill_demand(batch.clone().map(|at| (places[at], gain / may_lose[at])), &mut demand);
-                self.fill_bounds(&mut rows[batch], masses.bound(&from, &wide, &demand, FOR_REACH, &mut sums));
+                let gain = profile.at_distance(self.schedule.reach).powf(1.0 - TILT) as f32;
+                self.fill_priorities(batch.clone().map(|at| (places[at], gain / may_lose[at])), &mut priorities);
+                self.fill_bounds(&mut rows[batch], masses.bound(&from, &wide, &priorities, FOR_REACH, &mut sums));
                 first += count;
             }
-            let level = |(row, may_lose): (Doubt, &f32)| f64::from(may_lose / row.bound).powf(1.0 / (1.0 - TILT));
+            let level = |(row, may_lose): (FlaggedRow, &f32)| f64::from(may_lose / row.bound).powf(1.0 / (1.0 - TILT));
             rows.into_iter()
                 .zip(may_lose)
                 .map(level)
@@ -249,7 +263,7 @@ impl<'a> Inquiry<'a> {
     }
 
     /// Sets each row's bound from that of each channel.
-    fn fill_bounds(&self, rows: &mut [Doubt], by_channel: &[f32]) {
+    fn fill_bounds(&self, rows: &mut [FlaggedRow], by_channel: &[f32]) {
         dispatch!(self.isa, simd => for row in rows {
             row.bound = match self.x {
                 Some(x) => dot(simd, x.padded_row(self.targets.rows[row.place]), by_channel),

@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use crate::relflex::local::pass::Rows;
-use crate::relflex::local::tree::{Bounds, Node, Tree, bits};
+use crate::relflex::local::tree::{Bounds, Node, Tree};
 use crate::simd::*;
 
 /// A tile whose diagonal is over this share of the reach is tested point by point. Rescued rows lie scattered, so their
@@ -12,14 +12,14 @@ const WIDE: f32 = 0.25;
 
 /// How far the points under each box of a tree reach, and in which channels they have features. Two points meet if
 /// either reaches the other and they share a channel.
-pub(super) struct Horizons<'a> {
+pub(super) struct ReachTree<'a> {
     tree: &'a Tree,
     /// The nodes of each level.
-    levels: Vec<Vec<NodeHorizons>>,
+    levels: Vec<Vec<NodeReaches>>,
 }
 
 #[derive(Clone, Copy, Default)]
-struct NodeHorizons {
+struct NodeReaches {
     squared_reaches: [f32; LANES],
     /// A bit for each channel that is not zero. Channels 64 apart share one.
     channels: [u64; LANES],
@@ -32,11 +32,12 @@ struct Probe {
     channels: u64,
 }
 
-impl<'a> Horizons<'a> {
-    /// Without `reaches`, the points reach nothing themselves. Without `x`, they have every channel.
+impl<'a> ReachTree<'a> {
+    /// Sums up the points' `reaches` and channels. Without `reaches`, they reach nothing themselves. Without `x`,
+    /// they have every channel.
     pub fn new(isa: InstructionSet, tree: &'a Tree, reaches: Option<&[f32]>, x: Option<Rows>) -> Self {
         let of_tile = |tile: usize| {
-            let mut node = NodeHorizons::default();
+            let mut node = NodeReaches::default();
             dispatch!(isa, simd => for (lane, place) in tree.span(1, tile).enumerate() {
                 node.squared_reaches[lane] = reaches.map_or(0.0, |reaches| reaches[place] * reaches[place]);
                 let Some(x) = x else {
@@ -52,8 +53,8 @@ impl<'a> Horizons<'a> {
         };
         let mut levels = vec![(0..tree.boxes(1)).into_par_iter().with_min_len(512).map(of_tile).collect::<Vec<_>>()];
         while levels.len() < tree.depth() {
-            let joined = |children: &[NodeHorizons]| {
-                let mut node = NodeHorizons::default();
+            let joined = |children: &[NodeReaches]| {
+                let mut node = NodeReaches::default();
                 for (lane, child) in children.iter().enumerate() {
                     node.squared_reaches[lane] = child.squared_reaches.into_iter().fold(0.0, f32::max);
                     node.channels[lane] = child.channels.into_iter().fold(0, |all, channels| all | channels);
@@ -82,12 +83,12 @@ impl<'a> Horizons<'a> {
         let reach = furthest.into_iter().fold(whole.squared_reach, f32::max).sqrt();
         let is_wide = whole.bounds.diagonal() as f32 > WIDE * reach;
         dispatch!(isa, simd => sources.tree.walk(simd, &whole.bounds, #[inline(always)] |visit| {
-            let horizons = &sources.levels[visit.level][visit.first / LANES];
-            let mut met = whole.meets(simd, visit.node, horizons);
+            let reaches_below = &sources.levels[visit.level][visit.first / LANES];
+            let mut met = whole.meets(simd, visit.node, reaches_below);
             if is_wide && met != 0 {
                 let mut by_points = 0;
                 for place in self.tree.span(1, tile) {
-                    by_points |= self.probe(0, place).meets(simd, visit.node, horizons);
+                    by_points |= self.probe(0, place).meets(simd, visit.node, reaches_below);
                     if by_points == met {
                         break;
                     }
@@ -105,10 +106,10 @@ impl<'a> Horizons<'a> {
 impl Probe {
     /// A bit for each box of a node that it meets.
     #[inline(always)]
-    fn meets<S: Simd>(&self, simd: S, node: &Node, horizons: &NodeHorizons) -> u32 {
-        let reaches = load(simd, &horizons.squared_reaches).max(self.squared_reach);
+    fn meets<S: Simd>(&self, simd: S, node: &Node, reaches_below: &NodeReaches) -> u32 {
+        let reaches = load(simd, &reaches_below.squared_reaches).max(self.squared_reach);
         let mut shared = 0;
-        for (lane, channels) in horizons.channels.iter().enumerate() {
+        for (lane, channels) in reaches_below.channels.iter().enumerate() {
             shared |= u32::from(channels & self.channels != 0) << lane;
         }
         node.gaps(simd, &self.bounds).simd_lt(reaches).to_bitmask() as u32 & shared

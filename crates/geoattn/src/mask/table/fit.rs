@@ -2,8 +2,10 @@
 
 use ndarray::{Array1, Array2, ArrayD, ArrayView2, Axis};
 
-use super::table::Table;
+use super::Table;
 use crate::error::{Error, Result, check_entries};
+use crate::mask::Scale;
+use crate::tensor::in_three_axes;
 
 /// The relative L2 error that a table is refined to. It leaves half of the default tolerance to the engines.
 const AIM: f64 = 5e-4;
@@ -17,14 +19,15 @@ const LARGEST_EDGE_LOSS: f64 = 1e-2;
 /// The steps next to a table's edge that its fall to zero reaches.
 const EDGE_STEPS: f64 = 2.0;
 
-/// A table has at most so many entries, and so many along one axis.
-const MOST_ENTRIES: [usize; 2] = [1_000_000, 16_385];
+/// The most entries of a fitted table, in all and along one axis.
+const MOST_ENTRIES: usize = 1_000_000;
+const MOST_ALONG_AN_AXIS: usize = 16_385;
 
 /// The fit of a table to a function.
 #[doc(hidden)]
 #[derive(Clone, Copy)]
 pub struct Fit<'a> {
-    /// For each axis of a Custom mask, or the one of a Radial mask.
+    /// The reach along each axis of a Custom mask, or the one of a Radial mask.
     pub reach: &'a [f64],
     /// Whether the function takes a distance, rather than an offset.
     pub radial: bool,
@@ -48,7 +51,7 @@ impl Fit<'_> {
         if !(1..=3).contains(&self.reach.len()) {
             return Err(Error::dimensions("reach", &[self.reach.len()], "a value for each of 1 to 3 axes").into());
         }
-        super::Scale::from(ndarray::aview1(self.reach).to_owned()).checked("reach")?;
+        Scale::from(ndarray::aview1(self.reach).to_owned()).checked("reach")?;
         let mut steps = if self.radial { 256 } else { 48 };
         loop {
             let [nodes, middles] =
@@ -61,7 +64,7 @@ impl Fit<'_> {
             let table = Table::new(entries.view(), self.radial, false)?;
             let misfit = self.misfit(&table, steps, [(&nodes, &at_nodes), (&middles, &at_middles)]);
             steps *= 2;
-            let is_finest = (steps + 1).pow(self.reach.len() as u32) > MOST_ENTRIES[0] || steps >= MOST_ENTRIES[1];
+            let is_finest = (steps + 1).pow(self.reach.len() as u32) > MOST_ENTRIES || steps >= MOST_ALONG_AN_AXIS;
             if is_finest || misfit.inside <= AIM && misfit.edge <= LARGEST_EDGE_LOSS {
                 return Ok(misfit.check(entries.shape()[0]).map(|()| entries)?);
             }
@@ -77,7 +80,7 @@ impl Fit<'_> {
         })
     }
 
-    /// A Radial mask is judged both along a line and by volume.
+    /// Measures a table against its function's `samples`. A Radial mask is judged both along a line and by volume.
     fn misfit(self, table: &Table, steps: usize, samples: [(&Array2<f64>, &Array1<f64>); 2]) -> Misfit {
         let last_inside = 1.0 - EDGE_STEPS * if self.radial { 1.0 } else { 2.0 } / steps as f64;
         let peak = samples.iter().flat_map(|(_, values)| *values).fold(f64::MIN_POSITIVE, |peak, &x| peak.max(x));
@@ -85,7 +88,7 @@ impl Fit<'_> {
         let mut sums = [[0.0; 2]; 3];
         for (is_between, (points, values)) in [false, true].into_iter().zip(samples) {
             for (point, value) in points.outer_iter().zip(values) {
-                let fitted = table.at(0, [0, 1, 2].map(|axis| point.get(axis).map_or(0.0, |x| *x)));
+                let fitted = table.at(0, in_three_axes(point));
                 let (error, value) = ((fitted - value).abs() / peak, value / peak);
                 let volume = if self.radial { point[0] * point[0] } else { 1.0 };
                 let (inside, edge) =
