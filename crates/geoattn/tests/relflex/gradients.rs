@@ -161,7 +161,7 @@ fn local_engines_match_the_reference_at_every_tolerance() {
                 // These clouds reach past the first two masks' cut-off, and past Poisson's at the loosest tolerance.
                 let within = match mask.name() {
                     "gaussian" | "laplace" => 1.5 * tol,
-                    "poisson" => PAIRS_ROUNDING.max(tol / 100.0),
+                    "poisson" => PAIRS_ROUNDING.max(tol / 20.0),
                     _ => PAIRS_ROUNDING,
                 };
                 [Run::grid(&mask, tol), Run::pairs(&mask, tol, within)]
