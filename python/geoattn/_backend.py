@@ -1,5 +1,6 @@
 """Which kernels a call runs on."""
 
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,8 +15,6 @@ from torch import Tensor
 from ._tensors import Arguments
 
 _NAMES = ("auto", "rust", "triton", "torch")
-# Triton 3.6 cannot compile the spectral kernels, whose arguments are tuples within tuples.
-_OLDEST_TRITON = (3, 7)
 
 # A plain global, because `torch.compile` can guard on one.
 chosen = "auto"
@@ -39,6 +38,11 @@ def backend(name: str) -> Iterator[None]:
         chosen = before
 
 
+def takes_rust(tensor: Tensor) -> bool:
+    """Whether a call that is made now on a tensor in this place runs in the core."""
+    return chosen == "rust" or (chosen == "auto" and tensor.is_cpu)
+
+
 def is_rust(arguments: Arguments) -> bool:
     name: str = arguments["backend"]
     return name == "rust" or (name == "auto" and arguments["v"].is_cpu)
@@ -55,15 +59,18 @@ def kernels(name: str, features: Tensor) -> ModuleType:
     return import_module(f"{__package__}._device.{'triton' if uses_triton else 'torch'}_kernels")
 
 
+def is_interpreted() -> bool:
+    """Whether Triton runs kernels in its interpreter."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
 @cache
 def _obstacle(device: torch.device) -> str | None:
     """Why Triton cannot serve a device."""
     if find_spec("triton") is None:
         return "Triton is not installed"
     triton = import_module("triton")
-    if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST_TRITON:
-        return f"Triton {triton.__version__} is older than {'.'.join(map(str, _OLDEST_TRITON))}"
-    if triton.knobs.runtime.interpret:
+    if is_interpreted():
         return None
     if device.type == "cpu":
         return "the features are on the CPU, and TRITON_INTERPRET=1 is not set"

@@ -2,31 +2,30 @@
 
 import copy
 from collections.abc import Sequence
-from functools import lru_cache
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from . import _core
-from ._limits import MOST_POINTS, MOST_VIEWS, check_room
-from ._tensors import Arguments, Numbers, as_constant, as_geometry, count, doubles, is_at_hand, is_real, shape_error
+from . import _backend, _core, _handles, _views
+from ._device.call import running_on
+from ._device.rig import Rig
+from ._limits import MOST_VIEWS, check_room
+from ._tensors import Arguments, Numbers, as_constant, as_geometry, count, is_real, shape_error
+from ._views import view_tokens
 
 Pairs: TypeAlias = Sequence[int] | Sequence[Sequence[int]] | Tensor
 Pixels: TypeAlias = Tensor | Sequence[Tensor | None] | None
 
-_NAMES = ("intrinsics", "poses", "distortion", "pixels", "layout", "convention")
-# For each view: width, height, columns, rows, extra tokens, and its number of given pixels, or −1 for the grid.
-_FIELDS = 6
-# About what the core holds for each.
-_TOKEN_BYTES, _VIEW_BYTES = 40, 1024
+# About what the core holds for each view.
+_VIEW_BYTES = 1024
 
 
 class Cameras:
     """The views of a batch. Tokens run view, row, column, and the first pixel's centre is (0.5, 0.5).
 
-    Gradients reach `intrinsics` and `poses`. A batch of one serves any batch of features.
+    Gradients reach `intrinsics` and `poses`. A batch of one serves any batch of features. Cameras on a GPU wait for
+    it once, when they are built, and the calls that take them never do.
 
     Args:
         intrinsics: `[B, V, 3, 3]`, in pixels. Any invertible K will do, and leading axes may be left out.
@@ -101,6 +100,7 @@ class Cameras:
         """The same cameras on another device."""
         moved = copy.copy(self)
         vars(moved).update({name: x.to(device) for name, x in vars(self).items() if isinstance(x, Tensor)})
+        moved._prepare()
         return moved
 
     def __repr__(self) -> str:
@@ -118,79 +118,39 @@ class Cameras:
         self._layout: list[int] = []
         for view in range(views):
             self._layout += [*sizes[view], *grids[view], count("extra_tokens", extras[view]), counts[view]]
-        if is_at_hand(self._intrinsics, self._poses, self._distortion, self._pixels):
+        self._prepare()
+
+    def _prepare(self) -> None:
+        """Checks the cameras, and builds what all layers share."""
+        tensors = [x for x in (self._poses, self._intrinsics, self._distortion, self._pixels) if x is not None]
+        self._handle: Tensor | None = _handles.new(*tensors)
+        if not all(is_real(x) for x in tensors):
+            return
+        away = [x.device for x in tensors if not _backend.takes_rust(x)]
+        if not away:
             self._build()
+            return
+        device = next((device for device in away if device.type != "cpu"), away[0])
+        with running_on(device):
+            Rig.of(self._arguments(), "", device)
 
     def _flatten(self, rigs: int | None = None) -> tuple[Any, ...]:
-        """The arguments of `schema`, for a batch of so many rigs."""
+        """The arguments of `_views.schema`, for a batch of so many rigs."""
         tensors = [self._intrinsics, self._poses, self._distortion, self._pixels]
         if rigs is not None and self._poses.shape[0] == 1:
             tensors = [None if x is None else x.expand(rigs, *x.shape[1:]) for x in tensors]
-        return *tensors, self._layout, self._convention
+        return *tensors, self._layout, self._convention, self._handle
 
     def _expanded(self, rigs: int) -> "Cameras":
         expanded = copy.copy(self)
-        expanded._intrinsics, expanded._poses, expanded._distortion, expanded._pixels, _, _ = self._flatten(rigs)
+        expanded._intrinsics, expanded._poses, expanded._distortion, expanded._pixels, *_ = self._flatten(rigs)
         return expanded
 
+    def _arguments(self) -> Arguments:
+        return dict(zip([*_views.NAMES, "handle"], self._flatten(), strict=True))
+
     def _build(self) -> _core.Cameras:
-        return build(dict(zip(_NAMES, self._flatten(), strict=True)))
-
-
-class Projections(NamedTuple):
-    centres: Tensor
-    """`[B, V, 3]`."""
-    to_patches: Tensor
-    """`[B, V, 3, 3]`, from a direction in the world to homogeneous patches."""
-    own: Tensor
-    """`[B, L, 2]`, each token's position in its own view."""
-    starts: Tensor
-    """`[B, L, 3]`, where each token's ray starts."""
-    rays: Tensor
-    """`[B, L, 3]`, each ray's step for a unit of depth."""
-
-    @classmethod
-    def of(cls, flat: Tensor, views: int) -> "Projections":
-        """From the core's `[B, 12 V + 8 L]`."""
-        by_view = flat[:, : 12 * views].unflatten(1, (views, 4, 3))
-        by_token = flat[:, 12 * views :].unflatten(1, ((flat.shape[1] - 12 * views) // 8, 8))
-        return cls(by_view[:, :, 0], by_view[:, :, 1:], *by_token.split([2, 3, 3], -1))
-
-
-ABSENT = None, None, None, None, None, ""
-
-
-def schema(prefix: str = "") -> str:
-    types = ["Tensor?", "Tensor?", "Tensor?", "Tensor?", "SymInt[]?", "str"]
-    return ", ".join(f"{kind} {prefix}{name}" for kind, name in zip(types, _NAMES, strict=True))
-
-
-def build(arguments: Arguments, prefix: str = "") -> _core.Cameras:
-    *tensors, layout, convention = (arguments[prefix + name] for name in _NAMES)
-    contents = tuple(None if x is None else (tuple(x.shape), doubles(x).tobytes()) for x in tensors)
-    return _built(contents, tuple(layout), convention)
-
-
-@lru_cache(maxsize=4)
-def _built(contents: tuple[Any, ...], layout: tuple[int, ...], convention: str) -> _core.Cameras:
-    """All layers of a model share one set of rays."""
-    intrinsics, poses, distortion, pixels = (x and np.frombuffer(x[1]).reshape(x[0]) for x in contents)
-    if (tokens := sum(view_tokens(layout))) <= MOST_POINTS:
-        check_room("the rays of the `patches`", _TOKEN_BYTES * len(poses) * tokens)
-    try:
-        return _core.Cameras(intrinsics, poses, distortion, pixels, layout, convention)
-    except ValueError as error:
-        # The core takes one view at a time, and here `pose` is the convention.
-        raise ValueError(str(error).replace("`pose`", "`poses`").replace("`projection`", "`matrices`")) from None
-
-
-def view_tokens(layout: Sequence[int]) -> list[int]:
-    views = [layout[at : at + _FIELDS] for at in range(0, len(layout), _FIELDS)]
-    return [extra + (columns * rows if pixels < 0 else pixels) for _, _, columns, rows, extra, pixels in views]
-
-
-def grids(layout: Sequence[int]) -> list[list[int]]:
-    return [list(layout[at + 2 : at + 4]) for at in range(0, len(layout), _FIELDS)]
+        return _views.build(self._arguments())
 
 
 def as_cameras(name: str, cameras: Cameras) -> Cameras:
@@ -210,13 +170,13 @@ def _as_matrices(name: str, value: Numbers) -> Tensor:
     return matrices if matrices.dim() == 4 else matrices.unsqueeze(0)
 
 
-def _spread(name: str, tensor: Tensor, leading: list[int], own: list[int]) -> Tensor:
-    """Broadcasts the leading axes. A length of −1 in `own` may be any."""
-    shape = [*leading, *own]
-    fits = len(own) <= tensor.dim() <= len(shape)
+def _spread(name: str, tensor: Tensor, leading: list[int], trailing: list[int]) -> Tensor:
+    """Broadcasts the leading axes. A length of −1 in `trailing` may be any."""
+    shape = [*leading, *trailing]
+    fits = len(trailing) <= tensor.dim() <= len(shape)
     for back in range(1, tensor.dim() + 1 if fits else 0):
         length = tensor.shape[-back]
-        fits = fits and (shape[-back] == -1 or length == shape[-back] or (length == 1 and back > len(own)))
+        fits = fits and (shape[-back] == -1 or length == shape[-back] or (length == 1 and back > len(trailing)))
     if not fits:
         raise shape_error(name, tensor, f"{shape}, to go with the poses".replace("-1", "any"))
     return tensor.expand(shape)
@@ -244,6 +204,6 @@ def _pixels(pixels: Pixels, rigs: int, views: int) -> tuple[Tensor | None, list[
         return spread.flatten(1, 2), [spread.shape[2]] * views
     if len(pixels) != views:
         raise ValueError(f"`pixels` has {len(pixels)} entries; expected one for each of {views} views")
-    each = [None if own is None else _spread("pixels", as_constant("pixels", own), [rigs], [-1, 2]) for own in pixels]
-    given = [own for own in each if own is not None]
-    return torch.cat(given, 1) if given else None, [-1 if own is None else own.shape[1] for own in each]
+    by_view = [x if x is None else _spread("pixels", as_constant("pixels", x), [rigs], [-1, 2]) for x in pixels]
+    given = [x for x in by_view if x is not None]
+    return torch.cat(given, 1) if given else None, [-1 if x is None else x.shape[1] for x in by_view]

@@ -11,6 +11,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from . import _backend, _core
 from ._device import call as on_device
+from ._device.checks import Build
 from ._limits import check_room
 from ._tensors import Arguments, Array, from_core, is_real, qkv_of, to_core
 
@@ -19,7 +20,7 @@ Backward: TypeAlias = Callable[[Arguments, Tensor | None, Tensor, list[str]], Gr
 """From the arguments, the output, its gradient and the names of the wanted gradients, to those by name."""
 
 
-# The operators read their geometry on the host, which a CUDA graph could not replay.
+# A compiler's own CUDA graphs would replay an operator with the index of an earlier cloud.
 _OPTIONS: dict[str, Any] = {"mutates_args": ()}
 if hasattr(torch.Tag, "cudagraph_unsafe"):
     _OPTIONS["tags"] = (torch.Tag.cudagraph_unsafe,)
@@ -126,7 +127,7 @@ def define_kernel(
     name: str,
     schema: str,
     shape: Callable[[Arguments], Sequence[int]],
-    build: on_device.Build,
+    build: Build,
     passes: Callable[[Arguments], on_device.Passes],
     needs_out: bool = True,
     agree: Callable[[Arguments, bool], bool] = lambda _, is_lost: is_lost,
@@ -156,7 +157,7 @@ def define_kernel(
 
     def backward(arguments: Arguments, out: Tensor | None, grad_out: Tensor, wanted: list[str]) -> Gradients:
         if not _backend.is_rust(arguments):
-            return on_device.backward(passes(arguments), arguments, build, (out, grad_out), wanted, agree)
+            return on_device.backward(passes(arguments), arguments, (out, grad_out), wanted, agree)
         saved: Any = None if out is None else _saved.get(out.data_ptr())
         operator, _ = build(arguments) if saved is None else saved.companion
         qkv, threads = features(arguments), torch.get_num_threads()
@@ -175,11 +176,15 @@ def define_kernel(
     return lambda *values: operator(*values, _backend.chosen)
 
 
-def check_call(schema: str, build: on_device.Build, *values: Any) -> None:
+def check_call(schema: str, build: Build, *values: Any) -> None:
     """Refuses what a kernel would, for a call that takes another path. While tracing there are no values to check."""
     if is_real(values[0]):
         arguments = dict(zip(_names(schema), values, strict=True), backend=_backend.chosen)
-        _core.check(build(arguments)[0], [tuple(x.shape) for x in qkv_of(arguments)])
+        if _backend.is_rust(arguments):
+            _core.check(build(arguments)[0], [tuple(x.shape) for x in qkv_of(arguments)])
+        else:
+            with on_device.running_on(arguments["v"].device):
+                on_device.checked(arguments, build)
 
 
 def like_queries(arguments: Arguments) -> Sequence[int]:

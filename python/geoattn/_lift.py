@@ -1,17 +1,22 @@
 """The geometry of cameras as tensors: tokens lifted into the world, and the views that they land in."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from . import _anchors, _cameras, _core
+from . import _anchors, _backend, _core, _views
 from ._anchors import Depths, as_anchors
-from ._cameras import Cameras, Projections, as_cameras, view_tokens
-from ._library import define
+from ._cameras import Cameras, as_cameras
+from ._device.call import recording, running_on
+from ._device.rig import Rig
+from ._device.tensors import precise
+from ._library import Gradients, define
 from ._limits import check_room
 from ._rounding import check_poses
 from ._tensors import Arguments, Array, count, doubles
+from ._views import Projections, view_tokens
 
 
 def anchors_of(arguments: Arguments) -> _core.Anchors:
@@ -40,28 +45,60 @@ def _filled(empty: Tensor, values: Array) -> Tensor:
     return empty.copy_(torch.from_numpy(values).view(empty.shape))
 
 
+def _rig(arguments: Arguments) -> Rig | None:
+    """The cameras on their device, unless the core is to do the work."""
+    poses = arguments["poses"]
+    return None if _backend.takes_rust(poses) else Rig.of(arguments, "", poses.device)
+
+
+def _pulled_back(rig: Rig, function: Callable[[Tensor], Tensor], grad_out: Tensor) -> Gradients:
+    """The gradients of the rig's matrices, through a function of its projections."""
+    leaves = {name: x.detach().requires_grad_() for name, x in rig.matrices().items()}
+    with recording():
+        out = function(rig.project(leaves))
+    return dict(zip(leaves, torch.autograd.grad(out, list(leaves.values()), grad_out), strict=True))
+
+
+def _lifted(arguments: Arguments, flat: Tensor) -> Tensor:
+    tokens, encoded = Projections.of(flat, arguments["poses"].shape[1]), arguments["heads"] - arguments["plain_heads"]
+    depths = precise(np.repeat(arguments["depths"], encoded // len(arguments["depths"]))[:, None], flat.device)
+    points = tokens.starts[:, :, None] + depths * tokens.rays[:, :, None]
+    return torch.nn.functional.pad(points, (0, 0, 0, arguments["plain_heads"]))
+
+
 def _lift_forward(arguments: Arguments) -> Tensor:
-    cameras, tokens = _cameras.build(arguments), sum(view_tokens(arguments["layout"]))
+    rigs, tokens = len(arguments["poses"]), sum(view_tokens(arguments["layout"]))
     # The core lists the heads' depths even if there are no tokens.
-    check_room("the positions for all `heads`", 24 * max(1, len(arguments["poses"]) * tokens) * arguments["heads"])
-    lifted = cameras.lift(anchors_of(arguments), arguments["heads"])
+    check_room("the positions for all `heads`", 24 * max(1, rigs * tokens) * arguments["heads"])
+    with running_on(arguments["poses"].device):
+        if (rig := _rig(arguments)) is not None:
+            # The core checks the anchors against the heads, on cameras without views.
+            empty = _core.Cameras(None, np.zeros((0, 0, 3, 4)), None, None, [], "projection")
+            empty.lift(anchors_of(arguments | rig.on_host()), arguments["heads"])
+            return _lifted(arguments, rig.projections()).contiguous()
+    lifted = _views.build(arguments).lift(anchors_of(arguments), arguments["heads"])
     return _filled(_empty_lifted(arguments), lifted)
 
 
-def _lift_backward(arguments: Arguments, _: Tensor | None, grad_out: Tensor, __: list[str]) -> Mapping[str, Array]:
-    return _cameras.build(arguments).lift_backward(anchors_of(arguments), doubles(grad_out.flatten(0, 1)))
+def _lift_backward(arguments: Arguments, _: Tensor | None, grad_out: Tensor, __: list[str]) -> Gradients:
+    with running_on(arguments["poses"].device):
+        if (rig := _rig(arguments)) is not None:
+            return _pulled_back(rig, lambda flat: _lifted(arguments, flat), grad_out)
+    return _views.build(arguments).lift_backward(anchors_of(arguments), doubles(grad_out.flatten(0, 1)))
 
 
-_lift = define(
-    "lift", f"{_cameras.schema()}, {_anchors.SCHEMA}, int heads", _empty_lifted, _lift_forward, _lift_backward
-)
-_projections = define(
-    "projections",
-    _cameras.schema(),
-    _empty_projections,
-    lambda arguments: _filled(_empty_projections(arguments), _cameras.build(arguments).projections()),
-    lambda arguments, _, by, __: _cameras.build(arguments).projections_backward(doubles(by.contiguous().view(-1))),
-)
+def _project(arguments: Arguments) -> Tensor:
+    with running_on(arguments["poses"].device):
+        return Rig.of(arguments, "", arguments["poses"].device).projections().clone()
+
+
+def _project_backward(arguments: Arguments, _: Tensor | None, grad_out: Tensor, __: list[str]) -> Gradients:
+    with running_on(arguments["poses"].device):
+        return _pulled_back(Rig.of(arguments, "", arguments["poses"].device), lambda flat: flat, grad_out)
+
+
+_lift = define("lift", f"{_views.schema()}, {_anchors.SCHEMA}, int heads", _empty_lifted, _lift_forward, _lift_backward)
+_projections = define("projections", _views.schema(), _empty_projections, _project, _project_backward)
 
 
 def lift(cameras: Cameras, anchors: Depths, heads: int) -> Tensor:

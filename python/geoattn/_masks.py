@@ -11,7 +11,7 @@ from torch import Tensor
 from . import _core
 from ._fit import fit
 from ._limits import check_room
-from ._tensors import Arguments, Array, Numbers, as_constant, as_geometry, as_number, count, doubles, is_at_hand
+from ._tensors import Arguments, Array, Numbers, as_constant, as_geometry, as_number, count, doubles, is_real
 
 SCHEMA = "str mask, Tensor? scale, Tensor? table, Tensor? frequencies, Tensor? weights, Tensor? phases, float floor"
 
@@ -24,7 +24,8 @@ class Mask:
         raise NotImplementedError
 
     def _check(self, *tensors: Tensor | None, axes: int = 3) -> None:
-        if is_at_hand(*tensors):
+        """Refuses bad parameters at once, where that costs no wait. Learned ones are left to each call."""
+        if all(x is None or (is_real(x) and x.is_cpu and not x.requires_grad) for x in tensors):
             build(*self._flatten(axes))
 
     def __repr__(self) -> str:

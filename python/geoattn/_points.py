@@ -1,43 +1,44 @@
 """Positions, the clouds that they belong to, and the reuse of their spatial sort."""
 
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 from weakref import WeakValueDictionary
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from . import _backend, _core, _streams
+from . import _backend, _core, _handles
+from ._device.call import running_on
+from ._device.index import Clouds
+from ._device.tensors import moved
 from ._limits import check_points
 from ._rounding import check_positions
-from ._tensors import Arguments, Array, Numbers, as_geometry, doubles, is_at_hand, is_real, shape_error
+from ._tensors import Arguments, Array, Numbers, as_geometry, doubles, is_real, shape_error
 
 Offsets: TypeAlias = Tensor | Sequence[int] | None
 
-SCHEMA = "Tensor positions, Tensor? offsets, Tensor? key_positions, Tensor? key_offsets"
+
+def schema(prefix: str = "") -> str:
+    return f"Tensor{'?' if prefix else ''} {prefix}positions, Tensor? {prefix}offsets, Tensor? {prefix}handle"
+
+
+SCHEMA = f"{schema()}, {schema('key_')}"
 
 
 class _Slot:
-    """Holds the last index of the positions at one address, for as long as a `PointIndex` or an output holds it."""
+    """Holds the core's last index of the positions at one address, for as long as a `PointIndex` or an output does."""
 
     def __init__(self) -> None:
-        # One attribute, so that no thread finds an index beside the copy of another's positions.
-        self._held: tuple[_core.Index | None, Tensor | None, tuple[Any, ...]] = None, None, ()
-        self.plans: dict[tuple[Any, ...], Any] = {}
-        """A device's, for that index."""
+        self.index: _core.Index | None = None
 
-    def fill(self, positions: Tensor, offsets: Tensor | None, stacked: bool, on_device: bool = False) -> _core.Index:
+    def fill(self, positions: Tensor, offsets: Tensor | None, stacked: bool) -> _core.Index:
+        check_points(positions, offsets, stacked)
         # Comparing is far cheaper than sorting, and stays right if the tensor has been written to.
-        ends, (index, copy, old_form) = None if offsets is None else offsets.tolist(), self._held
-        form = (positions.dtype, positions.device, _streams.current(), ends, stacked) if on_device else ()
-        if index is not None and copy is not None and form == old_form and torch.equal(copy, positions):
-            return index
-        fresh = _core.Index(doubles(positions), ends, stacked)
-        if index is None or index != fresh:
-            index, self.plans = fresh, {}
-        self._held = index, positions.detach().clone() if on_device else None, form
+        index, fresh = (
+            self.index,
+            _core.Index(doubles(positions), None if offsets is None else offsets.tolist(), stacked),
+        )
+        self.index = index = index if index is not None and index == fresh else fresh
         return index
 
 
@@ -51,7 +52,7 @@ def _slot(positions: Tensor) -> _Slot:
 class PointIndex:
     """Positions with their offsets. It may stand in for both, and keeps their spatial sort for all layers.
 
-    On a GPU it keeps the plans for its last four masks too.
+    For positions on a GPU it is built there. That waits for the device once, and the calls that take it never do.
 
     Args:
         positions: `[L, n]` or `[L, H, n]` for packed features, and `[B, L, n]` or `[B, H, L, n]` for stacked ones.
@@ -61,11 +62,20 @@ class PointIndex:
     def __init__(self, positions: Numbers, offsets: Offsets = None) -> None:
         self.positions = as_geometry("positions", positions)
         self.offsets = _as_offsets("offsets", offsets)
-        self._slot = _slot(self.positions) if is_real(self.positions) else None
-        if self._slot is not None and is_at_hand(self.positions, self.offsets):
-            stacked = self.offsets is None and self.positions.dim() == 4
-            check_points(self.positions, self.offsets, stacked)
+        self._handle = _handles.new(self.positions, self.offsets)
+        if not is_real(self.positions) or not (self.offsets is None or is_real(self.offsets)):
+            return
+        # Three axes may be either layout. After a wrong guess, the first call sorts again.
+        shape = self.positions.shape
+        stacked = self.offsets is None and (len(shape) == 4 or (len(shape) == 3 and shape[1] > shape[0]))
+        self._slot = _slot(self.positions)
+        if _backend.takes_rust(self.positions):
             self._slot.fill(self.positions, self.offsets, stacked)
+            return
+        with running_on(self.positions.device):
+            clouds = Clouds.of(self.positions, self.offsets, self._handle, stacked, self.positions.device)
+            if 1 <= shape[-1] <= 3:
+                clouds.tree()
 
     def to(self, device: torch.device | str) -> "PointIndex":
         """The same points on another device."""
@@ -79,22 +89,37 @@ class PointIndex:
         return f"<PointIndex: positions {list(self.positions.shape)}{clouds}>"
 
 
-Positions: TypeAlias = PointIndex | Numbers
-
-
 class Points(NamedTuple):
     """One side of an operator, in the layout of its features."""
 
     positions: Tensor
     offsets: Tensor | None
     stacked: bool
+    handle: Tensor | None = None
+
+    def flatten(self) -> tuple[Tensor | None, ...]:
+        """The arguments of `schema`."""
+        return self.positions, self.offsets, self.handle
+
+    def shared(self) -> "Points":
+        """With a handle, so that several operators build one index on a device."""
+        return self._replace(handle=_handles.new(self.positions, self.offsets)) if self.handle is None else self
+
+    def check_rounding(self, features: Tensor, lengths: float, what: str) -> None:
+        """Refuses positions that are too coarse for the `lengths` that `what` names. While tracing it cannot."""
+        if is_real(self.positions) and _backend.takes_rust(features):
+            check_positions("positions", self.positions, lengths, what)
+        elif is_real(self.positions):
+            clouds = Clouds.of(self.positions, self.offsets, self.handle, self.stacked, features.device)
+            clouds.index.rounding.check("positions", lengths, what)
 
     def clouds(self) -> Tensor:
         """Each packed point's cloud. Bad offsets are left for the core to name."""
         rows = torch.arange(self.positions.shape[0], device=self.positions.device)
         if self.offsets is None:
             return torch.zeros_like(rows)
-        return torch.searchsorted(self.offsets.to(rows), rows, right=True).clamp(max=self.offsets.shape[0] - 1)
+        offsets = moved(self.offsets, rows.device) if is_real(self.offsets) else self.offsets
+        return torch.searchsorted(offsets.to(rows), rows, right=True).clamp(max=self.offsets.shape[0] - 1)
 
     def sums(self) -> Tensor:
         """`[clouds, n + 1]`: each cloud's sum of positions, and their number."""
@@ -111,6 +136,9 @@ class Points(NamedTuple):
         for _ in range(self.positions.dim() - 2):
             means = means.unsqueeze(1)
         return Points(self.positions - means, self.offsets, self.stacked)
+
+
+Positions: TypeAlias = PointIndex | Points | Numbers
 
 
 @torch.library.custom_op("geoattn::own_copy", mutates_args=())
@@ -135,21 +163,25 @@ def _as_offsets(name: str, offsets: Offsets) -> Tensor | None:
 
 
 def as_points(features: Tensor, positions: Positions, offsets: Offsets, prefix: str = "") -> Points:
+    if isinstance(positions, Points):
+        return positions
+    handle = None
     if isinstance(positions, PointIndex):
         if offsets is not None:
             raise ValueError(f"`{prefix}offsets` is given beside a PointIndex, which has its own")
-        offsets, positions = positions.offsets, positions.positions
+        offsets, handle, positions = positions.offsets, positions._handle, positions.positions
     tensor = as_geometry(prefix + "positions", positions)
     if features.dim() == 3:
         if tensor.dim() not in (2, 3):
             raise shape_error(prefix + "positions", tensor, "[L, n] or [L, H, n], as the features are packed")
-        return Points(tensor, _as_offsets(prefix + "offsets", offsets), False)
+        return Points(tensor, _as_offsets(prefix + "offsets", offsets), False, handle)
     if offsets is not None:
         raise ValueError(f"`{prefix}offsets` is given with [B, H, L, D] features; expected packed ones, [L, H, D]")
     if tensor.dim() not in (2, 3, 4):
         raise shape_error(prefix + "positions", tensor, "[B, L, n] or [B, H, L, n], as the features are stacked")
     tensor = tensor.unsqueeze(0) if tensor.dim() == 2 else tensor
-    return Points(tensor.expand(features.shape[0], *tensor.shape[1:]) if tensor.shape[0] == 1 else tensor, None, True)
+    tensor = tensor.expand(features.shape[0], *tensor.shape[1:]) if tensor.shape[0] == 1 else tensor
+    return Points(tensor, None, True, handle)
 
 
 def as_key_points(features: Tensor, positions: Positions | None, offsets: Offsets) -> Points | None:
@@ -160,26 +192,16 @@ def as_key_points(features: Tensor, positions: Positions | None, offsets: Offset
 
 def flatten(queries: Points, keys: Points | None) -> tuple[Tensor | None, ...]:
     """The arguments of `SCHEMA`."""
-    if keys is None:
-        return queries.positions, queries.offsets, None, None
-    return queries.positions, queries.offsets, keys.positions, keys.offsets
+    return *queries.flatten(), *((None, None, None) if keys is None else keys.flatten())
 
 
 class Places(NamedTuple):
+    """The core's indices of the queries and, in cross attention, of the keys."""
+
     queries: _core.Index
     keys: _core.Index | None
     slots: list[_Slot]
     """What keeps them for the next call."""
-
-    @property
-    def indices(self) -> tuple[_core.Index, _core.Index]:
-        return self.queries, self.keys or self.queries
-
-
-@lru_cache(maxsize=4)
-def _outline(shape: tuple[int, ...], ends: tuple[int, ...] | None, stacked: bool) -> _core.Index:
-    """An index with every point at the origin. It serves for checks, and spares the positions a trip to the host."""
-    return _core.Index(np.broadcast_to(0.0, shape), None if ends is None else list(ends), stacked)
 
 
 def check_rounding(arguments: Arguments, lengths: Array | float, what: str) -> None:
@@ -189,21 +211,14 @@ def check_rounding(arguments: Arguments, lengths: Array | float, what: str) -> N
             check_positions(name, arguments[name], lengths, what)
 
 
-def places(arguments: Arguments, sorts: bool) -> Places:
-    """The core's indices for the arguments of `SCHEMA`. On a device, only an operator that `sorts` gets true ones."""
-    stacked, on_device, slots = arguments["v"].dim() == 4, not _backend.is_rust(arguments), []
-
-    def index(positions: Tensor, offsets: Tensor | None) -> _core.Index:
-        check_points(positions, offsets, stacked)
-        if on_device and not sorts and positions.isfinite().all():
-            return _outline(tuple(positions.shape), None if offsets is None else tuple(offsets.tolist()), stacked)
-        slots.append(_slot(positions))
-        return slots[-1].fill(positions, offsets, stacked, on_device)
-
-    queries, keys = index(arguments["positions"], arguments["offsets"]), None
+def places(arguments: Arguments) -> Places:
+    """The core's indices for the arguments of `SCHEMA`."""
+    stacked, slots = arguments["v"].dim() == 4, [_slot(arguments["positions"])]
+    queries, keys = slots[0].fill(arguments["positions"], arguments["offsets"], stacked), None
     if (positions := arguments.get("key_positions")) is not None:
+        slots.append(_slot(positions))
         try:
-            keys = index(positions, arguments["key_offsets"])
+            keys = slots[1].fill(positions, arguments["key_offsets"], stacked)
         except ValueError as error:
             raise ValueError(str(error).replace("`", "`key_", 1)) from None
     return Places(queries, keys, slots)

@@ -45,14 +45,14 @@ class _Gather(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         ctx.group, ctx.axes, ctx.lengths = group, axes, lengths
         joined = []
-        for tensor, axis, own in zip(tensors, axes, lengths, strict=True):
+        for tensor, axis, counts in zip(tensors, axes, lengths, strict=True):
             rows = tensor.movedim(axis, 0)
-            padded = rows.new_zeros(max(own), *rows.shape[1:])
+            padded = rows.new_zeros(max(counts), *rows.shape[1:])
             padded[: len(rows)] = rows
-            parts = [torch.empty_like(padded) for _ in own]
+            parts = [torch.empty_like(padded) for _ in counts]
             if padded.numel() > 0:
                 dist.all_gather(parts, padded, group=group)
-            joined.append(torch.cat([part[:n].movedim(0, axis) for part, n in zip(parts, own, strict=True)], axis))
+            joined.append(torch.cat([part[:n].movedim(0, axis) for part, n in zip(parts, counts, strict=True)], axis))
         ctx.mark_non_differentiable(
             *(x for x, needs in zip(joined, ctx.needs_input_grad[3:], strict=True) if not needs)
         )
@@ -60,21 +60,21 @@ class _Gather(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        def own(at: int) -> Tensor:
+        def share(at: int) -> Tensor:
             summed = gradients[at].clone(memory_format=torch.contiguous_format)
             dist.all_reduce(summed, group=ctx.group)
             return torch.split(summed, ctx.lengths[at], ctx.axes[at])[dist.get_rank(ctx.group)].clone()
 
-        return None, None, None, *(own(at) if needs else None for at, needs in enumerate(ctx.needs_input_grad[3:]))
+        return None, None, None, *(share(at) if needs else None for at, needs in enumerate(ctx.needs_input_grad[3:]))
 
 
 def gather(group: ProcessGroup, *pairs: tuple[Tensor, int]) -> list[Tensor]:
     """Each tensor, joined in the order of the ranks along its axis, in which their lengths may differ."""
     tensors, axes = [tensor for tensor, _ in pairs], [axis for _, axis in pairs]
-    own = torch.tensor([tensor.shape[axis] for tensor, axis in pairs], device=tensors[0].device)
-    lengths = [torch.empty_like(own) for _ in range(dist.get_world_size(group))]
-    dist.all_gather(lengths, own, group=group)
-    moved = [tensor.to(own.device) for tensor in tensors]
+    ours = torch.tensor([tensor.shape[axis] for tensor, axis in pairs], device=tensors[0].device)
+    lengths = [torch.empty_like(ours) for _ in range(dist.get_world_size(group))]
+    dist.all_gather(lengths, ours, group=group)
+    moved = [tensor.to(ours.device) for tensor in tensors]
     return list(_Gather.apply(group, axes, torch.stack(lengths, 1).tolist(), *moved))
 
 
@@ -110,7 +110,7 @@ def gather_views(
     pairs.append((torch.tensor(cameras._layout, dtype=torch.int64), 0))
     pairs.extend([] if cameras._intrinsics is None else [(cameras._intrinsics.double(), 1)])
     k, v, key_mask, joined._poses, joined._distortion, joined._pixels, layout, *intrinsics = gather(group, *pairs)
-    joined._layout, joined._intrinsics = layout.tolist(), next(iter(intrinsics), None)
+    joined._layout, joined._intrinsics, joined._handle = layout.tolist(), next(iter(intrinsics), None), None
     return k, v, key_mask, joined
 
 

@@ -10,7 +10,6 @@ from torch import Tensor
 from . import _core, _masks, _points, _ranks
 from ._device import local, spectral
 from ._device.call import Passes
-from ._device.centring import with_centring
 from ._device.favor import with_favor
 from ._library import define_kernel, like_queries
 from ._masks import Mask, Spectral, Uniform, as_mask
@@ -40,7 +39,7 @@ def _check_rounding(arguments: Arguments) -> None:
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
-    places = _points.places(arguments, sorts=arguments["scale"] is not None)
+    places = _points.places(arguments)
     mask = _masks.build(*[arguments[name] for name in _MASK_ARGUMENTS])
     _check_rounding(arguments)
     features = (arguments["features"], arguments["count"], arguments["seed"]) if "q" in arguments else None
@@ -50,9 +49,7 @@ def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
 
 def _passes(arguments: Arguments) -> Passes:
     passes = spectral.PASSES if arguments["scale"] is None else local.PASSES
-    if "q" not in arguments:
-        return passes
-    return with_centring(with_favor(passes) if arguments["features"] == "Favor" else passes)
+    return with_favor(passes) if arguments.get("features") == "Favor" else passes
 
 
 def _product_shape(arguments: Arguments) -> Sequence[int]:

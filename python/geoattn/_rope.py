@@ -1,6 +1,5 @@
 """Rotary embeddings along any number of axes, alone and in softmax attention."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -38,20 +37,19 @@ def softmax_settings(arguments: Arguments) -> tuple[bool, float | None, Array | 
 
 
 def _check_rounding(arguments: Arguments) -> None:
-    _, wavelengths, frequencies = _frequencies(arguments)
-    lengths = 1.0 if wavelengths is None else wavelengths[0] / math.tau
+    frequencies, lengths = doubles(arguments["frequencies"]), rotary.fastest_turn(arguments)
     lengths = lengths if frequencies is None else 1 / np.abs(frequencies).max((0, 1), initial=1e-300)
-    _points.check_rounding(arguments, lengths, "the distance in which the fastest pair turns by a radian")
+    _points.check_rounding(arguments, lengths, rotary.FASTEST_TURN)
 
 
 def _build_turn(arguments: Arguments) -> tuple[_core.Operator, object]:
-    operator = _core.Operator.turn(_points.places(arguments, sorts=False).queries, _frequencies(arguments))
+    operator = _core.Operator.turn(_points.places(arguments).queries, _frequencies(arguments))
     _check_rounding(arguments)
     return operator, None
 
 
 def _build_attention(arguments: Arguments) -> tuple[_core.Operator, object]:
-    places = _points.places(arguments, sorts=False)
+    places = _points.places(arguments)
     operator = _core.Operator.rope(places[:2], _frequencies(arguments), softmax_settings(arguments))
     _check_rounding(arguments)
     return operator, places
@@ -59,7 +57,7 @@ def _build_attention(arguments: Arguments) -> tuple[_core.Operator, object]:
 
 _turn = define_kernel(
     "rope",
-    f"Tensor v, Tensor positions, Tensor? offsets, {_FREQUENCIES}",
+    f"Tensor v, {_points.schema()}, bool is_checked, {_FREQUENCIES}",
     lambda arguments: arguments["v"].shape,
     _build_turn,
     lambda _: rotary.ROPE,
@@ -113,8 +111,12 @@ def rope(
         A tensor like `x`. Autocast does not change its type.
     """
     (x,) = as_features(("x", x), autocast=False)
-    points = as_points(x, positions, None)
-    return _turn(x, points.positions, points.offsets, *_flatten(base, wavelengths, frequencies))
+    return _turn(x, *as_points(x, positions, None).flatten(), False, *_flatten(base, wavelengths, frequencies))
+
+
+def turned(x: Tensor, positions: Tensor, base: float = 100.0, frequencies: Tensor | None = None) -> Tensor:
+    """`rope` at float64 positions that come from checked geometry, so that a device need not be waited for."""
+    return _turn(x, as_points(x, positions, None).positions, None, None, True, base, None, frequencies)
 
 
 def rope_attention(
@@ -163,10 +165,10 @@ def rope_attention(
     _sdpa.check_dropout(dropout_p)
     check_call(_SCHEMA, _build_attention, *values)
     keys = queries if keys is None else keys
-    q, k = _turn(q, queries.positions, queries.offsets, *turning), _turn(k, keys.positions, keys.offsets, *turning)
-    v = _turn(v, keys.positions, keys.offsets, *turning) if rotate_values else v
+    q, k = _turn(q, *queries.flatten(), False, *turning), _turn(k, *keys.flatten(), False, *turning)
+    v = _turn(v, *keys.flatten(), False, *turning) if rotate_values else v
     out = _with_dropout(q, k, v, queries, keys, key_mask, scale, dropout_p)
-    return _turn(out, -queries.positions.double(), queries.offsets, *turning) if rotate_values else out
+    return _turn(out, -queries.positions.double(), None, None, True, *turning) if rotate_values else out
 
 
 def _nowhere(features: Tensor) -> Tensor:
@@ -185,7 +187,7 @@ def _with_dropout(
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     outs = [v[:0]]
-    for own, other in zip(spans(queries), spans(keys), strict=True):
-        a, b, c = (x.transpose(0, 1)[None] for x in (q[own], k[other], v[other]))
-        outs.append(_sdpa.attend(a, b, c, None if mask is None else mask[None, other], p, scale)[0].transpose(0, 1))
+    for rows, columns in zip(spans(queries), spans(keys), strict=True):
+        a, b, c = (x.transpose(0, 1)[None] for x in (q[rows], k[columns], v[columns]))
+        outs.append(_sdpa.attend(a, b, c, None if mask is None else mask[None, columns], p, scale)[0].transpose(0, 1))
     return torch.cat(outs)

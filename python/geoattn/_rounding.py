@@ -1,6 +1,7 @@
 """Refusing geometry whose type is too coarse for what an operator resolves, such as map coordinates in float32."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,29 +16,53 @@ _LARGEST_STEP = 0.1
 _PATCH = 0.1
 
 
+class Rounding(NamedTuple):
+    """How coarsely some positions are stored."""
+
+    dtype: torch.dtype
+    largest: list[float]
+    """The size of the largest coordinate along each axis."""
+    are_whole: bool
+
+    @staticmethod
+    def measure(positions: Tensor) -> Tensor:
+        """The numbers that `of` takes, on the positions' device. A NaN among the positions shows in them."""
+        sizes = positions.detach().abs().flatten(0, -2)
+        return torch.cat([sizes.amax(0), (sizes == sizes.round()).all()[None]])
+
+    @classmethod
+    def of(cls, dtype: torch.dtype, measured: list[float]) -> "Rounding":
+        return cls(dtype, measured[:-1], bool(measured[-1]))
+
+    def finest_lengths(self) -> list[float]:
+        """For each axis, the shortest length that these positions can resolve."""
+        steps = [_step(self.dtype, size) for size in self.largest]
+        # Where the type could have held halves, whole numbers were not rounded to be so.
+        is_exact = self.are_whole and max(steps, default=0) < 1
+        return [0.0 if is_exact else step / _LARGEST_STEP for step in steps]
+
+    def check(self, name: str, lengths: Array | float, what: str) -> None:
+        """`lengths` are the finest that matter, one for all axes or one for each, and `what` names them."""
+        finest = self.finest_lengths()
+        for size, least, length in zip(self.largest, finest, np.resize(lengths, len(finest)), strict=True):
+            if length < least:
+                raise ValueError(
+                    f"`{name}` is {self.dtype}, whose step at a coordinate of {size:.4g} is "
+                    f"{_step(self.dtype, size):.2g}; expected at most a tenth of {what}, {length:.3g}. Keep them in "
+                    "float64 from the start, or take a nearby origin off them before they are rounded"
+                )
+
+
 def check_positions(name: str, positions: Tensor, lengths: Array | float, what: str) -> None:
-    """`lengths` are the finest that matter, one for all axes or one for each, and `what` names them."""
+    """`Rounding.check`, for positions on the host."""
     if not positions.is_floating_point() or positions.dtype == torch.float64 or positions.numel() == 0:
         return
-    sizes = positions.detach().abs()
-    if _step(positions.dtype, float(sizes.max())) <= _LARGEST_STEP * np.min(lengths):
-        return
-    largest = sizes.reshape(-1, sizes.shape[-1]).amax(0).tolist()
-    steps = [_step(positions.dtype, size) for size in largest]
-    # Where the type could have held halves, whole numbers were not rounded to be so.
-    if max(steps) < 1 and torch.equal(sizes, sizes.round()):
-        return
-    for size, step, length in zip(largest, steps, np.resize(lengths, len(steps)), strict=True):
-        if step > _LARGEST_STEP * length:
-            raise ValueError(
-                f"`{name}` is {positions.dtype}, whose step at a coordinate of {size:.4g} is {step:.2g}; expected at "
-                f"most a tenth of {what}, {length:.3g}. Keep them in float64 from the start, or take a nearby origin "
-                "off them before they are rounded"
-            )
+    if _step(positions.dtype, float(positions.detach().abs().max())) > _LARGEST_STEP * np.min(lengths):
+        Rounding.of(positions.dtype, Rounding.measure(positions).tolist()).check(name, lengths, what)
 
 
 def check_poses(name: str, poses: Tensor, depths: list[float]) -> None:
-    """For poses or projection matrices, `[B, V, 3 or 4, 4]`, under these anchors."""
+    """For poses or projection matrices on the host, `[B, V, 3 or 4, 4]`, under these anchors."""
     if poses.is_floating_point() and poses.dtype != torch.float64 and depths:
         rows = doubles(poses)[..., :3, :]
         distances = rows[..., 3] / np.linalg.norm(rows[..., :3], axis=-1)
@@ -47,5 +72,6 @@ def check_poses(name: str, poses: Tensor, depths: list[float]) -> None:
 
 
 def _step(dtype: torch.dtype, size: float) -> float:
-    """The distance from a number of this size to the next."""
-    return math.ldexp(torch.finfo(dtype).eps, math.frexp(size)[1] - 1) if size > 0 else 0.0
+    """The distance from a number of this size to the next. Whole numbers and float64 count as exact."""
+    is_rounded = dtype.is_floating_point and dtype != torch.float64 and size > 0
+    return math.ldexp(torch.finfo(dtype).eps, math.frexp(size)[1] - 1) if is_rounded else 0.0

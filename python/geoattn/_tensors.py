@@ -124,10 +124,5 @@ def is_real(tensor: Tensor) -> bool:
     return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
 
 
-def is_at_hand(*tensors: Tensor | None) -> bool:
-    """Whether their values can be checked now, and not at the cost of waiting for a device."""
-    return not torch.compiler.is_compiling() and all(x is None or (is_real(x) and x.is_cpu) for x in tensors)
-
-
 def token_axis(features: Tensor) -> int:
     return 0 if features.dim() == 3 else 2

@@ -6,25 +6,25 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from . import _anchors, _cameras, _core, _ranks, _sdpa
+from . import _anchors, _core, _ranks, _sdpa, _views
 from ._anchors import Anchors, Depths, as_anchors
 from ._cameras import Cameras, as_cameras
 from ._device import rotary
 from ._library import check_call, define_kernel, like_queries
 from ._lift import anchors_of, lift, projections
 from ._ranks import ProcessGroup
-from ._rope import SOFTMAX, as_key_mask, rope, softmax_settings
+from ._rope import SOFTMAX, as_key_mask, softmax_settings, turned
 from ._tensors import Arguments, as_booleans, as_features, as_number, shape_error
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
-    rigs = _cameras.build(arguments), None if arguments["key_poses"] is None else _cameras.build(arguments, "key_")
+    rigs = _views.build(arguments), None if arguments["key_poses"] is None else _views.build(arguments, "key_")
     mask = None if arguments["view_mask"] is None else arguments["view_mask"].cpu().numpy()
     return _core.Operator.urope(rigs, anchors_of(arguments), arguments["base"], mask, softmax_settings(arguments)), rigs
 
 
 _SCHEMA = (
-    f"Tensor q, Tensor k, Tensor v, {_cameras.schema()}, {_cameras.schema('key_')}, {_anchors.SCHEMA}, float base, "
+    f"Tensor q, Tensor k, Tensor v, {_views.schema()}, {_views.schema('key_')}, {_anchors.SCHEMA}, float base, "
     f"Tensor? view_mask, {SOFTMAX}"
 )
 _attention = define_kernel("urope_attention", _SCHEMA, like_queries, _build, lambda _: rotary.UROPE)
@@ -91,15 +91,15 @@ def urope_attention(
         q, k, v = (_stacked(name, x, rigs) for name, x in (("q", q), ("k", k), ("v", v)))
         key_mask = None if key_mask is None else key_mask.reshape(rigs, k.shape[2])
     if process_group is not None:
-        own = (cameras if key_cameras is None else key_cameras)._expanded(rigs)
-        k, v, key_mask, key_cameras = _ranks.gather_views(k, v, key_mask, own, process_group)
+        of_rank = (cameras if key_cameras is None else key_cameras)._expanded(rigs)
+        k, v, key_mask, key_cameras = _ranks.gather_views(k, v, key_mask, of_rank, process_group)
         view_mask = (
             None if view_mask is None else _ranks.own_rows(view_mask, cameras._poses.shape[1], process_group, q.device)
         )
     if view_mask is not None and view_mask.dim() == 3 and view_mask.shape[0] == 1:
         view_mask = view_mask[0]
     if dropout_p == 0 or q.shape[2] == 0:
-        flat = *cameras._flatten(rigs), *(_cameras.ABSENT if key_cameras is None else key_cameras._flatten(rigs))
+        flat = *cameras._flatten(rigs), *(_views.ABSENT if key_cameras is None else key_cameras._flatten(rigs))
         out = _attention(q, k, v, *flat, *anchors._flatten(), base, view_mask, rotate_values, scale, key_mask)
     else:
         key_cameras = cameras if key_cameras is None else key_cameras
@@ -150,23 +150,23 @@ def unfused(
     signs = -(torch.arange(heads, device=q.device) < heads - anchors.plain_heads).double()[:, None, None]
     as_authors = "authors" in cameras._convention
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, own: Tensor, landed: Tensor, mask: _Mask) -> Tensor:
-        q, k = rope(q, own, base=settings.base), rope(k, landed, base=settings.base)
-        v = rope(v, landed, base=settings.base) if settings.rotate_values else v
+    def attend(q: Tensor, k: Tensor, v: Tensor, places: Tensor, landed: Tensor, mask: _Mask) -> Tensor:
+        q, k = turned(q, places, settings.base), turned(k, landed, settings.base)
+        v = turned(v, landed, settings.base) if settings.rotate_values else v
         out = _sdpa.attend(q, k, v, mask, settings.dropout_p, settings.scale)
-        return rope(out, -own, base=settings.base) if settings.rotate_values else out
+        return turned(out, -places, settings.base) if settings.rotate_values else out
 
-    def one_view(q: Tensor, own: Tensor, centre: Tensor, matrix: Tensor, grid: list[int], mask: _Mask) -> Tensor:
+    def one_view(q: Tensor, places: Tensor, centre: Tensor, matrix: Tensor, grid: list[int], mask: _Mask) -> Tensor:
         g = (points - centre[:, None, None]) @ matrix[:, None].mT
         depths = g[..., 2:].abs() + 1e-5 if as_authors else g[..., 2:].abs().clamp(min=5e-6 * min(anchors.depths))
         x, y = (g[..., :2] / depths).unbind(-1)
         high = [96, 96] if as_authors else [grid[0] + 64, grid[1] + 64]
         landed = torch.stack([x.clamp(-64, high[0]), y.clamp(-64, high[1])], -1)
-        return attend(q, k, v, signs * own[:, None], signs * landed, mask)
+        return attend(q, k, v, signs * places[:, None], signs * landed, mask)
 
     outs, lengths = [], cameras.view_tokens
     centres, matrices, positions = (x.to(q.device) for x in views[:3])
-    for at, (rows, own) in enumerate(zip(q.split(lengths, 2), positions.split(lengths, 1), strict=True)):
-        arguments = rows, own, centres[:, at], matrices[:, at], _cameras.grids(cameras._layout)[at], masks[at]
+    for at, (rows, places) in enumerate(zip(q.split(lengths, 2), positions.split(lengths, 1), strict=True)):
+        arguments = rows, places, centres[:, at], matrices[:, at], _views.grids(cameras._layout)[at], masks[at]
         outs.append(checkpoint(one_view, *arguments, use_reentrant=False))
     return torch.cat(outs, 2)

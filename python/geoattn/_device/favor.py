@@ -12,9 +12,8 @@ import torch
 from torch import Tensor
 
 from .. import _core, _ranks, _streams
-from .._tensors import Array
 from .call import Call, Passes, recording
-from .tensors import by_token, cloud_of_each_token, like_features, upload
+from .tensors import by_token, like_features, upload
 
 
 @_streams.cached(16)
@@ -27,20 +26,20 @@ class _Features(NamedTuple):
     k: Tensor
     peaks: Tensor
     """`[clouds, H, count]`, over all ranks. It is a leaf, whose gradient is what the features' does not cancel."""
-    own_peaks: Tensor
+    rank_peaks: Tensor
     """Over this rank's keys."""
 
     @classmethod
-    def of(cls, call: Call, q: Tensor, k: Tensor, ends: list[tuple[int, ...]]) -> "_Features":
+    def of(cls, call: Call, q: Tensor, k: Tensor) -> "_Features":
         given, size = call.arguments, q.shape[-1]
         directions = _directions(given["count"], size, given["seed"], call.device, call.dtype).T
         queries, keys = by_token(q).to(call.dtype), by_token(k).to(call.dtype)
-        query_clouds, key_clouds = cloud_of_each_token(queries, ends[0]), cloud_of_each_token(keys, ends[1])
+        query_clouds, key_clouds = (side.cloud_of_each_token() for side in call.clouds)
         of_keys = keys @ directions - keys.square().sum(-1, keepdim=True) / (2 * math.sqrt(size))
         rows = of_keys.flatten(0, 1)
-        own_peaks = rows.new_full((len(ends[1]), *rows.shape[1:]), -torch.inf)
-        own_peaks = own_peaks.scatter_reduce(0, key_clouds.view(-1, 1, 1).expand_as(rows), rows, "amax")
-        peaks = own_peaks.detach().clone()
+        rank_peaks = rows.new_full((len(call.clouds[1].ends), *rows.shape[1:]), -torch.inf)
+        rank_peaks = rank_peaks.scatter_reduce(0, key_clouds.view(-1, 1, 1).expand_as(rows), rows, "amax")
+        peaks = rank_peaks.detach().clone()
         if given["group"]:
             _ranks.take_largest(given["group"], peaks)
         peaks = peaks.nan_to_num_(0, 0, 0).requires_grad_(torch.is_grad_enabled())
@@ -48,17 +47,17 @@ class _Features(NamedTuple):
         largest = (products + peaks[query_clouds]).max(-1, keepdim=True).values
         phi_q = (products + peaks.detach()[query_clouds] - largest).exp()
         phi_k = (of_keys - peaks.detach()[key_clouds]).exp()
-        return cls(like_features(phi_q, q), like_features(phi_k, k), peaks, own_peaks)
+        return cls(like_features(phi_q, q), like_features(phi_k, k), peaks, rank_peaks)
 
     def in_place_of_qk(self, call: Call) -> Call:
         mapped = {"q": self.q.detach(), "k": self.k.detach(), "features": "identity"}
         return call._replace(arguments=call.arguments | mapped)
 
     def share_of_peaks(self, call: Call, by_peaks: Tensor) -> Tensor:
-        """The gradient of `own_peaks`, from this rank's share of that of `peaks`."""
+        """The gradient of `rank_peaks`, from this rank's share of that of `peaks`."""
         if not call.arguments["group"]:
             return by_peaks
-        is_ours = self.own_peaks == self.peaks
+        is_ours = self.rank_peaks == self.peaks
         totals = torch.stack([by_peaks, is_ours.to(by_peaks)])
         _ranks.add_up(call.arguments["group"], totals)
         return totals[0] * is_ours / totals[1].clamp(min=1)
@@ -66,16 +65,14 @@ class _Features(NamedTuple):
 
 def with_favor(passes: Passes) -> Passes:
     def forward(call: Call) -> tuple[Tensor, Any]:
-        built = call.checked()
-        ends = [tuple(index.offsets) for index in built[1].indices]
-        features = _Features.of(call, call.arguments["q"], call.arguments["k"], ends)
-        return passes.forward(features.in_place_of_qk(call._replace(built=built)))
+        features = _Features.of(call, call.arguments["q"], call.arguments["k"])
+        return passes.forward(features.in_place_of_qk(call))
 
-    def backward(call: Call, kept: Any, out: Tensor, pull: Tensor, wanted: list[str]) -> Mapping[str, Tensor | Array]:
+    def backward(call: Call, kept: Any, out: Tensor, pull: Tensor, wanted: list[str]) -> Mapping[str, Tensor]:
         # A tensor that was made under `inference_mode` cannot ask for a gradient, and a copy can.
         q, k = (call.arguments[name].detach().clone().requires_grad_() for name in "qk")
         with recording():
-            features = _Features.of(call, q, k, kept.ends)
+            features = _Features.of(call, q, k)
         # The keys' peaks act on the queries.
         wanted = ["q", *wanted] if "k" in wanted and "q" not in wanted else wanted
         named: dict[str, Any] = dict(passes.backward(features.in_place_of_qk(call), kept, out, pull, wanted))
@@ -83,7 +80,7 @@ def with_favor(passes: Passes) -> Passes:
             named["q"], by_peaks = torch.autograd.grad(features.q, [q, features.peaks], named["q"])
         if "k" in wanted:
             pulls = [named["k"], features.share_of_peaks(call, by_peaks)]
-            (named["k"],) = torch.autograd.grad([features.k, features.own_peaks], k, pulls)
+            (named["k"],) = torch.autograd.grad([features.k, features.rank_peaks], k, pulls)
         return named
 
-    return passes._replace(forward=forward, backward=backward)
+    return Passes(forward, backward)

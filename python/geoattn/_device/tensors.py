@@ -1,23 +1,20 @@
 """One layout for packed and stacked tensors, and the way from the host to a device."""
 
 from collections.abc import Iterator
-from types import SimpleNamespace
-from typing import Any, TypeAlias
 
-import numpy as np
 import torch
 from torch import Tensor
 
+from .. import _streams
 from .._tensors import Array
 
 # CUDA's limit on the second and third axes of a launch.
 MOST_PROGRAMS = 65_535
 
-# The plans, and the kernels that walk them, count in 32 bits.
-MOST_ENTRIES = (1 << 31) - 1
+# An array of up to so many bytes is uploaded once, and found again by its contents.
+_SMALL = 1 << 17
 
-Record: TypeAlias = SimpleNamespace
-"""A struct of the core's `device` modules, where its fields are documented."""
+_uploads = _streams.Cache(256)
 
 
 def by_token(features: Tensor) -> Tensor:
@@ -28,12 +25,6 @@ def by_token(features: Tensor) -> Tensor:
 def like_features(tokens: Tensor, features: Tensor) -> Tensor:
     """A view of `[B, L, H, D]` in the layout of `features`."""
     return tokens.squeeze(0) if features.dim() == 3 else tokens.transpose(1, 2)
-
-
-def cloud_of_each_token(tokens: Tensor, ends: tuple[int, ...]) -> Tensor:
-    """`[B, L]`, for `[B, L, ...]` in clouds that have these cumulative ends."""
-    rows = torch.arange(tokens.shape[:2].numel(), device=tokens.device)
-    return torch.searchsorted(upload(np.array(ends, np.int64), tokens.device), rows, right=True).view(tokens.shape[:2])
 
 
 def positions_by_token(positions: Tensor, stacked: bool) -> Tensor:
@@ -55,31 +46,39 @@ def allows_tf32() -> bool:
     return bool(matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32)
 
 
-def upload(array: Array, device: torch.device) -> Tensor:
+def _copy(array: Array, device: torch.device) -> Tensor:
+    if _streams.is_capturing():
+        raise RuntimeError(
+            "a CUDA graph cannot upload from the host; make the same call once before the capture, with its PointIndex "
+            "or Cameras, and keep large tables on the device"
+        )
     # CUDA has taken its copy of pageable memory by the time that it returns, so the host need not wait for it.
-    return torch.from_numpy(array).to(device, non_blocking=device.type == "cuda")
+    return torch.from_numpy(array.copy()).to(device, non_blocking=device.type == "cuda")
+
+
+def upload(array: Array, device: torch.device) -> Tensor:
+    """The array on a device, without a wait. Others may share the result, so it must not be written to."""
+    if array.nbytes > _SMALL:
+        return _copy(array, device)
+    return _uploads.get((array.tobytes(), array.dtype, array.shape, device), lambda: _copy(array, device))
+
+
+def moved(tensor: Tensor, device: torch.device) -> Tensor:
+    """A tensor on a device, without a wait if it comes from the host. It then has no gradient."""
+    if tensor.is_cpu and device.type != "cpu":
+        return upload((tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy(force=True), device)
+    return tensor.to(device)
+
+
+def precise_device(device: torch.device) -> torch.device:
+    """Where float64 geometry lives, which for Apple's GPUs is the host."""
+    return torch.device("cpu") if device.type == "mps" else device
 
 
 def precise(geometry: Tensor | Array, device: torch.device) -> Tensor:
-    """In float64, which for Apple's GPUs means on the host."""
-    device = torch.device("cpu") if device.type == "mps" else device
-    return (geometry.to(device) if isinstance(geometry, Tensor) else upload(geometry, device)).double()
-
-
-def upload_all(data: Any, device: torch.device) -> Any:
-    """The core's dictionaries of arrays, as `Record`s of tensors."""
-    if isinstance(data, dict):
-        return Record(**{name: upload_all(field, device) for name, field in data.items()})
-    if isinstance(data, list):
-        return [upload_all(item, device) for item in data]
-    if isinstance(data, np.ndarray):
-        if data.size > MOST_ENTRIES:
-            raise ValueError(
-                f"`positions` has so many pairs in reach that a plan lists {data.size} numbers; expected at most "
-                f"{MOST_ENTRIES} on a device, so pass fewer clouds or heads at a time"
-            )
-        return precise(data, device) if data.dtype == np.float64 else upload(data, device)
-    return data
+    """Geometry in float64, for features on `device`."""
+    device = precise_device(device)
+    return (moved(geometry, device) if isinstance(geometry, Tensor) else upload(geometry, device)).double()
 
 
 def shares(start: int, stop: int, most: int) -> Iterator[slice]:

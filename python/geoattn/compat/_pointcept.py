@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .. import masks
-from .._points import as_points
+from .._points import PointIndex, as_points
 from .._relflex import Favor
 from ..nn import RelFlexAttention
 
@@ -31,6 +31,16 @@ def _in_either_order(constructor: _Constructor) -> _Constructor:
             constructor(self, *values, **named)
 
     return cast(_Constructor, construct)
+
+
+def _index_of(point: Any, voxels: Tensor) -> PointIndex:
+    """The index of a stage's points. Its first layer builds it, and leaves it on the `Point` for the others."""
+    if torch.compiler.is_compiling():
+        return PointIndex(voxels, point.offset)
+    index = getattr(point, "geoattn_index", None)
+    if not isinstance(index, PointIndex) or index.positions is not voxels or index.offsets is not point.offset:
+        index = point.geoattn_index = PointIndex(voxels, point.offset)
+    return index
 
 
 class PointceptAttention(RelFlexAttention):
@@ -109,7 +119,7 @@ class PointceptAttention(RelFlexAttention):
         if self.qk_scale and isinstance(self.features, Favor):
             gain = math.sqrt(self.qk_scale * math.sqrt(q.shape[-1]))
             q, k = q * gain, k * gain
-        point.feat = self.proj_drop(self._attend(q, k, v, as_points(q, voxels, point.offset), None))
+        point.feat = self.proj_drop(self._attend(q, k, v, as_points(q, _index_of(point, voxels), None), None))
         return point
 
     def _augmented(self, positions: Tensor) -> Tensor:

@@ -10,8 +10,7 @@ from .._masks import Mask
 from .._points import Offsets, Points, Positions, as_points
 from .._ranks import ProcessGroup
 from .._relflex import Favor, relflex_attention
-from .._rounding import check_positions
-from .._tensors import is_real, shape_error
+from .._tensors import shape_error
 from .._urope import urope_attention
 from ._mask import LearnedMask
 from ._rotary import Rotary
@@ -89,8 +88,8 @@ class RelFlexAttention(_Projected):
         q, k, v = self._split("x", x)
         points: Points = as_points(q, positions, offsets)
         if self.rotary is not None:
-            if is_real(points.positions):
-                check_positions("positions", points.positions, 1.0, "the unit in which `rotary` turns by a radian")
+            points = points.shared()
+            points.check_rounding(q, 1.0, "the unit in which `rotary` turns by a radian")
             sums = points.sums() if process_group is None else _ranks.total(points.sums(), process_group, x.device)
             q, k = self.rotary(q, k, points.centred(sums).positions)
         return self._attend(q, k, v, points, process_group)
@@ -100,9 +99,8 @@ class RelFlexAttention(_Projected):
             q,
             k,
             v,
-            points.positions,
+            points,
             self.mask(),
-            offsets=points.offsets,
             features=self.features,
             tol=self.tol,
             engine=self.engine,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from .._rope import rope
+from .._rope import turned
 from .._tensors import count
 from ._geometry import Geometry
 
@@ -35,14 +35,15 @@ class Rotary(Geometry):
 
     def forward(self, q: Tensor, k: Tensor, positions: Tensor) -> tuple[Tensor, Tensor]:
         if self._kind == "pointrope":
-            return rope(q, positions, base=self._base), rope(k, positions, base=self._base)
+            return turned(q, positions, self._base), turned(k, positions, self._base)
         # In float64, which autocast leaves alone.
         skew = (self.skew - self.skew.mT).double()
         identity = torch.eye(skew.shape[-1], dtype=skew.dtype, device=skew.device)
-        cayley = torch.linalg.solve(identity + skew, identity - skew).to(q.dtype)
+        # I + S is never singular, and `solve` would wait for the device to see that.
+        cayley = torch.linalg.solve_ex(identity + skew, identity - skew).result.to(q.dtype)
         formula = "hij,lhj->lhi" if q.dim() == 3 else "hij,bhlj->bhli"
         q, k = torch.einsum(formula, cayley, q), torch.einsum(formula, cayley, k)
-        return rope(q, positions, frequencies=self.frequencies), rope(k, positions, frequencies=self.frequencies)
+        return turned(q, positions, frequencies=self.frequencies), turned(k, positions, frequencies=self.frequencies)
 
     def extra_repr(self) -> str:
         return f"{self._kind}, base={self._base}"

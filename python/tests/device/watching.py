@@ -10,10 +10,8 @@ from triton.runtime import interpreter
 
 MOST_PROGRAMS = (1 << 31) - 1, 65_535, 65_535
 
-
-def _tensors(arguments):
-    for x in arguments:
-        yield from _tensors(x) if isinstance(x, tuple) else [x] if isinstance(x, torch.Tensor) else []
+# Several of their programs may set one flag, to the same value.
+RAISE_FLAGS = "_vet", "_verify"
 
 
 def _span(x):
@@ -23,18 +21,18 @@ def _span(x):
 
 def _joined(accesses):
     """All addresses, and the program of each."""
-    addresses = np.concatenate([np.zeros(0, np.uint64), *(own for _, own in accesses)])
-    return addresses, np.repeat([program for program, _ in accesses], [len(own) for _, own in accesses])
+    addresses = np.concatenate([np.zeros(0, np.uint64), *(touched for _, touched in accesses)])
+    return addresses, np.repeat([program for program, _ in accesses], [len(x) for _, x in accesses])
 
 
 def _check(name, arguments, loads, stores, atomics):
     (read, readers), (written, writers), (added, _) = map(_joined, (loads, stores, atomics))
     touched = np.concatenate([read, written, added])
     is_inside = np.zeros(len(touched), bool)
-    for first, last in {_span(x) for x in _tensors(arguments) if x.numel() > 0}:
+    for first, last in {_span(x) for x in arguments if isinstance(x, torch.Tensor) and x.numel() > 0}:
         is_inside |= (touched >= first) & (touched <= last)
     assert is_inside.all(), f"{name} reaches outside its arguments"
-    if len(written) > 0:
+    if len(written) > 0 and name not in RAISE_FLAGS:
         owned, firsts = np.unique(written, return_index=True)
         for addresses, programs in [(written, writers), (read, readers)]:
             at = np.searchsorted(owned, addresses).clip(max=len(owned) - 1)

@@ -1,166 +1,241 @@
-"""Attention and FastMult: sorted copies in, passes over them, and the results back in the caller's order."""
+"""Attention and FastMult under a local mask: the order of the kernels in each pass."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from ..._points import Places
-from ..._tensors import Array, doubles
-from ..call import EPSILON, Call, Passes
-from ..features import FeatureMap
-from ..tensors import by_token, like_positions, precise
-from .guarded import Guarded
-from .plan import Picked, Plan, Tokens, find, reversed_tables
-from .sums import Pass, Results, Vectors, run
+from .. import alarms
+from ..call import Call, Passes, recording
+from ..tensors import by_token, like_positions, positions_by_token
+from ..tree import TILE, Tree
+from . import envelopes, masks, proxies
+from .sums import Field, Gradients, Locals, Pass, Side, Sums, padded
 
-# The channels in the widest load.
-_LOAD = 8
+# For each kind of product: the least tolerance that is worth working for, and `Field.rounding`.
+_ROUNDING = {"bf16": (1e-3, 3e-5), "fp16": (2e-4, 6e-6), "tf32": (2e-4, 6e-6), "full": (0.0, 1e-7)}
+
+# The lowest level with proxies is the first whose states are at most this many times as large as its points' x and y.
+# Below that, pairs are about as fast.
+_STATE_SHARE = 2.5
 
 
 class _Kept(NamedTuple):
-    places: Places
-    plan: Plan
-    rescued: Picked | None = None
-    factors: Tensor | None = None
-    """1 / (sum + ε) for each sorted query."""
-
-    @property
-    def ends(self) -> list[tuple[int, ...]]:
-        """Of the queries' clouds, and of the keys'."""
-        return [tuple(index.offsets) for index in self.places.indices]
+    field: Field
+    trees: tuple[Tree, Tree]
+    reaches: Tensor
+    centres: Tensor | None
+    sums: Sums | None
+    """Attention's, of the values less their centres."""
 
 
-def _matrix(call: Call, rows: Tokens, first: Tensor, last: Tensor | float | None = None) -> Tensor:
-    """Sorted values, and perhaps one more column, in the type of the products and padded with zeros."""
-    width, dtype = first.shape[1], call.operands
-    if last is None and width % _LOAD == 0:
-        return first.to(dtype).contiguous().masked_fill_(rows.padding, 0)
-    matrix = first.new_zeros(rows.count, (width // _LOAD + 1) * _LOAD, dtype=dtype)
-    matrix[:, :width], matrix[:, width] = first, 0 if last is None else last
-    return matrix.masked_fill_(rows.padding, 0)
+def _levels(call: Call, trees: tuple[Tree, Tree]) -> range:
+    given, y = call.arguments, call.arguments["v"].shape[-1]
+    x = given["q"].shape[-1] if "q" in given else 1
+    if given["engine"] == "pairs" or call.dtype == torch.float64:
+        return range(0)
+    lowest = 1
+    while proxies.COUNT * x * (y + 2) > _STATE_SHARE * (TILE << 2 * lowest) * (x + y):
+        lowest += 1
+    return range(lowest, min(tree.top for tree in trees) + 1) or range(0)
 
 
-def _staged(call: Call, plan: Plan) -> tuple[Tensor | None, Tensor | None, Tensor]:
-    """The queries' x, the keys' x, and the keys' y."""
-    given, features, v = call.arguments, FeatureMap.of(call), plan.keys.sort(call.arguments["v"])
-    if "q" not in given:
-        return None, None, _matrix(call, plan.keys, v, v.abs().nan_to_num_(0, 0).sum(1, dtype=call.dtype))
-    q, k = (_matrix(call, rows, features(rows.sort(given[x]))) for rows, x in [(plan.queries, "q"), (plan.keys, "k")])
-    return q, k, _matrix(call, plan.keys, v, 1)
+def _spline(call: Call, table: Tensor) -> Tensor:
+    is_radial = call.arguments["mask"] == "radial"
+    return masks.coefficients(table, 1 if is_radial else call.arguments["positions"].shape[-1], is_radial)
 
 
-def _forward(call: Call) -> tuple[Tensor, _Kept]:
-    (operator, places), v = call.checked(), call.arguments["v"]
-    plan, values = find(call, operator, places), v.shape[-1]
-    if plan.jobs * values == 0:
-        return v.new_zeros(*plan.queries.shape, values), _Kept(places, plan)
-    sums, plan, rescued = Guarded(call, *_staged(call, plan))(plan)
-    factors = (sums[:, values, None] + EPSILON).reciprocal() if "q" in call.arguments else None
-    out = sums[:, :values] if factors is None else sums[:, :values] * factors
-    return plan.queries.unsort(out.to(v.dtype)), _Kept(places, plan, rescued, factors)
+def _field(call: Call, trees: tuple[Tree, Tree]) -> Field:
+    """float64 is exact: every query meets every key."""
+    given, levels, inverses, products = call.arguments, _levels(call, trees), call.inverse_scales(), call.products
+    kind, (least, rounding), coefficients = given["mask"].removesuffix("_by_head"), _ROUNDING[products], None
+    tol = max(given["tol"], least)
+    for clouds, tree in zip(call.sides.values(), trees, strict=False):
+        if clouds.positions.device == tree.points.device:
+            positions = positions_by_token(clouds.positions, clouds.stacked)
+            call.kernels.verify(tree, positions, inverses, alarms.flag("positions", call.device))
+    if given["table"] is None:
+        found, reach = envelopes.of_curve(kind, tol, given["positions"].shape[-1], call.device)
+    else:
+        # A learned table is rough, and its gradient goes by pairs anyway.
+        coefficients, levels = _spline(call, call.table()), range(0) if given["table"].requires_grad else levels
+        found, reach = envelopes.of_table(coefficients, kind == "radial", tol, len(levels) > 0)
+        inverses = inverses + 0 * coefficients.sum()
+    reach = envelopes.BINS if call.dtype == torch.float64 else reach
+    return Field(kind, inverses, given["scale"].dim() < 2, coefficients, found, reach, levels, tol, rounding, products)
+
+
+def _side(call: Call, tree: Tree, name: str, has_y: bool) -> Side:
+    """Room for the sorted copies of the queries or the keys."""
+    given, v, rows = call.arguments, call.arguments["v"], tree.tiles * TILE
+    x = y = extras = None
+    if name in given:
+        # float16 lacks the range of mapped features.
+        is_wide = call.products == "fp16" and (given["features"] == "elu" or given[name].dtype != v.dtype)
+        x = v.new_empty(v.shape[1], rows, padded(given[name].shape[-1]), dtype=call.dtype if is_wide else call.operands)
+    if has_y:
+        y = v.new_empty(v.shape[1], rows, padded(v.shape[-1]), dtype=call.operands)
+        extras = v.new_empty(v.shape[1], 2, rows, dtype=call.dtype)
+    return Side(tree, x, y, extras)
+
+
+def _translated(call: Call, this: Pass, states: Tensor, axis: int | None = None) -> Locals:
+    """The far sources' `states` under the mask or, with an `axis`, under its slope by the targets' position."""
+    heads, slots = len(states), this.targets.tree.slot_counts[this.field.levels.start]
+    found = Locals(states.new_empty(heads, slots, *states.shape[2:]), states.new_empty(heads, slots, dtype=torch.int32))
+    call.kernels.translate(this, states, found, axis)
+    return found
+
+
+def _states(call: Call, this: Pass, extras: int) -> Tensor:
+    """`[H, slots, proxies, channels]`: the sources' x ⊗ y, with so many of their extras, on their far nodes' proxies."""
+    sources, v = this.sources, call.arguments["v"]
+    channels = (1 if sources.x is None else sources.x.shape[2]) * (v.shape[-1] + extras)
+    shape = v.shape[1], sources.tree.slot_counts[this.field.levels.start], proxies.COUNT, padded(channels)
+    states: Tensor = v.new_empty(shape, dtype=torch.bfloat16 if this.field.products == "bf16" else call.dtype)
+    call.kernels.spread(this, v.shape[-1], extras, states)
+    return states
+
+
+def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
+    given, kernels, v = call.arguments, call.kernels, call.arguments["v"]
+    (batch, length), heads, values = call.clouds[0].shape, v.shape[1], v.shape[-1]
+    out = v.new_empty((length, heads, values) if v.dim() == 3 else (batch, heads, length, values))
+    if out.numel() == 0 or v.numel() == 0:
+        return out.zero_(), ()
+    trees = call.clouds[0].tree(), call.clouds[1].tree()
+    field, centres, features = _field(call, trees), call.centres(), given.get("features", "identity")
+    queries, keys = _side(call, trees[0], "q", False), _side(call, trees[1], "k", True)
+    assert keys.y is not None
+    width = 1 if keys.x is None else keys.x.shape[2]
+    masses = v.new_empty(heads, len(trees[1].nodes), 2 * width + keys.y.shape[2], dtype=call.dtype)
+    kernels.stage_keys(keys, given.get("k"), v, features, centres, masses)
+    kernels.pool(trees[1], masses)
+    if "q" in given:
+        kernels.stage_queries(queries, given["q"], features)
+
+    rows = trees[0].tiles * TILE
+    sums = Sums(masses.new_empty(heads, rows, keys.y.shape[2]), masses.new_empty(heads, 2, rows))
+    this = Pass(field, queries, keys, False, v.new_empty(heads, len(trees[0].nodes), 2, dtype=torch.int32))
+    if field.levels:
+        kernels.gather_sums(this, _translated(call, this, _states(call, this, 2)), values, sums)
+    kernels.sum_pairs(this, sums)
+    poison = masses.new_empty(heads, trees[0].tiles, keys.y.shape[2])
+    kernels.guard(this, masses, sums, None if "q" in given else _usual_sizes(trees[0], sums), poison)
+    if call.dtype != torch.float64:
+        kernels.rescue(this, sums, None)
+        # Rounded products would hide what a sample looks for, and pairs in a table's whole reach are exact.
+        if field.products == "full" and (field.levels or field.coefficients is None):
+            kernels.rescue(this, sums, kernels.refute(this, sums, centres, values))
+    kernels.finish(queries, sums, centres, poison, field.inverses, out)
+    return out, _Kept(field, trees, this.reaches, centres, sums if "q" in given else None)
+
+
+def _usual_sizes(tree: Tree, sums: Sums) -> Tensor:
+    """`[H, clouds]`: the mean of M |u| over each cloud's rows, which FastMult's errors are measured against."""
+    by_tile = (sums.extras[:, 1].view(-1, tree.tiles, TILE) * (tree.tokens >= 0)).sum(2)
+    totals = by_tile.new_zeros(len(by_tile), len(tree.ends)).index_add_(1, tree.nodes[: tree.tiles, 0], by_tile)
+    return totals / tree.starts.diff().clamp(min=1)
 
 
 def _transposed_product(call: Call, grad_out: Tensor) -> Tensor:
     """Mᵀ has doubtful rows of its own, so it is a forward pass with the sides swapped."""
-    given = {**call.arguments, "v": grad_out}
-    if given["key_positions"] is not None:
-        given |= {name: call.arguments["key_" + name] for name in ("positions", "offsets")}
-        given |= {"key_" + name: call.arguments[name] for name in ("positions", "offsets")}
+    given, sides = {**call.arguments, "v": grad_out}, dict(zip(call.sides, reversed(call.sides.values()), strict=True))
     if given["mask"].startswith("custom"):
         given["table"] = given["table"].flip(list(range(-given["positions"].shape[-1], 0)))
-    return _forward(call._replace(arguments=given))[0]
+    return _forward(call._replace(arguments=given, sides=sides))[0]
 
 
-def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor | Array]:
-    given, plan, values = call.arguments, kept.plan, out.shape[-1]
-    if plan.jobs * values == 0:
+def _far_gradients(call: Call, this: Pass, states: Tensor, wanted: Gradients) -> Gradients:
+    """The far sources' share of the `wanted` gradients, sorted."""
+    targets, values = this.targets, call.arguments["v"].shape[-1]
+    assert targets.y is not None
+    x, y = (
+        None if to is None or like is None else torch.empty_like(like, dtype=call.dtype)
+        for to, like in [(wanted.x, targets.x), (wanted.y, targets.y)]
+    )
+    if x is not None or y is not None:
+        call.kernels.gather_gradients(this, _translated(call, this, states), values, Gradients(x, y), 0)
+    if wanted.positions is None:
+        return Gradients(x, y)
+    by_positions = Gradients(positions=targets.y.new_zeros(*targets.y.shape[:2], 3, dtype=call.dtype))
+    for axis in range(call.arguments["positions"].shape[-1]):
+        call.kernels.gather_gradients(this, _translated(call, this, states, axis), values, by_positions, axis)
+    return by_positions._replace(x=x, y=y)
+
+
+def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:
+    given, kernels, v = call.arguments, call.kernels, call.arguments["v"]
+    if not kept:
         return {name: torch.zeros_like(given[name]) for name in wanted}
-    named: dict[str, Tensor | Array] = {}
-    if kept.factors is None and "v" in wanted:
-        named["v"], wanted = _transposed_product(call, grad_out), [name for name in wanted if name != "v"]
-    if not wanted:
+    named = {"v": _transposed_product(call, grad_out)} if "q" not in given and "v" in wanted else {}
+    if not (wanted := [name for name in wanted if name not in named]):
         return named
 
-    (query_x, key_x, key_y), pulls = _staged(call, plan), plan.queries.sort(grad_out)
-    if kept.factors is None:
-        query_y = _matrix(call, plan.queries, pulls, 0)
-    else:
-        pulls = pulls * kept.factors
-        query_y = _matrix(call, plan.queries, pulls, -(pulls * plan.queries.sort(out)).sum(1))
-    sides = [Vectors(plan.queries, query_x, query_y), Vectors(plan.keys, key_x, key_y)]
-    placed = ["positions", "positions" if given["key_positions"] is None else "key_positions"]
+    field, features = kept.field, given.get("features", "identity")
+    queries, keys = _side(call, kept.trees[0], "q", True), _side(call, kept.trees[1], "k", True)
+    kernels.stage_keys(keys, given.get("k"), v, features, kept.centres, None)
+    kernels.stage_pulls(queries, given.get("q"), grad_out, features, kept.sums, kept.centres)
+    named |= {
+        name: torch.empty_like(given[name], memory_format=torch.contiguous_format) for name in "qkv" if name in wanted
+    }
+    moves = [
+        like.new_empty(*like.shape[:-1], 3, dtype=call.dtype) if prefix + "positions" in wanted else None
+        for like, prefix in zip((out, v), call.prefixes, strict=True)
+    ]
+    passes = Pass(field, queries, keys, False, kept.reaches), Pass(field, keys, queries, True, kept.reaches)
+    results = [Gradients(named.get("q"), None, moves[0]), Gradients(named.get("k"), named.get("v"), moves[1])]
+    if "q" not in given:
+        results[1] = results[1]._replace(y=None)
+    if field.coefficients is not None and field.levels:
+        # A table's slope is too rough for the proxies.
+        for this, to in zip(passes, moves, strict=True):
+            if to is not None:
+                exact = this._replace(field=field._replace(levels=range(0)))
+                kernels.pull_pairs(exact, features, Gradients(), Gradients(positions=to), None, None)
+        results = [to._replace(positions=None) for to in results]
 
-    def room(name: str, rows: Tokens, like: Tensor | None = None) -> Tensor | None:
-        width = 3 if like is None else like.shape[1]
-        return key_y.new_zeros(rows.count, width, dtype=call.dtype) if name in wanted else None
+    is_wanted = [any(x is not None for x in to) for to in results]
+    states = [
+        _states(call, this, 1) if field.levels and (needed or "scale" in wanted) else None
+        for this, needed in zip(passes, is_wanted, strict=True)
+    ]
+    by_scale = kernels.room_for_scales(passes[0], states[0]) if "scale" in wanted else None
+    if by_scale is not None and field.levels:
+        kernels.translate_scales(passes[0], states[0], states[1], by_scale)
+    for this, to, spread, needed in zip(passes, results, states, is_wanted, strict=True):
+        scales = None if this.mirrored else by_scale
+        if needed or scales is not None:
+            far = Gradients() if spread is None else _far_gradients(call, this, spread, to)
+            kernels.pull_pairs(this, features, far, to, scales, None)
 
-    table = precise(torch.zeros_like(plan.profile.coefficients), call.device) if "table" in wanted else None
-    queries, keys = plan.queries, plan.keys
-    to_queries = Results(room("q", queries, query_x), None, room(placed[0], queries), room("scale", queries), table)
-    to_keys = Results(room("k", keys, key_x), room("v", keys, key_y), room(placed[1], keys))
-    _both_ways(call, kept, sides, [to_queries, to_keys])
-
-    features = FeatureMap.of(call)
-    for name, rows, gradient in [("q", queries, to_queries.x), ("k", keys, to_keys.x)]:
-        if gradient is not None:
-            by_phi = rows.unsort(gradient[:, : given[name].shape[-1]])
-            named[name] = features.pull_back(given[name], by_phi)
-    if to_keys.y is not None:
-        named["v"] = keys.unsort(to_keys.y[:, :values].to(out.dtype))
-    for name, rows, scaled in zip(placed, [queries, keys], [to_queries.positions, to_keys.positions], strict=True):
-        if scaled is not None:
-            by_head = rows.unsort(scaled / rows.of_job(plan.scales.to(scaled)))[..., : given[name].shape[-1]]
-            named[name] = like_positions(by_token(by_head), given[name], out.dim() == 4) + named.get(name, 0)
-    return named | _mask_gradient(call, plan, to_queries)
-
-
-def _both_ways(call: Call, kept: _Kept, sides: list[Vectors], results: list[Results]) -> None:
-    """A pass with each side as the targets. The queries' y loses its rescued rows."""
-    plan, rescued, values = kept.plan, kept.rescued, call.arguments["v"].shape[-1]
-    ways = [way for way in (0, 1) if any(x is not None for x in results[way])]
-
-    def passes(sides: list[Vectors], results: list[Results]) -> list[Pass]:
-        return [
-            Pass(sides[at], sides[1 - at], results[at], values, plan.profile, at == 1, call.products) for at in ways
-        ]
-
-    if rescued is not None:
-        picked = Vectors(rescued, rescued.take(sides[0].x), rescued.take(sides[0].y))
-        own = Results(*map(rescued.take, results[0][:4]))._replace(table=results[0].table)
-        for this in passes([picked, sides[1]], [own, results[1]]):
-            run(call.kernels, rescued.programs[this.mirrored], this)
-        for whole, part in zip(results[0][:4], own[:4], strict=True):
-            if whole is not None and part is not None:
-                whole[rescued.among_all] = part[rescued.own]
-        assert sides[0].y is not None
-        sides[0].y.index_fill_(0, rescued.among_all, 0)
-    for this in passes(sides, results):
-        of_positions, of_mask = this.results.positions is not None, any(x is not None for x in this.results[3:])
-        if not this.mirrored and this.results.x is not None and (of_positions or of_mask):
-            # An output does not change with the length of φ(q), so the terms of that gradient cancel along it. They do
-            # so only under the very weights of the forward pass, whereas the geometry's gradients take finer ones.
-            run(call.kernels, plan.program(), this._replace(results=Results(x=this.results.x)))
-            this = this._replace(results=this.results._replace(x=None))
-        run(call.kernels, plan.program(this.mirrored, of_positions, of_mask), this)
+    if by_scale is not None:
+        named["scale"] = _scale_gradient(given["scale"], by_scale)
+    if "table" in wanted:
+        named["table"] = _table_gradient(call, passes[0])
+    for prefix, to in zip(call.prefixes, moves, strict=True):
+        if to is not None:
+            positions = given[prefix + "positions"]
+            found = like_positions(by_token(to)[..., : positions.shape[-1]], positions, v.dim() == 4)
+            named[prefix + "positions"] = found + named.get(prefix + "positions", 0)
+    return named
 
 
-def _mask_gradient(call: Call, plan: Plan, results: Results) -> dict[str, Tensor | Array]:
-    given = call.arguments
-    if results.table is not None:
-        by_coefficient = reversed_tables(doubles(results.table), list(reversed(plan.profile.lengths)))
-        return {"table": plan.core.table_gradient(by_coefficient.reshape(-1)).reshape(given["table"].shape)}
-    if results.scales is None:
-        return {}
-    by_job = precise(plan.queries.by_job(results.scales, plan.jobs), call.device) / plan.scales
-    by_head = by_job.new_zeros(given["v"].shape[1], 3).index_add_(0, plan.profile.heads.to(by_job.device), by_job)
-    by_head = by_head[:, : given["positions"].shape[-1]]
-    return {"scale": (by_head if given["scale"].dim() == 2 else by_head.sum(1)).sum_to_size(given["scale"].shape)}
+def _scale_gradient(scale: Tensor, shares: Tensor) -> Tensor:
+    """From `[H, shares, 3]`."""
+    if scale.dim() < 2:
+        return shares.sum((1, 2)).sum_to_size(scale.shape)
+    return shares[..., : scale.shape[1]].sum(1).sum_to_size(scale.shape)
 
 
-def _fading(kept: _Kept) -> Tensor:
-    assert kept.factors is not None
-    return by_token(kept.plan.queries.unsort(EPSILON * kept.factors))
+def _table_gradient(call: Call, this: Pass) -> Tensor:
+    assert this.field.coefficients is not None
+    by_coefficient = call.kernels.room_for_table(this.field.coefficients)
+    exact = this._replace(field=this.field._replace(levels=range(0)))
+    call.kernels.pull_pairs(exact, "identity", Gradients(), Gradients(), None, by_coefficient)
+    table = by_coefficient.new_zeros(call.arguments["table"].shape).requires_grad_()
+    with recording():
+        return torch.autograd.grad(_spline(call, table), table, by_coefficient)[0]
 
 
-PASSES = Passes(_forward, _backward, _fading)
+PASSES = Passes(_forward, _backward)

@@ -1,6 +1,6 @@
-"""`rope`, `rope_attention` and URoPE: one kernel projects and turns, and PyTorch's fused attention does the rest."""
+"""`rope`, `rope_attention` and URoPE: one kernel projects and turns, and a fused attention does the rest."""
 
-from .rope import ROPE, ROPE_ATTENTION
+from .rope import FASTEST_TURN, ROPE, ROPE_ATTENTION, fastest_turn
 from .urope import UROPE
 
-__all__ = ["ROPE", "ROPE_ATTENTION", "UROPE"]
+__all__ = ["FASTEST_TURN", "ROPE", "ROPE_ATTENTION", "UROPE", "fastest_turn"]

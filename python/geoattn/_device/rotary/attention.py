@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import NamedTuple, TypeAlias
 
 import torch
@@ -10,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from ..call import Call, recording
 from ..tensors import by_token, size
-from .fused import Attention
+from .fused import Attention, by_pytorch
 from .groups import Group, cut
 from .turn import Turn
 
@@ -87,10 +88,19 @@ class _Part:
     def attend(self) -> Attention:
         qkv, given = [self.empty(of_keys) for of_keys in (False, True, True)], self.call.arguments
         self.fill(qkv)
+        scale, scope = given["q"].shape[-1] ** -0.5 if given["scale"] is None else given["scale"], self.group.scope
+        if scope is not None:
+            if scope.attended is not None:
+                scope = scope._replace(
+                    attended=scope.attended[self.group.rigs, self.group.views].contiguous().view(torch.uint8)
+                )
+            return Attention(
+                qkv, partial(self.call.kernels.attend, scope=scope, scale=scale, products=self.call.products)
+            )
         # cuDNN makes a plan for each new length, and clouds and masks bring new ones at every step.
         is_ragged = given["q"].dim() == 3 or given["key_mask"] is not None
         with _without_cudnn() if is_ragged and self.call.device.type == "cuda" else nullcontext():
-            return Attention(qkv, given["q"].shape[-1] ** -0.5 if given["scale"] is None else given["scale"])
+            return Attention(qkv, partial(by_pytorch, scale=scale))
 
     def again(self, graph: Attention | None, out: Tensor) -> AbstractContextManager[Attention]:
         def fill(tensors: list[Tensor]) -> None:
@@ -151,11 +161,11 @@ def backward(
             by = dict(zip("qkv", attention.gradients(by_out), strict=True))
             if recorded is not None:
                 with recording():
-                    own = _Part(call, group, recorded)
+                    traced = _Part(call, group, recorded)
                 (q, k, v, turned_out), count = attention.tensors, 1 + part.turns_values
                 pairs = [(_in_one_view(x), _in_one_view(by_x)) for x, by_x in [(q, by["q"]), (by_out, turned_out)]]
-                own.queries.pull_back(pairs[:count], list(leaves.values()))
-                own.keys.pull_back([(k, by["k"]), (v, by["v"])][:count], list(leaves.values()))
+                traced.queries.pull_back(pairs[:count], list(leaves.values()))
+                traced.keys.pull_back([(k, by["k"]), (v, by["v"])][:count], list(leaves.values()))
         if "q" in named:
             kernels.turn_back(part.queries, [_in_one_view(by["q"])], [part.of_queries(named["q"])], False)
         for turn, names in part.each_key_turn("".join(name for name in "kv" if name in named)):

@@ -1,4 +1,4 @@
-"""PyTorch's attention, with a backward pass that neither repeats the forward one nor keeps its inputs."""
+"""A fused attention, with a backward pass that neither repeats the forward one nor keeps its inputs."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,6 +8,13 @@ from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
 
+def by_pytorch(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+    # A CPU's half-precision attention rounds in a way that depends on its instruction set, and the cameras' gradients,
+    # which are small differences, magnify that.
+    dtype = torch.promote_types(q.dtype, torch.float32) if q.is_cpu else q.dtype
+    return scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), scale=scale).to(q.dtype)
+
+
 class Attention:
     """One call, on `[B, V, L, H, W]`. Its graph is kept while its inputs and its output give up their memory.
 
@@ -15,7 +22,7 @@ class Attention:
     this serves whichever kernel PyTorch picks.
     """
 
-    def __init__(self, qkv: list[Tensor], scale: float) -> None:
+    def __init__(self, qkv: list[Tensor], attend: Callable[[Tensor, Tensor, Tensor], Tensor]) -> None:
         saved: list[Tensor] = []
 
         def note(tensor: Tensor) -> Tensor:
@@ -24,15 +31,12 @@ class Attention:
 
         self._batch = qkv[0].shape[:2]
         q, k, v = self._leaves = [self._by_head(x).detach().requires_grad_() for x in qkv]
-        # A CPU's half-precision attention rounds in a way that depends on its instruction set, and the cameras'
-        # gradients, which are small differences, magnify that.
-        dtype = torch.promote_types(q.dtype, torch.float32) if q.is_cpu else q.dtype
         with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-            self._out = scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), scale=scale).to(q.dtype)
+            self._out = attend(q, k, v)
         self._storages = [x.untyped_storage() for x in (*self._leaves, self._out)]
         self._bytes = [storage.nbytes() for storage in self._storages]
-        own = {storage.data_ptr() for storage in self._storages}
-        rest = sum(x.numel() for x in saved if x.untyped_storage().data_ptr() not in own)
+        freed = {storage.data_ptr() for storage in self._storages}
+        rest = sum(x.numel() for x in saved if x.untyped_storage().data_ptr() not in freed)
         # Some kernels pad their rows to whole tiles.
         self.is_light = rest <= 2 * self._out.shape[:2].numel() * (self._out.shape[2] + 128)
         """Whether the graph is worth keeping. That of an unfused kernel holds the logits."""

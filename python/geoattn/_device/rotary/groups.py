@@ -23,6 +23,15 @@ MOST_NUMBERS = 1 << 30
 MOST_LOGITS = 1 << 26
 
 
+class Scope(NamedTuple):
+    """The keys that each query attends to, in a form that stays on the device."""
+
+    attended: Tensor | None
+    """`[B, V, L]`: whether the queries of each view attend to each key."""
+    starts: tuple[Tensor, Tensor] | None
+    """In a ragged batch, each cloud's first query and first key, and then the numbers of all."""
+
+
 class Group(NamedTuple):
     """Views of one length that attend to the same keys. A cloud counts as one view."""
 
@@ -34,15 +43,24 @@ class Group(NamedTuple):
     chosen: Tensor | None = None
     """Those among the keys that are attended to, if not all."""
     heads: slice = slice(0, 0)
+    scope: Scope | None = None
 
     @property
     def key_count(self) -> int:
         return size(self.keys) if self.chosen is None else len(self.chosen)
 
     def only(self, attended: Array | None, device: torch.device) -> "Group":
-        """With an entry for each of its keys."""
+        """The group with only the keys that are `attended`, which has an entry for each."""
         is_whole = attended is None or attended.all()
         return self if attended is None or is_whole else self._replace(chosen=upload(np.flatnonzero(attended), device))
+
+    def only_runs(self, attended: Array, lengths: Array, device: torch.device) -> "Group":
+        """The same with an entry for each run of keys. Only the runs' lengths are uploaded."""
+        if attended.all():
+            return self
+        skipped, count = np.cumsum(lengths * ~attended)[attended], int(lengths[attended].sum())
+        shifts = upload(skipped, device).repeat_interleave(upload(lengths[attended], device), output_size=count)
+        return self._replace(chosen=torch.arange(count, device=device) + shifts)
 
 
 def cut(whole: Iterable[Group], heads: int, width: int, rows: int, is_fused: bool) -> Iterator[Group]:
@@ -57,8 +75,8 @@ def cut(whole: Iterable[Group], heads: int, width: int, rows: int, is_fused: boo
         fitting = min(fitting, MOST_PROGRAMS)
         rigs = shares(group.rigs.start, group.rigs.stop, fitting // (views * heads))
         parts = rigs, shares(0, heads, fitting // views), shares(0, views, fitting), shares(0, length, longest)
-        for own_rigs, own_heads, own_views, tokens in product(*parts):
-            first, last = (group.queries.start + view * length for view in (own_views.start, own_views.stop - 1))
-            own_views = slice(group.views.start + own_views.start, group.views.start + own_views.stop)
+        for some_rigs, some_heads, some_views, tokens in product(*parts):
+            first, last = (group.queries.start + view * length for view in (some_views.start, some_views.stop - 1))
+            some_views = slice(group.views.start + some_views.start, group.views.start + some_views.stop)
             queries = slice(first + tokens.start, last + tokens.stop)
-            yield group._replace(rigs=own_rigs, heads=own_heads, views=own_views, queries=queries)
+            yield group._replace(rigs=some_rigs, heads=some_heads, views=some_views, queries=queries)

@@ -1,45 +1,56 @@
 """`rope` and `rope_attention`."""
 
+import math
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 
 from torch import Tensor
 
 from ... import _core
-from ..._points import Places, Points
-from ..._tensors import Array, doubles
+from ..._tensors import Arguments, Array
 from ..call import Call, Passes, recording
-from ..tensors import by_token, positions_by_token, precise
+from ..tensors import by_token, moved, positions_by_token, precise
 from . import attention
 from .attention import Geometry, Kept
-from .groups import Group
+from .groups import Group, Scope
 from .turn import Turn
+
+FASTEST_TURN = "the distance in which the fastest pair turns by a radian"
+
+
+def fastest_turn(arguments: Arguments) -> float:
+    """That distance, for frequencies that are not learned."""
+    return 1.0 if arguments["wavelengths"] is None else float(arguments["wavelengths"][0]) / math.tau
 
 
 def _geometry(call: Call, size: int, width: int) -> tuple[Geometry, Callable[[Geometry], tuple[Turn, Turn]]]:
     """For features of `size` channels that are turned into `width`."""
-    given, device, attends = call.arguments, call.device, "q" in call.arguments
-    heads, stacked = given["v"].shape[1], given["v"].dim() == 4
-    settings = given["base"], given["wavelengths"], doubles(given["frequencies"])
-    half, frequencies = _core.frequencies(settings, heads, size, given["positions"].shape[-1])
-    prefixes = ["", "" if given.get("key_positions") is None else "key_"]
-    geometry = {prefix + "positions": precise(given[prefix + "positions"], device).detach() for prefix in prefixes}
-    offsets = {prefix: given[prefix + "offsets"] for prefix in prefixes}
+    given, device, attends, heads = call.arguments, call.device, "q" in call.arguments, call.arguments["v"].shape[1]
+    if given["frequencies"] is None:
+        call.check_rounding(fastest_turn(given), FASTEST_TURN)
+        settings = given["base"], given["wavelengths"], None
+        half, fixed = _core.frequencies(settings, heads, size, given["positions"].shape[-1])
+        frequencies = precise(fixed, device)
+    else:
+        half, frequencies = given["frequencies"].shape[1], call.frequencies(1, FASTEST_TURN)
+    sides, keys = {prefix + "positions": call.sides[prefix] for prefix in call.prefixes}, call.clouds[1]
 
     def turns(geometry: Geometry) -> tuple[Turn, Turn]:
-        sides = [Points(geometry[prefix + "positions"], offsets[prefix], stacked) for prefix in prefixes]
         # Far from the origin, the two sides' shares of a frequency's gradient would all but cancel.
-        if attends and geometry["frequencies"].requires_grad:
-            sides = [side.centred(sides[1].sums().detach()) for side in sides]
-        queries, keys = (positions_by_token(side.positions, stacked) for side in sides)
-        turn = Turn.of((half, geometry["frequencies"]), width, queries, heads, device)
-        return turn, turn._replace(points=keys.expand(-1, -1, heads, -1))
+        origins = keys.means() if attends and geometry["frequencies"].requires_grad else None
+        points = [
+            positions_by_token(geometry[name], side.stacked)
+            if origins is None
+            else side.relative_to(origins, geometry[name])
+            for name, side in sides.items()
+        ]
+        turn = Turn.of((half, geometry["frequencies"]), width, points[0], heads, device)
+        return turn, turn._replace(points=points[-1].expand(-1, -1, heads, -1))
 
-    return geometry | {"frequencies": precise(frequencies, device)}, turns
+    return {name: side.precise().detach() for name, side in sides.items()} | {"frequencies": frequencies}, turns
 
 
 def _turn(call: Call) -> tuple[Tensor, tuple[()]]:
-    call.checked()
     x = call.arguments["v"]
     (geometry, turns), out = _geometry(call, x.shape[-1], x.shape[-1]), x.new_empty(x.shape)
     call.kernels.turn(turns(geometry)[0], [by_token(x)], [by_token(out)[:, None]])
@@ -59,27 +70,30 @@ def _turn_backward(call: Call, _kept: None, _out: Tensor, grad_out: Tensor, want
     return {"v": by_x} | attention.gradients_of(leaves)
 
 
-def _clouds(call: Call, places: Places) -> Iterator[Group]:
-    """Stacked clouds go together, unless they have a mask."""
-    q, k, mask = (call.arguments[name] for name in ("q", "k", "key_mask"))
-    attended: Array | None = None if mask is None else mask.numpy(force=True)
-    one = slice(0, 1)
-    if q.dim() == 3:
-        spans = ([slice(*ends) for ends in pairwise([0, *index.offsets])] for index in places.indices)
-        for queries, keys in zip(*spans, strict=True):
-            yield Group(one, one, queries, keys).only(None if attended is None else attended[keys], call.device)
-        return
-    whole = Group(slice(0, len(q)), one, slice(0, q.shape[2]), slice(0, k.shape[2]))
-    if attended is None:
+def _groups(call: Call) -> Iterator[Group]:
+    """All clouds go together, unless they are ragged or masked and the kernels leave that to PyTorch's attention."""
+    (queries, keys), mask, one = call.clouds, call.arguments["key_mask"], slice(0, 1)
+    whole = Group(slice(0, queries.shape[0]), one, slice(0, queries.shape[1]), slice(0, keys.shape[1]))
+    is_ragged = not queries.stacked and len(queries.ends) > 1
+    if mask is None and not is_ragged:
         yield whole
+    elif call.kernels.attend is not None:
+        attended = None if mask is None else moved(mask, call.device).reshape(keys.shape[0], 1, keys.shape[1])
+        yield whole._replace(scope=Scope(attended, (queries.starts(), keys.starts()) if is_ragged else None))
+    elif queries.stacked:
+        rows: Array = mask.numpy(force=True)
+        yield from (whole._replace(rigs=slice(at, at + 1)).only(row, call.device) for at, row in enumerate(rows))
     else:
-        yield from (whole._replace(rigs=slice(at, at + 1)).only(row, call.device) for at, row in enumerate(attended))
+        flags = None if mask is None else mask.numpy(force=True)
+        for ours, theirs in zip(
+            *([slice(*ends) for ends in pairwise([0, *side.ends])] for side in call.clouds), strict=True
+        ):
+            yield Group(one, one, ours, theirs).only(None if flags is None else flags[theirs], call.device)
 
 
 def _attend(call: Call) -> tuple[Tensor, Kept]:
-    _, places = call.checked()
     geometry, turns = _geometry(call, call.arguments["q"].shape[-1], attention.padded_width(call))
-    return attention.forward(call, geometry, turns, _clouds(call, places))
+    return attention.forward(call, geometry, turns, _groups(call))
 
 
 def _attend_backward(call: Call, kept: Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:

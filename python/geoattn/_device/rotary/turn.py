@@ -42,9 +42,9 @@ class Turn(NamedTuple):
     def of(cls, pairs: tuple[int, Tensor], width: int, points: Tensor, heads: int, device: torch.device) -> "Turn":
         """From the pairs in each block and their frequencies, `[H or 1, pairs, n]`, in radians a unit."""
         half, frequencies = pairs
-        own, signs, partners = _channels(half, frequencies.shape[1], width, device)
+        pair_of, signs, partners = _channels(half, frequencies.shape[1], width, device)
         still = frequencies.new_zeros(len(frequencies), 1, frequencies.shape[2])
-        table = torch.cat([frequencies, still], 1)[:, own] * signs
+        table = torch.cat([frequencies, still], 1)[:, pair_of] * signs
         return cls(table.expand(heads, -1, -1), partners, points.expand(-1, -1, heads, -1))
 
     def part(self, rigs: slice, tokens: slice, heads: slice, views: slice, chosen: Tensor | None = None) -> "Turn":
@@ -83,6 +83,6 @@ def _channels(half: int, pairs: int, width: int, device: torch.device) -> tuple[
     """For each channel: its pair, what takes that pair's frequency to its own, and its partner."""
     channels, half = np.arange(width), max(half, 1)
     signs = np.where(channels < 2 * pairs, channels // half % 2 * 2 - 1, 0)
-    own = np.where(signs != 0, channels // (2 * half) * half + channels % half, pairs)
+    pair_of = np.where(signs != 0, channels // (2 * half) * half + channels % half, pairs)
     factors = precise(signs[:, None] / math.tau, device)
-    return upload(own, factors.device), factors, upload((channels - signs * half).astype(np.int32), device)
+    return upload(pair_of, factors.device), factors, upload((channels - signs * half).astype(np.int32), device)

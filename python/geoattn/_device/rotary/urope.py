@@ -7,25 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ... import _core, _streams
-from ..._cameras import Projections, grids, view_tokens
-from ..._tensors import Array, doubles
-from ..call import Call, Passes
-from ..tensors import precise
+from ... import _core
+from ..._rounding import check_poses
+from ..._tensors import Array
+from ..._views import Projections, grids, view_tokens
+from ..call import Call, Passes, recording
+from ..tensors import moved, precise, upload
 from . import attention
 from .attention import Geometry, Kept
-from .groups import Group
+from .groups import Group, Scope
 from .turn import MARGIN, Lens, Turn
 
 # The least depth that a landing is divided by, as a share of the nearest anchor.
 _LEAST_DEPTH = 5e-6
-
-
-@_streams.cached(4)
-def _flat(cameras: _core.Cameras, rigs: int, device: torch.device) -> Tensor:
-    """All layers of a model share one copy."""
-    numbers = cameras.projections()
-    return precise(numbers.reshape(rigs, len(numbers) // max(rigs, 1)), device)
 
 
 def _limits(call: Call) -> Array:
@@ -37,61 +31,81 @@ def _limits(call: Call) -> Array:
     return np.array([[columns + MARGIN, rows + MARGIN, least, 0] for columns, rows in grids(given["layout"])])
 
 
-def _views(call: Call, key_layout: list[int]) -> Iterator[Group]:
-    """Neighbouring views go together if they are alike, and rigs unless they have masks of their own."""
+def _attended(call: Call, views: int, key_lengths: list[int]) -> Tensor:
+    """`[B, V, L]`: the keys that each view of the queries attends to, under both masks."""
+    given, device = call.arguments, call.device
+    attended = None if given["key_mask"] is None else moved(given["key_mask"], device)[:, None]
+    if given["view_mask"] is not None:
+        lengths = upload(np.array(key_lengths), device)
+        by_view = moved(given["view_mask"], device).repeat_interleave(lengths, -1, output_size=sum(key_lengths))
+        attended = by_view if attended is None else by_view & attended
+    assert attended is not None
+    return attended.expand(len(given["q"]), views, -1)
+
+
+def _groups(call: Call) -> Iterator[Group]:
+    """Neighbouring views go together if they are alike, and rigs unless each has its own keys picked out.
+
+    Keys are picked out by masks that the host can read. Others go to the kernels, which skip what they leave out.
+    """
     given, rigs = call.arguments, len(call.arguments["q"])
-    lengths, key_lengths = view_tokens(given["layout"]), view_tokens(key_layout)
-    views, tokens = (None if given[x] is None else given[x].numpy(force=True) for x in ("view_mask", "key_mask"))
-    are_alike = tokens is None and (views is None or views.ndim == 2)
-    for own in [slice(0, rigs)] if are_alike else [slice(rig, rig + 1) for rig in range(rigs)]:
-        rows = np.ones((len(lengths), len(key_lengths)), bool) if views is None else views
+    lengths, key_lengths = view_tokens(given["layout"]), view_tokens(given[call.prefixes[1] + "layout"])
+    views, tokens, attended = given["view_mask"], given["key_mask"], None
+    if call.kernels.attend is not None and (tokens is not None or (views is not None and not views.is_cpu)):
+        views, tokens, attended = None, None, _attended(call, len(lengths), key_lengths)
+    rows = np.ones((len(lengths), len(key_lengths)), bool) if views is None else views.numpy(force=True)
+    tokens = None if tokens is None else tokens.numpy(force=True)
+    for part in [slice(0, rigs)] if tokens is None and rows.ndim == 2 else [slice(at, at + 1) for at in range(rigs)]:
         view, first = 0, 0
         for (length, row), run in groupby(
-            zip(lengths, (rows if rows.ndim == 2 else rows[own.start]).tolist(), strict=True)
+            zip(lengths, (rows if rows.ndim == 2 else rows[part.start]).tolist(), strict=True)
         ):
-            count, attended = len(list(run)), np.repeat(np.array(row, bool), key_lengths)
-            group = Group(own, slice(view, view + count), slice(first, first + count * length), slice(0, len(attended)))
-            yield group.only(attended if tokens is None else attended & tokens[own.start], call.device)
+            count, keys = len(list(run)), slice(0, sum(key_lengths))
+            group = Group(part, slice(view, view + count), slice(first, first + count * length), keys)
+            if attended is not None:
+                yield group._replace(scope=Scope(attended, None))
+            elif tokens is None:
+                yield group.only_runs(np.array(row, bool), np.array(key_lengths), call.device)
+            else:
+                yield group.only(np.repeat(np.array(row, bool), key_lengths) & tokens[part.start], call.device)
             view, first = group.views.stop, group.queries.stop
 
 
-def _forward(call: Call) -> tuple[Tensor, tuple[Kept, dict[str, _core.Cameras]]]:
-    given, device, (_, (own, other)) = call.arguments, call.device, call.checked()
+def _forward(call: Call) -> tuple[Tensor, Kept]:
+    given, device, key_prefix = call.arguments, call.device, call.prefixes[1]
     (rigs, heads, _, size), width = given["q"].shape, attention.padded_width(call)
-    prefix = "" if other is None else "key_"
-    cameras = {"": own} | {prefix: other or own}
-    counts = {name: given[name + "poses"].shape[1] for name in cameras}
+    counts = {prefix: given[prefix + "poses"].shape[1] for prefix in call.sides}
+    for prefix, rig in call.sides.items():
+        check_poses(prefix + "poses", rig.built.on_host["poses"], given["depths"])
 
     # URoPE turns by −ωp, and plain heads not at all.
-    encoded, (half, frequencies) = (
-        heads - given["plain_heads"],
-        _core.frequencies((given["base"], None, None), 1, size, 2),
-    )
+    encoded = heads - given["plain_heads"]
+    half, frequencies = _core.frequencies((given["base"], None, None), 1, size, 2)
     pairs = half, precise(-frequencies * (np.arange(heads) < encoded)[:, None, None], device)
     by_head = np.repeat(given["depths"], encoded // len(given["depths"]))
     depths, limits = precise(np.resize(by_head, heads), device), precise(_limits(call).reshape(-1, 4), device)
 
     def turns(geometry: Geometry) -> tuple[Turn, Turn]:
-        queries, keys = (Projections.of(geometry[name], counts[name]) for name in ("", prefix))
-        turn = Turn.of(pairs, width, queries.own[:, :, None], heads, device)
+        queries, keys = (Projections.of(geometry[prefix], counts[prefix]) for prefix in ("", key_prefix))
+        turn = Turn.of(pairs, width, queries.positions[:, :, None], heads, device)
         views = torch.cat([queries.centres, queries.to_patches.flatten(2), limits.expand(rigs, -1, -1)], 2)
         starts, rays = (x[:, :, None].expand(-1, -1, heads, -1) for x in (keys.starts, keys.rays))
         return turn, turn._replace(points=starts, lens=Lens(rays, depths, views))
 
-    geometry = {name: _flat(each, rigs, device) for name, each in cameras.items()}
-    out, kept = attention.forward(call, geometry, turns, _views(call, given[prefix + "layout"]))
-    return out, (kept, cameras)
+    return attention.forward(
+        call, {prefix: rig.projections() for prefix, rig in call.sides.items()}, turns, _groups(call)
+    )
 
 
-def _backward(
-    call: Call, kept: tuple[Kept, dict[str, _core.Cameras]], out: Tensor, grad_out: Tensor, wanted: list[str]
-) -> dict[str, Tensor | Array]:
-    learned = [prefix for prefix in kept[1] if prefix + "poses" in wanted or prefix + "intrinsics" in wanted]
-    found = attention.backward(call, kept[0], (out, grad_out), wanted, learned)
-    named: dict[str, Tensor | Array] = dict(found)
+def _backward(call: Call, kept: Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:
+    learned = [prefix for prefix in call.sides if prefix + "poses" in wanted or prefix + "intrinsics" in wanted]
+    named = attention.backward(call, kept, (out, grad_out), wanted, learned)
     for prefix in learned:
-        by_matrix = kept[1][prefix].projections_backward(doubles(found[prefix]).reshape(-1))
-        named |= {prefix + name: gradient for name, gradient in by_matrix.items()}
+        leaves = {name: x.detach().requires_grad_() for name, x in call.sides[prefix].matrices().items()}
+        with recording():
+            flat = call.sides[prefix].project(leaves)
+        found = torch.autograd.grad(flat, list(leaves.values()), named[prefix])
+        named |= {prefix + name: gradient for name, gradient in zip(leaves, found, strict=True)}
     return named
 
 

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from ... import _ranks
-from ..._points import Points
-from ..call import EPSILON, Call, Passes
+from ..call import Call, Passes
 from ..features import FeatureMap
-from ..tensors import by_token, like_positions, positions_by_token, precise, shares
-from .side import Side, tasks
+from ..tensors import by_token, like_positions, moved, positions_by_token, precise, shares
+from .side import SLOPES, Side, tasks
 
 # The numbers in the states of the clouds that are taken together.
 MOST_STATE = 1 << 25
@@ -32,9 +31,13 @@ class _Mask(NamedTuple):
         if given["frequencies"] is None:
             ones = torch.ones(heads, 1, dtype=call.dtype, device=call.device)
             return cls(precise(ones, call.device)[..., None][..., :0], ones, 0 * ones, None)
-        weights = given["weights"].to(call.device, call.dtype).expand(heads, -1)
-        phases = 0 * weights if given["phases"] is None else given["phases"].to(weights).expand(heads, -1)
-        frequencies = precise(given["frequencies"], call.device).expand(heads, -1, -1).contiguous()
+        weights = moved(given["weights"], call.device).to(call.dtype).expand(heads, -1)
+        phases = (
+            0 * weights
+            if given["phases"] is None
+            else moved(given["phases"], call.device).to(weights).expand(heads, -1)
+        )
+        frequencies = call.frequencies(math.tau, "the mask's scale").expand(heads, -1, -1).contiguous()
         return cls(frequencies, weights, phases, given["floor"] * weights.abs().sum(1))
 
     def applied(self, state: Tensor, sign: int) -> Tensor:
@@ -65,17 +68,13 @@ def _inner(a: Tensor, b: Tensor) -> Tensor:
 
 class _Kept(NamedTuple):
     mask: _Mask
-    ends: list[tuple[int, ...]]
-    """Of the queries' clouds, and of the keys'."""
+    centres: Tensor | None
+    centred: Tensor | None
+    """The output for the values less their centres."""
     slopes: Tensor | None
     """What the kernel `normalise` gave."""
     state: Tensor | None
     """The keys', if all clouds were taken together."""
-
-
-def _prefixes(call: Call) -> list[str]:
-    """Of the arguments that place the queries and the keys."""
-    return ["", "" if call.arguments["key_positions"] is None else "key_"]
 
 
 def _planes(like: Tensor, count: int, dtype: torch.dtype) -> Tensor:
@@ -84,26 +83,28 @@ def _planes(like: Tensor, count: int, dtype: torch.dtype) -> Tensor:
     return like.new_empty(batch, heads, count, length, dtype=dtype).permute(0, 3, 1, 2)
 
 
-def _groups(call: Call, mask: _Mask, ends: list[tuple[int, ...]]) -> Iterator[tuple[Side, Side, bool]]:
+def _groups(call: Call, mask: _Mask, centres: Tensor | None) -> Iterator[tuple[Side, Side, bool]]:
     """Each group's queries and keys, and whether it is the only one."""
     given, features, v = call.arguments, FeatureMap.of(call), by_token(call.arguments["v"])
-    (heads, count, axes), stacked, waves, sides = mask.frequencies.shape, given["v"].dim() == 4, {}, []
-    for name, prefix in zip("qk", _prefixes(call), strict=True):
-        positions = positions_by_token(precise(given[prefix + "positions"], call.device), stacked)
+    (heads, count, axes), waves, sides = mask.frequencies.shape, {}, []
+    for name, prefix, points in zip("qk", call.prefixes, call.clouds, strict=True):
         # FastMult has a single feature, 1.
-        x = by_token(given[name]) if name in given else v.new_ones(1).expand(*positions.shape[:2], heads, 1)
+        x = by_token(given[name]) if name in given else v.new_ones(1).expand(*points.shape, heads, 1)
         if prefix not in waves:
-            waves[prefix] = _planes(x, 2 * count, call.operands)
+            positions, waves[prefix] = (
+                positions_by_token(points.precise(), points.stacked),
+                _planes(x, 2 * count, call.operands),
+            )
             call.kernels.waves(positions[..., :axes].expand(-1, -1, heads, -1), mask.frequencies, waves[prefix])
         sides.append((x, features, waves[prefix]))
     numbers = heads * (2 * count + 1) * sides[0][0].shape[3] * (v.shape[3] + 1)
-    groups = [range(part.start, part.stop) for part in shares(0, len(ends[0]), MOST_STATE // max(numbers, 1))]
-    for clouds in groups if heads * v.shape[3] > 0 else []:
+    groups = list(shares(0, len(call.clouds[0].ends), MOST_STATE // max(numbers, 1)))
+    for part in groups if heads * v.shape[3] > 0 else []:
         queries, keys = (
-            Side(*side, tasks(own, clouds, stacked, heads, call.device), call.products)
-            for side, own in zip(sides, ends, strict=True)
+            Side(*side, tasks(points, range(part.start, part.stop), heads), call.products)
+            for side, points in zip(sides, call.clouds, strict=True)
         )
-        yield queries, keys._replace(y=v), len(groups) == 1
+        yield queries, keys._replace(y=v, centres=None if centres is None else centres[part]), len(groups) == 1
 
 
 def _across_ranks(call: Call, state: Tensor) -> Tensor:
@@ -114,20 +115,18 @@ def _across_ranks(call: Call, state: Tensor) -> Tensor:
 
 
 def _forward(call: Call) -> tuple[Tensor, _Kept]:
-    given, kernels, (_, places) = call.arguments, call.kernels, call.checked()
-    v, stacked = given["v"], given["v"].dim() == 4
-    ends, mask = [tuple(index.offsets) for index in places.indices], _Mask.of(call)
-    rows = given["positions"].shape[-2 if stacked else 0]
-    out = v.new_empty((*v.shape[:2], rows, v.shape[3]) if stacked else (rows, *v.shape[1:]))
-    slopes = _planes(by_token(out), 4, call.dtype) if "q" in given else None
-    kept = None
-    for queries, keys, is_alone in _groups(call, mask, ends):
+    given, kernels, mask, centres = call.arguments, call.kernels, _Mask.of(call), call.centres()
+    v, rows = given["v"], call.clouds[0].shape[1]
+    out = v.new_empty((*v.shape[:2], rows, v.shape[3]) if v.dim() == 4 else (rows, *v.shape[1:]))
+    slopes = _planes(by_token(out), SLOPES, call.dtype) if "q" in given else None
+    centred, kept = None if centres is None else by_token(torch.empty_like(out)), None
+    for queries, keys, is_alone in _groups(call, mask, centres):
         summed = _across_ranks(call, kernels.summed(keys))
         state, kept = mask.applied(summed, 1), summed if is_alone else None
         if slopes is not None:
             kernels.normalise(queries, state, mask.guards, slopes)
-        kernels.read_y(queries._replace(weights=slopes), state, by_token(out))
-    return out, _Kept(mask, ends, slopes, kept)
+        kernels.read_y(queries._replace(weights=slopes, centres=keys.centres), state, by_token(out), centred)
+    return out, _Kept(mask, centres, centred, slopes, kept)
 
 
 class _Geometry:
@@ -145,7 +144,7 @@ class _Geometry:
             self.sums["weights"] += _inner(queries, _mix(keys, phases.cos(), phases.sin()))
         if "phases" in self.sums:
             self.sums["phases"] += _inner(queries, _turned(to_read[0], ones))
-        for at, (side, state, prefix) in enumerate(zip(sides, to_read, _prefixes(self.call), strict=True)):
+        for at, (side, state, prefix) in enumerate(zip(sides, to_read, self.call.prefixes, strict=True)):
             if prefix + "positions" in self.wanted:
                 self._add_positions(at, side, state)
             if "frequencies" in self.sums:
@@ -157,13 +156,10 @@ class _Geometry:
 
     def _centred(self, prefix: str) -> Tensor:
         """Far from the origin, the two sides' moments would all but cancel. Ranks have agreed on a centre already."""
-        given, stacked = self.call.arguments, self.call.arguments["v"].dim() == 4
-        own, keys = (
-            Points(precise(given[name + "positions"], self.call.device), given[name + "offsets"], stacked)
-            for name in (prefix, _prefixes(self.call)[1])
-        )
-        own = own if given.get("group") else own.centred(keys.sums())
-        return positions_by_token(own.positions, stacked).to(self.mask.weights)
+        points, keys = self.call.sides[prefix], self.call.clouds[1]
+        if self.call.arguments.get("group"):
+            return positions_by_token(points.precise(), points.stacked).to(self.mask.weights)
+        return points.relative_to(keys.means(), points.precise()).to(self.mask.weights)
 
     def _add_positions(self, at: int, side: Side, state: Tensor) -> None:
         phi, axes = side.features(side.x), self.call.arguments["positions"].shape[-1]
@@ -180,24 +176,25 @@ class _Geometry:
             sums["weights"] += given["floor"] * self.mask.weights.sign() * pulls[..., 3].sum((0, 1))[:, None]
         named = {name: total.sum_to_size(given[name].shape) for name, total in sums.items()}
         for at, total in self.positions.items():
-            name = _prefixes(self.call)[at] + "positions"
+            name = self.call.prefixes[at] + "positions"
             named[name] = named.get(name, 0) + like_positions(total, given[name], given["v"].dim() == 4)
         return named
 
 
 def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:
     given, kernels, mask = call.arguments, call.kernels, kept.mask
-    if given["v"].shape[1] * given["v"].shape[-1] == 0 or not kept.ends[0]:
+    if given["v"].shape[1] * given["v"].shape[-1] == 0 or not call.clouds[0].ends:
         return {name: torch.zeros_like(given[name]) for name in wanted}
     grad_out = by_token(grad_out)
     if kept.slopes is None:
         pulls = torch.eye(4, dtype=call.dtype, device=call.device)[0].expand(*grad_out.shape[:3], 4)
     else:
-        pulls = kernels.pulls(kept.slopes, by_token(out), grad_out)
+        centred = by_token(out) if kept.centred is None else kept.centred
+        pulls = kernels.pulls(kept.slopes, centred, grad_out, kept.centres, call.clouds[0].cloud_of_each_token())
 
     named = {name: given[name].new_empty(given[name].shape) for name in "qkv" if name in wanted}
     geometry = _Geometry(call, mask, wanted)
-    for queries, keys, _ in _groups(call, mask, kept.ends):
+    for queries, keys, _ in _groups(call, mask, kept.centres):
         queries = queries._replace(y=grad_out, weights=pulls)
         of_keys = _across_ranks(call, kernels.summed(keys)) if kept.state is None else kept.state
         of_queries = torch.zeros_like(of_keys) if wanted == ["q"] else kernels.summed(queries)
@@ -210,11 +207,4 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     return named | geometry.named(pulls)
 
 
-def _fading(kept: _Kept) -> Tensor:
-    assert kept.slopes is not None
-    factors, by_sum = kept.slopes[..., :1], kept.slopes[..., 1:2]
-    # Under the floor τ the product is 1 / τ², and above it negative.
-    return EPSILON * (factors if kept.mask.guards is None else 2 * (factors * by_sum).clamp(min=0).sqrt())
-
-
-PASSES = Passes(_forward, _backward, _fading)
+PASSES = Passes(_forward, _backward)

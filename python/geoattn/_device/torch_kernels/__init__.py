@@ -3,29 +3,16 @@
 import torch
 
 from ..tensors import allows_tf32
-from .bounds import bounds
-from .grid import convolve, gather, splines, spread
-from .pairs import pairs
+from .far import gather_gradients, gather_sums, spread, translate, translate_scales
+from .guard import guard, refute
+from .pairs import pull_pairs, rescue, room_for_scales, room_for_table, sum_pairs
+from .parameters import centres, verify, vet
 from .rotary import turn, turn_back
+from .rows import finish, pool, stage_keys, stage_pulls, stage_queries
 from .spectral import normalise, pulls, read_x, read_y, summed, waves
 
-__all__ = [
-    "bounds",
-    "convolve",
-    "gather",
-    "normalise",
-    "pairs",
-    "products",
-    "pulls",
-    "read_x",
-    "read_y",
-    "splines",
-    "spread",
-    "summed",
-    "turn",
-    "turn_back",
-    "waves",
-]
+# PyTorch's own attention takes ragged and masked batches here, a cloud at a time.
+attend = None
 
 
 def products(features: torch.Tensor) -> str:

@@ -9,14 +9,14 @@ from torch.nn.functional import pad
 
 from ..rotary.turn import Turn
 from ..tensors import shares
-from .links import MOST
+from .chunks import MOST
 
 
 def _chunks(turn: Turn, copy: Tensor) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Each chunk's rows of a copy, its tokens, and its cosines and sines."""
     dtype, length = torch.promote_types(copy.dtype, torch.float32), copy.shape[2]
     tokens = torch.arange(length, device=copy.device) if turn.chosen is None else turn.chosen
-    for rows in shares(0, length, MOST * length // max(copy.numel(), 1)):
+    for rows in shares(0, length, MOST // 8 * length // max(copy.numel(), 1)):
         angles = math.tau * turn._replace(chosen=tokens[rows]).angles().frac()
         yield rows, tokens[rows], angles.cos().to(copy.device, dtype), angles.sin().to(copy.device, dtype)
 
@@ -25,14 +25,14 @@ def turn(turn: Turn, tokens: list[Tensor], copies: list[Tensor]) -> None:
     """Writes one or two `copies`, padded with zeros."""
     for rows, chosen, cos, sin in _chunks(turn, copies[0]):
         for x, copy in zip(tokens, copies, strict=True):
-            own = pad(x[:, None, chosen], (0, copy.shape[4] - x.shape[3]))
-            copy[:, :, rows] = own * cos + own[..., turn.partners] * sin
+            given = pad(x[:, None, chosen], (0, copy.shape[4] - x.shape[3]))
+            copy[:, :, rows] = given * cos + given[..., turn.partners] * sin
 
 
 def turn_back(turn: Turn, copies: list[Tensor], tokens: list[Tensor], adds: bool) -> None:
     """The transpose of `turn`, which sums over the views. With `adds`, `tokens` keep what they had."""
     for rows, chosen, cos, sin in _chunks(turn, copies[0]):
         for x, copy in zip(tokens, copies, strict=True):
-            own = copy[:, :, rows]
-            total = (own * cos - own[..., turn.partners] * sin).sum(1)[..., : x.shape[3]]
+            given = copy[:, :, rows]
+            total = (given * cos - given[..., turn.partners] * sin).sum(1)[..., : x.shape[3]]
             x[:, chosen] = (x[:, chosen] + total if adds else total).to(x.dtype)

@@ -3,33 +3,18 @@
 import torch
 
 from ..tensors import allows_tf32
-from .bounds import bounds
-from .grid import convolve, gather, splines, spread
-from .pairs import pairs
+from .far import gather_gradients, gather_sums, spread, translate, translate_scales
+from .guard import guard, refute
+from .pairs import pull_pairs, rescue, room_for_scales, room_for_table, sum_pairs
+from .parameters import centres, verify, vet
 from .rotary import turn, turn_back
+from .rows import finish, pool, stage_keys, stage_pulls, stage_queries
+from .softmax import attend
 from .spectral import normalise, pulls, read_x, read_y, summed, waves
-
-__all__ = [
-    "bounds",
-    "convolve",
-    "gather",
-    "normalise",
-    "pairs",
-    "products",
-    "pulls",
-    "read_x",
-    "read_y",
-    "splines",
-    "spread",
-    "summed",
-    "turn",
-    "turn_back",
-    "waves",
-]
 
 
 def products(features: torch.Tensor) -> str:
-    """float32 follows PyTorch's setting. float16 takes TF32, which has its precision, as sums would leave its range."""
-    if features.dtype == torch.bfloat16:
-        return "bf16"
-    return "tf32" if features.dtype == torch.float16 or allows_tf32() else "full"
+    """Half precision takes its own tensor cores, and float32 follows PyTorch's setting."""
+    if features.dtype == torch.float32:
+        return "tf32" if allows_tf32() else "full"
+    return "bf16" if features.dtype == torch.bfloat16 else "fp16"

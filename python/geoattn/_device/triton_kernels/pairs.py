@@ -1,225 +1,398 @@
-"""The pairs engine: a block-sparse kernel over the planner's list of tiles."""
+"""Tiles of targets against tiles of sources, point by point. A program finds its sources by testing their boxes."""
 
+from typing import Any
+
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..local import plan
-from ..local.sums import Pass
-from ..tensors import Record
-from .common import add_to, block, dot, launch, matrix_cells
-from .masks import curve, smooth_part, table
+from ..local.sums import Gradients, Pass, Side, Sums
+from .common import block, by_flat_token, cdiv, dot, kernel, launch, matrix, store_matrix
+from .far import chunks_of
+from .masks import inverses_of, mask_arguments, mask_at, mask_constants
+from .rows import unsort
+from .search import (
+    GROUP,
+    GROUP_TILES,
+    TILE,
+    bins_between,
+    box_at,
+    cloud_of,
+    count_at,
+    count_below,
+    far_errors,
+    geometry_of,
+    rows_in_all,
+    search_arguments,
+    take_next,
+)
 
-_TILE = tl.constexpr(plan.TILE)
+# The groups that a program tests at once, one for each of its threads.
+_LANES = tl.constexpr(128)
+
+# In scales for each unit of tolerance: the widest tile whose offsets float32 can still give.
+_WIDEST = 4e5
 
 
 @triton.jit
-def _offsets(own: tl.tensor, other: tl.tensor, columns: tl.tensor, AXIS: tl.constexpr, WIDE: tl.constexpr) -> tl.tensor:
-    """Target − source along one axis, from two tiles' positions."""
-    rows, high, low = tl.arange(0, _TILE), AXIS * _TILE, (3 + AXIS) * _TILE
-    if WIDE:
-        offsets = tl.load(own + high + rows)[:, None] - tl.load(other + high + columns)[None, :]
-        offsets += tl.load(own + low + rows)[:, None] - tl.load(other + low + columns)[None, :]
-    else:
-        apart = (tl.load(own + high) - tl.load(other + high)) + (tl.load(own + low) - tl.load(other + low))
-        relative = (6 + AXIS) * _TILE
-        offsets = (tl.load(own + relative + rows) + apart)[:, None] - tl.load(other + relative + columns)[None, :]
-    return offsets
+def _width(box: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
+    """How far a tile's points may lie from its anchor, in scales."""
+    x, y = (tl.abs(tl.load(box + 3)) + tl.load(box + 6)) * ix, (tl.abs(tl.load(box + 4)) + tl.load(box + 7)) * iy
+    return tl.maximum(tl.maximum(x, y), (tl.abs(tl.load(box + 5)) + tl.load(box + 8)) * iz)
 
 
 @triton.jit
-def _rows(
-    matrix: tl.tensor, STRIDE: tl.constexpr, rows: tl.tensor, channels: tl.tensor, WIDTH: tl.constexpr
+def exact_offsets(ours: tl.tensor, theirs: tl.tensor, inverse: tl.tensor) -> tl.tensor:
+    """Target − source along one axis, in scales, from pointers to float64 coordinates."""
+    return (tl.load(ours)[:, None] - tl.load(theirs)[None, :]).to(tl.float32) * inverse
+
+
+@triton.jit
+def _offsets(
+    ours: tl.tensor, theirs: tl.tensor, our_box: tl.tensor, their_box: tl.tensor, inverse: tl.tensor
 ) -> tl.tensor:
-    return tl.load(matrix_cells(matrix, STRIDE, rows, channels), (channels < WIDTH)[None, :], 0.0)
+    """The same from float32 coordinates, which are relative to their tiles' anchors."""
+    rows = (tl.load(ours) + (tl.load(our_box) - tl.load(their_box))) * inverse
+    return rows[:, None] - tl.load(theirs)[None, :] * inverse
 
 
 @triton.jit
-def _products(
+def products(
     a: tl.tensor,
     b: tl.tensor,
     rows: tl.tensor,
     columns: tl.tensor,
-    STRIDE: tl.constexpr,
     WIDTH: tl.constexpr,
     BLOCK: tl.constexpr,
     PRODUCTS: tl.constexpr,
 ) -> tl.tensor:
-    total = tl.zeros([_TILE, columns.shape[0]], tl.float32)
+    """The inner products of some rows of two matrices."""
+    total = tl.zeros([rows.shape[0], columns.shape[0]], tl.float32)
     for first in range(0, WIDTH, BLOCK):
         channels = first + tl.arange(0, BLOCK)
-        own, other = _rows(a, STRIDE, rows, channels, WIDTH), _rows(b, STRIDE, columns, channels, WIDTH)
-        total = dot(own, tl.trans(other), total, PRODUCTS)
+        total = dot(matrix(a, rows, channels, WIDTH), tl.trans(matrix(b, columns, channels, WIDTH)), total, PRODUCTS)
     return total
 
 
 @triton.jit
-def _mask(
-    offsets: tl.tuple,
-    profile: tl.tuple,
-    pulls: tl.tensor,
-    KIND: tl.constexpr,
-    LENGTHS: tl.constexpr,
-    TERMS: tl.constexpr,
-    NUMBERS: tl.constexpr,
-) -> tl.tuple:
-    """The value, and its gradient by the target's position."""
-    # Triton 3.7 cannot unpack a tuple within a tuple.
-    x, y, z = offsets
-    near, sign = profile[2], profile[3]
-    square = x * x + y * y + z * z
-    if KIND == "custom":
-        half = sign / 2
-        value, by_x, by_y, by_z = table(
-            (x * half + 0.5, y * half + 0.5, z * half + 0.5), profile[0], profile[1], pulls, LENGTHS
-        )
-        by_x, by_y, by_z = by_x * half, by_y * half, by_z * half
-    else:
-        if KIND == "radial":
-            distance = tl.sqrt(square)
-            value, slope, _, _ = table((distance,), profile[0], profile[1], pulls, LENGTHS)
-            slope = tl.where(square > 0, slope / distance, 0.0)
-        else:
-            value, slope = curve(square, KIND)
-        if TERMS > 0:
-            smooth, smooth_slope = smooth_part(square, near, TERMS, NUMBERS)
-            inside = square < tl.load(near)
-            value, slope = tl.where(inside, value - smooth, 0.0), tl.where(inside, slope - smooth_slope, 0.0)
-        by_x, by_y, by_z = slope * x, slope * y, slope * z
-    return value, by_x, by_y, by_z
+def _limits(reaches: tl.tensor, nodes: tl.tensor, reach: tl.tensor) -> Any:
+    """Some of the queries' nodes' reaches, and 1 for those that are off the proxies."""
+    return tl.maximum(tl.load(reaches + 2 * nodes), reach), tl.load(reaches + 2 * nodes + 1)
 
 
-@triton.jit
-def _add_three(to: tl.tensor, rows: tl.tensor, x: tl.tensor, y: tl.tensor, z: tl.tensor, mask: tl.tensor) -> None:
-    add_to(to + 3 * rows, x, mask)
-    add_to(to + 3 * rows + 1, y, mask)
-    add_to(to + 3 * rows + 2, z, mask)
-
-
-@triton.jit
+@kernel
 def _pairs(
-    tasks: tl.tensor,
-    listed: tl.tensor,
-    own_positions: tl.tensor,
-    own_x: tl.tensor,
-    own_y: tl.tensor,
-    other_positions: tl.tensor,
-    other_x: tl.tensor,
-    other_y: tl.tensor,
+    our_firsts: tl.tensor,
+    our_boxes: tl.tensor,
+    our_relative: tl.tensor,
+    our_points: tl.tensor,
+    our_x: tl.tensor,
+    our_y: tl.tensor,
+    our_extras: tl.tensor,
+    their_firsts: tl.tensor,
+    their_boxes: tl.tensor,
+    their_relative: tl.tensor,
+    their_points: tl.tensor,
+    their_x: tl.tensor,
+    their_y: tl.tensor,
+    their_extras: tl.tensor,
+    nodes: tl.tensor,
+    tokens: tl.tensor,
+    inverses: tl.tensor,
+    coefficients: tl.tensor,
+    table_stride: tl.tensor,
+    envelopes: tl.tensor,
+    envelope_stride: tl.tensor,
+    low: tl.tensor,
+    high: tl.tensor,
+    reaches: tl.tensor,
+    node_count: tl.tensor,
+    reach: tl.tensor,
+    widest: tl.tensor,
+    heads: tl.tensor,
+    sorted_x: tl.tensor,
+    sorted_y: tl.tensor,
+    sorted_other: tl.tensor,
+    refuted: tl.tensor,
     to_x: tl.tensor,
     to_y: tl.tensor,
     to_positions: tl.tensor,
-    to_scales: tl.tensor,
-    to_table: tl.tensor,
-    heads: tl.tensor,
-    coefficients: tl.tensor,
-    tables: tl.tensor,
-    table_size: tl.tensor,
-    near_parts: tl.tensor,
-    sign: tl.tensor,
+    length: tl.tensor,
+    scales: tl.tensor,
+    shares: tl.tensor,
+    table: tl.tensor,
+    STEP: tl.constexpr,
+    MIRRORED: tl.constexpr,
+    BY_AXIS: tl.constexpr,
+    IS_SHARP: tl.constexpr,
+    MAP: tl.constexpr,
+    GIVEN_X: tl.constexpr,
+    GIVEN_Y: tl.constexpr,
     X: tl.constexpr,
     Y: tl.constexpr,
-    STRIDE: tl.constexpr,
     KIND: tl.constexpr,
-    LENGTHS: tl.constexpr,
-    TERMS: tl.constexpr,
-    NUMBERS: tl.constexpr,
-    WIDE: tl.constexpr,
+    LX: tl.constexpr,
+    LY: tl.constexpr,
+    LZ: tl.constexpr,
     PRODUCTS: tl.constexpr,
     COLUMNS: tl.constexpr,
     BLOCK_X: tl.constexpr,
     BLOCK_Y: tl.constexpr,
     PARTS: tl.constexpr,
 ) -> None:
-    """A program has one tile of targets and one part of the results' channels. The first part does the rest too."""
-    task, part = tasks + tl.program_id(0) // PARTS * 4, tl.program_id(0) % PARTS
-    tile, job, steps = tl.load(task).to(tl.int64), tl.load(task + 3), _TILE.value // COLUMNS
-    rows, own = tile * _TILE + tl.arange(0, _TILE), own_positions + tile * (9 * _TILE)
+    """A program has one tile of targets and one part of the results' channels. The first part does the rest too.
+
+    `STEP` is "first", "rescue" or "backward". `sorted_other` is the sums' extras, or the far gradient of the positions.
+    """
+    program, part = tl.program_id(0) // PARTS, tl.program_id(0) % PARTS
+    tile, head = program // heads, (program % heads).to(tl.int64)
+    cloud, within, places = tl.load(nodes + 4 * tile), tl.load(nodes + 4 * tile + 1), tl.arange(0, TILE)
+    our_firsts, our_boxes = cloud_of(our_firsts, our_boxes, cloud, head)
+    their_firsts, their_boxes = cloud_of(their_firsts, their_boxes, cloud, head)
+    reaches, envelopes = reaches + head * node_count * 2, envelopes + head * envelope_stride
+    # This tile meets the sources whose bins are from `nearest` up to `furthest`.
+    nearest, furthest, is_off = 0 * reach, reach, 0 * reach
+    if STEP == "first":
+        both = tl.arange(0, 2)
+        tl.store(reaches + 2 * tile + both, 0, both + 2 * part < 2)
+        group_at = tl.load(our_firsts + GROUP) + within // GROUP_TILES
+        tl.store(reaches + 2 * group_at + both, 0, both + 2 * (part + within % GROUP_TILES) < 2)
+    elif not MIRRORED:
+        furthest, is_off = _limits(reaches, tile, reach)
+    tiles = count_at(their_firsts, 0)
+    if STEP == "rescue":
+        nearest, is_due = (1 - is_off) * reach, is_off + furthest - reach
+        if refuted is not None:
+            is_due *= tl.load(refuted + cloud * heads + head)
+        if is_due == 0:
+            return
+
+    ix, iy, iz = inverses_of(inverses, head)
+    our_box, our_place = box_at(our_boxes, our_firsts, 0, within), geometry_of(our_firsts, head, tile)
+    our_relative, our_points = (
+        our_relative + our_place * (3 * TILE) + places,
+        our_points + our_place * (3 * TILE) + places,
+    )
+    our_rows, their_rows = rows_in_all(our_firsts), rows_in_all(their_firsts)
+    rows, their_extras = head * our_rows + tile * TILE + places, their_extras + head * their_rows
+    if coefficients is not None:
+        coefficients += head * table_stride
+    if table is not None:
+        table += head * table_stride
+    if STEP == "backward":
+        our_last = tl.load(our_extras + head * our_rows + rows)[:, None]
+        our_factors = tl.load(our_extras + (head + 1) * our_rows + rows)[:, None]
     xs, ys = part * BLOCK_X + tl.arange(0, BLOCK_X), part * BLOCK_Y + tl.arange(0, BLOCK_Y)
-    first = tl.load(heads + job) % tables * table_size
-    profile = coefficients + first, None if to_table is None else to_table + first, near_parts + job * NUMBERS, sign
+    sum_x, sum_y = tl.zeros([TILE, BLOCK_X], tl.float32), tl.zeros([TILE, BLOCK_Y], tl.float32)
+    zeros = tl.zeros([TILE], tl.float32)
+    weight_sums, size_sums, along_x, along_y, along_z = zeros, zeros, zeros, zeros, zeros
+    wider_x, wider_y, wider_z = zeros, zeros, zeros
 
-    sum_x, sum_y = tl.zeros([_TILE, BLOCK_X], tl.float32), tl.zeros([_TILE, BLOCK_Y], tl.float32)
-    zeros = tl.zeros([_TILE], tl.float32)
-    sum_last, along_x, along_y, along_z, wider_x, wider_y, wider_z = zeros, zeros, zeros, zeros, zeros, zeros, zeros
-    # Steps count from the task's own start: over the whole list they could pass 32 bits.
-    listed += tl.load(task + 1)
-    for step in range((tl.load(task + 2) - tl.load(task + 1)) * steps):
-        source, within = tl.load(listed + step // steps).to(tl.int64), step % steps * COLUMNS + tl.arange(0, COLUMNS)
-        columns, other = source * _TILE + within, other_positions + source * (9 * _TILE)
-        last, scores, pulls = tl.load(other_y + columns * STRIDE + Y).to(tl.float32)[None, :], 1.0, 0.0
-        if X > 0:
-            scores = _products(own_x, other_x, rows, columns, X, X, BLOCK_X, PRODUCTS)
-        if own_y is not None:
-            pulls = _products(own_y, other_y, rows, columns, STRIDE, Y, BLOCK_Y, PRODUCTS)
-            pulls += tl.load(own_y + rows * STRIDE + Y).to(tl.float32)[:, None] * last
-        x, y, z = (
-            _offsets(own, other, within, 0, WIDE),
-            _offsets(own, other, within, 1, WIDE),
-            _offsets(own, other, within, 2, WIDE),
-        )
-        by_mask = scores * pulls if PARTS == 1 else tl.where(part == 0, scores * pulls, 0.0)
-        value, by_x, by_y, by_z = _mask((x, y, z), profile, by_mask, KIND, LENGTHS, TERMS, NUMBERS)
-        if to_y is not None:
-            weights = scores * value
-            sum_y = dot(weights, _rows(other_y, STRIDE, columns, ys, Y), sum_y, PRODUCTS)
-            if own_y is None:
-                sum_last += tl.sum(weights * last, 1)
-        if to_x is not None:
-            sum_x = dot(pulls * value, _rows(other_x, X, columns, xs, X), sum_x, PRODUCTS)
-        if to_positions is not None:
-            along_x, along_y = along_x + tl.sum(by_mask * by_x, 1), along_y + tl.sum(by_mask * by_y, 1)
-            along_z += tl.sum(by_mask * by_z, 1)
-        if to_scales is not None:
-            wider_x, wider_y = wider_x - tl.sum(by_mask * by_x * x, 1), wider_y - tl.sum(by_mask * by_y * y, 1)
-            wider_z -= tl.sum(by_mask * by_z * z, 1)
+    groups = count_at(their_firsts, GROUP)
+    for first_group in range(0, groups, _LANES):
+        lanes = first_group + tl.arange(0, _LANES)
+        tried = tl.minimum(lanes, groups - 1)
+        group_reaches, are_off = furthest, is_off
+        if MIRRORED:
+            group_reaches, are_off = _limits(reaches, tl.load(their_firsts + GROUP) + tried, reach)
+        # A group's gap may round to a bin above that of a tile within it.
+        is_near = bins_between(our_box, box_at(their_boxes, their_firsts, GROUP, tried), ix, iy, iz) <= group_reaches
+        errors = far_errors(
+            our_boxes, our_firsts, within, their_boxes, their_firsts, tried * GROUP_TILES, envelopes, ix, iy, iz,
+            tl.maximum(low, GROUP), high, None,
+        )  # fmt: skip
+        # The lowest bit says that the proxies serve the whole group, and only tiles that are off them are left.
+        are_served = (errors >= 0).to(tl.int32)
+        waiting = tl.where((lanes < groups) & is_near & (are_served <= are_off), 2 * lanes + are_served, 2 * groups)
+        for _group in range(count_below(waiting, 2 * groups)):
+            group, waiting = take_next(waiting, 2 * groups)
+            members = group // 2 * GROUP_TILES + tl.arange(0, GROUP_TILES)
+            sources = tl.minimum(members, tiles - 1)
+            tile_reaches, tiles_are_off = furthest, is_off
+            if MIRRORED:
+                tile_reaches, tiles_are_off = _limits(reaches, tl.load(their_firsts) + sources, reach)
+            boxes = box_at(their_boxes, their_firsts, 0, sources)
+            bins = bins_between(our_box, boxes, ix, iy, iz)
+            tile_errors = far_errors(
+                our_boxes, our_firsts, within, their_boxes, their_firsts, sources, envelopes, ix, iy, iz,
+                low, tl.minimum(high, GROUP), None,
+            )  # fmt: skip
+            is_left = tl.where(tile_errors >= 0, 1, group % 2) <= tiles_are_off
+            meets = (members < tiles) & (bins >= nearest) & (bins < tile_reaches) & is_left
+            # Here the lowest bit asks for float64 offsets.
+            is_wide = tl.maximum(_width(our_box, ix, iy, iz), _width(boxes, ix, iy, iz)) > widest
+            if IS_SHARP:
+                is_wide |= bins == 0
+            due = tl.where(meets, 2 * members + is_wide.to(tl.int32), 2 * tiles)
+            for _source in range(count_below(due, 2 * tiles)):
+                source, due = take_next(due, 2 * tiles)
+                their_tile = tl.load(their_firsts) + source // 2
+                their_box = box_at(their_boxes, their_firsts, 0, source // 2)
+                for first_column in range(0, TILE, COLUMNS):
+                    columns = head * their_rows + their_tile * TILE + first_column + tl.arange(0, COLUMNS)
+                    at = geometry_of(their_firsts, head, their_tile) * (3 * TILE) + first_column + tl.arange(0, COLUMNS)
+                    if source % 2 == 1:
+                        x = exact_offsets(our_points, their_points + at, ix)
+                        y = exact_offsets(our_points + TILE, their_points + at + TILE, iy)
+                        z = exact_offsets(our_points + 2 * TILE, their_points + at + 2 * TILE, iz)
+                        square = x * x + y * y + z * z
+                    else:
+                        theirs = their_relative + at
+                        x = _offsets(our_relative, theirs, our_box, their_box, ix)
+                        y = _offsets(our_relative + TILE, theirs + TILE, our_box + 1, their_box + 1, iy)
+                        z = _offsets(our_relative + 2 * TILE, theirs + 2 * TILE, our_box + 2, their_box + 2, iz)
+                        square = x * x + y * y + z * z
+                    scores, by_mask = 1.0, 0.0
+                    if their_x is not None:
+                        scores = products(our_x, their_x, rows, columns, X, BLOCK_X, PRODUCTS)
+                    their_other = tl.load(their_extras + their_rows + columns)[None, :]
+                    if STEP == "backward":
+                        pulls = products(our_y, their_y, rows, columns, Y, BLOCK_Y, PRODUCTS)
+                        if MIRRORED:
+                            pulls = (pulls + tl.load(their_extras + columns)[None, :]) * their_other
+                        else:
+                            pulls = (pulls + our_last) * our_factors
+                        by_mask = scores * pulls
+                    value, by_x, by_y, by_z, outward = mask_at(
+                        square, x, y, z, coefficients, table, by_mask, MIRRORED, KIND, LX, LY, LZ
+                    )
+                    if STEP != "backward":
+                        weights = scores * value
+                        sum_y = dot(weights, matrix(their_y, columns, ys, Y), sum_y, PRODUCTS)
+                        weight_sums += tl.sum(weights, 1)
+                        size_sums += tl.sum(weights * their_other, 1)
+                    if to_y is not None:
+                        sum_y = dot(scores * value * their_other, matrix(their_y, columns, ys, Y), sum_y, PRODUCTS)
+                    if to_x is not None:
+                        sum_x = dot(pulls * value, matrix(their_x, columns, xs, X), sum_x, PRODUCTS)
+                    if to_positions is not None:
+                        along_x, along_y = along_x + tl.sum(by_mask * by_x, 1), along_y + tl.sum(by_mask * by_y, 1)
+                        along_z += tl.sum(by_mask * by_z, 1)
+                    if scales is not None:
+                        if BY_AXIS:
+                            wider_x += tl.sum(by_mask * by_x * x, 1)
+                            wider_y += tl.sum(by_mask * by_y * y, 1)
+                            wider_z += tl.sum(by_mask * by_z * z, 1)
+                        else:
+                            wider_x += tl.sum(by_mask * outward, 1)
 
-    is_first = tl.broadcast_to(part, [_TILE]) == 0
+    is_first = places + TILE * part < TILE
+    if STEP != "backward":
+        extras, is_added = sorted_other + head * our_rows + rows, (low < high) if STEP == "first" else is_off == 0
+        if is_added:
+            sum_y += matrix(sorted_y, rows, ys, Y)
+            weight_sums += tl.load(extras, is_first, 0.0)
+            size_sums += tl.load(extras + our_rows, is_first, 0.0)
+        # A thread may store what another has yet to load.
+        tl.debug_barrier()
+        store_matrix(sorted_y, rows, ys, sum_y, Y)
+        tl.store(extras, weight_sums, is_first)
+        tl.store(extras + our_rows, size_sums, is_first)
+    listed = tl.load(tokens + our_place * TILE + places)
     if to_x is not None:
-        add_to(matrix_cells(to_x, X, rows, xs), sum_x, (xs < X)[None, :])
+        if sorted_x is not None:
+            sum_x += matrix(sorted_x, rows, xs, X)
+        features = matrix(our_x, rows, xs, X).to(tl.float32)
+        if MAP == "relu":
+            sum_x = tl.where(features <= 0, 0.0, sum_x)
+        elif MAP == "elu":
+            sum_x *= tl.minimum(features, 1.0)
+        unsort(to_x, listed, head, heads, length, xs, sum_x + 0 * ix, GIVEN_X)
     if to_y is not None:
-        add_to(matrix_cells(to_y, STRIDE, rows, ys), sum_y, (ys < Y)[None, :])
-        if own_y is None:
-            add_to(to_y + rows * STRIDE + Y, sum_last, is_first)
+        if sorted_y is not None:
+            sum_y += matrix(sorted_y, rows, ys, Y)
+        unsort(to_y, listed, head, heads, length, ys, sum_y + 0 * ix, GIVEN_Y)
+    axes = tl.arange(0, 4)
     if to_positions is not None:
-        _add_three(to_positions, rows, along_x, along_y, along_z, is_first)
-    if to_scales is not None:
-        _add_three(to_scales, rows, wider_x, wider_y, wider_z, is_first)
+        moves = tl.where(axes[None, :] == 1, (along_y * iy)[:, None], (along_z * iz)[:, None])
+        moves = tl.where(axes[None, :] == 0, (along_x * ix)[:, None], moves)
+        if sorted_other is not None:
+            moves += matrix(sorted_other, rows, axes, 3)
+        unsort(to_positions, tl.where(is_first, listed, -1), head, heads, length, axes, moves, 3)
+    if scales is not None:
+        wider = tl.where(axes == 1, tl.sum(wider_y, 0) * iy, tl.sum(wider_z, 0) * iz)
+        wider = tl.where(axes == 0, tl.sum(wider_x, 0) * ix, wider)
+        tl.store(scales + (head * shares + tile) * 3 + axes, -wider, axes + 3 * part < 3)
 
 
-def pairs(listed: Record, near_parts: Tensor, this: Pass) -> None:
-    """The last column of the results of y is left out of a backward pass, which has no use for it."""
-    targets, sources, results, profile = this.targets, this.sources, this.results, this.profile
+def _side(side: Side) -> tuple[Tensor | None, ...]:
+    return side.tree.firsts, side.tree.boxes, side.tree.relative, side.tree.points, *side[1:]
+
+
+def _launch(
+    this: Pass,
+    step: str,
+    is_sorted: tuple[Tensor | None, ...],
+    refuted: Tensor | None = None,
+    to: Gradients = Gradients(),  # noqa: B008
+    feature_map: str = "identity",
+    scales: Tensor | None = None,
+    table: Tensor | None = None,
+) -> None:
+    field, tree, sources = this.field, this.targets.tree, this.sources
     assert sources.y is not None
-    x, y, most = 0 if sources.x is None else sources.x.shape[1], this.values, 64 if this.products == "bf16" else 32
-    block_x, block_y = block(x, most), block(y, most)
-    parts = max(1, triton.cdiv(x, block_x) * (results.x is not None), triton.cdiv(y, block_y) * (results.y is not None))
-    # At a cusp the slope has the offset's direction however short that is, so equal points must be exactly equal.
-    wide = bool(listed.wide) or (results.positions is not None and profile.kind in ("laplace", "radial"))
-    is_plain = this.products == "bf16" and not wide and all(x is None for x in results[2:])
-    columns = 16 if profile.lengths else 64 if is_plain else 32
+    is_half, heads = field.products in ("bf16", "fp16"), len(field.inverses)
+    x, y = 0 if sources.x is None else sources.x.shape[2], sources.y.shape[2]
+    block_x, block_y = block(x, 64 if is_half else 32), block(y, 64 if is_half else 32)
+    parts = max(1, cdiv(x, block_x) * (to.x is not None), cdiv(y, block_y) * (to.y is not None or step != "backward"))
+    by_axis = scales is not None and not field.is_isotropic
+    is_plain = field.products == "bf16" and to.positions is None and not by_axis
+    columns = 16 if field.coefficients is not None else 64 if is_plain and step != "backward" else 32
     launch(
         _pairs,
-        (len(listed.tasks) * parts,),
-        listed.tasks,
-        listed.sources,
-        *(targets.rows.positions, targets.x, targets.y),
-        *(sources.rows.positions, sources.x, sources.y),
-        *results,
-        *(profile.heads, profile.coefficients, max(1, len(profile.coefficients)), profile.coefficients.shape[1]),
-        near_parts,
-        -1.0 if this.mirrored else 1.0,
+        tree.tiles * heads * parts,
+        *_side(this.targets),
+        *_side(sources),
+        *(tree.nodes, tree.tokens, *mask_arguments(field), *search_arguments(field)),
+        *(this.reaches, this.reaches.shape[1], field.reach, _WIDEST * field.tol, heads),
+        *(*is_sorted, refuted, *to, by_flat_token(next((x for x in to if x is not None), None))[1]),
+        *(scales, 0 if scales is None else scales.shape[1], table),
+        STEP=step,
+        MIRRORED=this.mirrored,
+        BY_AXIS=by_axis,
+        # At a cusp the slope has the offset's direction however short that is, so equal points must be exactly equal.
+        IS_SHARP=to.positions is not None and field.kind in ("laplace", "radial"),
+        MAP=feature_map,
+        GIVEN_X=0 if to.x is None else to.x.shape[-1],
+        GIVEN_Y=0 if to.y is None else to.y.shape[-1],
         X=x,
         Y=y,
-        STRIDE=sources.y.shape[1],
-        KIND=profile.kind,
-        LENGTHS=profile.lengths,
-        TERMS=listed.near,
-        NUMBERS=near_parts.shape[1],
-        WIDE=wide,
-        PRODUCTS=this.products,
+        **mask_constants(field),
+        PRODUCTS=field.products,
         COLUMNS=columns,
         BLOCK_X=block_x,
         BLOCK_Y=block_y,
         PARTS=parts,
+        num_stages=1,
     )
+
+
+def sum_pairs(this: Pass, sums: Sums) -> None:
+    _launch(this, "first", (None, *sums))
+
+
+def rescue(this: Pass, sums: Sums, refuted: Tensor | None) -> None:
+    _launch(this, "rescue", (None, *sums), refuted)
+
+
+def pull_pairs(
+    this: Pass, feature_map: str, far: Gradients, to: Gradients, scales: Tensor | None, table: Tensor | None
+) -> None:
+    _launch(this, "backward", far, None, to, feature_map, scales, table)
+
+
+def room_for_scales(this: Pass, states: Tensor | None) -> Tensor:
+    """A share for each tile, and for each part of each slot."""
+    tree, field = this.targets.tree, this.field
+    far = 0 if states is None else tree.slot_counts[field.levels.start] * chunks_of(field, states)[1]
+    return field.inverses.new_empty(len(field.inverses), tree.tiles + far, 3)
+
+
+def room_for_table(coefficients: Tensor) -> Tensor:
+    if torch.are_deterministic_algorithms_enabled() and not torch.is_deterministic_algorithms_warn_only_enabled():
+        raise RuntimeError(
+            "the gradient of a mask's `table` is summed in no fixed order on a GPU, but deterministic algorithms are "
+            "asked for; fix the table with `learn_mask=False` or `detach`, or use a Gaussian, Laplace or Poisson mask"
+        )
+    return torch.zeros_like(coefficients, dtype=torch.float64)
