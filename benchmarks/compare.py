@@ -10,6 +10,7 @@ import training
 import views
 from common import DATA
 from instructions import instructions
+from launches import launches
 from timing import THREADS
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
@@ -20,6 +21,7 @@ SCANNED = [
     points.copies,
     points.crossover,
     instructions,
+    launches,
     training.training,
 ]
 ON_SCANS = {part.__name__: part for part in SCANNED}

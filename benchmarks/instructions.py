@@ -6,7 +6,8 @@ from pathlib import Path
 import torch
 from common import row, table
 from geoattn import masks
-from scenes import DEPTHS, RIGS, SCALES, SIZE, SPECTRAL_HEADS, airborne_scan, driving_scan, rig
+from geoattn.selfcheck.inputs import SIZE, rig
+from scenes import DEPTHS, RIGS, SCALES, SPECTRAL_HEADS, airborne_scan, driving_scan
 from timing import PASSES, best, ms, normal_qkv, rust
 from torch import Tensor
 

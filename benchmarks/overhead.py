@@ -11,7 +11,8 @@ import geoattn
 import torch
 from common import row, table
 from geoattn import _core
-from scenes import DEPTHS, SCALES, SIZE, attention, cameras, rig
+from geoattn.selfcheck.inputs import SIZE, cameras, rig
+from scenes import DEPTHS, SCALES, attention
 from timing import PASSES, Timer, best, ms, normal_qkv, rust, step
 from torch import Tensor
 

@@ -8,6 +8,8 @@ import peers
 import torch
 from common import row, table
 from geoattn import masks
+from geoattn.selfcheck import peers as shared_peers
+from geoattn.selfcheck.peers import softmax, windows
 from nufft import Nufft
 from scenes import SCALES, SPECTRAL_HEADS, airborne_scan, attention, driving_scan
 from timing import PASSES, best, ms, normal_qkv, relative, rust, step, timer
@@ -25,7 +27,7 @@ def spectral() -> None:
             masks.Spectral.paper(heads),
         )
         by_head = [x.transpose(0, 1).contiguous() for x in qkv]
-        forms = [peers.spectral(positions, mask.frequencies, mask.weights, chunk) for chunk in (256, 512, 1024)]
+        forms = [shared_peers.spectral(positions, mask.frequencies, mask.weights, chunk) for chunk in (256, 512, 1024)]
         assert relative(attention(positions, mask)(*qkv), forms[0](*by_head).transpose(0, 1)) < 1e-3
         for name, backward in PASSES.items():
             others = [*map(timer, products.values()), *(step(form, by_head, backward) for form in forms)]
@@ -69,7 +71,7 @@ def scan(data: Path) -> None:
     table("Mask", "Pass", "geoattn", "Softmax in windows", "Ratio")
     for kind in [masks.Gaussian, masks.Laplace, masks.Poisson]:
         for name, backward in PASSES.items():
-            timers = [step(peers.softmax, peers.windows(qkv, 1024), backward)]
+            timers = [step(softmax, windows(qkv, 1024), backward)]
             timers.append(step(attention(positions, kind(SCALES)), qkv, backward))
             if backward and kind is masks.Gaussian:
                 timers.append(step(learned, [*qkv, torch.tensor(SCALES)], backward))
@@ -125,5 +127,5 @@ def crossover(data: Path) -> None:
     for length in [2**power for power in range(7, 15)]:
         qkv = normal_qkv(length, 8, 16)
         ours = [attention(points[:length], mask) for mask in (masks.Gaussian(SCALES), masks.Spectral.paper(8))]
-        timers = [step(peers.softmax, peers.windows(qkv, length), False), *(step(one, qkv, False) for one in ours)]
+        timers = [step(softmax, windows(qkv, length), False), *(step(one, qkv, False) for one in ours)]
         row(f"{length:,}", *map(ms, best(timers, 3, max(1, 8192 // length))))

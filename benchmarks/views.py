@@ -5,7 +5,9 @@ from functools import partial
 import geoattn
 import peers
 from common import row, table
-from scenes import DEPTHS, RIGS, SIZE, cameras, rig
+from geoattn.selfcheck.inputs import SIZE, cameras, rig
+from geoattn.selfcheck.peers import softmax
+from scenes import DEPTHS, RIGS
 from timing import PASSES, best, ms, normal_qkv, relative, rust, step
 from torch import Tensor
 
@@ -27,7 +29,7 @@ def urope() -> None:
         assert relative(ours(q, k, v), copying(q, k, v)) < 1e-2
         with rust(q=q, k=k, v=v, intrinsics=intrinsics, poses=poses) as ask:
             for name, backward in PASSES.items():
-                own, plain = best([step(one, [q, k, v], backward) for one in (ours, peers.softmax)])
+                own, plain = best([step(one, [q, k, v], backward) for one in (ours, softmax)])
                 (copied,) = best([step(copying, [q, k, v], backward)], 2)
                 heap = ask(operator="urope", size=SIZE, patches=side, depths=DEPTHS, backward=backward)["bytes"]
                 extra = (heap / v.nbytes - (4 if backward else 1)) / 2

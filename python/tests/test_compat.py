@@ -154,4 +154,4 @@ def test_favor_takes_the_logits_factor():
     for weights in usual.qkv.parameters():
         weights.data[:64] /= 2
     feat = normal(200, 32).float()
-    assert relative(*(layer(Point(**vars(point()) | {"feat": feat})).feat for layer in (usual, halved))) < 1e-5
+    assert relative(*(layer(Point(point(), feat=feat)).feat for layer in (usual, halved))) < 1e-5

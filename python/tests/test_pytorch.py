@@ -160,8 +160,8 @@ def test_what_is_kept_goes_with_the_output():
 def test_an_index_is_reused_until_its_positions_change():
     positions, inputs, mask = normal(500, 3), [x.float() for x in qkv((500, 1, 4))], masks.Gaussian(0.3)
     index = geoattn.PointIndex(positions)
-    first, out = _points._slot(positions)._held[0], geoattn.relflex_attention(*inputs, index, mask)
-    assert _points._slot(positions)._held[0] is first
+    first, out = _points._slot(positions).index, geoattn.relflex_attention(*inputs, index, mask)
+    assert _points._slot(positions).index is first
     for restored in (copy.deepcopy(index), pickle.loads(pickle.dumps(index))):
         assert torch.equal(geoattn.relflex_attention(*inputs, restored, mask), out)
     positions.numpy()[:] *= 2

@@ -83,4 +83,4 @@ def test_a_sum_that_fails_every_check_ends_exact(backend):
     with geoattn.backend(backend):
         out = geoattn.fast_mult(u, positions, masks.Gaussian(1.0), tol=1e-5, engine="grid")
     assert (out - geoattn.fast_mult(u.double(), positions, masks.Gaussian(1.0))).abs().max() < 1e-5
-    assert backend == "rust" or not call._kept[out.untyped_storage()].plan.is_retryable
+    assert backend == "rust" or call._kept[out.untyped_storage()][1].reaches[..., 1].all()

@@ -38,7 +38,7 @@ class Call(NamedTuple):
     @property
     def dtype(self) -> torch.dtype:
         """The type of sums."""
-        return torch.promote_types(self.arguments["v"].dtype, torch.float32)
+        return torch.float64 if self.arguments["v"].dtype == torch.float64 else torch.float32
 
     @property
     def products(self) -> str:

@@ -31,9 +31,12 @@ class Index:
         check_points(positions, offsets, stacked)
         home = precise_device(positions.device)
         has_values = not is_checked and positions.is_floating_point() and positions.numel() > 0 and positions.dim() > 1
-        measured = Rounding.measure(positions) if has_values else torch.zeros(1, device="cpu")
-        if offsets is None or offsets.is_cpu or measured.is_cpu:
-            numbers, ends = measured.tolist(), None if offsets is None else offsets.tolist()
+        measured = Rounding.measure(positions) if has_values else None
+        if measured is None or measured.is_cpu or offsets is None or offsets.is_cpu:
+            numbers, ends = (
+                [0] if measured is None else measured.tolist(),
+                None if offsets is None else offsets.tolist(),
+            )
         else:
             both = torch.cat([measured.to(home).double(), offsets.to(home).double()]).tolist()
             numbers, ends = both[: len(measured)], list(map(int, both[len(measured) :]))

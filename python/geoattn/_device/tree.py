@@ -130,9 +130,9 @@ def build(positions: Tensor, ends: tuple[int, ...], device: torch.device) -> Tre
 
     ancestors = upload(firsts, home)[:, clouds] + within // upload(spans, home)
     corners = _joined(_corners(points).repeat(1, LEVELS, 1), ancestors.flatten(), every)
-    centres, halves = (corners[..., :3] - corners[..., 3:]) / 2, -(corners[..., :3] + corners[..., 3:]) / 2
-    anchors = centres.float()
-    middles = centres - anchors
+    anchors = ((corners[..., :3] - corners[..., 3:]) / 2).float()
+    low, high = corners[..., :3] - anchors, -corners[..., 3:] - anchors
+    middles, halves = (high + low) / 2, (high - low) / 2
     boxes = anchors.new_zeros(len(points), every, BOX)
     boxes[..., :9] = torch.cat([anchors, middles, halves + _MARGIN * (halves + middles.abs())], 2)
     boxes[..., 9].masked_fill_(slots < 0, torch.inf)

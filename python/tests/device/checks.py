@@ -2,6 +2,7 @@
 
 import geoattn
 import torch
+from geoattn._device import call
 from support import assert_same, results
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -9,6 +10,11 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 # Of the outputs and all gradients. float16 is mostly the rounding of its products, and bfloat16 too.
 WITHIN = {torch.float64: 1e-11, torch.float32: 2e-5, torch.float16: 3e-3, torch.bfloat16: 2e-2}
 HALVES = [torch.float16, torch.bfloat16]
+
+
+def kept(out):
+    """What the forward pass that gave this output keeps for the backward one."""
+    return call._kept[out.untyped_storage()][1]
 
 
 def both(function, features, geometry=(), dtype=torch.float32):

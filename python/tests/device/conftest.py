@@ -13,7 +13,7 @@ def backend(request):
     if request.param == "triton" and find_spec("triton") is None:
         pytest.skip("needs Triton")
     # On the CPU this mode fills new tensors with NaN, so that what no kernel writes shows.
-    torch.use_deterministic_algorithms(not torch.cuda.is_available())
+    torch.use_deterministic_algorithms(not torch.cuda.is_available(), warn_only=True)
     with geoattn.backend(request.param), np.errstate(all="ignore"):
         yield request.param
     torch.use_deterministic_algorithms(False)

@@ -1,16 +1,19 @@
 """CUDA's limits and its streams, as far as they can be tested without it."""
 
+import weakref
+from unittest.mock import Mock
+
 import geoattn
+import numpy as np
 import pytest
 import torch
-from checks import DEVICE, check
+from checks import DEVICE
 from geoattn import _streams, masks
-from geoattn._device import call, tensors
-from geoattn._device.local import sums
+from geoattn._device import index, tensors
 from geoattn._device.rotary import attention, groups
 from geoattn._device.rotary.groups import Group
 from geoattn._device.tensors import size
-from support import CASES, case, normal, qkv
+from support import CASES, normal
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
@@ -23,39 +26,30 @@ def test_groups_fit_the_fused_kernels(batch, heads, length):
     assert sum(counts) == batch * heads and max(counts) < 1 << 16 and max(counts) * max(length, 128) * 32 < 1 << 31
 
 
-def test_a_grid_takes_few_enough_chunks_at_a_time(backend, monkeypatch):
-    counts, arena = [], sums.Arena
-    monkeypatch.setattr(sums, "MOST_PROGRAMS", 2)
-    monkeypatch.setattr(sums, "Arena", lambda nodes, *rest: counts.append(len(nodes)) or arena(nodes, *rest))
-    positions, mask = normal(30, 1), masks.Gaussian(1.0)
-    check(
-        lambda *x: geoattn.relflex_attention(*x, positions, mask, engine="grid"), qkv((30, 1, 3), values=13), tol=1e-3
-    )
-    assert max(counts) == 2
+def test_rows_past_the_kernels_count_are_refused(monkeypatch):
+    monkeypatch.setattr(index, "MOST_TOKENS", 99)
+    with geoattn.backend("torch"), pytest.raises(ValueError, match="fills 164 rows; expected at most 99"):
+        geoattn.fast_mult(normal(100, 1, 1).float().to(DEVICE), normal(100, 3), masks.Gaussian(1.0))
 
 
-def test_a_plan_past_32_bits_is_refused(monkeypatch):
-    monkeypatch.setattr(tensors, "MOST_ENTRIES", 99)
-    with geoattn.backend("torch"), pytest.raises(ValueError, match="a plan lists 100 numbers; expected at most 99"):
-        geoattn.fast_mult(normal(640, 1, 1).float().to(DEVICE), normal(640, 3), masks.Gaussian(99.0), engine="pairs")
+def test_a_second_stream_follows_the_work_that_filled_a_cache(monkeypatch):
+    cache, (first, second), make = _streams.Cache(1), (Mock(), Mock()), Mock(return_value=(torch.ones(1), 3))
+    for stream in (first, first, second, second):
+        monkeypatch.setattr(_streams, "_current", lambda stream=stream: stream)
+        assert cache.get("key", make) is make.return_value
+    assert make.call_count == 1 and not first.wait_event.called
+    second.wait_event.assert_called_once_with(first.record_event.return_value)
 
 
-@pytest.mark.parametrize("name", ["gaussian", "spectral", "urope"])
-def test_streams_share_nothing_that_was_uploaded(name, monkeypatch):
-    (function, inputs), uploads, from_numpy, outs = case(name), [], torch.from_numpy, []
-    inputs = [x.detach().to(DEVICE) for x in inputs]
-    monkeypatch.setattr(torch, "from_numpy", lambda array: uploads.append(None) or from_numpy(array))
-
-    def uploads_on(stream):
-        monkeypatch.setattr(_streams, "current", lambda: (name, stream))
-        uploads.clear()
-        with geoattn.backend("torch"):
-            outs.append(function(*inputs))
-        return len(uploads)
-
-    first, again, other, back = map(uploads_on, [1, 1, 2, 1])
-    assert first == other > again == back
-    assert name != "gaussian" or len({call._kept[out.untyped_storage()].plan for out in outs}) == 2
+def test_a_capture_keeps_what_it_reads_and_caches_nothing_new(monkeypatch):
+    cache = _streams.Cache(1)
+    read = weakref.ref(cache.get("read", lambda: torch.ones(1)))
+    with monkeypatch.context() as patch:
+        patch.setattr(_streams, "is_capturing", lambda: True)
+        assert cache.get("read", Mock()) is read() and cache.get("new", lambda: 1) == 1
+        with pytest.raises(RuntimeError, match="make the same call once before the capture"):
+            tensors.upload(np.arange(3) + 0.123, torch.device("cpu"))
+    assert cache.get("new", lambda: 2) == 2 and read() is not None
 
 
 def test_leaving_out_cudnn_turns_nothing_on():

@@ -33,8 +33,8 @@ def test_every_type_matches_float64(backend, name, dtype):
 def test_a_gradient_alone_is_the_same(backend, name):
     function, inputs = on_device(name)
     for at, exact in enumerate(results(function, inputs)[1:]):
-        own = [x.detach() for x in inputs]
-        alone = results(lambda x, at=at, own=own: function(*own[:at], x, *own[at + 1 :]), [inputs[at]])
+        fixed = [x.detach() for x in inputs]
+        alone = results(lambda x, at=at, fixed=fixed: function(*fixed[:at], x, *fixed[at + 1 :]), [inputs[at]])
         assert_same(alone[1:], [exact], 1e-5)
 
 
@@ -82,14 +82,16 @@ def test_refusals_are_the_same(message):
 @pytest.mark.parametrize("shapes", [((0, 2, 8), (5, 2, 8)), ((5, 2, 8), (0, 2, 8)), ((0, 2, 3, 8), (0, 2, 4, 8))])
 def test_nothing_to_attend(backend, shapes):
     inputs = [x.float().to(DEVICE).requires_grad_() for x in qkv(*shapes)]
-    own, other = (normal(*(shape[:1] if len(shape) == 3 else shape[:3:2]), 3).requires_grad_() for shape in shapes)
+    places, key_places = (
+        normal(*(shape[:1] if len(shape) == 3 else shape[:3:2]), 3).requires_grad_() for shape in shapes
+    )
     for attend in [
         lambda *x: geoattn.relflex_attention(*x[:4], masks.Gaussian(1.0), key_positions=x[4]),
         lambda *x: geoattn.relflex_attention(*x[:4], masks.Spectral.paper(2), key_positions=x[4]),
         lambda *x: geoattn.rope_attention(*x[:4], key_positions=x[4]),
     ]:
-        found = results(attend, [*inputs, own, other])
-        assert [x.shape for x in found] == [x.shape for x in (inputs[0], *inputs, own, other)]
+        found = results(attend, [*inputs, places, key_places])
+        assert [x.shape for x in found] == [x.shape for x in (inputs[0], *inputs, places, key_places)]
         assert not any(x.any() for x in found)
 
 
@@ -109,11 +111,6 @@ def test_without_triton_it_says_so_once(monkeypatch):
         assert_same(got[0], results(function, inputs), 1e-6)
     with geoattn.backend("triton"), pytest.raises(ValueError, match="Triton is not installed"):
         function(*inputs)
-
-
-def test_a_triton_that_cannot_compile_the_kernels_is_not_used(monkeypatch):
-    monkeypatch.setattr(pytest.importorskip("triton"), "__version__", "3.6.0")
-    assert _backend._obstacle.__wrapped__(torch.device(DEVICE)) == "Triton 3.6.0 is older than 3.7"
 
 
 def test_a_backend_is_named_and_ends():

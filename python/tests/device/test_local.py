@@ -1,13 +1,14 @@
-"""Local masks on a device. The interpreter is slow, so large clouds take the same plans to the PyTorch kernels."""
+"""Local masks on a device. The interpreter is slow, so the largest clouds go only through the PyTorch kernels."""
 
 import geoattn
 import numpy as np
 import pytest
 import torch
-from checks import DEVICE, HALVES, check
+from checks import DEVICE, HALVES, check, kept
 from geoattn import masks
-from geoattn._device import call
-from geoattn._device.local import plan
+from geoattn._device import tree
+from geoattn._device.local import proxies
+from geoattn._device.torch_kernels.search import Search
 from support import SHARED, normal, qkv, relative
 
 SCAN = SHARED / "data/segmentation/semantickitti/sequences/00/velodyne/000000.bin"
@@ -26,8 +27,18 @@ def mask_of(kind, axes):
     return getattr(masks, kind), torch.tensor([[0.9, 1.3, 1.1][:axes]]).double()
 
 
-def kept(out):
-    return call._kept[out.untyped_storage()]
+def search(out):
+    return Search(kept(out).field, *kept(out).trees)
+
+
+def reaches(out):
+    """`[H, tiles, 2]`: each tile's reach, if the guard has set one, and whether it is off the proxies."""
+    return kept(out).reaches[:, : kept(out).trees[0].tiles]
+
+
+def clumps(axes, seed=0):
+    """Two clumps of 256 and 44 points, each far from the other and from itself under a mask of scale 1."""
+    return normal(300, axes, seed=seed).tanh() * 0.2 + (torch.arange(300) >= 256)[:, None] * 1.2
 
 
 @pytest.mark.parametrize("kind", ["Gaussian", "Laplace", "Poisson", "Radial", "Custom"])
@@ -42,42 +53,79 @@ def test_pairs_with_every_gradient(backend, kind, axes):
     check(attend, qkv((length, 1, 5), values=3), [normal(length, axes) + 6e6, parameter], tol=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("kind", "axes"), [("Gaussian", 1), ("Gaussian", 2), ("Gaussian", 3), ("Laplace", 1), ("Poisson", 2)]
-)
-def test_grids_with_every_gradient(backend, kind, axes):
-    mask, parameter = mask_of(kind, axes)
+@pytest.mark.parametrize(("kind", "axes"), [("Gaussian", 3), ("Laplace", 2), ("Poisson", 1)])
+def test_proxies_with_every_gradient(backend, kind, axes):
+    mask, scale = mask_of(kind, axes)
 
-    def attend(q, k, v, positions, parameter):
-        out = geoattn.relflex_attention(q, k, v, positions, mask(parameter), engine="grid")
-        assert q.dtype == torch.float64 or kept(out).plan.program().waves
+    def attend(q, k, v, positions, key_positions, scale):
+        out = geoattn.relflex_attention(q, k, v, positions, mask(scale), key_positions=key_positions)
+        assert q.dtype == torch.float64 or (search(out).far().shape[1] >= 2 and not reaches(out).any())
         return out
 
-    check(attend, qkv((90, 1, 7), values=3), [normal(90, axes).tanh() * (3 if axes == 1 else 0.5), parameter], tol=1e-3)
+    check(attend, qkv((300, 1, 7), values=3), [clumps(axes) + 6e6, clumps(axes, 4) + 6e6, scale], tol=1e-3)
 
 
-@pytest.mark.parametrize(("kind", "axes"), [("Radial", 1), ("Custom", 2)])
-def test_tables_by_fft(backend, kind, axes):
+@pytest.mark.parametrize(("kind", "axes"), [("Radial", 3), ("Custom", 1)])
+def test_a_fixed_table_takes_the_proxies(backend, kind, axes):
     mask, table = mask_of(kind, axes)
 
-    def product(u, own, other):
-        out = geoattn.fast_mult(u, own, mask(table), key_positions=other, engine="grid")
-        assert u.dtype == torch.float64 or kept(out).plan.program().waves[0].transforms
+    def product(u, positions):
+        out = geoattn.fast_mult(u, positions, mask(table))
+        assert u.dtype == torch.float64 or search(out).far().shape[1] >= 2
         return out
 
-    check(product, [normal(50, 1, 67)], [normal(30, axes).tanh(), normal(50, axes, seed=4).tanh()], tol=1e-3)
+    check(product, [normal(300, 1, 37)], [clumps(axes)], tol=1e-3)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+def test_proxies_in_half_precision_with_a_scale_for_each_head(backend, dtype):
+    def attend(q, k, v, scale):
+        out = geoattn.relflex_attention(q, k, v, clumps(3), masks.Gaussian(scale))
+        assert q.dtype == torch.float64 or search(out).far()[0].unique().tolist() == [1]
+        return out
+
+    check(attend, qkv((300, 2, 9), values=4), [torch.tensor([0.05, 1.5])], dtype, 1e-3)
+
+
+def test_two_levels_and_two_blocks_of_features(backend):
+    positions = torch.cat([normal(1024, 2).tanh() * 0.2, normal(260, 2).tanh() * 0.2 + 1.5])
+    positions[-1] += 3
+
+    def attend(q, k, v):
+        out = geoattn.relflex_attention(q, k, v, positions, masks.Gaussian(1.0), tol=1e-2)
+        assert q.dtype == torch.float64 or kept(out).trees[0].nodes[search(out).far()[1], 2].unique().tolist() == [1, 2]
+        return out
+
+    check(attend, qkv((1284, 1, 35), values=1), tol=1e-2)
+
+
+def test_float16_keeps_weights_outside_its_range(backend):
+    """Scores reach 1e8 in one head, and fall to 1e-9 in the other."""
+    q, k, v = qkv((70, 2, 5))
+    q, k = (x * torch.tensor([[3e3], [3e-4]]) for x in (q, k))
+    for mask in (masks.Gaussian(1.0), masks.Uniform()):
+        got, exact = (
+            geoattn.relflex_attention(*(x.half().to(*to) for x in (q, k, v)), normal(70, 3), mask).cpu()
+            for to in [(DEVICE, torch.float16), (DEVICE, torch.float64)]
+        )
+        assert relative(got[:, 0], exact[:, 0]) < 2e-3 and relative(got[:, 1], exact[:, 1]) < 2e-3
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, *HALVES])
-@pytest.mark.parametrize("engine", ["pairs", "grid"])
-def test_ragged_clouds_and_several_blocks_of_channels(backend, engine, dtype):
-    def attend(q, k, v, own, other):
-        options = {"offsets": [3, 3, 9, 80], "key_offsets": [0, 9, 10, 75], "engine": engine}
-        return geoattn.relflex_attention(q, k, v, own, masks.Gaussian([2.0, 3.0]), key_positions=other, **options)
+def test_ragged_clouds_and_several_blocks_of_channels(backend, dtype):
+    def attend(q, k, v):
+        options = {"offsets": [3, 3, 9, 80], "key_offsets": [0, 9, 10, 75], "key_positions": normal(75, 2, 2, seed=4)}
+        return geoattn.relflex_attention(q, k, v, normal(80, 2), masks.Gaussian([2.0, 3.0]), **options)
 
-    size, values = (67, 70) if engine == "pairs" else (19, 6)
-    features, own, other = qkv((80, 2, size), (75, 2, size), values), normal(80, 2), normal(75, 2, 2, seed=4)
-    check(lambda *x: attend(*x, own, other), features, [], dtype, 1e-3)
+    check(attend, qkv((80, 2, 67), (75, 2, 67), 70), [], dtype, 1e-3)
+
+
+def test_ragged_clouds_of_which_only_some_have_proxies(backend):
+    def attend(q, k, v):
+        positions = torch.cat([normal(30, 2), clumps(2), clumps(2, 4)[:260]])
+        return geoattn.relflex_attention(q, k, v, positions, masks.Gaussian(1.0), offsets=[30, 30, 330, 590])
+
+    check(attend, qkv((590, 1, 3), values=2), tol=1e-3)
 
 
 def test_stacked_clouds_with_random_features(backend):
@@ -87,30 +135,57 @@ def test_stacked_clouds_with_random_features(backend):
     check(attend, qkv((2, 2, 30, 4)), [normal(2, 30, 3), torch.tensor([0.5, 2.0])], tol=1e-3)
 
 
-@pytest.mark.parametrize("engine", ["pairs", "grid"])
-def test_small_rows_are_rescued(backend, engine):
-    """Queries several scales from a dense cluster of keys."""
-    own, other = torch.linspace(0, 7, 70).double()[:, None] * torch.ones(2), normal(300, 2) * 0.05
-    own[64:, 1] += 0.01
+def test_small_rows_get_a_longer_reach(backend):
+    """Queries just out of reach of a dense cluster of keys."""
 
-    def attend(q, k, v, own, other):
-        out = geoattn.relflex_attention(q, k, v, own, masks.Gaussian(1.0), key_positions=other, engine=engine)
-        assert q.dtype == torch.float64 or kept(out).rescued.filled > 0
+    def attend(q, k, v, positions, key_positions):
+        out = geoattn.relflex_attention(q, k, v, positions, masks.Gaussian(1.0), key_positions=key_positions)
+        assert q.dtype == torch.float64 or (reaches(out)[..., 0] > kept(out).field.reach).all()
         return out
 
-    own = own if engine == "grid" else own * 0.1 + 3.6
-    check(attend, qkv((70, 1, 5), (300, 1, 5), 3), [own, other], tol=1e-3)
+    positions = torch.linspace(3.6, 4.3, 70).double()[:, None] * torch.ones(2)
+    check(attend, qkv((70, 1, 5), (130, 1, 5), 3), [positions, normal(130, 2) * 0.05], tol=1e-3)
 
 
-def test_doubts_about_a_crowds_fringe_do_not_send_the_crowd_to_the_rescue():
-    crowd = normal(6000, 3) * 2
-    queries = torch.cat([normal(64, 3, seed=4) * 0.2 + torch.tensor([13, 0, 0]), crowd])
-    q, k, v = qkv((6064, 1, 4), (6000, 1, 4), 3)
-    options = {"mask": masks.Gaussian(1.0), "key_positions": crowd, "engine": "grid"}
-    with geoattn.backend("torch"):
-        out = geoattn.relflex_attention(*(x.float().to(DEVICE).requires_grad_() for x in (q, k, v)), queries, **options)
-    assert 64 <= kept(out).rescued.filled < 2000
-    assert relative(out[:128].cpu(), geoattn.relflex_attention(q[:128], k, v, queries[:128], **options)) < 1e-3
+def test_rows_on_the_masks_tail_leave_the_proxies(backend):
+    """The first 256 queries are such rows, and the others stay on the proxies."""
+    positions = torch.cat([normal(256, 1).tanh() * 0.85 - 5, normal(64, 1).tanh() * 0.1])
+
+    def attend(q, k, v, positions, scale):
+        out = geoattn.relflex_attention(
+            q, k, v, positions, masks.Gaussian(scale), key_positions=normal(256, 1).tanh() * 0.85
+        )
+        assert q.dtype == torch.float64 or reaches(out)[0, :, 1].tolist() == [1, 1, 1, 1, 0]
+        return out
+
+    check(attend, qkv((320, 1, 5), (256, 1, 5), 3), [positions, torch.ones(1)], tol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("kind", "apart", "width"), [("Gaussian", 4.2, 0.7), ("Gaussian", 5.6, 0.85), ("Laplace", 12, 2.5)]
+)
+def test_the_bounds_alone_find_rows_whose_far_keys_are_out_of_their_tiles_reach(backend, kind, apart, width):
+    """Half precision takes no sample."""
+    positions, keys, mask = (
+        normal(256, 1).tanh() * width - apart,
+        normal(256, 1, seed=3).tanh() * width,
+        getattr(masks, kind)(1.0),
+    )
+    features = [x.half() for x in qkv((256, 1, 5), values=3)]
+    out = geoattn.relflex_attention(*(x.to(DEVICE) for x in features), positions, mask, key_positions=keys, tol=5e-3)
+    with geoattn.backend("rust"):
+        exact = geoattn.relflex_attention(*(x.double() for x in features), positions, mask, key_positions=keys)
+    assert search(out).far().shape[1] == 1 and reaches(out)[..., 1].any() and relative(out.cpu(), exact) < 5e-3
+
+
+def test_values_that_cancel_end_in_exact_sums(backend):
+    positions = torch.linspace(0, 2, 256).double()[:, None]
+    # These values are orthogonal to every polynomial that the proxies can fit.
+    u = torch.linalg.qr((positions - 1) ** torch.arange(7)).Q[:, 6, None, None]
+    out = geoattn.fast_mult(u.float().to(DEVICE), positions, masks.Gaussian(1.0), tol=1e-2)
+    with geoattn.backend("rust"):
+        exact = geoattn.fast_mult(u.float().double(), positions, masks.Gaussian(1.0))
+    assert search(out).far().shape[1] == 1 and reaches(out)[..., 1].all() and relative(out.cpu(), exact) < 1e-2
 
 
 def test_a_stray_point_and_equal_points(backend):
@@ -119,15 +194,6 @@ def test_a_stray_point_and_equal_points(backend):
         check(
             lambda *x, mask=mask: geoattn.relflex_attention(*x, mask, tol=1e-5), qkv((70, 1, 6)), [positions], tol=1e-5
         )
-
-
-def test_a_crowded_block_is_spread_in_parts(backend):
-    def product(u):
-        out = geoattn.fast_mult(u, normal(2200, 1).tanh() * 0.01, masks.Gaussian(1.0), engine="grid", tol=1e-2)
-        assert u.dtype == torch.float64 or len(kept(out).plan.program().waves[0].parts.tasks) > 0
-        return out
-
-    check(product, [normal(2200, 1, 3)], tol=1e-2)
 
 
 def test_a_nan_shows_however_far_its_key(backend):
@@ -139,57 +205,54 @@ def test_a_nan_shows_however_far_its_key(backend):
         assert is_nan[5, 1] and is_nan[:150, 1].sum() == is_nan.sum() == (150 if side else 1)
 
 
-def test_a_nan_in_one_channel_of_fast_mult_leaves_the_others_their_rescue():
+def test_a_nan_in_one_channel_of_fast_mult_leaves_the_others_their_rescue(backend):
     keys, u = normal(200, 1) * 0.3, normal(200, 1, 2)
     u[7, 0, 1] = torch.nan
 
     def multiply(u):
         return geoattn.fast_mult(u, keys[:9] + 8, masks.Gaussian(1.0), key_positions=keys, engine="pairs").cpu()
 
-    with geoattn.backend("torch"):
-        out = multiply(u.float().to(DEVICE))
-    assert out[..., 1].isnan().all() and relative(out[..., 0], multiply(u)[..., 0]) < 1e-3
+    out = multiply(u.float().to(DEVICE))
+    with geoattn.backend("rust"):
+        assert out[..., 1].isnan().all() and relative(out[..., 0], multiply(u)[..., 0]) < 1e-3
 
 
-def test_a_plan_is_reused_until_its_positions_or_its_mask_change():
-    positions, inputs = normal(100, 3).to(DEVICE), [x.float().to(DEVICE) for x in qkv((100, 1, 4))]
-    index = geoattn.PointIndex(positions)
+def test_a_tree_holds_each_point_once_and_within_its_boxes():
+    ends, positions = (0, 5, 5, 1100, 1400), normal(2, 1400, 3) * torch.tensor([30, 3, 1e-9]) + 6e6
+    built = tree.build(positions.to(DEVICE), ends, torch.device(DEVICE))
+    clouds, within = built.nodes[: built.tiles, :2].T.long()
+    for tokens, points, boxes in zip(built.tokens.cpu(), built.points, built.boxes.double(), strict=True):
+        owners = torch.searchsorted(torch.tensor(ends), tokens.long(), right=True)
+        assert tokens[tokens >= 0].sort().values.tolist() == list(range(1400))
+        assert (owners == clouds.cpu()[:, None])[tokens >= 0].all()
+        for level in range(tree.LEVELS):
+            box = boxes[built.firsts[clouds, level] + (within >> 2 * level), :, None]
+            assert ((points - box[:, :3] - box[:, 3:6]).abs() <= box[:, 6:9]).all()
 
-    def plan_for(scale):
+
+def test_the_proxies_fit_their_polynomials_without_amplifying_noise():
+    points, degrees, fit = (x.double().cpu() for x in proxies.proxies(torch.device(DEVICE)))
+    places = torch.rand(3, 2000, generator=torch.Generator().manual_seed(0)).double() * 2 - 1
+    weights = (places.acos()[..., None] * degrees[:, None]).cos().prod(0) @ fit
+
+    def quintic(x):
+        return (0.3 + x[0] - 0.7 * x[1] + 0.4 * x[2]) ** 5
+
+    assert relative(weights @ quintic(points), quintic(places)) < 1e-6 and weights.square().sum(1).mean().sqrt() < 1.06
+
+
+@pytest.mark.parametrize("kind", ["Gaussian", "Laplace", "Poisson"])
+def test_the_work_for_each_point_stays_bounded_as_a_cloud_grows_denser(kind):
+    def pairs_for_each_tile(points):
+        positions = torch.rand(points, 2, generator=torch.Generator().manual_seed(0)).to(DEVICE) * 8
         with geoattn.backend("torch"):
-            out = geoattn.relflex_attention(*inputs, index, masks.Gaussian(scale))
-        return kept(out).plan
+            out = geoattn.fast_mult(
+                torch.ones(points, 1, 1, device=DEVICE), positions, getattr(masks, kind)(1.0), tol=1e-2
+            )
+        return (search(out).near(kept(out).reaches).shape[1] + search(out).far().shape[1]) / kept(out).trees[0].tiles
 
-    first = plan_for(1.0)
-    assert plan_for(2.0) is not first and plan_for(1.0) is first
-    positions.data[0] += 1
-    assert plan_for(1.0) is not first
-
-
-def test_grids_take_turns_in_a_small_memory(monkeypatch):
-    monkeypatch.setattr(plan, "MEMORY", 1 << 21)
-    positions = normal(3000, 2) * torch.tensor([60, 3])
-
-    def attend(*inputs):
-        out = geoattn.relflex_attention(*inputs, positions, masks.Gaussian([1.0, 1.5]), engine="grid")
-        if out.dtype != torch.float64:
-            waves = kept(out).plan.program().waves
-            assert len(waves) > 2 and all(wave.nodes * 256 <= plan.MEMORY for wave in waves)
-        return out
-
-    with geoattn.backend("torch"):
-        check(attend, qkv((3000, 2, 5)), tol=1e-3)
-
-
-def test_values_that_cancel_get_a_tighter_plan():
-    positions = torch.linspace(0, 40, 4000).double()[:, None]
-    u = (positions * 3.5).sin()[:, None] * (-((positions - 20) / 6).square()).exp()[:, None]
-    with geoattn.backend("torch"):
-        out = geoattn.relflex_attention(
-            *[1 + 0 * u.float().to(DEVICE)] * 2, u.float().to(DEVICE), positions, masks.Gaussian(1.0), engine="grid"
-        )
-    exact = geoattn.relflex_attention(1 + 0 * u, 1 + 0 * u, u, positions, masks.Gaussian(1.0))
-    assert kept(out).plan.tolerances < 1e-3 and relative(out.cpu(), exact) < 1e-3
+    # All pairs would be 64 and 256.
+    assert pairs_for_each_tile(16_384) < 1.5 * pairs_for_each_tile(4096)
 
 
 @pytest.mark.skipif(not SCAN.exists(), reason="needs the shared scan")
@@ -198,17 +261,18 @@ def test_values_that_cancel_get_a_tighter_plan():
     [
         ("Gaussian", 0.1, 1e-3),
         ("Gaussian", 1.6, 1e-3),
-        ("Gaussian", 12.8, 1e-5),
+        ("Gaussian", 25, 1e-5),
         ("Laplace", 0.8, 1e-2),
         ("Poisson", 3.2, 1e-3),
     ],
 )
 def test_a_real_scan(kind, scale, tol):
-    """The plans that a GPU would follow, on rows from all over the scan."""
-    step = 1 if kind == "Gaussian" or DEVICE != "cpu" else 4
+    """On rows from all over the scan."""
+    step = 1 if DEVICE != "cpu" else 4
     positions = torch.from_numpy(np.fromfile(SCAN, np.float32).reshape(-1, 4)[::step, :3])
-    (q, k, v), mask, rows = qkv((len(positions), 1, 8), values=3), getattr(masks, kind)(scale), slice(None, None, 400)
+    (q, k, v), mask, rows = qkv((len(positions), 1, 8), values=3), getattr(masks, kind)(scale), slice(None, None, 100)
     with geoattn.backend("torch" if DEVICE == "cpu" else "auto"):
         got = geoattn.relflex_attention(*(x.float().to(DEVICE) for x in (q, k, v)), positions, mask, tol=tol)
     exact = geoattn.relflex_attention(q[rows], k, v, positions[rows], mask, key_positions=positions)
     assert relative(got[rows].cpu(), exact) <= tol and (got[rows].cpu() - exact).abs().max() <= 10 * tol * v.abs().max()
+    assert reaches(got)[..., 1].float().mean() < 0.03

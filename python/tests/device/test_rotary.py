@@ -3,8 +3,7 @@
 import geoattn
 import pytest
 import torch
-from checks import DEVICE, HALVES, check
-from geoattn._device import call
+from checks import DEVICE, HALVES, check, kept
 from geoattn._device.rotary import fused, groups
 from support import cameras, normal, qkv, results, rig
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -13,8 +12,8 @@ PATCHES = [(3, 2), (3, 2), (3, 2), (5, 3)]
 
 
 def urope(q, k, v, intrinsics, poses, **options):
-    own = cameras(intrinsics, poses, patches=PATCHES, distortion=[-0.1, 0, 0, 0.01], extra_tokens=1)
-    return geoattn.urope_attention(q, k, v, own, geoattn.Anchors([2, 7], plain_heads=1), base=30, **options)
+    views = cameras(intrinsics, poses, patches=PATCHES, distortion=[-0.1, 0, 0, 0.01], extra_tokens=1)
+    return geoattn.urope_attention(q, k, v, views, geoattn.Anchors([2, 7], plain_heads=1), base=30, **options)
 
 
 def wide_rig():
@@ -58,7 +57,7 @@ def test_an_unfused_attention_is_cut_and_repeated(monkeypatch):
     with geoattn.backend("torch"), sdpa_kernel(SDPBackend.MATH):
         check(urope, qkv((2, 3, 37, 8)), wide_rig(), torch.float64)
         out = geoattn.rope_attention(*(x.float().to(DEVICE) for x in qkv((1, 1, 300, 8))), None)
-        assert call._kept[out.untyped_storage()].graphs == [None]
+        assert kept(out).graphs == [None]
 
 
 def test_attention_runs_once_and_no_copy_is_kept(backend, monkeypatch):
@@ -70,7 +69,7 @@ def test_attention_runs_once_and_no_copy_is_kept(backend, monkeypatch):
     inputs = [x.float().to(DEVICE).requires_grad_() for x in qkv((2, 2, 48, 8))]
     out = results(lambda *x: geoattn.urope_attention(*x, cameras(*rig(2, 8)), [3]), inputs)[0]
     assert sum(sizes) == 8 * inputs[1].numel() and max(sizes) <= inputs[1].numel()
-    graphs = call._kept[out.untyped_storage()][0].graphs
+    graphs = kept(out).graphs
     assert {storage.nbytes() for graph in graphs for storage in graph._storages} == {0}
 
 
@@ -94,12 +93,31 @@ def test_rope_far_from_the_origin(backend, dtype):
 
 
 def test_learned_frequencies_across_ragged_clouds(backend):
-    def attend(q, k, v, own, other, frequencies):
+    def attend(q, k, v, places, key_places, frequencies):
         options = {"offsets": [3, 3, 40, 45], "key_offsets": [0, 9, 70, 71], "key_mask": normal(71) > -1}
-        return geoattn.rope_attention(q, k, v, own, key_positions=other, frequencies=frequencies, scale=0.4, **options)
+        return geoattn.rope_attention(
+            q, k, v, places, key_positions=key_places, frequencies=frequencies, scale=0.4, **options
+        )
 
     check(attend, qkv((45, 2, 7), (71, 2, 7), 3), [normal(45, 2) + 6e6, normal(71, 2, 2) + 6e6, normal(1, 3, 2)])
 
 
 def test_plain_attention(backend):
     check(lambda *x: geoattn.rope_attention(*x, None, key_mask=normal(2, 9) > 0), qkv((2, 3, 7, 5), (2, 3, 9, 5), 4))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, *HALVES])
+def test_ragged_clouds_of_several_tiles(backend, dtype):
+    def attend(q, k, v):
+        options = {"offsets": [0, 130, 131, 200], "key_offsets": [5, 75, 75, 210], "key_positions": normal(210, 3)}
+        return geoattn.rope_attention(q, k, v, normal(200, 3), **options)
+
+    check(attend, qkv((200, 2, 14), (210, 2, 14), 19), [], dtype)
+
+
+def test_keys_that_are_masked_out_may_hold_anything(backend):
+    (q, k, v), mask = (x.float().to(DEVICE) for x in qkv((2, 2, 150, 6))), (torch.arange(150) > 100).to(DEVICE)
+    spoilt = [x.masked_fill(~mask[:, None], torch.nan).requires_grad_() for x in (k, v)]
+    out = geoattn.rope_attention(q, *spoilt, normal(150, 3), key_mask=mask)
+    assert torch.equal(out, geoattn.rope_attention(q, k, v, normal(150, 3), key_mask=mask))
+    assert all(x.isfinite().all() for x in torch.autograd.grad(out.sum(), spoilt))

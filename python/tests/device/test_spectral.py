@@ -33,10 +33,10 @@ def test_a_ragged_batch_far_from_the_origin(backend, dtype):
     ("size", "values", "count", "features"), [(37, 3, 9, "elu"), (3, 70, 2, "relu"), (67, 2, 2, "elu")]
 )
 def test_widths_of_several_blocks(backend, size, values, count, features):
-    def own(*inputs):
+    def mapped(*inputs):
         return attend(*inputs, features=features)
 
-    check(own, qkv((90, 1, size), values=values), [normal(90, 1), *waves(1, count, 1)])
+    check(mapped, qkv((90, 1, size), values=values), [normal(90, 1), *waves(1, count, 1)])
 
 
 def test_rows_under_the_floor(backend):
@@ -55,8 +55,8 @@ def test_clouds_take_turns(backend, monkeypatch):
     "mask", [masks.Uniform(), masks.Spectral.paper(3, axes=2)], ids=lambda mask: type(mask).__name__
 )
 def test_fast_mult_across_stacked_clouds(backend, mask):
-    def product(u, own, other):
-        return geoattn.fast_mult(u, own * 0.1, mask, key_positions=other * 0.1)
+    def product(u, places, key_places):
+        return geoattn.fast_mult(u, places * 0.1, mask, key_positions=key_places * 0.1)
 
     check(product, [normal(2, 3, 45, 7)], [normal(2, 30, 2), normal(2, 3, 45, 2, seed=4)])
 
@@ -74,3 +74,13 @@ def test_a_nan_shows_in_its_own_cloud_and_head(backend):
         inputs[side][5, 1, 2] = torch.nan
         is_nan = attend(*inputs, normal(100, 3), *waves(2, 2, 3)).isnan().any(2)
         assert is_nan[5, 1] and is_nan[1:70, 1].sum() == is_nan.sum() == (69 if side else 1)
+
+
+@pytest.mark.parametrize("floor", [0.01, 0.2])
+def test_values_with_a_large_mean(backend, floor):
+    q, k, v = qkv((150, 2, 7), values=4)
+    check(
+        lambda *x: attend(*x, floor=floor),
+        [q, k, v + 3000],
+        [normal(150, 2), *waves(2, 3, 2, 1.5 if floor < 0.1 else 0.2)],
+    )

@@ -36,7 +36,7 @@ _GAPS[0] = 0
 _PAIRS_TAIL, _FAR_TAIL = 1 / 2, 1 / 8
 
 # In tolerances: the largest error of the polynomial on one box. Its root mean square is several times smaller.
-_FIT_ERROR = 0.7
+_FIT_ERROR = 0.4
 
 # From a gap and a curve's value there to what the polynomials' error is measured against. That may fall more slowly than
 # the curve, as long as its sum over space stays a few times the curve's. Near a cusp, the gradients need an error that

@@ -49,7 +49,8 @@ def _field(call: Call, trees: tuple[Tree, Tree]) -> Field:
     """float64 is exact: every query meets every key."""
     given, levels, inverses, products = call.arguments, _levels(call, trees), call.inverse_scales(), call.products
     kind, (least, rounding), coefficients = given["mask"].removesuffix("_by_head"), _ROUNDING[products], None
-    tol = max(given["tol"], least)
+    # Rounded products have no sample to catch what the bounds let through, and leave a margin instead.
+    tol = given["tol"] if products == "full" else max(given["tol"] / 2, least)
     for clouds, tree in zip(call.sides.values(), trees, strict=False):
         if clouds.positions.device == tree.points.device:
             positions = positions_by_token(clouds.positions, clouds.stacked)
@@ -62,7 +63,9 @@ def _field(call: Call, trees: tuple[Tree, Tree]) -> Field:
         found, reach = envelopes.of_table(coefficients, kind == "radial", tol, len(levels) > 0)
         inverses = inverses + 0 * coefficients.sum()
     reach = envelopes.BINS if call.dtype == torch.float64 else reach
-    return Field(kind, inverses, given["scale"].dim() < 2, coefficients, found, reach, levels, tol, rounding, products)
+    return Field(
+        kind, inverses, given["scale"].dim() < 2, coefficients, found, reach, levels, tol, rounding, products, {}
+    )
 
 
 def _side(call: Call, tree: Tree, name: str, has_y: bool) -> Side:

@@ -14,7 +14,7 @@ from ..tensors import upload
 DEGREE = 5
 
 # In hundredths of the box's half sides. They were moved by gradient descent to make the fit's error small for terms of
-# the sixth degree. It is 1.16 times that of the best fit, and noise in the values is not amplified on average.
+# the sixth degree. It is 1.16 times that of the best fit, and noise in the values grows by 5% on average.
 # fmt: off
 _POINTS = np.array([
     91, 26, -90, 94, -78, -11, 95, 47, -6, -66, 72, 39, -66, -1, -96, 88, 89, 42, -94, 75, 9, -89, 88, 77,

@@ -44,6 +44,8 @@ class Field(NamedTuple):
     rounding: float
     """The share of the mask's largest value between two far boxes that the guard allows for rounding."""
     products: str
+    lists: dict[tuple[str, range], Tensor]
+    """Where kernels that work from lists of pairs keep them from one pass to the next."""
 
 
 class Side(NamedTuple):

@@ -16,7 +16,8 @@ from .search import Search, by_head
 
 def _far(this: Pass) -> Tensor:
     """The far pairs, as heads, targets and sources."""
-    listed = Search.of(this).far()
+    search = Search.of(this)
+    listed = search.kept("far", search.far)
     return listed[[0, 2, 1]] if this.mirrored else listed
 
 

@@ -38,6 +38,12 @@ def _bounds(search: Search, masses: Tensor) -> Tensor:
         for level in (GROUP, 0):
             bins, errors = search.measure(listed)[0], _fit_errors(search, listed, level)
             is_cut = (errors < 0) & (bins >= reach + (level > 0))
+            if level > 0 and 1 in search.field.levels:
+                # A group out of this tile's reach may still hold a node that is far from the tile's parent.
+                parents = search.measure(
+                    torch.stack([listed[0], search.above(search.queries, listed[1], 1), listed[2]])
+                )[0]
+                is_cut &= search.envelope(1, listed[0], (parents - 1).clamp(min=0)) < 0
             weights = [
                 search.envelope(0, listed[0], bins) * is_cut,
                 errors.clamp(min=0),

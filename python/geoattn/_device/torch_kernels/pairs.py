@@ -22,7 +22,7 @@ def tiles(matrix: Tensor | None) -> Tensor:
 
 def add_at(to: Tensor, heads: Tensor, places: Tensor, terms: Tensor) -> None:
     """Adds to entries of the first two axes of a contiguous tensor."""
-    to.flatten(0, 1).index_add_(0, heads * to.shape[1] + places, terms.to(to.dtype))
+    to.flatten(0, 1).index_add_(0, places.add(heads, alpha=to.shape[1]), terms.to(to.dtype))
 
 
 def mask_between(field: Field, heads: Tensor, offsets: list[Tensor], mirrored: bool) -> Tensor:
@@ -44,18 +44,11 @@ def _chunks(this: Pass, listed: Tensor, is_sharp: bool) -> Iterator[tuple[Tensor
     is_wide = (widths.amax(1) > 4e5 * field.tol) | is_sharp | (field.inverses.dtype == torch.float64)
     channels = max(TILE, *(x.shape[2] for x in this.sources[1:3] if x is not None))
     numbers = TILE * max(channels, TILE * (1 if field.coefficients is None else 4 ** (field.coefficients.dim() - 1)))
-    for part in chunks(listed[:, ~is_wide], numbers):
-        here, there = (by_head(tree.relative, part[0], nodes) for tree, nodes in zip(trees, part[1:], strict=True))
-        anchors = [
-            by_head(tree.boxes, part[0], nodes)[:, :3, None] for tree, nodes in zip(trees, part[1:], strict=True)
-        ]
-        inverses = field.inverses[part[0], :, None]
-        yield (
-            part,
-            list(
-                (((here + (anchors[0] - anchors[1])) * inverses)[..., None] - (there * inverses)[:, :, None]).unbind(1)
-            ),
-        )
+    in_scales = [tree.relative * field.inverses[:, None, :, None].float() for tree in trees]
+    apart = ((boxes[0] - boxes[1])[:, :3] * field.inverses[listed[0]])[~is_wide].T
+    for part, shifts in zip(chunks(listed[:, ~is_wide], numbers), chunks(apart, numbers), strict=True):
+        here, there = in_scales[0][part[0], part[1]] + shifts.T[..., None], in_scales[1][part[0], part[2]]
+        yield part, list((here[..., None] - there[:, :, None]).unbind(1))
     for part in chunks(listed[:, is_wide], 4 * numbers):
         at = part.to(trees[0].points.device)
         here, there = (by_head(tree.points, at[0], nodes) for tree, nodes in zip(trees, at[1:], strict=True))
@@ -133,7 +126,9 @@ def pull_pairs(
     )
     has_geometry = positions is not None or scales is not None or table is not None
     is_sharp = positions is not None and field.kind in ("laplace", "radial")
-    for (heads, ours, theirs), offsets in _chunks(this, Search.of(this).near(this.reaches), is_sharp):
+    search = Search.of(this)
+    near = search.kept("near", lambda: search.near(this.reaches))
+    for (heads, ours, theirs), offsets in _chunks(this, near, is_sharp):
         leaves = [offset.requires_grad_(has_geometry) for offset in offsets]
         if table is not None and field.coefficients is not None:
             leaves.append(field.coefficients.detach().requires_grad_())
@@ -159,6 +154,8 @@ def pull_pairs(
             add_scales(field, heads, slopes, offsets, scales)
         if table is not None:
             table += slopes[3]
+    if scales is not None:
+        scales += 0 * field.inverses[:, None]
     if x is not None and targets.x is not None and feature_map != "identity":
         x = x.masked_fill_(targets.x <= 0, 0) if feature_map == "relu" else x * targets.x.clamp(max=1)
     for rows, wanted in zip((x, y, positions), to, strict=True):

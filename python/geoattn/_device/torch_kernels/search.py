@@ -3,6 +3,7 @@
 A list is `[3, entries]`: a head, a node of the queries, and a node of the keys.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -15,7 +16,7 @@ from ..tree import GROUP, LEVELS, Tree
 
 def by_head(geometry: Tensor, heads: Tensor, places: Tensor) -> Tensor:
     """Entries of a table that has a part for each head, or one for all."""
-    return geometry[heads % len(geometry), places]
+    return geometry[0][places] if len(geometry) == 1 else geometry[heads, places]
 
 
 class Search(NamedTuple):
@@ -66,6 +67,12 @@ class Search(NamedTuple):
     def is_far(self, listed: Tensor, level: int, bins: Tensor, sizes: Tensor) -> Tensor:
         return (sizes <= self.envelope(1, listed[0], bins)) & (level in self.field.levels)
 
+    def kept(self, name: str, make: Callable[[], Tensor]) -> Tensor:
+        """A list that later passes under this field need again."""
+        if (key := (name, self.field.levels)) not in self.field.lists:
+            self.field.lists[key] = make().int()
+        return self.field.lists[key].long()
+
     def far(self) -> Tensor:
         """The pairs of nodes that are far, and under no other such pair."""
         listed, found = self.roots(), []
@@ -111,13 +118,16 @@ class Search(NamedTuple):
         firsts = self.keys.firsts[:, GROUP].long()
         return _products(tiles[0], tiles[1], torch.ones_like(clouds), firsts[clouds], firsts.diff()[clouds])
 
+    def above(self, tree: Tree, nodes: Tensor, level: int) -> Tensor:
+        """Some nodes' ancestors at one level."""
+        clouds, within, levels, _ = tree.nodes[nodes].long().unbind(1)
+        return tree.firsts[clouds, level] + (within >> 2 * (level - levels))
+
     def ancestors(self, listed: Tensor, level: int) -> Tensor:
         """The pairs of one level above some pairs of lower nodes."""
-        above = [listed[0]]
-        for tree, nodes in [(self.queries, listed[1]), (self.keys, listed[2])]:
-            clouds, within, levels, _ = tree.nodes[nodes].long().unbind(1)
-            above.append(tree.firsts[clouds, level] + (within >> 2 * (level - levels)))
-        return torch.stack(above)
+        return torch.stack(
+            [listed[0], self.above(self.queries, listed[1], level), self.above(self.keys, listed[2], level)]
+        )
 
 
 def _products(heads: Tensor, ours: Tensor, our_counts: Tensor, theirs: Tensor, their_counts: Tensor) -> Tensor:

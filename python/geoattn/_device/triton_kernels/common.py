@@ -27,9 +27,14 @@ def kernel(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=varying)
 
 
+def start(function: Any, programs: int, arguments: tuple[Any, ...], constants: dict[str, Any]) -> None:
+    """The one place where a kernel is started, which tools that follow the launches replace."""
+    function[(programs,)](*arguments, **constants)
+
+
 def launch(function: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     if programs > 0:
-        function[(programs,)](*arguments, **constants)
+        start(function, programs, arguments, constants)
 
 
 def strided(x: Tensor | None, axes: int = 4) -> tuple[Any, ...]:

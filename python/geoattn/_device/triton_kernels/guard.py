@@ -117,12 +117,17 @@ def _guard(
         for first_group in range(0, groups, _LANES):
             lanes = first_group + tl.arange(0, _LANES)
             tried, exists = tl.minimum(lanes, groups - 1), (lanes < groups)[:, None] & (xs < X)[None, :]
-            bins = bins_between(our_box, box_at(their_boxes, their_firsts, GROUP, tried), ix, iy, iz)
+            boxes = box_at(their_boxes, their_firsts, GROUP, tried)
+            bins = bins_between(our_box, boxes, ix, iy, iz)
+            # A group out of this tile's reach may still hold a node that is far from the tile's parent.
+            parents = bins_between(box_at(our_boxes, our_firsts, 1, within >> 2), boxes, ix, iy, iz)
+            may_be_far = (tl.load(envelopes + BINS + tl.maximum(parents - 1, 0)) >= 0) & (low + 0 * lanes == 1)
+            is_opened = (bins <= reach) | may_be_far
             errors = far_errors(
                 our_boxes, our_firsts, within, their_boxes, their_firsts, tried * GROUP_TILES, envelopes, ix, iy, iz,
                 tl.maximum(low, GROUP), high, rounding,
             )  # fmt: skip
-            tails = tl.where((errors < 0) & (bins > reach), tl.load(envelopes + bins), 0.0)
+            tails = tl.where((errors < 0) & (is_opened == 0), tl.load(envelopes + bins), 0.0)
             at = masses + (tl.load(their_firsts + GROUP) + tried).to(tl.int64)[:, None] * WIDTH + xs[None, :]
             ones = (lanes < groups).to(tl.float32)
             plain, sized = tl.load(at, exists, 0.0), tl.load(at + X, exists, 0.0)
@@ -130,7 +135,7 @@ def _guard(
             fit_x += _weighted(tl.maximum(errors, 0.0), plain)
             sized_fit_x += _weighted(tl.maximum(errors, 0.0), sized)
             total_x, sized_total_x = total_x + _weighted(ones, plain), sized_total_x + _weighted(ones, sized)
-            waiting = tl.where((lanes < groups) & (errors < 0) & (bins <= reach), lanes, groups)
+            waiting = tl.where((lanes < groups) & (errors < 0) & is_opened, lanes, groups)
             for _group in range(count_below(waiting, groups)):
                 group, waiting = take_next(waiting, groups)
                 members = group * GROUP_TILES + tl.arange(0, GROUP_TILES)
@@ -173,7 +178,9 @@ def _guard(
                 masses + (tl.load(their_firsts + GROUP) + each).to(tl.int64)[:, None] * WIDTH + 2 * X + ys[None, :]
             )
             is_listed = each < groups
-            spoilt_y += _weighted(is_listed.to(tl.float32), tl.load(of_groups, is_listed[:, None] & (ys < Y)[None, :], 0.0))
+            spoilt_y += _weighted(
+                is_listed.to(tl.float32), tl.load(of_groups, is_listed[:, None] & (ys < Y)[None, :], 0.0)
+            )
         tl.store(poison + (head * (all_rows // TILE) + tile) * Y + ys, spoilt_y, ys < Y)
 
     weights = tl.maximum(tl.load(sum_extras + head * all_rows + rows), 0.0)

@@ -193,7 +193,7 @@ def _normalise(
         sums, unmasked = sums + tl.sum(features * mixed, 1), unmasked + tl.sum(features * flat, 1)
     if guards is None:
         gain = 1 / (sums + EPSILON)
-        by_sum, by_unmasked, by_guard, rest = -gain, 0 * gain, 0 * gain, EPSILON * gain * gain
+        by_sum, by_unmasked, by_guard, rest = -gain, 0 * gain, 0 * gain, gain * gain * EPSILON
     else:
         guard = tl.load(guards + head)
         floor, inverse = guard * unmasked + EPSILON, tl.where(sums == 0, 0.0, 1 / sums)
