@@ -44,7 +44,8 @@ class Call(NamedTuple):
     def products(self) -> str:
         """What the operands of matrix products are rounded to: `"bf16"`, `"fp16"`, `"tf32"` or, if not, `"full"`."""
         products: str = self.kernels.products(self.arguments["v"])
-        return products
+        # The gradient that FAVOR's features pass on is a small difference, which bfloat16 would leave 3% off.
+        return "tf32" if products == "bf16" and self.arguments.get("count") else products
 
     @property
     def operands(self) -> torch.dtype:

@@ -25,5 +25,6 @@ def hasten(patch):
     patch.setattr(interpreter, "_patch_lang", once_a_module)
     patch.setattr(interpreter.GridExecutor, "__call__", lambda *x, **o: patched.clear() or launch(*x, **o))
     patch.setattr(interpreter, "_get_np_dtype", once_a_type)
-    # It repeats each integer operation in 64 bits, and outside its debugging mode ignores what that shows.
-    patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
+    # From 3.2 on it repeats each integer operation in 64 bits, and outside its debugging mode ignores what that shows.
+    if hasattr(builder.options, "sanitize_overflow"):
+        patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))

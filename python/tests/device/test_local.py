@@ -162,7 +162,7 @@ def test_rows_on_the_masks_tail_leave_the_proxies(backend):
 
 
 @pytest.mark.parametrize(
-    ("kind", "apart", "width"), [("Gaussian", 4.2, 0.7), ("Gaussian", 5.6, 0.85), ("Laplace", 12, 2.5)]
+    ("kind", "apart", "width"), [("Gaussian", 4.2, 0.7), ("Gaussian", 5, 0.85), ("Laplace", 12, 2.5)]
 )
 def test_the_bounds_alone_find_rows_whose_far_keys_are_out_of_their_tiles_reach(backend, kind, apart, width):
     """Half precision takes no sample."""

@@ -119,7 +119,7 @@ def _forward(call: Call) -> tuple[Tensor, _Kept]:
     v, rows = given["v"], call.clouds[0].shape[1]
     out = v.new_empty((*v.shape[:2], rows, v.shape[3]) if v.dim() == 4 else (rows, *v.shape[1:]))
     slopes = _planes(by_token(out), SLOPES, call.dtype) if "q" in given else None
-    centred, kept = None if centres is None else by_token(torch.empty_like(out)), None
+    centred, kept = None if centres is None else by_token(torch.empty_like(out, dtype=call.dtype)), None
     for queries, keys, is_alone in _groups(call, mask, centres):
         summed = _across_ranks(call, kernels.summed(keys))
         state, kept = mask.applied(summed, 1), summed if is_alone else None
