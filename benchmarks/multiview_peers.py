@@ -49,12 +49,15 @@ def matched(images: list[Image], count: int, block: int, is_global: bool) -> Ima
         penalties = {"P1": 24 * block**2, "P2": 96 * block**2}
         matcher = cv2.StereoSGBM_create(0, count, block, **penalties, disp12MaxDiff=1, uniquenessRatio=10)
     else:
-        matcher, images = cv2.StereoBM_create(count, block), [cv2.cvtColor(own, cv2.COLOR_BGR2GRAY) for own in images]
+        matcher, images = (
+            cv2.StereoBM_create(count, block),
+            [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) for image in images],
+        )
         matcher.setDisp12MaxDiff(1)
     matcher.setSpeckleWindowSize(100)
     matcher.setSpeckleRange(2 if is_global else 32)
     # Without a margin, neither gives anything for the first `count` columns.
-    padded = (cv2.copyMakeBorder(own, block, block, count + block, block, cv2.BORDER_REPLICATE) for own in images)
+    padded = (cv2.copyMakeBorder(image, block, block, count + block, block, cv2.BORDER_REPLICATE) for image in images)
     found = matcher.compute(*padded)[block:-block, count + block : -block] / 16
 
     def carried(rows: Image) -> Image:

@@ -61,7 +61,7 @@ def summary(title: str, groups: dict[str, list[Future[Path]]], *data: Path, **de
     for name, runs in groups.items():
         found, cells = [scores(run, *data) for run in runs], []
         for key, places in decimals.items():
-            values = [own[key] for own in found]
+            values = [scores[key] for scores in found]
             spread = f" ± {statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
             cells.append(f"{statistics.mean(values):.{places}f}{spread}")
         row(name, *cells, round(json.loads((runs[0].result() / "report.json").read_text())["seconds"]))
@@ -90,7 +90,7 @@ def views(runs: Runs, data: Path, scratch: Path) -> None:
     image, ours = geoattn("predict", run.result(), rig, "--out", scratch / "rendered")["files"][0], scores(run, rig)
     table("One image", "psnr", "ssim")
     row("geoattn", *(f"{ours[key]:.9f}" for key in ("psnr", "ssim")))
-    row("scikit-image", *(f"{own:.9f}" for own in peers.image_scores(Path(image), rig / "images/0.png")))
+    row("scikit-image", *(f"{score:.9f}" for score in peers.image_scores(Path(image), rig / "images/0.png")))
 
 
 def stereo(runs: Runs, data: Path, scratch: Path) -> None:
@@ -107,7 +107,10 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
         return peers.read(scratch / "found.pfm")
 
     def report(name: str, found: list[peers.Image]) -> None:
-        errors = [peers.disparity_errors(own, scene[1]) for own, scene in zip(found, scenes.values(), strict=False)]
+        errors = [
+            peers.disparity_errors(disparity, scene[1])
+            for disparity, scene in zip(found, scenes.values(), strict=False)
+        ]
         columns = errors[:2] + ([np.mean(errors[2:], axis=0)] if errors[2:] else [])
         row(name, *(f"{epe:.2f} px, {bad:.1f}%" for epe, bad in columns), *[""] * (3 - len(columns)))
 
@@ -117,9 +120,13 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
     report("urope, on the six others", [ours(trained, path) for path in list(scenes)[:2]])
     for name, is_global, blocks in [("StereoBM", False, (5, 7, 9, 11, 15, 21)), ("StereoSGBM", True, (1, 3, 5, 7))]:
         # The peer gets the block size that is best on these very pairs.
-        found = {size: [peers.matched(own[0], own[2], size, is_global) for own in scenes.values()] for size in blocks}
-        truths = [own[1] for own in scenes.values()]
-        totals = {size: sum(own[0] for own in map(peers.disparity_errors, found[size], truths)) for size in blocks}
+        found = {
+            size: [peers.matched(scene[0], scene[2], size, is_global) for scene in scenes.values()] for size in blocks
+        }
+        truths = [scene[1] for scene in scenes.values()]
+        totals = {
+            size: sum(errors[0] for errors in map(peers.disparity_errors, found[size], truths)) for size in blocks
+        }
         best = min(totals, key=totals.__getitem__)
         report(f"{name}, blocks of {best}", found[best])
 
@@ -135,12 +142,15 @@ def detect(runs: Runs, data: Path, scratch: Path) -> None:
     geoattn("predict", memory.result(), drives, "--out", found)
     ours = scores(memory, drives)
     table("Ten drives, as tables", "map", "nds", "amota", "place", "size", "yaw", "velocity", "attribute")
-    row("geoattn", *(f"{own:.6f}" for own in [ours["map"], ours["nds"], ours["amota"], *ours["errors"]]))
-    row("nuscenes-devkit", *(f"{own:.6f}" for own in peers.devkit_scores(drives, found)))
+    row("geoattn", *(f"{score:.6f}" for score in [ours["map"], ours["nds"], ours["amota"], *ours["errors"]]))
+    row("nuscenes-devkit", *(f"{score:.6f}" for score in peers.devkit_scores(drives, found)))
 
 
 def main() -> None:
-    parser, tasks = argparse.ArgumentParser(description=__doc__), {own.__name__: own for own in (views, stereo, detect)}
+    parser, tasks = (
+        argparse.ArgumentParser(description=__doc__),
+        {task.__name__: task for task in (views, stereo, detect)},
+    )
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
     parser.add_argument("--data", type=Path, default=DATA, help="the folder of the fox and the Middlebury pairs")
     parser.add_argument("--runs", type=Path, help="a folder to keep the runs in, and to go on from")

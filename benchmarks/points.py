@@ -31,8 +31,8 @@ def spectral() -> None:
         assert relative(attention(positions, mask)(*qkv), forms[0](*by_head).transpose(0, 1)) < 1e-3
         for name, backward in PASSES.items():
             others = [*map(timer, products.values()), *(step(form, by_head, backward) for form in forms)]
-            own = [step(partial(attention(positions, mask), features=one), qkv, backward) for one in ("relu", "elu")]
-            ours, dense, *times = best([*own, *others])
+            timers = [step(partial(attention(positions, mask), features=one), qkv, backward) for one in ("relu", "elu")]
+            ours, dense, *times = best([*timers, *others])
             rates = {library: 2 * 3072**3 / seconds for library, seconds in zip(products, times, strict=False)}
             sgemm, peer = max(rates.values()), min(times[len(rates) :])
             ideal = 8 * 8 * size**2 * 65_536 * heads * (3 if backward else 1) / sgemm

@@ -40,36 +40,38 @@ def experiments(data: Path) -> dict[str, Experiment]:
     }
 
 
-def scored(task: str, own: Experiment, run: Path, threads: int, *flags: str) -> list[float]:
+def scored(task: str, experiment: Experiment, run: Path, threads: int, *flags: str) -> list[float]:
     """The metrics on the test data, and then the seconds of training."""
-    seconds = geoattn("train", task, *own.train, "--overwrite", "--out", run, f"--threads={threads}", *flags)["seconds"]
-    metrics = geoattn("eval", run, *own.test, f"--threads={threads}")["metrics"]
-    return [*(metrics[name] for name in own.metrics), seconds]
+    seconds = geoattn("train", task, *experiment.train, "--overwrite", "--out", run, f"--threads={threads}", *flags)[
+        "seconds"
+    ]
+    metrics = geoattn("eval", run, *experiment.test, f"--threads={threads}")["metrics"]
+    return [*(metrics[name] for name in experiment.metrics), seconds]
 
 
-def defaults(task: str, own: Experiment, runs: Path) -> None:
-    table(f"{task}, default steps", *own.metrics, "Seconds")
+def defaults(task: str, experiment: Experiment, runs: Path) -> None:
+    table(f"{task}, default steps", *experiment.metrics, "Seconds")
     for attention in {"segment": ["relflex", "performer", "softmax"], "rgbd": ["relflex", "performer"]}.get(
         task, ["relflex"]
     ):
-        *scores, seconds = scored(task, own, runs / f"{task}-{attention}", 2, f"--attention={attention}")
+        *scores, seconds = scored(task, experiment, runs / f"{task}-{attention}", 2, f"--attention={attention}")
         row(attention, *(f"{score:.1f}" for score in scores), f"{seconds:.0f}")
 
 
-def variants(task: str, own: Experiment, runs: Path) -> None:
+def variants(task: str, experiment: Experiment, runs: Path) -> None:
     """Two runs at a time, on a thread each."""
 
     def one(variant: tuple[str, str], seed: int) -> list[float]:
         flags = f"--attention={variant[0]}", f"--rotary={variant[1]}", f"--seed={seed}"
-        return scored(task, own, runs / "short" / "".join(flags), 1, *flags, f"--steps={own.short}")
+        return scored(task, experiment, runs / "short" / "".join(flags), 1, *flags, f"--steps={experiment.short}")
 
-    table(f"{task}, {own.short} steps", *own.metrics, "Seconds")
+    table(f"{task}, {experiment.short} steps", *experiment.metrics, "Seconds")
     with ThreadPoolExecutor(2) as pool:
-        listed = [*ATTENTIONS, ("performer", own.rotary), ("relflex", own.rotary)]
-        listed += [("softmax", own.rotary)] if task == "segment" else []
+        listed = [*ATTENTIONS, ("performer", experiment.rotary), ("relflex", experiment.rotary)]
+        listed += [("softmax", experiment.rotary)] if task == "segment" else []
         for (attention, rotary), jobs in [(each, [pool.submit(one, each, seed) for seed in SEEDS]) for each in listed]:
             *scores, seconds = zip(*(job.result() for job in jobs), strict=True)
-            spreads = (f"{statistics.mean(own):.1f} ± {statistics.stdev(own):.1f}" for own in scores)
+            spreads = (f"{statistics.mean(seeds):.1f} ± {statistics.stdev(seeds):.1f}" for seeds in scores)
             row(attention + ("" if rotary == "none" else f" + {rotary}"), *spreads, f"{statistics.mean(seconds):.0f}")
 
 

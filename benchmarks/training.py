@@ -22,7 +22,7 @@ class Segmenter:
         self.weights = {name: x.requires_grad_() for name, x in saved.items() if not name.startswith("batch.")}
         levels = range(sum(name.endswith(".ends") for name in self.batch))
         counts = [self.batch[f"{at}.ends"].long().diff(prepend=torch.zeros(1).long()) for at in levels]
-        self.parents = [torch.repeat_interleave(own) for own in counts]
+        self.parents = [torch.repeat_interleave(count) for count in counts]
         self.indices = [
             geoattn.PointIndex(self.batch[f"{at}.positions"].double(), self.batch[f"{at}.clouds"].long())
             for at in levels

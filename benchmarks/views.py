@@ -29,24 +29,24 @@ def urope() -> None:
         assert relative(ours(q, k, v), copying(q, k, v)) < 1e-2
         with rust(q=q, k=k, v=v, intrinsics=intrinsics, poses=poses) as ask:
             for name, backward in PASSES.items():
-                own, plain = best([step(one, [q, k, v], backward) for one in (ours, softmax)])
+                fused, plain = best([step(one, [q, k, v], backward) for one in (ours, softmax)])
                 (copied,) = best([step(copying, [q, k, v], backward)], 2)
                 heap = ask(operator="urope", size=SIZE, patches=side, depths=DEPTHS, backward=backward)["bytes"]
                 extra = (heap / v.nbytes - (4 if backward else 1)) / 2
                 shape = f"{views} × {side**2:,}, {heads} × {size}"
-                row(shape, name, ms(own), ms(plain), f"{own / plain:.2f}×", ms(copied), f"{extra:.2f}")
+                row(shape, name, ms(fused), ms(plain), f"{fused / plain:.2f}×", ms(copied), f"{extra:.2f}")
 
 
 def lifted() -> None:
     """Views of 1,024 tokens, 8 heads of 16, under Gaussians of a tenth of each head's depth."""
     mask = geoattn.masks.Gaussian([depth / 10 for depth in DEPTHS for _ in range(2)])
 
-    def attend(own: geoattn.Cameras, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        return geoattn.relflex_attention(q, k, v, geoattn.lift(own, DEPTHS, 8), mask)
+    def attend(views: geoattn.Cameras, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        return geoattn.relflex_attention(q, k, v, geoattn.lift(views, DEPTHS, 8), mask)
 
     table("Rig", "Pass", "26 views", "260 views", "Ratio")
     for scene, spacing in [("In one place", 0.0), ("A metre apart", 1.0)]:
         cases = [(cameras(*rig(views, spacing * views), 32), normal_qkv(1, 8, views * 1024, 16)) for views in (26, 260)]
         for name, backward in PASSES.items():
-            few, many = best([step(partial(attend, own), qkv, backward) for own, qkv in cases], 2)
+            few, many = best([step(partial(attend, views), qkv, backward) for views, qkv in cases], 2)
             row(scene, name, ms(few), ms(many), f"{many / few:.1f}×")

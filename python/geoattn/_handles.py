@@ -50,6 +50,7 @@ def built(
 ) -> _Built:
     """What `build` made of the `sources` for a device. Without a handle nothing is kept.
 
+    The first source is known by its address. A compiled graph may pass copies of the others.
     A value that `rereads_learned` sources at each use outlives an optimiser's step on them.
     """
     if handle is None:
@@ -59,7 +60,7 @@ def built(
     def stamp(held: list[Tensor]) -> tuple[Any, ...]:
         is_watched = [not (x.is_inference() or (rereads_learned and x.requires_grad)) for x in held]
         versions = [x._version for x, watched in zip(held, is_watched, strict=True) if watched]
-        return device, [x.data_ptr() for x in given], versions
+        return device, given[0].data_ptr(), versions
 
     entry = _entries.get(handle.untyped_storage())
     if entry is None or entry.stamp != stamp(entry.sources):

@@ -179,7 +179,7 @@ def define_kernel(
 def check_call(schema: str, build: Build, *values: Any) -> None:
     """Refuses what a kernel would, for a call that takes another path. While tracing there are no values to check."""
     if is_real(values[0]):
-        arguments = dict(zip(_names(schema), values, strict=True), backend=_backend.chosen)
+        arguments: Arguments = dict(zip(_names(schema), values, strict=True), backend=_backend.chosen)
         if _backend.is_rust(arguments):
             _core.check(build(arguments)[0], [tuple(x.shape) for x in qkv_of(arguments)])
         else:

@@ -16,9 +16,9 @@ pub unsafe trait Carried: Copy + Send + Sync + 'static {
 }
 
 macro_rules! carried {
-    ($($own:ty => $carrier:ty),*) => {$(
+    ($($element:ty => $carrier:ty),*) => {$(
         // SAFETY: each pair is one type, or two of 16 bits.
-        unsafe impl Carried for $own {
+        unsafe impl Carried for $element {
             type Carrier = $carrier;
         }
     )*};

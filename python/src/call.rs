@@ -138,9 +138,9 @@ macro_rules! dispatch {
     ($array:expr, $function:ident $arguments:tt) => {
         dispatch!($array, $function $arguments, f32 Ix3, f32 Ix4, bf16 Ix3, bf16 Ix4, f16 Ix3, f16 Ix4, f64 Ix3, f64 Ix4)
     };
-    ($array:expr, $function:ident $arguments:tt, $($own:ident $layout:ident),*) => {
-        $(if $array.is_instance_of::<PyArray<<$own as Carried>::Carrier, $layout>>() {
-            $function::<$own, $layout> $arguments
+    ($array:expr, $function:ident $arguments:tt, $($element:ident $layout:ident),*) => {
+        $(if $array.is_instance_of::<PyArray<<$element as Carried>::Carrier, $layout>>() {
+            $function::<$element, $layout> $arguments
         } else)* {
             Err(PyTypeError::new_err(format!("features of {} with {} axes are not supported", $array.dtype(), $array.ndim())))
         }

@@ -146,7 +146,7 @@ impl Cameras {
         for (at, view) in views.iter().enumerate() {
             let place = s![at / count, at % count, .., ..];
             poses.slice_mut(place).assign(&view.pose);
-            view.intrinsics.iter().for_each(|own| intrinsics.slice_mut(place).assign(own));
+            view.intrinsics.iter().for_each(|matrix| intrinsics.slice_mut(place).assign(matrix));
         }
         let named = PyDict::new(py);
         named.set_item(format!("{prefix}poses"), poses.into_pyarray(py))?;

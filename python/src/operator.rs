@@ -116,7 +116,7 @@ impl Operator {
     ) -> PyResult<Self> {
         let known = [Engine::Auto, Engine::Spectral, Engine::Grid, Engine::Pairs]
             .into_iter()
-            .find(|own| own.to_string() == engine);
+            .find(|known| known.to_string() == engine);
         let engine =
             known.ok_or_else(|| refusal(format!("`engine` is {engine:?}; expected auto, spectral, grid or pairs")))?;
         let features = features.map(|(name, count, seed)| match name.as_str() {

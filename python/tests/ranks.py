@@ -16,14 +16,14 @@ def compare(name, function, split, whole, rows, within):
     pull = normal(*exact.shape, seed=7, dtype=exact.dtype)
     gradients = torch.autograd.grad(exact, inputs, pull)
 
-    own = [x.detach().requires_grad_() for x in [*(x[index] for x, index in split), *whole]]
-    out = function(dist.group.WORLD, *own)
+    leaves = [x.detach().requires_grad_() for x in [*(x[index] for x, index in split), *whole]]
+    out = function(dist.group.WORLD, *leaves)
     out.backward(pull[rows])
-    for x in own[len(split) :]:
+    for x in leaves[len(split) :]:
         dist.all_reduce(x.grad)
     indices = [*(index for _, index in split), *[...] * len(whole)]
     errors = [relative(out, exact[rows])] + [
-        relative(x.grad, by[at]) for x, by, at in zip(own, gradients, indices, strict=True)
+        relative(x.grad, by[at]) for x, by, at in zip(leaves, gradients, indices, strict=True)
     ]
     assert all(error < within for error in errors), (name, errors)
 
@@ -83,15 +83,15 @@ def points(rank):
 
 
 def views(rank):
-    own, tokens = [slice(0, 1), slice(1, 1), slice(1, 3)][rank], [slice(0, 7), slice(7, 7), slice(7, 19)][rank]
+    of_rank, tokens = [slice(0, 1), slice(1, 1), slice(1, 3)][rank], [slice(0, 7), slice(7, 7), slice(7, 19)][rank]
     view_mask, key_mask = torch.ones(3, 3).tril().bool(), normal(2, 19) > -1
 
     def attend(group, q, k, v, intrinsics, poses):
         shard = cameras(
             intrinsics,
             poses,
-            patches=[(3, 2), (2, 2), (4, 2)][own if group else slice(3)],
-            extra_tokens=[1, 0, 0][own if group else slice(3)],
+            patches=[(3, 2), (2, 2), (4, 2)][of_rank if group else slice(3)],
+            extra_tokens=[1, 0, 0][of_rank if group else slice(3)],
         )
         options = {
             "view_mask": view_mask,
@@ -101,7 +101,7 @@ def views(rank):
         return geoattn.urope_attention(q, k, v, shard, [2, 6], **options)
 
     rows = ..., tokens, slice(None)
-    split = [*((x.float(), rows) for x in qkv((2, 2, 19, 8))), *((x, (slice(None), own)) for x in rig(2, 3))]
+    split = [*((x.float(), rows) for x in qkv((2, 2, 19, 8))), *((x, (slice(None), of_rank)) for x in rig(2, 3))]
     compare("views", attend, split, [], rows, 2e-5)
 
 

@@ -76,8 +76,8 @@ def _urope(q, k, v, intrinsics, poses):
 
 def _urope_across(q, k, v, intrinsics, poses, matrices):
     keys, mask = geoattn.Cameras.from_projection(matrices, (48, 32), [(2, 2), (3, 1)]), torch.tensor([[True, False]])
-    own = cameras(intrinsics, poses)
-    return geoattn.urope_attention(q, k, v, own, [3.0], key_cameras=keys, view_mask=mask, rotate_values=False)
+    views = cameras(intrinsics, poses)
+    return geoattn.urope_attention(q, k, v, views, [3.0], key_cameras=keys, view_mask=mask, rotate_values=False)
 
 
 def _lift(intrinsics, poses):

@@ -97,8 +97,8 @@ def test_a_compiled_layer_takes_cameras():
     layer = geoattn.nn.URoPEAttention(16, 2, [2.0, 5.0])
     compiled = torch.compile(layer, fullgraph=True, backend="aot_eager")
     for views, patches in [(2, (3, 2)), (2, (4, 5)), (3, (2, 2))]:
-        own, x = cameras(*rig(1, views), patches=patches), normal(2, views * patches[0] * patches[1], 16).float()
-        assert torch.equal(compiled(x, own), layer(x, own))
+        placed, x = cameras(*rig(1, views), patches=patches), normal(2, views * patches[0] * patches[1], 16).float()
+        assert torch.equal(compiled(x, placed), layer(x, placed))
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -71,7 +71,7 @@ def test_every_type_matches_float64(name, dtype, within):
 
 
 def test_packed_and_stacked_agree():
-    stacked, positions, own = [x.float() for x in qkv((2, 2, 12, 8))], normal(2, 2, 12, 3), cameras(*rig(2, 2))
+    stacked, positions, views = [x.float() for x in qkv((2, 2, 12, 8))], normal(2, 2, 12, 3), cameras(*rig(2, 2))
 
     def pack(x):
         return x.transpose(1, 2).flatten(0, 1)
@@ -79,7 +79,9 @@ def test_packed_and_stacked_agree():
     packed, mask = [pack(x) for x in stacked], masks.Laplace(1.0)
     got = geoattn.relflex_attention(*packed, pack(positions), mask, offsets=[12, 24])
     assert torch.equal(got, pack(geoattn.relflex_attention(*stacked, positions, mask)))
-    assert torch.equal(geoattn.urope_attention(*packed, own, [3]), pack(geoattn.urope_attention(*stacked, own, [3])))
+    assert torch.equal(
+        geoattn.urope_attention(*packed, views, [3]), pack(geoattn.urope_attention(*stacked, views, [3]))
+    )
 
 
 def test_tokens_at_pixels():
@@ -97,9 +99,12 @@ NEVER = 1e-30
 @pytest.mark.parametrize("rotate_values", [False, True])
 def test_the_dropout_path_is_the_same_attention(rotate_values):
     def urope(p, q, k, v, intrinsics, poses):
-        own, anchors = cameras(intrinsics, poses, distortion=[-0.1, 0, 0, 0.01]), geoattn.Anchors([2, 7], plain_heads=1)
+        views, anchors = (
+            cameras(intrinsics, poses, distortion=[-0.1, 0, 0, 0.01]),
+            geoattn.Anchors([2, 7], plain_heads=1),
+        )
         options = {"view_mask": normal(2, 3, 3) > -0.3, "key_mask": normal(2, 18) > -1, "rotate_values": rotate_values}
-        return geoattn.urope_attention(q, k, v, own, anchors, dropout_p=p, base=30, **options)
+        return geoattn.urope_attention(q, k, v, views, anchors, dropout_p=p, base=30, **options)
 
     def rope(p, q, k, v, positions):
         options = {"key_mask": normal(13) > -1, "rotate_values": rotate_values}

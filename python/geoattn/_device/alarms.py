@@ -13,7 +13,7 @@ from torch import Tensor
 from .._tensors import Array
 
 _CAUSES = {
-    "scale": "was not a finite length above 0, or was under ten steps of the positions' type at their largest coordinate",
+    "scale": "was not a finite length above 0, or was too fine for the rounding of the positions",
     "positions": "had been written to since their PointIndex was built",
     "table": "had an entry that was negative or not finite",
     "frequencies": "were not finite, or turned by over a tenth of a radian in one step of the positions' type",

@@ -114,7 +114,7 @@ class Call(NamedTuple):
         if "q" not in self.arguments or self.arguments["group"] or v.dtype == torch.float64:
             return None
         starts = self.clouds[1].starts()
-        to = v.new_empty(len(starts) - 1, v.shape[1], v.shape[-1], dtype=self.dtype)
+        to: Tensor = v.new_empty(len(starts) - 1, v.shape[1], v.shape[-1], dtype=self.dtype)
         self.kernels.centres(v, starts, to)
         return to
 

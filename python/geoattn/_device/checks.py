@@ -1,7 +1,7 @@
 """Refusing on a device what the core would refuse, without reading anything there.
 
-The core is shown the call with stand-ins for all that lives on the device. A call that differs from an accepted one only
-in its number of points is not shown again.
+The core is shown the call with stand-ins for all that lives on the device. A call that differs from an accepted one
+only in its number of points is not shown again.
 """
 
 from collections.abc import Callable, Hashable

@@ -71,7 +71,7 @@ class Clouds(NamedTuple):
         is_checked: bool = False,
     ) -> "Clouds":
         index = _handles.built(
-            handle, [positions], device, lambda: Index(positions, offsets, stacked, device, is_checked)
+            handle, [positions, offsets], device, lambda: Index(positions, offsets, stacked, device, is_checked)
         )
         return cls(index, positions.detach(), stacked)
 

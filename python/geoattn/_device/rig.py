@@ -162,7 +162,7 @@ class Rig(NamedTuple):
             to_world = _inverse(turns)
 
         unproject, gains = _inverse(lifting)[:, tokens.views], tokens.gains[tokens.views]
-        rays, own = _times(unproject, tokens.pixels), (tokens.pixels * gains)[..., :2].expand(len(block), -1, -1)
+        rays, places = _times(unproject, tokens.pixels), (tokens.pixels * gains)[..., :2].expand(len(block), -1, -1)
         if self.built.ideal is not None:
             coefficients = pad(precise(given["distortion"], device), (0, 8))[:, tokens.views, :8]
             ideal = _times(unproject.detach(), pad(self.built.ideal, (0, 1), value=1) / gains)
@@ -170,8 +170,8 @@ class Rig(NamedTuple):
             for _ in range(_NEWTON_STEPS):
                 ideal = _newton_step(ideal.detach(), rays[..., :2], coefficients)
             rays = torch.cat([ideal, rays[..., 2:]], -1)
-            own = _times(k[:, tokens.views], rays) * gains
-            own = own[..., :2] / own[..., 2:]
+            places = _times(k[:, tokens.views], rays) * gains
+            places = places[..., :2] / places[..., 2:]
         by_view = torch.cat([centres, (tokens.gains[..., None] * (k @ turns)).flatten(2)], 2)
-        by_token = torch.cat([own, starts[:, tokens.views], _times(to_world[:, tokens.views], rays)], 2)
+        by_token = torch.cat([places, starts[:, tokens.views], _times(to_world[:, tokens.views], rays)], 2)
         return torch.cat([by_view.flatten(1), by_token.flatten(1)], 1)

@@ -140,7 +140,17 @@ def build(positions: Tensor, ends: tuple[int, ...], device: torch.device) -> Tre
     points = points.mT.contiguous()
     relative = (points - anchors[:, :total, :, None]).float()
     strides = np.broadcast_to([[total], [total * is_by_head], [every * is_by_head]], (3, len(starts)))
-    tables = (upload(x.astype(np.int32), device) for x in (starts, np.concatenate([firsts, strides]).T))
-    numbers = (x.to(device, torch.int32) for x in (nodes, slot_nodes, tokens.masked_fill(is_padding, -1)))
-    sizes = counts.sum(1).tolist(), np.cumsum(slotted.sum(1)[::-1])[::-1].tolist()
-    return Tree(ends, *sizes, *tables, *numbers, points, relative.to(device), boxes.to(device))
+    tables = [upload(x.astype(np.int32), device) for x in (starts, np.concatenate([firsts, strides]).T)]
+    return Tree(
+        ends=ends,
+        counts=counts.sum(1).tolist(),
+        slot_counts=np.cumsum(slotted.sum(1)[::-1])[::-1].tolist(),
+        starts=tables[0],
+        firsts=tables[1],
+        nodes=nodes.to(device, torch.int32),
+        slots=slot_nodes.to(device, torch.int32),
+        tokens=tokens.masked_fill(is_padding, -1).to(device, torch.int32),
+        points=points,
+        relative=relative.to(device),
+        boxes=boxes.to(device),
+    )

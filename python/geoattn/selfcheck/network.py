@@ -89,7 +89,8 @@ class Network(nn.Module):
         self.head = nn.Linear(up[0], _CLASSES)
 
     def forward(self, voxels: Tensor) -> Tensor:
-        x, parents, stages = voxels.float() / 100, None, []
+        x, parents = voxels.float() / 100, None
+        stages: list[tuple[Tensor, Any, Any]] = []
         blocks: Any
         for down, blocks in zip(self.down, self.encoder, strict=True):
             x = down(x)

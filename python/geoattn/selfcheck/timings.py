@@ -33,7 +33,7 @@ class _Bench(NamedTuple):
             torch.cuda.synchronize()
 
     def times(self, *steps: _Step) -> list[float]:
-        """The seconds that each takes a step: the median of some rounds, in which they take turns, after one to warm up.
+        """The seconds that each takes a step: the median of some rounds in turns, after one to warm up.
 
         The device is waited for only at the ends of a turn, as in a training loop. A step is given its number.
         """

@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class Launches:
-    """Within it, each kernel is announced by name and, while `waits` is set, waited for, so that a fault shows at once."""
+    """A context that announces each kernel by name and, while `waits` is set, waits for it, so a fault shows at once."""
 
     def __init__(self, announce: Callable[[str], object]) -> None:
         self.announce, self.waits = announce, True
@@ -56,7 +56,7 @@ _FREE = {"empty", "empty_like", "new_empty", "empty_strided", "new_empty_strided
 
 class _Operations(TorchDispatchMode):
     def __init__(self, work: Work) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self.work = work
 
     def __torch_dispatch__(self, operator: Any, _: Any, arguments: Any = (), options: Any = None) -> Any:

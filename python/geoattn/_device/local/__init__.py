@@ -8,9 +8,9 @@ to its results, and likewise for the mask's parameters. For a key, x = φ(k) and
 is the gradient of its sums. FastMult has no x.
 
 Two nodes of one level are **far** if both are small enough, in the scale that a kernel reads from the device, for the
-mask between them to be a polynomial. Their points then meet through 64 proxies in each box: `spread` sums x ⊗ y onto the
-proxies, `translate` applies the mask between proxies, and `gather` interpolates. Tiles that are in reach of each other,
-and under no far pair of nodes, meet in `pairs`. Each kernel finds its partners by testing boxes, so there are no lists.
+mask between them to be a polynomial. Their points then meet through 64 proxies in each box: `spread` sums x ⊗ y onto
+the proxies, `translate` applies the mask between proxies, and `gather` interpolates. Tiles that are in reach of each
+other, and under no far pair of nodes, meet in `pairs`. Each kernel finds its partners by testing boxes.
 
 `guard` then bounds each row's error, and gives a tile with a doubtful row a longer reach, or takes it off the proxies.
 """

@@ -6,8 +6,8 @@ Envelopes are `[H or 1, 3, BINS]`. For two boxes whose squared gap falls in a bi
 1. the largest squared half diagonal at which the boxes are far, or −1 if they never are;
 2. the polynomials' error, divided by the cube of that squared half diagonal.
 
-Distances are in scales, so a built-in curve's envelopes do not depend on anything that is learned. A gap finds its bin by
-its float's leading bits, which every kernel does alike. That keeps them in agreement about which nodes are far.
+Distances are in scales, so a built-in curve's envelopes do not depend on anything that is learned. A gap finds its bin
+by its float's leading bits, which every kernel does alike. That keeps them in agreement about which nodes are far.
 """
 
 import math
@@ -38,9 +38,9 @@ _PAIRS_TAIL, _FAR_TAIL = 1 / 2, 1 / 8
 # In tolerances: the largest error of the polynomial on one box. Its root mean square is several times smaller.
 _FIT_ERROR = 0.4
 
-# From a gap and a curve's value there to what the polynomials' error is measured against. That may fall more slowly than
-# the curve, as long as its sum over space stays a few times the curve's. Near a cusp, the gradients need an error that
-# is small beside the distance.
+# From a gap and a curve's value there to what the polynomials' error is measured against. That may fall more slowly
+# than the curve, as long as its sum over space stays a few times the curve's. Near a cusp, the gradients need an error
+# that is small beside the distance.
 _ALLOWANCES: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
     "gaussian": lambda _, value: value.sqrt(),
     "laplace": lambda gap, value: value**0.6 * (2 * gap).clamp(max=1),
@@ -142,8 +142,9 @@ def _of_custom(coefficients: Tensor, tol: float, reach: int) -> Tensor:
         # Where even single steps fail there is a kink, whose error falls in proportion to the size.
         steps = torch.where(passes > 0, 2.0 ** (passes - 1), allowed / errors[0] / 2)
         sizes.append(steps * (DEGREE + 1) / (length - 3))
-    rows = flat.amax(1), torch.stack(sizes).amin(0).nan_to_num(0), allowed
-    return _stacked(*(row[:, None].expand(-1, reach) for row in rows), reach)  # type: ignore[call-arg, arg-type]
+    values, largest = flat.amax(1), torch.stack(sizes).amin(0).nan_to_num(0)
+    values, largest, allowed = (row[:, None].expand(-1, reach) for row in (values, largest, allowed))
+    return _stacked(values, largest, allowed, reach)
 
 
 def of_table(coefficients: Tensor, is_radial: bool, tol: float, uses_proxies: bool) -> tuple[Tensor, int]:
@@ -151,5 +152,5 @@ def of_table(coefficients: Tensor, is_radial: bool, tol: float, uses_proxies: bo
     reach = bin_past(1 if is_radial else math.sqrt(coefficients.dim() - 1))
     if not uses_proxies or (is_radial and coefficients.shape[1] - 2 > _MOST_ENTRIES):
         # No tile is cut short and no node is far, so there is no error to bound.
-        return upload(np.repeat(np.float32([[[0], [-1], [0]]]), BINS, 2), coefficients.device), reach
+        return upload(np.repeat(np.array([[[0], [-1], [0]]], np.float32), BINS, 2), coefficients.device), reach
     return _of_radial(coefficients, tol) if is_radial else _of_custom(coefficients, tol, reach), reach

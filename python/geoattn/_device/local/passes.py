@@ -91,7 +91,7 @@ def _translated(call: Call, this: Pass, states: Tensor, axis: int | None = None)
 
 
 def _states(call: Call, this: Pass, extras: int) -> Tensor:
-    """`[H, slots, proxies, channels]`: the sources' x ⊗ y, with so many of their extras, on their far nodes' proxies."""
+    """`[H, slots, proxies, channels]`: the sources' x ⊗ y, with so many of their extras, on their proxies."""
     sources, v = this.sources, call.arguments["v"]
     channels = (1 if sources.x is None else sources.x.shape[2]) * (v.shape[-1] + extras)
     shape = v.shape[1], sources.tree.slot_counts[this.field.levels.start], proxies.COUNT, padded(channels)
@@ -236,9 +236,11 @@ def _table_gradient(call: Call, this: Pass) -> Tensor:
     by_coefficient = call.kernels.room_for_table(this.field.coefficients)
     exact = this._replace(field=this.field._replace(levels=range(0)))
     call.kernels.pull_pairs(exact, "identity", Gradients(), Gradients(), None, by_coefficient)
-    table = by_coefficient.new_zeros(call.arguments["table"].shape).requires_grad_()
+    table: Tensor = by_coefficient.new_zeros(call.arguments["table"].shape).requires_grad_()
     with recording():
-        return torch.autograd.grad(_spline(call, table), table, by_coefficient)[0]
+        spline = _spline(call, table)
+    gradient: Tensor = torch.autograd.grad(spline, table, by_coefficient)[0]
+    return gradient
 
 
 PASSES = Passes(_forward, _backward)

@@ -57,7 +57,7 @@ class Side(NamedTuple):
     y: Tensor | None = None
     """`[H, rows, Y]`, without its last channel. The queries of a forward pass have none."""
     extras: Tensor | None = None
-    """`[H, 2, rows]`: y's last channel. Then for a key the mean size of its values, and for a query a factor on all y."""
+    """`[H, 2, rows]`: y's last channel. Then a key's mean size of its values, or a query's factor on all of y."""
 
 
 class Pass(NamedTuple):

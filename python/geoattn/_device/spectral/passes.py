@@ -156,7 +156,7 @@ class _Geometry:
 
     def _centred(self, prefix: str) -> Tensor:
         """Far from the origin, the two sides' moments would all but cancel. Ranks have agreed on a centre already."""
-        points, keys = self.call.sides[prefix], self.call.clouds[1]
+        points, keys = self.call.clouds[prefix == "key_"], self.call.clouds[1]
         if self.call.arguments.get("group"):
             return positions_by_token(points.precise(), points.stacked).to(self.mask.weights)
         return points.relative_to(keys.means(), points.precise()).to(self.mask.weights)

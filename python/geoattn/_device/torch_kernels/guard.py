@@ -61,8 +61,8 @@ def guard(this: Pass, masses: Tensor, sums: Sums, usual_sizes: Tensor | None, po
     """Sets the reaches of the tiles that have a doubtful row, and writes each tile's `poison`: NaN in the channels that
     a NaN among its cloud's keys spoils, and else zero.
 
-    A row's errors are bounded in its sum of weights, and in its sum of weights times the values' sizes, which an outlier
-    rules. FastMult has only the latter, and measures it against the cloud's `usual_sizes` too.
+    A row's errors are bounded in its sum of weights, and in its sum of weights times the values' sizes, which an
+    outlier rules. FastMult has only the latter, and measures it against the cloud's `usual_sizes` too.
     """
     field, search, tree = this.field, Search.of(this), this.targets.tree
     bounds, width = _bounds(search, masses), 1 if this.targets.x is None else this.targets.x.shape[2]

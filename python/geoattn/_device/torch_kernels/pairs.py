@@ -17,7 +17,7 @@ from .search import Search, by_head
 def tiles(matrix: Tensor | None) -> Tensor:
     """`[H, tiles, TILE, channels]`."""
     assert matrix is not None
-    return matrix.unflatten(1, (-1, TILE))
+    return matrix.view(len(matrix), -1, TILE, matrix.shape[2])
 
 
 def add_at(to: Tensor, heads: Tensor, places: Tensor, terms: Tensor) -> None:
@@ -137,10 +137,11 @@ def pull_pairs(
                 field._replace(coefficients=[field.coefficients, *leaves[3:]][-1]), heads, offsets, this.mirrored
             )
         their_x = None if sources.x is None else tiles(sources.x)[heads, theirs]
-        pulls, scores = our_y[heads, ours] @ their_y[heads, theirs].mT, 1
+        pulls = our_y[heads, ours] @ their_y[heads, theirs].mT
+        scores: Tensor | int = 1
         if their_x is not None and (has_geometry or y is not None):
             scores = tiles(targets.x)[heads, ours] @ their_x.mT
-        if x is not None:
+        if x is not None and their_x is not None:
             add_at(tiles(x), heads, ours, (pulls * mask) @ their_x)
         if y is not None:
             add_at(tiles(y), heads, ours, (scores * mask) @ their_y[heads, theirs, :, :-1])

@@ -56,8 +56,8 @@ def normalise(side: Side, state: Tensor, guards: Tensor | None, slopes: Tensor) 
     """Writes each query's `slopes`. Without `guards` the mask is not signed.
 
     They are the factor of its numerator; that factor's logarithmic derivatives by the row sum, by the unmasked row sum
-    and by the head's guard; the factor times the row sum, which is what the values' centre counts for in the output; and
-    the derivative of that by the row sum.
+    and by the head's guard; the factor times the row sum, which is what the values' centre counts for in the output;
+    and the derivative of that by the row sum.
     """
     for cloud, rows, waves, _ in _chunks(side, state, side.x.shape[3]):
         each = torch.einsum("lhx,hmx->lhm", side.features(side.x[rows]).to(state), state[cloud, ..., -1])
@@ -77,7 +77,7 @@ def normalise(side: Side, state: Tensor, guards: Tensor | None, slopes: Tensor) 
 
 
 def pulls(slopes: Tensor, out: Tensor, grad_out: Tensor, centres: Tensor | None, clouds: Tensor) -> Tensor:
-    """The queries' weights, and the gradient of the guard. `out` is for the values less the `centres` of its `clouds`."""
+    """The queries' weights, and the gradient of the guard. `out` is that of the values less their `centres`."""
     along = (out.to(slopes) * grad_out).sum(-1, keepdim=True)
     common = 0 if centres is None else (centres[clouds] * grad_out).sum(-1, keepdim=True)
     by_sum = slopes[..., 1:2] * along + slopes[..., 5:] * common
@@ -85,7 +85,7 @@ def pulls(slopes: Tensor, out: Tensor, grad_out: Tensor, centres: Tensor | None,
 
 
 def read_y(side: Side, state: Tensor, to: Tensor, centred: Tensor | None = None) -> None:
-    """Writes Σₘ waveₘ a x · state[m, :, :Y]. If that is to be `centred`, then `to` gets it with the centres put back."""
+    """Writes Σₘ waveₘ a x · state[m, :, :Y]. If `centred` gets that, `to` gets it with the centres put back."""
     for cloud, rows, waves, weights in _chunks(side, state, side.x.shape[3]):
         outer = _outer(waves * weights[..., :1], side.features(side.x[rows]).to(state))
         found = (outer @ state[cloud, :, :-1, :, :-1].flatten(1, 2)).transpose(0, 1)

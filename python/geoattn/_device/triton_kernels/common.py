@@ -43,8 +43,8 @@ def strided(x: Tensor | None, axes: int = 4) -> tuple[Any, ...]:
 
 
 def by_flat_token(features: Tensor | None) -> tuple[Any, ...]:
-    """Features for `token_rows`: a pointer, the tokens in an entry of the batch, and the strides of an entry, a token, a
-    head and a channel. Each packed token counts as an entry."""
+    """Features for `token_rows`: a pointer, the tokens in an entry of the batch, and the strides of an entry, a token,
+    a head and a channel. Each packed token counts as an entry."""
     if features is None:
         return None, 1, 0, 0, 0, 0
     strides = features.stride()

@@ -80,7 +80,7 @@ def _chebyshev(relative: tl.tensor, tile: tl.tensor, box: tl.tensor, degrees: tl
 
 @triton.jit
 def _terms(relative: tl.tensor, tile: tl.tensor, box: tl.tensor, degrees: tl.tensor) -> tl.tensor:
-    """Every term at every point of a tile, from pointers to its first axis and to that of the degrees, which broadcast."""
+    """Every term at every point of a tile, from pointers to the first axis of each, which broadcast."""
     found = _chebyshev(tl.load(relative), tile, box, tl.load(degrees))
     found *= _chebyshev(tl.load(relative + TILE), tile + 1, box + 1, tl.load(degrees + _PROXIES))
     return found * _chebyshev(tl.load(relative + 2 * TILE), tile + 2, box + 2, tl.load(degrees + 2 * _PROXIES))

@@ -55,7 +55,7 @@ def _turn(
     SIZE: tl.constexpr, WIDTH: tl.constexpr, AXES: tl.constexpr, ANGLES: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr, BACK: tl.constexpr, ADDS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Turns one or two tensors of tokens into a copy for each view or, going `BACK`, sums the copies into the tokens."""
+    """Turns one or two tensors of tokens into a copy for each view or, going `BACK`, sums the copies into them."""
     entry, places, head = rows_of(length, heads, ROWS)
     exists, tokens, channels = places < length, places, tl.arange(0, BLOCK)
     if chosen is not None:

@@ -24,7 +24,7 @@ _BIN_SHIFT, _FIRST_BIN = tl.constexpr(envelopes.BIN_SHIFT), tl.constexpr(envelop
 
 
 def search_arguments(field: Field) -> tuple[Any, ...]:
-    """The envelopes with their stride from head to head, and the first level that can be far and the one past the last."""
+    """The envelopes with their stride from head to head, and the range of the levels that can be far."""
     found = field.envelopes
     return found, found.stride(0) if len(found) > 1 else 0, field.levels.start, field.levels.stop
 

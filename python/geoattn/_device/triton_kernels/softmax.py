@@ -4,6 +4,7 @@ Features are contiguous, `[N, L, H, W]`. A program has one tile of one side, and
 of which none attend are skipped a block at a time.
 """
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -24,7 +25,7 @@ def _span(
 ) -> Any:  # fmt: skip
     """This program's entry of the batch and head, its first row and its cloud's end, and the other side's range.
 
-    Of `count` ragged clouds, the tiles of cloud c are numbered from c + its start / ROWS, which leaves room for them all.
+    Of `count` ragged clouds, the tiles of cloud c are numbered from c + its start / ROWS, which leaves room for all.
     """
     tile, head = tl.program_id(0) // heads, (tl.program_id(0) % heads).to(tl.int64)
     if our_starts is None:
@@ -157,7 +158,7 @@ def _pull_keys(
     store(to_v + ours, by_v, is_ours)
 
 
-def _launch(function: Any, scope: Scope, scale: float, products: str, saved: list[Tensor], *rest: Tensor) -> None:
+def _launch(scope: Scope, scale: float, products: str, function: Any, saved: list[Tensor], *rest: Tensor) -> None:
     (batch, queries, heads, width), keys = saved[0].shape, saved[1].shape[1]
     channels, count = block(width, 2 * width), 0 if scope.starts is None else len(scope.starts[0]) - 1
     # Each of a program's tiles takes at most 16 KiB, and half of that in the kernel that has the most.
@@ -172,10 +173,10 @@ def _launch(function: Any, scope: Scope, scale: float, products: str, saved: lis
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> Tensor:
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, scope: Scope, scale: float, products: str) -> Tensor:
         saved = [q, k, v, torch.empty_like(q), q.new_empty(q.shape[:3], dtype=torch.float32)]
-        _launch(_attend, *settings, saved)  # type: ignore[call-arg]
-        ctx.settings = settings
+        ctx.launch = partial(_launch, scope, scale, products)
+        ctx.launch(_attend, saved)
         ctx.save_for_backward(*saved)
         return saved[3]
 
@@ -183,8 +184,8 @@ class _Attention(torch.autograd.Function):
     def backward(ctx: Any, grad_out: Tensor) -> tuple[Tensor | None, ...]:
         saved = list(ctx.saved_tensors)
         gradients, pulls = [torch.empty_like(x) for x in saved[:3]], (grad_out.contiguous(), torch.empty_like(saved[4]))
-        _launch(_pull_queries, *ctx.settings, saved, *pulls, gradients[0])  # type: ignore[arg-type]
-        _launch(_pull_keys, *ctx.settings, saved, *pulls, *gradients[1:])  # type: ignore[arg-type]
+        ctx.launch(_pull_queries, saved, *pulls, gradients[0])
+        ctx.launch(_pull_keys, saved, *pulls, *gradients[1:])
         return *gradients, None, None, None
 
 
