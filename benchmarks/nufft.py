@@ -37,7 +37,7 @@ class Nufft:
 
     @staticmethod
     def pack(u: Floats) -> NDArray[np.complex64]:
-        """From `[L, C]` to the `[C / 2, L]` that FINUFFT wants, two real channels to a complex one."""
+        """Rearranges `[L, C]` as the `[C / 2, L]` that FINUFFT wants, two real channels to a complex one."""
         return np.ascontiguousarray(np.ascontiguousarray(u).view(np.complex64).T)
 
     @staticmethod

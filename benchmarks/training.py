@@ -15,7 +15,7 @@ from torch.nn import functional as F
 
 
 class Segmenter:
-    """On the weights and the batch that the Rust program has saved. Its names are theirs."""
+    """The segmenter in PyTorch, on the weights and the batch that the Rust program has saved, under their names."""
 
     def __init__(self, saved: dict[str, Tensor]) -> None:
         self.batch = {name.removeprefix("batch."): x for name, x in saved.items() if name.startswith("batch.")}

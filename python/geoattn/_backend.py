@@ -49,7 +49,7 @@ def is_rust(arguments: Arguments) -> bool:
 
 
 def kernels(name: str, features: Tensor) -> ModuleType:
-    """One of the two sets of `_device`. Triton's has no float64."""
+    """The set of kernels for a backend and some features: Triton's, which has no float64, or PyTorch's."""
     obstacle = None if name == "torch" else _obstacle(features.device)
     if obstacle is not None and name == "triton":
         raise ValueError(f"the backend is 'triton', but {obstacle}")

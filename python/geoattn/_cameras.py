@@ -42,7 +42,7 @@ class Cameras:
 
     _intrinsics: Tensor | None = None
     _poses: Tensor
-    """Without intrinsics, whole projection matrices."""
+    """The poses or, where there are no intrinsics, whole projection matrices."""
     _distortion: Tensor | None = None
 
     def __init__(
@@ -81,7 +81,7 @@ class Cameras:
         extra_tokens: int | Sequence[int] = 0,
         pixels: Pixels = None,
     ) -> "Cameras":
-        """From `[B, V, 3, 4]` or `[B, V, 4, 4]` matrices that take the world to pixels, such as `lidar2img`.
+        """Cameras from `[B, V, 3, 4]` or `[B, V, 4, 4]` matrices that take the world to pixels, such as `lidar2img`.
 
         Their scale does not matter, and the world or the images may be mirrored. The other arguments are those of
         `Cameras`, and gradients reach `matrices`.

@@ -17,7 +17,7 @@ from ._tensors import Arguments, Array, from_core, is_real, qkv_of, to_core
 
 Gradients: TypeAlias = Mapping[str, Array | Tensor]
 Backward: TypeAlias = Callable[[Arguments, Tensor | None, Tensor, list[str]], Gradients]
-"""From the arguments, the output, its gradient and the names of the wanted gradients, to those by name."""
+"""A function that returns the wanted gradients by name, given the arguments, the output, its gradient and the names."""
 
 
 # A compiler's own CUDA graphs would replay an operator with the index of an earlier cloud.
@@ -90,7 +90,7 @@ def define(
     overload = getattr(torch.ops.geoattn, name).default
 
     class Recorded(torch.autograd.Function):
-        """The same formula without the registered one's search for default arguments, which takes 100 µs."""
+        """The autograd formula, without the registered one's search for default arguments, which takes 100 µs."""
 
         @staticmethod
         def forward(ctx: Any, *values: Any) -> Tensor:

@@ -102,7 +102,7 @@ class Points(NamedTuple):
         return self.positions, self.offsets, self.handle
 
     def shared(self) -> "Points":
-        """With a handle, so that several operators build one index on a device."""
+        """The same points with a handle, so that several operators share one index on a device."""
         return self._replace(handle=_handles.new(self.positions, self.offsets)) if self.handle is None else self
 
     def check_rounding(self, features: Tensor, lengths: float, what: str) -> None:

@@ -28,7 +28,7 @@ def take_largest(group: str, values: Tensor) -> None:
 
 
 def on_any(arguments: Arguments, holds: bool) -> bool:
-    """Whether it holds on any rank of a call's group."""
+    """Whether a condition `holds` on any rank of a call's group."""
     if not arguments["group"]:
         return holds
     votes = torch.tensor(int(holds), device=arguments["v"].device)

@@ -62,7 +62,7 @@ def check_positions(name: str, positions: Tensor, lengths: Array | float, what: 
 
 
 def check_poses(name: str, poses: Tensor, depths: list[float]) -> None:
-    """For poses or projection matrices on the host, `[B, V, 3 or 4, 4]`, under these anchors."""
+    """Refuses poses or projection matrices on the host, `[B, V, 3 or 4, 4]`, that are too coarse for these anchors."""
     if poses.is_floating_point() and poses.dtype != torch.float64 and depths:
         rows = doubles(poses)[..., :3, :]
         distances = rows[..., 3] / np.linalg.norm(rows[..., :3], axis=-1)

@@ -11,7 +11,7 @@ def check_dropout(dropout_p: float) -> None:
 
 
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, scale: float | None) -> Tensor:
-    """On `[B, H, L, D]`, the only layout that the fused kernels take. A query with no key gets zeros.
+    """Attention on `[B, H, L, D]`, the only layout that the fused kernels take. A query with no key gets zeros.
 
     PyTorch does not promise that: its formula gives NaN, and some of its kernels the mean of the masked values.
     """

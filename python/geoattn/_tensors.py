@@ -120,7 +120,7 @@ def count(name: str, value: int, least: int = 0) -> int:
 
 
 def is_real(tensor: Tensor) -> bool:
-    """Whether it has values, which it has not while tracing."""
+    """Whether a tensor has values, which it has not while tracing."""
     return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
 
 

@@ -26,7 +26,7 @@ _TOKEN_BYTES = 40
 
 class Projections(NamedTuple):
     centres: Tensor
-    """`[B, V, 3]`."""
+    """`[B, V, 3]`, each camera's centre in the world."""
     to_patches: Tensor
     """`[B, V, 3, 3]`, from a direction in the world to homogeneous patches."""
     positions: Tensor
@@ -38,7 +38,7 @@ class Projections(NamedTuple):
 
     @classmethod
     def of(cls, flat: Tensor, views: int) -> "Projections":
-        """From the flat form, `[B, 12 V + 8 L]`."""
+        """The parts of the flat form, `[B, 12 V + 8 L]`."""
         by_view = flat[:, : 12 * views].unflatten(1, (views, 4, 3))
         by_token = flat[:, 12 * views :].unflatten(1, ((flat.shape[1] - 12 * views) // 8, 8))
         return cls(by_view[:, :, 0], by_view[:, :, 1:], *by_token.split([2, 3, 3], -1))

@@ -49,7 +49,7 @@ impl Anchors {
 #[pyclass(frozen)]
 pub struct Cameras {
     pub all: geoattn::Cameras,
-    /// That of the poses: rigs, views, rows and columns.
+    /// The shape of the poses: rigs, views, rows and columns.
     shape: (usize, usize, usize, usize),
 }
 
@@ -107,7 +107,7 @@ impl Cameras {
         Ok(Self { all: all.map_err(refusal)?, shape: poses.dim() })
     }
 
-    /// `[B · L, H, 3]`.
+    /// Each token's position at each head's anchor, `[B · L, H, 3]`.
     fn lift<'py>(&self, py: Python<'py>, anchors: &Anchors, heads: usize) -> PyResult<Bound<'py, PyArray3<f64>>> {
         let lifted = guarded(self.bytes(), || py.detach(|| geoattn::lift(&self.all, &anchors.0, heads)))?;
         Ok(lifted.map_err(refusal)?.into_pyarray(py))

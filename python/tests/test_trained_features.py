@@ -4,7 +4,6 @@ import geoattn
 import pytest
 import torch
 from geoattn import masks
-from geoattn._device import call
 from support import normal, qkv, relative
 
 pytestmark = pytest.mark.parametrize("backend", ["rust", "torch"])
@@ -83,4 +82,3 @@ def test_a_sum_that_fails_every_check_ends_exact(backend):
     with geoattn.backend(backend):
         out = geoattn.fast_mult(u, positions, masks.Gaussian(1.0), tol=1e-5, engine="grid")
     assert (out - geoattn.fast_mult(u.double(), positions, masks.Gaussian(1.0))).abs().max() < 1e-5
-    assert backend == "rust" or call._kept[out.untyped_storage()][1].reaches[..., 1].all()

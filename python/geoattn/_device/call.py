@@ -123,7 +123,7 @@ class Passes(NamedTuple):
     forward: Callable[[Call], tuple[Tensor, Any]]
     """Returns the output, and what to keep. That must hold no features, or checkpointing could not free them."""
     backward: Callable[[Call, Any, Tensor, Tensor, list[str]], Mapping[str, Tensor]]
-    """From what was kept, the output, its gradient and the names of the wanted gradients, to those by name."""
+    """Returns the wanted gradients by name, given what was kept, the output, its gradient and those names."""
 
 
 @contextmanager
@@ -191,7 +191,7 @@ def backward(
     wanted: list[str],
     agree: Callable[[Arguments, bool], bool],
 ) -> Mapping[str, Tensor]:
-    """If a hook has moved the output, the forward pass runs again."""
+    """Returns the `wanted` gradients by name. If a hook has moved the output, the forward pass runs again."""
     (out, grad_out), v = outputs, arguments["v"]
     with running_on(v.device):
         sides, kept = (None, None) if out is None else _kept.get(out.untyped_storage(), (None, None))

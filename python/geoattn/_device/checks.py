@@ -16,7 +16,7 @@ from .index import Clouds
 from .rig import Rig
 
 Build: TypeAlias = Callable[[Arguments], tuple[_core.Operator, Any]]
-"""From the arguments to the core's operator, and its geometry, which lives as long as the output."""
+"""A function from a call's arguments to the core's operator and its geometry, which lives as long as the output."""
 
 _MOST_ACCEPTED = 4096
 

@@ -27,7 +27,7 @@ class _Features(NamedTuple):
     peaks: Tensor
     """`[clouds, H, count]`, over all ranks. It is a leaf, whose gradient is what the features' does not cancel."""
     rank_peaks: Tensor
-    """Over this rank's keys."""
+    """The peaks over this rank's keys alone."""
 
     @classmethod
     def of(cls, call: Call, q: Tensor, k: Tensor) -> "_Features":

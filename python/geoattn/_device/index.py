@@ -104,7 +104,7 @@ class Clouds(NamedTuple):
         return self.cached("starts", lambda: upload(np.array((0, *self.ends), np.int32), self.index.device))
 
     def cloud_of_each_token(self) -> Tensor:
-        """`[B, L]`."""
+        """The number of the cloud that each token belongs to, `[B, L]`."""
 
         def make() -> Tensor:
             tokens = torch.arange(self.shape[0] * self.shape[1], dtype=torch.int32, device=self.index.device)

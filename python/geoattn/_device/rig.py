@@ -47,7 +47,7 @@ def _tokens(layout: list[int], pixels: Tensor | None, device: torch.device) -> _
 
 
 def _inverse(matrices: Tensor) -> Tensor:
-    """Of 3 × 3 matrices, by cofactors. The library's inverse waits for the device, to see whether it failed."""
+    """Inverts 3 × 3 matrices by cofactors. The library's inverse waits for the device, to see whether it failed."""
     cofactors = torch.linalg.cross(matrices.roll(-1, -2), matrices.roll(1, -2))
     inverse: Tensor = cofactors.mT / (matrices[..., :1, :] * cofactors[..., :1, :]).sum(-1, keepdim=True)
     return inverse

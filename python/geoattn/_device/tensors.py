@@ -33,7 +33,7 @@ def positions_by_token(positions: Tensor, stacked: bool) -> Tensor:
 
 
 def like_positions(gradient: Tensor, positions: Tensor, stacked: bool) -> Tensor:
-    """From `[B, L, H, n]` to the shape of `positions`."""
+    """Brings a gradient, `[B, L, H, n]`, to the shape of `positions`, summing over heads that share them."""
     shaped = gradient.new_empty(positions.shape)
     view = positions_by_token(shaped, stacked)
     view.copy_(gradient if view.shape == gradient.shape else gradient.sum(2, keepdim=True))

@@ -51,7 +51,7 @@ class Tree(NamedTuple):
     points: Tensor
     """`[G, tiles, 3, TILE]`, in float64. Padding repeats its tile's first point, and absent axes are zero."""
     relative: Tensor
-    """The same in float32, from each tile's anchor."""
+    """The points in float32, from each tile's anchor."""
     boxes: Tensor
     """`[G, nodes, BOX]`: an anchor near the box, the box's middle from there, and half its sides. Next is zero for a
     node that has a slot, and otherwise infinity."""
@@ -106,7 +106,7 @@ def _sort(points: Tensor, tokens: Tensor, is_padding: Tensor, within: Tensor, lo
 
 
 def build(positions: Tensor, ends: tuple[int, ...], device: torch.device) -> Tree:
-    """From float64 positions, `[G, tokens, n]`, for features on `device`. It does not wait for the device."""
+    """The tree of float64 positions, `[G, tokens, n]`, for features on `device`. It does not wait for the device."""
     home, starts = positions.device, np.array((0, *ends))
     tiles, spans = -(-np.diff(starts) // TILE), 4 ** np.arange(LEVELS)[:, None]
     counts = -(-tiles // spans)

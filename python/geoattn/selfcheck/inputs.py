@@ -39,6 +39,6 @@ def rig(views: int, length: float = 0.0) -> tuple[Tensor, Tensor]:
 
 
 def cameras(intrinsics: Tensor, poses: Tensor, side: int, distortion: list[float] | None = None) -> Cameras:
-    """With so many patches along each side of an image."""
+    """Cameras in OpenCV's axes, with so many patches along each side of an image."""
     options = {"axes": "opencv", "pose": "world_to_camera"}
     return Cameras(intrinsics, poses, (SIZE, SIZE), (side, side), distortion=distortion, **options)  # type: ignore[arg-type]

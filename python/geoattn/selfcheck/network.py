@@ -71,7 +71,7 @@ class _Block(nn.Module):
 
 
 class Network(nn.Module):
-    """It labels voxels. Each stage's geometry is prepared anew in every forward pass, and serves all of its layers."""
+    """A U-Net that labels voxels. Each stage's geometry is prepared in every forward pass, for all of its layers."""
 
     def __init__(self, is_masked: bool, stages: int = len(ENCODER)) -> None:
         super().__init__()

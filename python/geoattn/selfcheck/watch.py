@@ -12,7 +12,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class Launches:
-    """A context that announces each kernel by name and, while `waits` is set, waits for it, so a fault shows at once."""
+    """A context that announces each kernel by name and, while `waits` is set, waits for it, so faults show at once."""
 
     def __init__(self, announce: Callable[[str], object]) -> None:
         self.announce, self.waits = announce, True
@@ -45,7 +45,7 @@ class Work:
     waits: list[str] = field(default_factory=list)
     """The operations whose result the host would have to wait for."""
     uploaded: int = 0
-    """In bytes."""
+    """The bytes that came from arrays on the host."""
 
 
 # PyTorch's operations that read values on the host, or whose results' shapes depend on values.

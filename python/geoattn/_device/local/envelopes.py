@@ -71,8 +71,10 @@ def _lines(gaps: Array, sizes: Array) -> Array:
 
 
 def _fit_errors(on_lines: Tensor) -> Tensor:
-    """From a mask on `_lines` to the least error that a polynomial can have there, at any gap from each on and at any
-    size up to each. That is the mean of the values with alternating signs."""
+    """The error of the best polynomial through a mask's values on `_lines`, which is their mean with alternating signs.
+
+    Each entry is the worst over that gap and all wider ones, and over that size and all smaller ones.
+    """
     signs = np.array([0.5, *(-1.0) ** np.arange(1, DEGREE + 1), 0.5])
     errors = (on_lines * upload(signs.astype(np.float32), on_lines.device)).sum(-1).abs() / (DEGREE + 1)
     return _from_here_on(errors.amax(-3).cummax(-1).values, -2)
@@ -116,7 +118,7 @@ def _radial_lines(device: torch.device) -> Tensor:
 
 
 def _of_radial(coefficients: Tensor, tol: float) -> Tensor:
-    """Gaps under the least size that is tried go by pairs."""
+    """A Radial table's envelopes. Gaps under the least size that is tried go by pairs."""
     lines, heads = _radial_lines(coefficients.device), torch.arange(len(coefficients), device=coefficients.device)
     on_lines = masks.spline(coefficients, heads.view(-1, 1, 1, 1, 1), [lines.expand(len(heads), -1, -1, -1, -1)])
     values, gaps = _from_here_on(on_lines.amax((1, 3, 4)), -1), lines[0, :, 0, -1]
@@ -128,7 +130,7 @@ def _of_radial(coefficients: Tensor, tol: float) -> Tensor:
 
 
 def _of_custom(coefficients: Tensor, tol: float, reach: int) -> Tensor:
-    """One size serves all gaps. Sixth differences along the table's axes give the error over boxes of six steps."""
+    """A Custom table's envelopes, with one size for all gaps. Sixth differences give the error over six steps."""
     flat, sizes = coefficients.flatten(1), []
     allowed = _FIT_ERROR * tol * flat.square().sum(1) / flat.abs().sum(1)
     for axis, length in enumerate(coefficients.shape[1:], 1):

@@ -26,7 +26,7 @@ class _Kept(NamedTuple):
     reaches: Tensor
     centres: Tensor | None
     sums: Sums | None
-    """Attention's, of the values less their centres."""
+    """Attention's sums, of the values less their centres. FastMult keeps none."""
 
 
 def _levels(call: Call, trees: tuple[Tree, Tree]) -> range:
@@ -46,7 +46,7 @@ def _spline(call: Call, table: Tensor) -> Tensor:
 
 
 def _field(call: Call, trees: tuple[Tree, Tree]) -> Field:
-    """float64 is exact: every query meets every key."""
+    """The call's mask as the kernels take it. float64 is exact: every query meets every key."""
     given, levels, inverses, products = call.arguments, _levels(call, trees), call.inverse_scales(), call.products
     kind, (least, rounding), coefficients = given["mask"].removesuffix("_by_head"), _ROUNDING[products], None
     # Rounded products have no sample to catch what the bounds let through, and leave a margin instead.
@@ -225,7 +225,7 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
 
 
 def _scale_gradient(scale: Tensor, shares: Tensor) -> Tensor:
-    """From `[H, shares, 3]`."""
+    """Sums the shares, `[H, shares, 3]`, into the shape of the scale."""
     if scale.dim() < 2:
         return shares.sum((1, 2)).sum_to_size(scale.shape)
     return shares[..., : scale.shape[1]].sum(1).sum_to_size(scale.shape)

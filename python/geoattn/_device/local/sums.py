@@ -53,7 +53,7 @@ class Side(NamedTuple):
 
     tree: Tree
     x: Tensor | None
-    """`[H, rows, X]`."""
+    """The mapped features, `[H, rows, X]`. FastMult has none."""
     y: Tensor | None = None
     """`[H, rows, Y]`, without its last channel. The queries of a forward pass have none."""
     extras: Tensor | None = None
@@ -75,7 +75,7 @@ class Sums(NamedTuple):
     """The results of a forward pass."""
 
     y: Tensor
-    """`[H, rows, Y]`."""
+    """The weighted sums of the values, `[H, rows, Y]`."""
     extras: Tensor
     """`[H, 2, rows]`: the sums of the keys' two extras."""
 
@@ -86,7 +86,7 @@ class Gradients(NamedTuple):
     x: Tensor | None = None
     y: Tensor | None = None
     positions: Tensor | None = None
-    """With three channels."""
+    """The positions' gradient has three channels, however many axes there are."""
 
 
 class Locals(NamedTuple):
@@ -95,4 +95,4 @@ class Locals(NamedTuple):
     terms: Tensor
     """`[H, slots, terms, channels]`: the coefficients of polynomials. x runs fastest among the channels."""
     is_used: Tensor
-    """`[H, slots]`. The other slots' terms are undefined."""
+    """`[H, slots]`: above zero for a slot that has a far source. The other slots' terms are undefined."""

@@ -41,13 +41,13 @@ def padded_width(call: Call) -> int:
 class Kept(NamedTuple):
     geometry: Geometry
     turns: Callable[[Geometry], tuple[Turn, Turn]]
-    """Of all queries and of all keys, differentiably."""
+    """Gives the turns of all queries and of all keys, as a differentiable function of the geometry."""
     groups: list[Group]
     graphs: list[Attention | None]
 
 
 class _Part:
-    """One group of one call."""
+    """The turns and the turned copies of one group of a call."""
 
     def __init__(self, call: Call, group: Group, turns: tuple[Turn, Turn]) -> None:
         self.call, self.group, self.turns_values = call, group, call.arguments["rotate_values"]

@@ -16,7 +16,7 @@ def by_pytorch(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
 
 
 class Attention:
-    """One call, on `[B, V, L, H, W]`. Its graph is kept while its inputs and its output give up their memory.
+    """One attention on `[B, V, L, H, W]`, whose graph is kept while its inputs and its output give up their memory.
 
     Of a fused kernel that leaves only the logarithms of the row sums. Unlike a call of its backward operator by name,
     this serves whichever kernel PyTorch picks.

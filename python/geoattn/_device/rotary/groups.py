@@ -38,10 +38,10 @@ class Group(NamedTuple):
     rigs: slice
     views: slice
     queries: slice
-    """Of all those views."""
+    """The queries of all the group's views."""
     keys: slice
     chosen: Tensor | None = None
-    """Those among the keys that are attended to, if not all."""
+    """The keys that are attended to, counted within `keys`, unless all are."""
     heads: slice = slice(0, 0)
     scope: Scope | None = None
 
@@ -55,7 +55,7 @@ class Group(NamedTuple):
         return self if attended is None or is_whole else self._replace(chosen=upload(np.flatnonzero(attended), device))
 
     def only_runs(self, attended: Array, lengths: Array, device: torch.device) -> "Group":
-        """The same with an entry for each run of keys. Only the runs' lengths are uploaded."""
+        """The group with only the runs of keys that are `attended`. Nothing longer than `lengths` is uploaded."""
         if attended.all():
             return self
         skipped, count = np.cumsum(lengths * ~attended)[attended], int(lengths[attended].sum())

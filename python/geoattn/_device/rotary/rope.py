@@ -19,12 +19,12 @@ FASTEST_TURN = "the distance in which the fastest pair turns by a radian"
 
 
 def fastest_turn(arguments: Arguments) -> float:
-    """That distance, for frequencies that are not learned."""
+    """The distance in which the fastest pair turns by a radian, for frequencies that are not learned."""
     return 1.0 if arguments["wavelengths"] is None else float(arguments["wavelengths"][0]) / math.tau
 
 
 def _geometry(call: Call, size: int, width: int) -> tuple[Geometry, Callable[[Geometry], tuple[Turn, Turn]]]:
-    """For features of `size` channels that are turned into `width`."""
+    """A call's positions and frequencies, and its turns as a function of them, from `size` channels to `width`."""
     given, device, attends, heads = call.arguments, call.device, "q" in call.arguments, call.arguments["v"].shape[1]
     if given["frequencies"] is None:
         call.check_rounding(fastest_turn(given), FASTEST_TURN)

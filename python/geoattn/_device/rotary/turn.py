@@ -19,9 +19,9 @@ class Lens(NamedTuple):
     """Lifts tokens along their rays, and projects them into the queries' views."""
 
     rays: Tensor
-    """`[B, L, H, 3]`."""
+    """Each token's step in the world for a unit of depth, `[B, L, H, 3]`."""
     depths: Tensor
-    """`[H]`."""
+    """Each head's anchor, `[H]`."""
     views: Tensor
     """`[B, V, 16]`: a centre, a matrix, the greatest x and y, and δ and η of the divisor max(|z|, δ) + η."""
 
@@ -40,7 +40,7 @@ class Turn(NamedTuple):
 
     @classmethod
     def of(cls, pairs: tuple[int, Tensor], width: int, points: Tensor, heads: int, device: torch.device) -> "Turn":
-        """From the pairs in each block and their frequencies, `[H or 1, pairs, n]`, in radians a unit."""
+        """The turn for a block's number of pairs and the pairs' frequencies, `[H or 1, pairs, n]`, in radians."""
         half, frequencies = pairs
         pair_of, signs, partners = _channels(half, frequencies.shape[1], width, device)
         still = frequencies.new_zeros(len(frequencies), 1, frequencies.shape[2])

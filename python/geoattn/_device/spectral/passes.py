@@ -18,7 +18,7 @@ MOST_STATE = 1 << 25
 
 
 class _Mask(NamedTuple):
-    """For each head. A Uniform mask is one frequency along no axes, with no guard."""
+    """A mask's parameters for each head. A Uniform mask is one frequency along no axes, with no guard."""
 
     frequencies: Tensor
     weights: Tensor
@@ -61,7 +61,7 @@ def _turned(state: Tensor, rates: Tensor) -> Tensor:
 
 
 def _inner(a: Tensor, b: Tensor) -> Tensor:
-    """`[H, S]`."""
+    """The inner product of two states over each head and frequency, `[H, S]`."""
     product: Tensor = (a * b)[:, :, :-1].sum((0, 3, 4)).unflatten(1, (-1, 2))
     return product.sum(2)
 

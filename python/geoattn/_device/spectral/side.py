@@ -48,7 +48,7 @@ class Side(NamedTuple):
     """Tensors are `[B, L, H, ...]`."""
 
     x: Tensor
-    """Before the feature map."""
+    """The queries or the keys, before the feature map."""
     features: FeatureMap
     waves: Tensor
     tasks: Tasks

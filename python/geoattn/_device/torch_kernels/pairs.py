@@ -15,7 +15,7 @@ from .search import Search, by_head
 
 
 def tiles(matrix: Tensor | None) -> Tensor:
-    """`[H, tiles, TILE, channels]`."""
+    """A view of a sorted matrix as `[H, tiles, TILE, channels]`."""
     assert matrix is not None
     return matrix.view(len(matrix), -1, TILE, matrix.shape[2])
 

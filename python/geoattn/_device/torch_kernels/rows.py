@@ -31,7 +31,7 @@ def unsort(tree: Tree, rows: Tensor, to: Tensor) -> None:
 
 
 def of_cloud(tree: Tree, by_cloud: Tensor) -> Tensor:
-    """From `[clouds, H, ...]` to each row's entry, `[H, rows, ...]`."""
+    """Each row's entry of `[clouds, H, ...]`, as `[H, rows, ...]`."""
     return by_cloud[tree.nodes[: tree.tiles, 0]].repeat_interleave(TILE, 0).transpose(0, 1)
 
 

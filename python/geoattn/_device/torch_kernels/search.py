@@ -53,7 +53,7 @@ class Search(NamedTuple):
         return _products(listed[0], *ours, *theirs)
 
     def tiles_of_groups(self, listed: Tensor) -> Tensor:
-        """From tiles of the queries with groups of the keys, to the same with those groups' tiles."""
+        """Replaces each pair of a query tile and a group of keys by the pairs with that group's tiles."""
         theirs = self._below(self.keys, listed[2], GROUP, GROUP)
         return _products(listed[0], listed[1], torch.ones_like(listed[1]), *theirs)
 
@@ -113,7 +113,7 @@ class Search(NamedTuple):
         return limits
 
     def groups(self, tiles: Tensor) -> Tensor:
-        """For `[2, entries]` heads and tiles of the queries, each with every group of its cloud's keys."""
+        """Pairs each of some heads and query tiles, `[2, entries]`, with every group of its cloud's keys."""
         clouds = self.queries.nodes[tiles[1], 0].long()
         firsts = self.keys.firsts[:, GROUP].long()
         return _products(tiles[0], tiles[1], torch.ones_like(clouds), firsts[clouds], firsts.diff()[clouds])

@@ -16,7 +16,7 @@ _Rows: TypeAlias = tuple[int, slice]
 
 
 def waves(positions: Tensor, frequencies: Tensor, to: Tensor) -> None:
-    """From `[B, L, H, n]` and `[H, S, n]` in float64."""
+    """Writes each token's cosines and sines, from positions `[B, L, H, n]` and frequencies `[H, S, n]` in float64."""
     for rows in shares(0, to.shape[1], MOST // 8 * to.shape[1] // max(to.numel(), 1)):
         angles = math.tau * torch.einsum("blhn,hsn->blhs", positions[:, rows], frequencies).frac()
         to[:, rows] = torch.stack([angles.cos(), angles.sin()], -1).flatten(3).to(to.dtype)
@@ -30,7 +30,7 @@ def _chunks(side: Side, like: Tensor, width: int) -> Iterator[tuple[int, _Rows, 
 
 
 def _outer(waves: Tensor, x: Tensor) -> Tensor:
-    """`[H, L, 2S · channels]`."""
+    """Each token's outer product of its waves and channels, as `[H, L, 2S · channels]`."""
     return (waves[..., None] * x[:, :, None]).flatten(2).transpose(0, 1)
 
 

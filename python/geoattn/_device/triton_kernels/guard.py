@@ -35,7 +35,7 @@ _CUT_SHARE, _FIT_SHARE, _LEAST_OUTPUT = map(tl.constexpr, (shares.CUT_SHARE, sha
 _SAMPLE_LEVEL, _SAMPLE_SHARE = tl.constexpr(shares.SAMPLE_LEVEL), tl.constexpr(shares.SAMPLE_SHARE)
 
 # The groups that a program tests at once.
-_LANES = tl.constexpr(64)
+_LANES = tl.constexpr(32)
 
 
 @triton.jit
