@@ -65,7 +65,8 @@ SIGNATURES = {
 
 def public(thing):
     inherited = set(dir(torch.nn.Module())) - {"forward"} if hasattr(thing, "state_dict") else ()
-    return [name for name in dir(thing) if not name.startswith("_") and name not in inherited]
+    # `selfcheck` is a program, which `import geoattn` does not load.
+    return [name for name in dir(thing) if not name.startswith("_") and name not in (*inherited, "selfcheck")]
 
 
 def callables(owner, prefix=""):

@@ -260,7 +260,8 @@ def _translate(
                     else:
                         wider_x += tl.sum(by_mask * outward, 1)
     if our_states is None:
-        tl.store(is_used + head * our_slots + slot, partners, part == 0)
+        if part == 0:
+            tl.store(is_used + head * our_slots + slot, partners)
         if partners > 0:
             fitted = _refit(fit + terms[:, None] * _PROXIES + terms[None, :], field, PRODUCTS)
             store_matrix(to, rows, channels, fitted, CHANNELS)
@@ -323,7 +324,7 @@ def _gather(
 
     for level in range(low, high):
         slot = tl.load(nodes + 4 * (tl.load(firsts + level) + (within >> 2 * level)) + 3)
-        if tl.load(is_used + head * our_slots + slot, is_on & (slot >= 0), 0) > 0:
+        if is_on & (slot >= 0) & (tl.load(is_used + head * our_slots + tl.maximum(slot, 0)) > 0):
             box = box_at(boxes, firsts, level, within >> 2 * level)
             weights = _terms(points, box_at(boxes, firsts, 0, within), box, degrees + terms[None, :])
             weights = weights.to(tl.float16) if PRODUCTS == "fp16" else weights
