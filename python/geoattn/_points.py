@@ -103,7 +103,8 @@ class Points(NamedTuple):
 
     def shared(self) -> "Points":
         """The same points with a handle, so that several operators share one index on a device."""
-        return self._replace(handle=_handles.new(self.positions, self.offsets)) if self.handle is None else self
+        handle = _handles.new(self.positions, self.offsets) if self.handle is None else self.handle
+        return Points(self.positions, self.offsets, self.stacked, handle)
 
     def check_rounding(self, features: Tensor, lengths: float, what: str) -> None:
         """Refuses positions that are too coarse for the `lengths` that `what` names. While tracing it cannot."""

@@ -30,8 +30,9 @@ _SCHEMA = (
 _attention = define_kernel("urope_attention", _SCHEMA, like_queries, _build, lambda _: rotary.UROPE)
 
 
-# By name, as PyTorch 2.5 cannot trace a `|` in the annotations of an inner function.
+# By name, as PyTorch 2.5 cannot trace a `|` or a `list[int]` in the annotations of an inner function.
 _Mask: TypeAlias = Tensor | None
+_Grid: TypeAlias = list[int]
 
 
 class Settings(NamedTuple):
@@ -156,7 +157,7 @@ def unfused(
         out = _sdpa.attend(q, k, v, mask, settings.dropout_p, settings.scale)
         return turned(out, -places, settings.base) if settings.rotate_values else out
 
-    def one_view(q: Tensor, places: Tensor, centre: Tensor, matrix: Tensor, grid: list[int], mask: _Mask) -> Tensor:
+    def one_view(q: Tensor, places: Tensor, centre: Tensor, matrix: Tensor, grid: _Grid, mask: _Mask) -> Tensor:
         g = (points - centre[:, None, None]) @ matrix[:, None].mT
         depths = g[..., 2:].abs() + 1e-5 if as_authors else g[..., 2:].abs().clamp(min=5e-6 * min(anchors.depths))
         x, y = (g[..., :2] / depths).unbind(-1)

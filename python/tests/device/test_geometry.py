@@ -5,6 +5,7 @@ import pytest
 import torch
 from checks import DEVICE, check, kept
 from geoattn import _lift, _views, masks
+from geoattn._device import tree
 from support import cameras, normal, qkv, relative, rig
 
 X = normal(40, 2, 6).float().to(DEVICE)
@@ -56,6 +57,25 @@ def test_an_index_is_reused_until_its_positions_are_written_to(backend):
     assert settled(product(1.0)).isnan().all()
     with pytest.raises(ValueError, match="had been written to since their PointIndex was built"):
         product(1.0)
+
+
+@pytest.mark.parametrize("is_built_inside", [False, True])
+def test_compiled_layers_share_one_index(is_built_inside, monkeypatch):
+    layer, builds, build = geoattn.nn.RelFlexAttention(12, 2, masks.Gaussian(1.0)).to(DEVICE), [], tree.build
+    monkeypatch.setattr(tree, "build", lambda *given: builds.append(None) or build(*given))
+
+    def twice(x, positions, index):
+        index = geoattn.PointIndex(positions, [9, 40]) if index is None else index
+        return layer(layer(x, index), index)
+
+    compiled = torch.compile(twice, fullgraph=True)
+    for seed in range(2):
+        x, positions = X.flatten(1).clone().requires_grad_(), normal(40, 3, seed=seed).to(DEVICE)
+        with geoattn.backend("torch"):
+            builds.clear()
+            out = compiled(x, positions, None if is_built_inside else geoattn.PointIndex(positions, [9, 40]))
+            out.sum().backward()
+            assert len(builds) == 1 and relative(out, twice(x, positions, None)) < 1e-6
 
 
 def test_bare_positions_are_read_anew_in_inference_mode(backend):

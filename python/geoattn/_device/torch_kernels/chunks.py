@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ..tensors import shares
 
-# The numbers in one temporary. A few live at once, and fewer numbers would mean more operations.
+# The numbers in one temporary. About twenty live at once, and fewer numbers would mean more operations.
 MOST = 1 << 25
 
 

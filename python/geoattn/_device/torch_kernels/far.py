@@ -71,12 +71,15 @@ def _offsets(this: Pass, listed: Tensor, channels: int) -> Iterator[tuple[Tensor
     """Heads and the slots of far pairs, with the offsets between their proxies along each axis."""
     trees, points = (this.targets.tree, this.sources.tree), proxies(listed.device).points
     taps = 1 if this.field.coefficients is None else 4 ** (this.field.coefficients.dim() - 1)
-    for heads, *nodes in chunks(listed, COUNT * max(channels, COUNT * taps)):
-        here, there = (by_head(tree.boxes, heads, at)[..., None] for tree, at in zip(trees, nodes, strict=True))
-        ours = ((here[:, :3] - there[:, :3]) + (here[:, 3:6] - there[:, 3:6])) + here[:, 6:9] * points
-        offsets = (ours[..., None] - (there[:, 6:9] * points)[:, :, None]) * this.field.inverses[heads, :, None, None]
-        slots = [tree.nodes[at, 3].long() for tree, at in zip(trees, nodes, strict=True)]
-        yield torch.stack([heads, *slots]), list(offsets.unbind(1))
+    here, there = (by_head(tree.boxes, listed[0], at) for tree, at in zip(trees, listed[1:], strict=True))
+    apart = here - there
+    # For each pair, in scales: the offset between the boxes' middles, and both boxes' half sides.
+    boxes = torch.stack([apart[:, :3] + apart[:, 3:6], here[:, 6:9], there[:, 6:9]]) * this.field.inverses[listed[0]]
+    slots = torch.stack([listed[0], *(tree.nodes[at, 3] for tree, at in zip(trees, listed[1:], strict=True))])
+    # Only two of the temporaries are as wide as a state.
+    numbers = COUNT * max(channels // 4, COUNT * taps)
+    for part, (middles, ours, theirs) in zip(chunks(slots, numbers), chunks(boxes[..., None], numbers), strict=True):
+        yield part, list((middles.addcmul(ours, points)[..., None] - (theirs * points)[:, :, None]).unbind(1))
 
 
 def translate(this: Pass, states: Tensor, to: Locals, axis: int | None) -> None:

@@ -33,7 +33,7 @@ def _bounds(search: Search, masses: Tensor) -> Tensor:
         torch.arange(heads * count, device=masses.device),
     )
     groups = int(search.keys.firsts[:, GROUP].diff().max())
-    for part in chunks(torch.stack([every // count, every % count]), 4 * groups * masses.shape[2]):
+    for part in chunks(torch.stack([every // count, every % count]), groups * masses.shape[2]):
         listed = search.groups(part)
         for level in (GROUP, 0):
             bins, errors = search.measure(listed)[0], _fit_errors(search, listed, level)
