@@ -2,7 +2,7 @@
 
 use geoattn::{Axes, Camera, CameraGradient, Pose, View};
 use ndarray::{Array4, s};
-use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray1, PyReadonlyArray3, PyReadonlyArray4};
+use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray3, PyReadonlyArray4};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -125,11 +125,6 @@ impl Cameras {
 
     fn projections<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<f64>>> {
         Ok(guarded(self.bytes(), || self.all.projections())?.into_pyarray(py))
-    }
-
-    fn projections_backward<'py>(&self, grad_out: PyReadonlyArray1<'py, f64>) -> PyResult<Bound<'py, PyDict>> {
-        let (py, grad_out) = (grad_out.py(), grad_out.as_slice()?);
-        self.named(py, "", &guarded(self.bytes(), || self.all.projections_backward(grad_out))?.map_err(refusal)?)
     }
 }
 

@@ -28,7 +28,7 @@ pub(super) struct InputNorms<'a> {
 pub(super) struct Outliers<'a> {
     /// The outliers' x, times their values' norm. All other keys have no mass.
     pub masses: Masses<'a>,
-    /// The root mean square of all values' norms.
+    /// The norm of a usual value. A mean would let one huge value excuse errors in all the outputs that it barely touches.
     pub value_size: f32,
 }
 
@@ -79,9 +79,10 @@ impl<'a> InputNorms<'a> {
 impl<'a> Outliers<'a> {
     fn find(isa: InstructionSet, keys: &'a Tree, x: Rows<'a>, mut norms: Vec<f32>) -> Option<Self> {
         // Negating takes the lower of the middle two, so that one key of two can be an outlier.
-        let largest_usual = OUTLIER * -median(subsample(&norms).map(|norm| -f64::from(norm)))? as f32;
+        let usual = -median(subsample(&norms).map(|norm| -f64::from(norm)))? as f32;
+        let largest_usual = OUTLIER * usual;
         norms.iter().any(|&norm| norm > largest_usual).then(|| {
-            let value_size = root_mean_square(&norms);
+            let value_size = if usual > 0.0 { usual } else { root_mean_square(&norms) };
             norms.iter_mut().filter(|norm| **norm <= largest_usual).for_each(|norm| *norm = 0.0);
             Self { masses: Masses::new(isa, keys, Some(x), Some(norms)), value_size }
         })
