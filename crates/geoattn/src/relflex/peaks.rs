@@ -117,11 +117,16 @@ impl Peaks {
                 let [out, grad_out] = [&outputs.out, &outputs.grad_out].map(|x| x[cloud].head(head));
                 let (q, queries) = (all.q[cloud].head(head), map.of_head(HeadId { cloud, head }).queries);
                 let (mut by_peaks, mut phi) = (vec![0.0; map.stride()], Buffer::new(RUN * map.stride()));
+                let (width, stride) = (out.width(), out.width().max(1));
+                let [mut outs, mut by_outs] = [(); 2].map(|()| vec![0.0; RUN * stride]);
                 for run in pieces(0..q.tokens(), RUN) {
                     queries.load(q, run.clone(), &mut phi[..run.len() * map.stride()]);
-                    for (row, phi) in run.zip(phi.chunks(map.stride())) {
-                        let products = out.row(row).into_iter().zip(grad_out.row(row));
-                        let delta: f64 = products.map(|(out, by_out)| f64::from(out) * f64::from(by_out)).sum();
+                    out.read_rows(run.clone(), &mut outs, stride);
+                    grad_out.read_rows(run.clone(), &mut by_outs, stride);
+                    let rows = outs.chunks(stride).zip(by_outs.chunks(stride));
+                    for ((row, phi), (out, by_out)) in run.zip(phi.chunks(map.stride())).zip(rows) {
+                        let products = out[..width].iter().zip(by_out);
+                        let delta: f64 = products.map(|(&out, &by_out)| f64::from(out) * f64::from(by_out)).sum();
                         by_peaks[FeatureMap::largest(phi)] -= delta as f32 * fading[cloud][(row, head)];
                     }
                 }
