@@ -85,7 +85,8 @@ fn rounded(value: f64) -> String {
     if value != 0.0 && !(1e-3..1e15).contains(&value.abs()) {
         return format!("{value:.2e}");
     }
-    format!("{value:.4}").trim_end_matches('0').trim_end_matches('.').to_owned()
+    // Adding zero drops the sign of a negative one.
+    format!("{:.4}", value + 0.0).trim_end_matches('0').trim_end_matches('.').to_owned()
 }
 
 impl fmt::Display for Report {

@@ -23,7 +23,12 @@ pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
         Some(path) if geoattn_data::has_drives(path) => {
             print(&drives::describe(&geoattn_data::read_drives(path, geoattn_data::Split::All)?), json)
         }
-        Some(path) if geoattn_data::is_rig(path) => print(&rig::describe(&geoattn_data::read_rig(path)?)?, json),
+        Some(path) if geoattn_data::is_rig(path) => match geoattn_data::read_rig(path) {
+            Err(error @ geoattn_data::Error::NoRig { .. }) if path.is_dir() => {
+                anyhow::bail!("{error}. For a point cloud, name its file")
+            }
+            rig => print(&rig::describe(&rig?)?, json),
+        },
         path => print(&cloud::describe(&arguments.width.load(path)?), json),
     }
 }
