@@ -16,7 +16,7 @@ from . import cases, timings
 from .watch import Launches
 
 # The seconds that all checks together may take, and each timing. A first run mostly compiles.
-_CHECKS_LIMIT, _TIMING_LIMITS = 220, {"network": 70, "spectral": 130, "urope": 45}
+_CHECKS_LIMIT, _TIMING_LIMITS = 200, {"network": 110, "spectral": 115, "urope": 40}
 
 # The checks that run at once, each in a process with its own CUDA context.
 _MOST_PROCESSES = 8

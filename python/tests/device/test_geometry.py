@@ -5,8 +5,8 @@ import pytest
 import torch
 from checks import DEVICE, check, kept
 from geoattn import _lift, _views, masks
-from geoattn._device import tree
-from support import cameras, normal, qkv, relative, rig
+from geoattn._device import checks, tree
+from support import CASES, cameras, normal, qkv, relative, rig
 
 X = normal(40, 2, 6).float().to(DEVICE)
 
@@ -113,6 +113,14 @@ def test_a_call_is_checked_again_when_its_lengths_no_longer_agree():
         geoattn.fast_mult(X, normal(40, 3), masks.Uniform())
         with pytest.raises(ValueError, match=r"has shape \[40, 2, 6\]"):
             geoattn.fast_mult(X, normal(41, 3), masks.Uniform())
+
+
+@pytest.mark.parametrize("name", [name for name in CASES if name != "lift"])
+def test_stand_ins_serve_for_every_argument_on_a_device(name, monkeypatch):
+    monkeypatch.setattr(checks, "is_on_host", lambda *_: False)
+    monkeypatch.setattr(checks, "_accepted", set())
+    with geoattn.backend("torch"):
+        check(*CASES[name])
 
 
 RIGS = {

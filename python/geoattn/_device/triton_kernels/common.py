@@ -17,8 +17,10 @@ from ... import _backend
 
 _INTERPRETED = tl.constexpr(_backend.is_interpreted())
 
-# Triton compiles a kernel anew whenever a whole number becomes 1 or a multiple of 16. These change from cloud to cloud.
-_VARYING = {"low", "high", "reach", "node_count", "our_slots", "their_slots", "shares", "first_share", "tiles", "count"}
+# Triton compiles a kernel anew whenever a whole number becomes 1 or a multiple of 16. The arguments of these names
+# change from cloud to cloud or from layer to layer, and knowing that of them would gain nothing.
+_VARYING = {"heads", "tiles", "count", "queries", "keys", "node_count", "our_slots", "their_slots"}
+_VARYING |= {"low", "high", "reach", "shares", "first_share"}
 
 
 def kernel(function: Callable[..., None]) -> Any:
