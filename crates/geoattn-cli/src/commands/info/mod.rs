@@ -25,7 +25,7 @@ pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
         }
         Some(path) if geoattn_data::is_rig(path) => match geoattn_data::read_rig(path) {
             Err(error @ geoattn_data::Error::NoRig { .. }) if path.is_dir() => {
-                anyhow::bail!("{error}. For a point cloud, name its file")
+                Err(anyhow::Error::from(error).context("a folder is read as a rig; for a point cloud, name its file"))
             }
             rig => print(&rig::describe(&rig?)?, json),
         },
