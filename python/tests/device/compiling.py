@@ -103,7 +103,8 @@ def main(architecture, calls):
         compiled = launch(kernel, *arguments, warmup=True, **options)
         if compiled.hash not in seen:
             seen.add(compiled.hash)
-            print(json.dumps({"kernel": kernel.__name__, **resources(compiled)}), flush=True)
+            is_half = any(getattr(x, "dtype", None) == torch.bfloat16 for x in arguments)
+            print(json.dumps({"kernel": kernel.__name__, "bfloat16": is_half, **resources(compiled)}), flush=True)
 
     triton.runtime.driver.set_active(
         SimpleNamespace(get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target)

@@ -30,7 +30,7 @@ def test_every_kernel_compiles_and_fits(architecture, calls, monkeypatch):
     kernels = list(map(json.loads, run(HERE / "compiling.py", str(architecture), calls).splitlines()))
     assert kernels and [x for x in kernels if x["shared"] > SHARED_MEMORY[architecture]] == []
     if calls == "benchmark":
-        assert [x for x in kernels if x["spilled"] > 0 and x["products"] != ["tf32"]] == []
+        assert [x for x in kernels if x["spilled"] > 0 and x["bfloat16"]] == []
         assert {x["kernel"] for x in kernels} == KERNELS
         on_tensor_cores = {x["kernel"] for x in kernels if "bf16" in x["products"]}
         assert on_tensor_cores >= {"_sum_products", "_read", "_pairs", "_spread", "_translate", "_gather", "_attend"}

@@ -70,11 +70,12 @@ fn read(file: &Path) -> Result<Contents, Error> {
     let (cameras, points) = (&sibling(file, "cameras"), Some(sibling(file, "points3D")).filter(|file| file.is_file()));
     let cameras = if is_binary(file) { binary::cameras(cameras) } else { load::text(cameras, text::cameras) }?;
     let mut listed = listed_images(file)?;
+    let points =
+        points.map(|file| if is_binary(&file) { binary::points(&file) } else { load::long_text(&file, text::points) });
+    let points = points.transpose()?;
     if listed.is_empty() {
         return Err(malformed!(Place::Data, "there are no views").in_file(&sibling(file, "images")));
     }
-    let points =
-        points.map(|file| if is_binary(&file) { binary::points(&file) } else { load::long_text(&file, text::points) });
     listed.sort_by(|a, b| a.name.cmp(&b.name));
     let frames = listed.into_iter().map(|image| frame(image, &cameras, folder_of(file)));
     let mut frames = frames.collect::<Result<Vec<_>>>().map_err(|fault| fault.in_file(&sibling(file, "images")))?;
@@ -83,7 +84,7 @@ fn read(file: &Path) -> Result<Contents, Error> {
             .map(|folder| ImagePlace { folder: folder_of(file).join(folder), name: portable(&frame.name) })
             .into()
     })?;
-    Ok(Contents::new(frames, points.transpose()?.map(Array2::from)))
+    Ok(Contents::new(frames, points.map(Array2::from)))
 }
 
 fn frame(image: ImageRecord, cameras: &HashMap<u32, CameraRecord>, model: &Path) -> Result<Frame> {
