@@ -1,7 +1,5 @@
 """The geometry of cameras as tensors: tokens lifted into the world, and the views that they land in."""
 
-from collections.abc import Callable
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +7,7 @@ from torch import Tensor
 from . import _anchors, _backend, _core, _views
 from ._anchors import Depths, as_anchors
 from ._cameras import Cameras, as_cameras
-from ._device.call import recording, running_on
+from ._device.call import matrix_gradients, running_on
 from ._device.rig import Rig
 from ._device.tensors import precise
 from ._library import Gradients, define
@@ -51,14 +49,6 @@ def _rig(arguments: Arguments) -> Rig | None:
     return None if _backend.takes_rust(poses) else Rig.of(arguments, "", poses.device)
 
 
-def _pulled_back(rig: Rig, function: Callable[[Tensor], Tensor], grad_out: Tensor) -> Gradients:
-    """The gradients of the rig's matrices, through a function of its projections."""
-    leaves = {name: x.detach().requires_grad_() for name, x in rig.matrices().items()}
-    with recording():
-        out = function(rig.project(leaves))
-    return dict(zip(leaves, torch.autograd.grad(out, list(leaves.values()), grad_out), strict=True))
-
-
 def _lifted(arguments: Arguments, flat: Tensor) -> Tensor:
     tokens, encoded = Projections.of(flat, arguments["poses"].shape[1]), arguments["heads"] - arguments["plain_heads"]
     depths = precise(np.repeat(arguments["depths"], encoded // len(arguments["depths"]))[:, None], flat.device)
@@ -83,7 +73,7 @@ def _lift_forward(arguments: Arguments) -> Tensor:
 def _lift_backward(arguments: Arguments, _: Tensor | None, grad_out: Tensor, __: list[str]) -> Gradients:
     with running_on(arguments["poses"].device):
         if (rig := _rig(arguments)) is not None:
-            return _pulled_back(rig, lambda flat: _lifted(arguments, flat), grad_out)
+            return matrix_gradients(rig, grad_out, lambda flat: _lifted(arguments, flat))
     return _views.build(arguments).lift_backward(anchors_of(arguments), doubles(grad_out.flatten(0, 1)))
 
 
@@ -94,7 +84,7 @@ def _project(arguments: Arguments) -> Tensor:
 
 def _project_backward(arguments: Arguments, _: Tensor | None, grad_out: Tensor, __: list[str]) -> Gradients:
     with running_on(arguments["poses"].device):
-        return _pulled_back(Rig.of(arguments, "", arguments["poses"].device), lambda flat: flat, grad_out)
+        return matrix_gradients(Rig.of(arguments, "", arguments["poses"].device), grad_out)
 
 
 _lift = define("lift", f"{_views.schema()}, {_anchors.SCHEMA}, int heads", _empty_lifted, _lift_forward, _lift_backward)

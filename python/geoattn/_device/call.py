@@ -133,6 +133,16 @@ def recording() -> Iterator[None]:
         yield
 
 
+def matrix_gradients(
+    rig: Rig, grad_out: Tensor, function: Callable[[Tensor], Tensor] = lambda flat: flat
+) -> dict[str, Tensor]:
+    """The gradients of a rig's matrices by name, from that of its projections or of a `function` of them."""
+    leaves = {name: x.detach().requires_grad_() for name, x in rig.matrices().items()}
+    with recording():
+        out = function(rig.project(leaves))
+    return dict(zip(leaves, torch.autograd.grad(out, list(leaves.values()), grad_out), strict=True))
+
+
 @contextmanager
 def running_on(device: torch.device) -> Iterator[None]:
     """The state in which to build geometry or run a pass.

@@ -47,6 +47,21 @@ class Field(NamedTuple):
     lists: dict[tuple[str, range], Tensor]
     """Where kernels that work from lists of pairs keep them from one pass to the next."""
 
+    @property
+    def taps(self) -> int:
+        """The number of terms in one value of the mask."""
+        return 1 if self.coefficients is None else 1 << 2 * (self.coefficients.dim() - 1)
+
+    @property
+    def widest(self) -> float:
+        """The widest tile, in scales, whose offsets float32 can still give to the tolerance."""
+        return 4e5 * self.tol
+
+    @property
+    def has_cusp(self) -> bool:
+        """Whether the slope has an offset's direction however short that is, so that equal points must stay equal."""
+        return self.kind in ("laplace", "radial")
+
 
 class Side(NamedTuple):
     """The sorted queries or keys."""

@@ -11,7 +11,7 @@ from ... import _core
 from ..._rounding import check_poses
 from ..._tensors import Array
 from ..._views import Projections, grids, view_tokens
-from ..call import Call, Passes, recording
+from ..call import Call, Passes, matrix_gradients
 from ..tensors import moved, precise, upload
 from . import attention
 from .attention import Geometry, Kept
@@ -101,11 +101,8 @@ def _backward(call: Call, kept: Kept, out: Tensor, grad_out: Tensor, wanted: lis
     learned = [prefix for prefix in call.sides if prefix + "poses" in wanted or prefix + "intrinsics" in wanted]
     named = attention.backward(call, kept, (out, grad_out), wanted, learned)
     for prefix in learned:
-        leaves = {name: x.detach().requires_grad_() for name, x in call.sides[prefix].matrices().items()}
-        with recording():
-            flat = call.sides[prefix].project(leaves)
-        found = torch.autograd.grad(flat, list(leaves.values()), named[prefix])
-        named |= {prefix + name: gradient for name, gradient in zip(leaves, found, strict=True)}
+        found = matrix_gradients(call.sides[prefix], named[prefix])
+        named |= {prefix + name: gradient for name, gradient in found.items()}
     return named
 
 

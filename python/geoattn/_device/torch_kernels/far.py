@@ -70,14 +70,13 @@ def spread(this: Pass, values: int, extras: int, states: Tensor) -> None:
 def _offsets(this: Pass, listed: Tensor, channels: int) -> Iterator[tuple[Tensor, list[Tensor]]]:
     """Heads and the slots of far pairs, with the offsets between their proxies along each axis."""
     trees, points = (this.targets.tree, this.sources.tree), proxies(listed.device).points
-    taps = 1 if this.field.coefficients is None else 4 ** (this.field.coefficients.dim() - 1)
     here, there = (by_head(tree.boxes, listed[0], at) for tree, at in zip(trees, listed[1:], strict=True))
     apart = here - there
     # For each pair, in scales: the offset between the boxes' middles, and both boxes' half sides.
     boxes = torch.stack([apart[:, :3] + apart[:, 3:6], here[:, 6:9], there[:, 6:9]]) * this.field.inverses[listed[0]]
     slots = torch.stack([listed[0], *(tree.nodes[at, 3] for tree, at in zip(trees, listed[1:], strict=True))])
     # Only two of the temporaries are as wide as a state.
-    numbers = COUNT * max(channels // 4, COUNT * taps)
+    numbers = COUNT * max(channels // 4, COUNT * this.field.taps)
     for part, (middles, ours, theirs) in zip(chunks(slots, numbers), chunks(boxes[..., None], numbers), strict=True):
         yield part, list((middles.addcmul(ours, points)[..., None] - (theirs * points)[:, :, None]).unbind(1))
 

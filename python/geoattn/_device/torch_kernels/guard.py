@@ -100,9 +100,8 @@ def refute(this: Pass, sums: Sums, centres: Tensor | None, values: int) -> Tenso
     y, every = tiles(torch.cat([keys.y, keys.extras.mT], 2)), torch.arange(heads * keys.tree.tiles, device=device)
     exact, home = y.new_zeros(heads, len(rows), TILE, y.shape[3]), keys.tree.points.device
     points = queries.tree.points.mT.flatten(1, 2)[:, rows.to(home)].mT
-    taps = 1 if field.coefficients is None else 4 ** (field.coefficients.dim() - 1)
     for head, tile in chunks(
-        torch.stack([every // keys.tree.tiles, every % keys.tree.tiles]), 4 * TILE * max(TILE * taps, y.shape[3])
+        torch.stack([every // keys.tree.tiles, every % keys.tree.tiles]), 4 * TILE * max(TILE * field.taps, y.shape[3])
     ):
         cloud = keys.tree.nodes[tile, 0].long()
         here, there = (

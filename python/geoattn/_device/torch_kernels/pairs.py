@@ -41,9 +41,9 @@ def _chunks(this: Pass, listed: Tensor, is_sharp: bool) -> Iterator[tuple[Tensor
     listed = listed[[0, 2, 1]] if this.mirrored else listed
     boxes = [by_head(tree.boxes, listed[0], nodes) for tree, nodes in zip(trees, listed[1:], strict=True)]
     widths = torch.maximum(*(box[:, 3:6].abs() + box[:, 6:9] for box in boxes)) * field.inverses[listed[0]]
-    is_wide = (widths.amax(1) > 4e5 * field.tol) | is_sharp | (field.inverses.dtype == torch.float64)
+    is_wide = (widths.amax(1) > field.widest) | is_sharp | (field.inverses.dtype == torch.float64)
     channels = max(TILE, *(x.shape[2] for x in this.sources[1:3] if x is not None))
-    numbers = TILE * max(channels, TILE * (1 if field.coefficients is None else 4 ** (field.coefficients.dim() - 1)))
+    numbers = TILE * max(channels, TILE * field.taps)
     in_scales = [tree.relative * field.inverses[:, None, :, None].float() for tree in trees]
     apart = ((boxes[0] - boxes[1])[:, :3] * field.inverses[listed[0]])[~is_wide].T
     for part, shifts in zip(chunks(listed[:, ~is_wide], numbers), chunks(apart, numbers), strict=True):
@@ -125,7 +125,7 @@ def pull_pairs(
         for wanted, like, start in zip(to, likes, far, strict=True)
     )
     has_geometry = positions is not None or scales is not None or table is not None
-    is_sharp = positions is not None and field.kind in ("laplace", "radial")
+    is_sharp = positions is not None and field.has_cusp
     search = Search.of(this)
     near = search.kept("near", lambda: search.near(this.reaches))
     for (heads, ours, theirs), offsets in _chunks(this, near, is_sharp):

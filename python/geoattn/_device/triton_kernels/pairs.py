@@ -31,9 +31,6 @@ from .search import (
 # The groups that a program tests at once, one for each of its threads.
 _LANES = tl.constexpr(128)
 
-# In scales for each unit of tolerance: the widest tile whose offsets float32 can still give.
-_WIDEST = 4e5
-
 
 @triton.jit
 def _width(box: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
@@ -345,14 +342,13 @@ def _launch(
         *_side(this.targets),
         *_side(sources),
         *(tree.nodes, tree.tokens, *mask_arguments(field), *search_arguments(field)),
-        *(this.reaches, this.reaches.shape[1], field.reach, _WIDEST * field.tol, heads),
+        *(this.reaches, this.reaches.shape[1], field.reach, field.widest, heads),
         *(*is_sorted, refuted, *to, by_flat_token(next((x for x in to if x is not None), None))[1]),
         *(scales, 0 if scales is None else scales.shape[1], table),
         STEP=step,
         MIRRORED=this.mirrored,
         BY_AXIS=by_axis,
-        # At a cusp the slope has the offset's direction however short that is, so equal points must be exactly equal.
-        IS_SHARP=to.positions is not None and field.kind in ("laplace", "radial"),
+        IS_SHARP=to.positions is not None and field.has_cusp,
         MAP=feature_map,
         GIVEN_X=0 if to.x is None else to.x.shape[-1],
         GIVEN_Y=0 if to.y is None else to.y.shape[-1],
