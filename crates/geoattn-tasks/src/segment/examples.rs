@@ -120,7 +120,7 @@ impl Scans {
             (0..*others).for_each(|_| tally.add(None, 0));
             let guesses = predict(model, scan, |point| held[point].is_some())?;
             let scored = held.iter().zip(guesses).filter(|(truth, _)| truth.is_some());
-            scored.for_each(|(&truth, guess)| tally.add(truth, guess));
+            scored.for_each(|(&truth, guess)| tally.add(truth, guess.class));
         }
         Ok(tally.metrics())
     }

@@ -3,7 +3,7 @@
 use geoattn_data::Cloud;
 use rayon::prelude::*;
 
-use super::prediction::predict;
+use super::prediction::{Verdict, predict};
 use super::scan::Scan;
 use super::screening::{Absence, Screening};
 use super::source::{self, HIGH_NOISE, LOW_NOISE};
@@ -27,6 +27,8 @@ const LEAST_PART: usize = 1000;
 pub struct LabelledCloud {
     /// The user's own code for each point, in the cloud's order.
     pub codes: Vec<i64>,
+    /// The probability that each of the codes is right, from 0 to 1. It is 1 for a point that keeps its class.
+    pub confidence: Vec<f32>,
     /// How many points keep their class: the run never learned it, or they are withheld, or beams without a return.
     pub kept: usize,
     /// The points that had no effect on the others: noise, withheld points and beams without a return. In ascending order.
@@ -95,11 +97,11 @@ impl ScreenedCloud {
     }
 
     /// The class of each point of the scan that `is_wanted`. Others may get any.
-    fn predict(&self, model: Model, is_wanted: &[bool]) -> Result<Vec<u16>> {
+    fn predict(&self, model: Model, is_wanted: &[bool]) -> Result<Vec<Verdict>> {
         if self.parts == 1 {
             return predict(model, &self.scan, |point| is_wanted[point]);
         }
-        let mut classes = vec![0; is_wanted.len()];
+        let mut classes = vec![Verdict::default(); is_wanted.len()];
         for parts in self.scan.dealt(self.parts).chunks(rayon::current_num_threads()) {
             let one =
                 |points: &Vec<usize>| predict(model, &self.scan.part(points).prepared(1), |at| is_wanted[points[at]]);
@@ -115,7 +117,7 @@ impl ScreenedCloud {
 
     /// The class of each of the cloud's points that is `wanted`. Others may get any, and those that are withheld, flagged as
     /// noise or without a return get none. A stray has the run's class for noise, or else that of the nearest point.
-    pub fn classes(&self, model: Model, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<u16>>> {
+    pub fn classes(&self, model: Model, wanted: impl Fn(usize) -> bool) -> Result<Vec<Option<Verdict>>> {
         let point_in = |row: u32| self.scan.rows.partition_point(|&other| other < row);
         let mut is_wanted = Vec::from_iter(self.scan.rows.iter().map(|&row| wanted(row as usize)));
         for (row, absence) in self.absences.iter().enumerate() {
@@ -130,25 +132,27 @@ impl ScreenedCloud {
             Some(Absence::Flagged | Absence::NoReturn) => None,
             Some(Absence::Stray { side, nearest }) => {
                 let noise = self.high_noise.filter(|_| side == Side::Above).or(self.low_noise);
-                noise.or(Some(classes[point_in(nearest)]))
+                Some(noise.map_or(classes[point_in(nearest)], |class| Verdict { class, confidence: 0.9 }))
             }
         };
         Ok(self.absences.iter().map(class).collect())
     }
 }
 
-/// The class of each point of a cloud, which messages call `name`. `geoattn_models::Run::segment` says which are kept.
-pub fn label(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Result<LabelledCloud> {
+/// The class of each of the first `count` points of a cloud, which messages call `name`. `geoattn_models::Run::segment` says
+/// which are kept.
+pub fn label(model: Model, cloud: Cloud, count: usize, name: &str, reading: &Reading) -> Result<LabelledCloud> {
     let (before, target) = (source::codes(&cloud, name, model.config)?, model.config.targets());
     let labels = model.config.settings.labels.as_ref().filter(|labels| *labels != "classification");
     let replaced = labels.filter(|_| cloud.attributes.contains_key("classification"));
     let screened = ScreenedCloud::new(model, cloud, name, reading)?;
     let code_before = |point: usize| before.as_ref().map(|codes| codes[point]).filter(|&code| code >= 0);
     let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && target(code).is_none());
-    let mut classes = screened.classes(model, |point| !keeps(point))?;
+    let mut classes = screened.classes(model, |point| point < count && !keeps(point))?;
+    classes.truncate(count);
     classes.iter_mut().enumerate().filter(|(point, _)| keeps(*point)).for_each(|(_, class)| *class = None);
-    let code = |(point, class): (usize, &Option<u16>)| match class {
-        Some(class) => model.config.found.classes[usize::from(*class)].code,
+    let code = |(point, class): (usize, &Option<Verdict>)| match class {
+        Some(verdict) => model.config.found.classes[usize::from(verdict.class)].code,
         None => code_before(point).unwrap_or(0),
     };
     let replaced = replaced.map(|labels| {
@@ -156,6 +160,7 @@ pub fn label(model: Model, cloud: Cloud, name: &str, reading: &Reading) -> Resul
     });
     Ok(LabelledCloud {
         codes: classes.iter().enumerate().map(code).collect(),
+        confidence: classes.iter().map(|verdict| verdict.map_or(1.0, |verdict| verdict.confidence)).collect(),
         kept: classes.iter().filter(|class| class.is_none()).count(),
         set_aside: (0..classes.len()).filter(|&point| screened.absences[point].is_some()).collect(),
         warnings: screened.warnings.into_iter().chain(replaced).collect(),

@@ -104,7 +104,7 @@ impl Recipe for Segment {
             let guesses = screened.classes(model, |point| target(codes[point]).is_some())?;
             for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&screened.absences) {
                 if *absence != Some(Absence::NoReturn) {
-                    tally.add(guess.and(target(code)), guess.unwrap_or(0));
+                    tally.add(guess.and(target(code)), guess.unwrap_or_default().class);
                 }
             }
             empty.extend(screened.is_empty().then_some(name));
@@ -115,6 +115,11 @@ impl Recipe for Segment {
         warnings.extend((odd.len() > 1).then(|| format!("{} more clouds are unlike training's", odd.len() - 1)));
         Ok(tally.metrics())
     }
+}
+
+/// How far around some points a run looks to label them, in metres.
+pub fn margin(config: &Config) -> Result<f64> {
+    Ok(Sizes::of(config)?.crop)
 }
 
 impl PointTask for Segment {

@@ -7,18 +7,28 @@ use super::scan::Scan;
 use crate::error::Result;
 use crate::points::{Model, likeliest, probabilities};
 
+/// A point's likeliest class among a run's, and its probability.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Verdict {
+    pub class: u16,
+    pub confidence: f32,
+}
+
 /// The class of each point that is `wanted`, by tiles that overlap. Other points may get any.
-pub(super) fn predict(model: Model, scan: &Scan, wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<u16>> {
-    let one = |tiles: &Vec<crop::Tile>| -> Result<Vec<(u32, u16)>> {
+pub(super) fn predict(model: Model, scan: &Scan, wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<Verdict>> {
+    let one = |tiles: &Vec<crop::Tile>| -> Result<Vec<(u32, Verdict)>> {
         let (points, samples): (Vec<_>, _) = tiles.iter().map(|tile| tile.sample(scan)).unzip();
         let (found, mut classes) = (probabilities(model, samples, 1)?, Vec::new());
         for ((tile, points), found) in tiles.iter().zip(points).zip(found) {
             let core = points.into_iter().zip(found.outer_iter()).filter(|&(point, _)| tile.owns(scan, point));
-            classes.extend(core.map(|(point, row)| (point, likeliest(row))));
+            classes.extend(core.map(|(point, row)| {
+                let class = likeliest(row);
+                (point, Verdict { class, confidence: row[usize::from(class)] })
+            }));
         }
         Ok(classes)
     };
-    let mut classes = vec![0; scan.positions.len()];
+    let mut classes = vec![Verdict::default(); scan.positions.len()];
     // A thread that waits inside one batch may start another, so their number at a time is bounded here.
     for group in crop::batches(scan, wanted).chunks(8 * rayon::current_num_threads()) {
         let found = group.par_iter().map(one).collect::<Result<Vec<_>>>()?;

@@ -131,7 +131,7 @@ impl Surveyed {
     }
 
     fn segment(&self, cloud: Cloud, reading: &Reading) -> Result<LabelledCloud> {
-        segment::label(self.model(), cloud, "new", reading)
+        segment::label(self.model(), cloud, usize::MAX, "new", reading)
     }
 
     /// The features and the targets of the first two steps.
