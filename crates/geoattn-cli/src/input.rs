@@ -13,7 +13,7 @@ const ROOM_SEED: u64 = 0;
 
 #[derive(clap::Args)]
 pub struct CloudSource {
-    /// A PLY, PCD, LAS, LAZ, OFF, XYZ, PTS, CSV, TXT, NPY, NPZ, KITTI or nuScenes file [default: a procedural room]
+    /// A PLY, PCD, LAS, LAZ, E57, OFF, XYZ, PTS, CSV, TXT, NPY, NPZ, KITTI or nuScenes file [default: a procedural room]
     path: Option<PathBuf>,
 
     #[command(flatten)]
@@ -116,11 +116,12 @@ impl ReadingFlags {
     }
 }
 
-/// The LAZ decoder panics on some damaged files. The reader turns that into an error, which is all that a user needs.
-pub fn silence_laz_panics() {
+/// The decoders of LAZ and E57 panic on some damaged files. The readers turn that into an error, which is all that a user needs.
+pub fn silence_decoder_panics() {
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        if !panic.location().is_some_and(|location| location.file().contains("laz-")) {
+        if !panic.location().is_some_and(|location| ["laz-", "e57-"].iter().any(|name| location.file().contains(name)))
+        {
             report(panic);
         }
     }));

@@ -2,6 +2,7 @@
 
 mod commands;
 mod figure;
+mod heap;
 mod input;
 mod interrupt;
 mod limits;
@@ -17,11 +18,6 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
-use peakmem_alloc::PeakMemAlloc;
-
-/// The allocator. It keeps its pages for the next training step, and counts them for `bench`.
-#[global_allocator]
-static HEAP: PeakMemAlloc<geoattn_burn::Allocator> = PeakMemAlloc::new(geoattn_burn::Allocator);
 
 /// Attention for tokens that have a place in space.
 #[derive(Parser)]
@@ -50,7 +46,7 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
-    input::silence_laz_panics();
+    input::silence_decoder_panics();
     interrupt::listen()?;
     if let Some(threads) = arguments.threads {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());

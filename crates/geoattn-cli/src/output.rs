@@ -20,7 +20,7 @@ impl OutputFolder {
     /// Creates the folder and checks that `names` can be written there, so that no long run ends in that failure.
     pub fn prepare(&self, names: &[&str], inputs: &[&Path]) -> anyhow::Result<()> {
         prepare_folder(&self.out)?;
-        check_files(names.iter().map(|name| self.out.join(name)), inputs)
+        check_files(&Vec::from_iter(names.iter().map(|name| self.out.join(name))), inputs)
     }
 
     /// Writes the files into the folder, and returns their paths.
@@ -52,6 +52,13 @@ pub fn prepare_results(
     prepare_folders(paths)
 }
 
+/// [`prepare_results`] for the outputs of tiles, in the folder `out`. One that is a folder or read-only is left to fail alone.
+pub fn prepare_tiles(out: &Path, paths: &[PathBuf], inputs: &[PathBuf], run: &Path) -> anyhow::Result<()> {
+    check_spared(paths, inputs)?;
+    check_training_files(&Vec::from_iter(paths.iter().map(PathBuf::as_path)), run)?;
+    prepare_folder(out)
+}
+
 fn prepare_folders(paths: &[&Path]) -> anyhow::Result<()> {
     let folders: BTreeSet<_> = paths.iter().map(|path| folder_of(path)).collect();
     folders.into_iter().try_for_each(prepare_folder)
@@ -66,31 +73,36 @@ fn prepare_folder(folder: &Path) -> anyhow::Result<()> {
     tried.map(drop).map_err(|cause| bad_input!("--out {}: cannot write to this folder: {cause}", folder.display()))
 }
 
-fn check_files(
-    paths: impl IntoIterator<Item = impl AsRef<Path>>,
-    inputs: impl IntoIterator<Item = impl AsRef<Path>>,
-) -> anyhow::Result<()> {
-    let inputs: BTreeSet<_> = inputs.into_iter().filter_map(|input| input.as_ref().canonicalize().ok()).collect();
-    let mut outside_runs = BTreeSet::new();
-    for path in paths {
-        let (path, folder) = (path.as_ref(), folder_of(path.as_ref()));
-        let Some(existing) = resolved(path) else { continue };
-        let cause = if existing.is_dir() {
-            "is a folder"
-        } else if inputs.contains(&existing) {
-            "is an input, and would be overwritten"
-        } else if existing.metadata()?.permissions().readonly() {
-            "is read-only"
-        } else if outside_runs.insert(folder.to_owned())
-            && geoattn_tasks::run::is_run(&resolved(folder).unwrap_or_default())
-        {
-            "is in a run's folder, where no file is replaced"
-        } else {
-            continue;
-        };
-        return Err(bad_input!("{} {cause}; choose another --out", path.display()));
+fn check_files(paths: &[impl AsRef<Path>], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> anyhow::Result<()> {
+    check_spared(paths, inputs)?;
+    for path in paths.iter().map(AsRef::as_ref) {
+        match resolved(path).map(|existing| existing.metadata()).transpose()? {
+            Some(existing) if existing.is_dir() => return Err(refusal(path, "is a folder")),
+            Some(existing) if existing.permissions().readonly() => return Err(refusal(path, "is read-only")),
+            _ => {}
+        }
     }
     Ok(())
+}
+
+/// Refuses `paths` that would replace one of the `inputs`, or a file in a run's folder.
+fn check_spared(paths: &[impl AsRef<Path>], inputs: impl IntoIterator<Item = impl AsRef<Path>>) -> anyhow::Result<()> {
+    let inputs: BTreeSet<_> = inputs.into_iter().filter_map(|input| input.as_ref().canonicalize().ok()).collect();
+    let mut outside_runs = BTreeSet::new();
+    for path in paths.iter().map(AsRef::as_ref) {
+        let (Some(existing), folder) = (resolved(path), folder_of(path)) else { continue };
+        if inputs.contains(&existing) {
+            return Err(refusal(path, "is an input, and would be overwritten"));
+        }
+        if outside_runs.insert(folder) && geoattn_tasks::run::is_run(&resolved(folder).unwrap_or_default()) {
+            return Err(refusal(path, "is in a run's folder, where no file is replaced"));
+        }
+    }
+    Ok(())
+}
+
+fn refusal(path: &Path, cause: &str) -> anyhow::Error {
+    bad_input!("{} {cause}; choose another --out", path.display())
 }
 
 /// Refuses `paths` that would replace a file which the run in the folder `run` was trained on.

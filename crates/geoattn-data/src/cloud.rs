@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ndarray::Array2;
+use ndarray::{Array2, Axis};
+use serde::{Deserialize, Serialize};
 
 use crate::names::{CLASSES, FieldNames, claim, spelled};
 
@@ -23,13 +24,13 @@ pub struct Cloud {
     pub dropped_rows: Vec<usize>,
     /// Where the points came from.
     pub format: Format,
-    /// What the file's coordinate system says of its units. Only LAS has a coordinate system.
+    /// What the file's coordinate system says of its units. Only LAS and E57 state any.
     pub units: Units,
     pub(crate) names: FieldNames,
 }
 
 /// The units of a [`Cloud`]'s positions, as its file states them. They are not checked against the values.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum Units {
     /// The file does not say.
@@ -76,6 +77,50 @@ impl Cloud {
         self.names.by_order.remove(CLASSES);
     }
 
+    /// Each point's x and y.
+    #[doc(hidden)]
+    pub fn places(&self) -> impl Iterator<Item = [f64; 2]> + Clone {
+        (0..self.positions.nrows()).map(|point| [self.positions[(point, 0)], self.positions[(point, 1)]])
+    }
+
+    /// The cloud of some of the `points`, which no longer follows the rows of a file.
+    pub(crate) fn select(mut self, points: &[usize]) -> Self {
+        for values in self.attributes.values_mut().chain([&mut self.positions]) {
+            *values = values.select(Axis(0), points);
+        }
+        Self { dropped_rows: Vec::new(), ..self }
+    }
+
+    /// Adds the points of `others` after this cloud's, with the attributes that this cloud has, and with any classes and
+    /// flags. A missing class or flag is 0, and any other missing value NaN.
+    #[doc(hidden)]
+    pub fn append(&mut self, others: &[Self]) {
+        const FLAGS: [&str; 2] = [CLASSES, "withheld"];
+        fn grow<'a>(values: &mut Array2<f64>, more: usize, added: impl Iterator<Item = &'a f64>) {
+            let (rows, width) = values.dim();
+            let mut all = Vec::with_capacity((rows + more) * width);
+            values.iter().for_each(|&value| all.push(value));
+            all.extend(added);
+            *values = Array2::from_shape_vec((rows + more, width), all).expect("a row for each point");
+        }
+        let (count, more) = (self.positions.nrows(), others.iter().map(|other| other.positions.nrows()).sum());
+        if more == 0 {
+            return;
+        }
+        for flag in FLAGS.into_iter().filter(|&flag| others.iter().any(|other| other.attributes.contains_key(flag))) {
+            self.attributes.entry(flag.into()).or_insert_with(|| Array2::zeros((count, 1)));
+        }
+        grow(&mut self.positions, more, others.iter().flat_map(|other| &other.positions));
+        for (name, values) in &mut self.attributes {
+            let (width, missing) = (values.ncols(), if FLAGS.contains(&&name[..]) { &0.0 } else { &f64::NAN });
+            let added = others.iter().flat_map(|other| {
+                let known = other.attributes.get(name).filter(|known| known.ncols() == width);
+                known.into_iter().flatten().chain(std::iter::repeat(missing)).take(other.positions.nrows() * width)
+            });
+            grow(values, more, added);
+        }
+    }
+
     /// The number of rows in the file, dropped ones included.
     pub fn file_rows(&self) -> usize {
         self.positions.nrows() + self.dropped_rows.len()
@@ -102,6 +147,8 @@ pub enum Format {
     Las,
     /// Compressed LAS.
     Laz,
+    /// ASTM E57, as terrestrial scanners write it.
+    E57,
     /// The vertices of an Object File Format mesh.
     Off,
     /// A table with a line for each point: XYZ, PTS, CSV or TXT.

@@ -42,11 +42,14 @@ pub use write::with_classes;
 #[doc(hidden)]
 pub use {
     drives::{has_drives, write_drives},
+    paths::is_las,
+    read::{Area, Extent, Rectangle, Selection},
     rig::{CheckLevel, Convention, Evidence, Findings, PoseFit, PoseFits, affine_of, is_rig},
     scene::{ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape},
-    sets::find_shapes,
+    sets::{FoundTiles, LEDGER, find_shapes, find_tiles, holds_predictions, is_survey},
     write::{
-        check_classes, color_image, depth_image, float_image, label_image, write_rectified, write_rig, write_whole,
+        color_image, depth_image, float_image, label_image, labelled_name, names_output, write_rectified, write_rig,
+        write_whole, write_whole_via,
     },
 };
 

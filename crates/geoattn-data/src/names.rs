@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 pub(crate) const CLASSES: &str = "classification";
+pub(crate) const CONFIDENCE: &str = "confidence";
 
 /// Each common name, and what files call that quantity, without underscores. Names before a `>` have the better claim.
 const COMMON: [(&str, &str); 20] = [

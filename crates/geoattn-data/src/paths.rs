@@ -9,6 +9,11 @@ pub(crate) fn extension(path: &Path) -> String {
     path.extension().unwrap_or_default().to_string_lossy().to_lowercase()
 }
 
+/// Whether a path has the extension of LAS or of LAZ.
+pub fn is_las(path: &Path) -> bool {
+    ["las", "laz"].contains(&&extension(path)[..])
+}
+
 /// A path's name without its extension, in lower case.
 pub(crate) fn stem(path: &Path) -> String {
     path.file_stem().unwrap_or_default().to_string_lossy().to_lowercase()

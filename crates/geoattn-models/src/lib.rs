@@ -33,6 +33,7 @@ mod detect;
 mod rgbd;
 mod segment;
 mod stereo;
+mod tiles;
 mod views;
 
 #[doc(inline)]

@@ -16,7 +16,9 @@ use crate::network::{Architecture, Network};
 #[derive(Debug)]
 pub struct Run {
     task: Task,
-    config: Config,
+    pub(crate) config: Config,
+    /// The [`StoredRun::checksum`].
+    pub(crate) checksum: u32,
     /// The task's [`Architecture::Network`].
     network: Box<dyn Any + Send + Sync>,
 }
@@ -31,9 +33,10 @@ impl Run {
         with_recipe!(stored.task, T => Self::load::<T>(stored))
     }
 
-    fn load<T: Architecture>(StoredRun { task, config, weights, weights_path }: StoredRun) -> Result<Self> {
+    fn load<T: Architecture>(stored: StoredRun) -> Result<Self> {
+        let (checksum, StoredRun { task, config, weights, weights_path }) = (stored.checksum(), stored);
         let network = Weights(weights).load(T::Network::new(&config, &Device::flex())?);
-        Ok(Self { task, config, network: Box::new(network.map_err(in_file(&weights_path))?) })
+        Ok(Self { task, config, checksum, network: Box::new(network.map_err(in_file(&weights_path))?) })
     }
 
     /// What the run has learned to do.

@@ -38,6 +38,8 @@ pub mod settings;
 #[doc(hidden)]
 pub mod split;
 #[doc(hidden)]
+pub mod tiles;
+#[doc(hidden)]
 pub mod vision;
 
 #[doc(hidden)]

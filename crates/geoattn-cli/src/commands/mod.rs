@@ -39,7 +39,7 @@ impl Command {
             Self::Cameras(arguments) => report::print(&cameras::run(&arguments)?, json),
             Self::Train(arguments) => report::print(&train::run(&arguments)?, json),
             Self::Eval(arguments) => report::print(&eval::run(&arguments)?, json),
-            Self::Predict(arguments) => report::print(&predict::run(&arguments)?, json),
+            Self::Predict(arguments) => predict::run(&arguments, json),
             Self::Generate(arguments) => report::print(&generate::run(&arguments)?, json),
             Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }

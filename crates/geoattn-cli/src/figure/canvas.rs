@@ -74,6 +74,18 @@ impl Text {
         font::set(text, self.size as f32, self.bold).1
     }
 
+    /// This style, smaller by up to a third if `text` is wider than `width`, and the text in it. One that is still too
+    /// wide loses its middle, since names tend to differ at their ends.
+    pub fn squeeze(self, text: &str, width: f64) -> (Self, String) {
+        let scale = (width / self.width(text)).clamp(2.0 / 3.0, 1.0);
+        let (style, letters) = (Self { size: (self.size * scale).floor(), ..self }, Vec::from_iter(text.chars()));
+        let without_middle = (1..letters.len().div_ceil(2).min(100)).rev().map(|half| {
+            String::from_iter(letters[..half].iter().chain(&['…']).chain(&letters[letters.len() - half..]))
+        });
+        let fitting = [text.to_owned()].into_iter().chain(without_middle).find(|text| style.width(text) <= width);
+        (style, fitting.unwrap_or_default())
+    }
+
     /// `text`, cut short with an ellipsis if it is wider than `width`.
     pub fn fit(&self, text: &str, width: f64) -> String {
         /// No line of a page holds more characters.

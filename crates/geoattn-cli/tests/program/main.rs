@@ -12,6 +12,7 @@ mod manual;
 mod nuscenes;
 mod predict;
 mod settings;
+mod survey;
 mod tensors;
 mod train;
 mod vision;

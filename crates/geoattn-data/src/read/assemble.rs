@@ -20,37 +20,35 @@ pub(super) fn cloud(Contents { format, columns, units }: Contents) -> Result<Clo
         axes.push(column.ok_or_else(|| malformed!(Place::Header, "no numeric column {axis} among {listing}"))?);
     }
     let rows = axes[0].values.len();
-    let (mut kept, mut dropped_rows) = (Vec::new(), Vec::new());
-    limits::reserve(&mut kept, rows)?;
-    for row in 0..rows {
-        let is_finite = axes.iter().all(|axis| axis.values[row].is_finite());
-        limits::push(if is_finite { &mut kept } else { &mut dropped_rows }, row)?;
+    let mut dropped_rows = Vec::new();
+    for row in (0..rows).filter(|&row| axes.iter().any(|axis| !axis.values[row].is_finite())) {
+        limits::push(&mut dropped_rows, row)?;
     }
-    if kept.is_empty() {
+    if dropped_rows.len() == rows {
         return Err(Fault::Empty(rows));
     }
 
-    let positions = gather(&axes, &kept)?;
-    drop(axes);
+    let positions = gather(axes, &dropped_rows)?;
     let mut attributes = BTreeMap::new();
     if let Some(parts) = take_vector(&mut named, "color", COLOR) {
-        let mut color = gather(&parts, &kept)?;
+        let is_byte = parts[0].is_byte;
+        let mut color = gather(parts, &dropped_rows)?;
         let brightest = color.iter().copied().filter(|value| value.is_finite()).fold(0.0, f64::max);
         // Many writers put 8-bit colour in wider fields, so the values say more than the type.
         color /= match brightest {
-            ..=1.0 if !parts[0].is_byte => 1.0,
+            ..=1.0 if !is_byte => 1.0,
             ..=255.0 => 255.0,
             _ => 65535.0,
         };
         attributes.insert("color".to_owned(), color);
     }
     if let Some(parts) = take_vector(&mut named, "normal", NORMAL) {
-        attributes.insert("normal".to_owned(), gather(&parts, &kept)?);
+        attributes.insert("normal".to_owned(), gather(parts, &dropped_rows)?);
     }
     for (name, column) in named {
         // A file may hold a vector both whole and in parts.
         let key = if attributes.contains_key(&name) { name + "_raw" } else { name };
-        attributes.insert(key, gather(&[column], &kept)?);
+        attributes.insert(key, gather(vec![column], &dropped_rows)?);
     }
     Ok(Cloud { positions, attributes, dropped_rows, format, units, names })
 }
@@ -67,12 +65,21 @@ fn take_vector(named: &mut BTreeMap<String, Column>, whole: &str, parts: [&str; 
     }
 }
 
-/// The given rows of these columns, side by side.
-fn gather(columns: &[Column], rows: &[usize]) -> Result<Array2<f64>> {
-    limits::memory(rows.len() as u64, columns.iter().map(|column| 8 * column.width).sum())?;
-    let lanes: Vec<_> = columns.iter().flat_map(|column| (0..column.width).map(move |lane| (column, lane))).collect();
-    Ok(Array2::from_shape_fn((rows.len(), lanes.len()), |(i, j)| {
-        let (column, lane) = lanes[j];
-        column.values[rows[i] * column.width + lane]
-    }))
+/// These columns side by side, without the `dropped` rows. A lone column keeps its memory.
+fn gather(mut columns: Vec<Column>, dropped: &[usize]) -> Result<Array2<f64>> {
+    let (rows, width) = (columns[0].values.len() / columns[0].width, columns.iter().map(|column| column.width).sum());
+    let shape = (rows - dropped.len(), width);
+    let mut values = Vec::new();
+    if let ([only], []) = (&mut columns[..], dropped) {
+        values = std::mem::take(&mut only.values);
+    } else {
+        limits::reserve(&mut values, shape.0 * width)?;
+        let mut dropped = dropped.iter().peekable();
+        for row in (0..rows).filter(|row| dropped.next_if_eq(&row).is_none()) {
+            for column in &columns {
+                column.values[row * column.width..][..column.width].iter().for_each(|&value| values.push(value));
+            }
+        }
+    }
+    Ok(Array2::from_shape_vec(shape, values).expect("a value for each row and column"))
 }

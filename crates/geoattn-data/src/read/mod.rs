@@ -2,6 +2,8 @@
 
 mod assemble;
 mod columns;
+mod e57;
+mod extent;
 mod folder;
 pub(crate) mod las;
 mod naming;
@@ -14,6 +16,7 @@ mod period;
 mod ply;
 mod reader;
 pub(crate) mod scalar;
+mod selection;
 mod sweep;
 mod table;
 mod text;
@@ -24,13 +27,24 @@ use std::path::Path;
 use crate::error::{Fault, in_words};
 use crate::load::{self, FileEnds};
 use crate::names::CLASSES;
-use crate::paths::stem;
+use crate::paths::{is_las, stem};
 use crate::{Cloud, Error};
+pub use extent::Extent;
 use reader::{Hints, Reader};
+pub use selection::{Area, Rectangle, Selection};
 
 /// The formats of clouds.
-const READERS: &[Reader] =
-    &[ply::READER, pcd::READER, las::READER, off::READER, table::READER, npy::READER, npz::READER, sweep::READER];
+const READERS: &[Reader] = &[
+    ply::READER,
+    pcd::READER,
+    las::READER,
+    e57::READER,
+    off::READER,
+    table::READER,
+    npy::READER,
+    npz::READER,
+    sweep::READER,
+];
 
 /// Reads a point cloud in the format that its extension names, in upper or lower case, or from Pointcept's folder of
 /// `coord.npy` and its companions.
@@ -83,7 +97,22 @@ impl CloudReader {
 
     /// Reads the cloud at `path`, as [`read_cloud`] does.
     pub fn cloud(self, path: impl AsRef<Path>) -> Result<Cloud, Error> {
-        let path = path.as_ref();
+        self.whole_or_las_part(path.as_ref(), Selection::default())
+    }
+
+    /// Reads the part of a cloud that the `selection` names. An area without a point gives [`Error::Empty`].
+    #[doc(hidden)]
+    pub fn part(self, path: &Path, selection: Selection) -> Result<Cloud, Error> {
+        let area = selection.area;
+        let cloud = self.whole_or_las_part(path, selection)?;
+        let Some(area) = area.filter(|_| !cloud.format.is_las()) else { return Ok(cloud) };
+        let rows =
+            Vec::from_iter(cloud.places().zip(0..).filter(|(place, _)| area.contains(*place)).map(|(_, row)| row));
+        if rows.is_empty() { Err(Fault::Empty(0).in_file(path)) } else { Ok(cloud.select(&rows)) }
+    }
+
+    /// Reads a cloud. Only the reader of LAS heeds the `selection`.
+    fn whole_or_las_part(self, path: &Path, selection: Selection) -> Result<Cloud, Error> {
         let io = Error::io(path);
         if is_cloud_folder(path) {
             return folder::read(path);
@@ -97,7 +126,9 @@ impl CloudReader {
         let hints = Hints { stem: stem(path), floats_per_point: self.floats_per_point };
         let precheck =
             |ends: &FileEnds| if ends.length == 0 { Err(Fault::Empty(0)) } else { (reader.precheck)(ends, &hints) };
-        let contents = load::bytes(path, precheck, |bytes| (reader.read)(bytes, &hints))?;
+        let contents = load::bytes(path, precheck, |bytes| {
+            if is_las(path) { las::read(bytes, selection) } else { (reader.read)(bytes, &hints) }
+        })?;
         let mut cloud = assemble::cloud(contents).map_err(|fault| fault.in_file(path))?;
         // An extra field that stands in for LAS's classes also keeps its name.
         if cloud.format.is_las() && !cloud.names.in_file.contains_key(CLASSES) {

@@ -9,6 +9,14 @@ use crate::{Error, Split};
 /// The most levels of folders that are searched. More are taken for a loop of links.
 const DEEPEST: usize = 16;
 
+/// The hidden folder in which `predict` keeps its records of a folder of labelled tiles.
+pub const LEDGER: &str = ".geoattn";
+
+/// Whether `predict` has labelled tiles into a folder. A search that comes upon one takes nothing from it.
+pub fn holds_predictions(folder: &Path) -> bool {
+    folder.join(LEDGER).is_dir()
+}
+
 /// All files under `path`, or itself if it is one. A folder of one cloud counts as a file.
 pub(super) fn walk(path: &Path, split: Split, depth: usize) -> Result<Vec<PathBuf>, Error> {
     if !path.metadata().map_err(Error::io(path))?.is_dir() || is_cloud_folder(path) {
@@ -18,6 +26,7 @@ pub(super) fn walk(path: &Path, split: Split, depth: usize) -> Result<Vec<PathBu
         return Err(Error::unsuitable(path, format!("it is {DEEPEST} folders deep; is a link leading in a circle?")));
     }
     let mut inner = entries(path)?;
+    inner.retain(|entry| !holds_predictions(entry));
     split.choose(&mut inner);
     Ok(inner.iter().map(|entry| walk(entry, split, depth + 1)).collect::<Result<Vec<_>, _>>()?.concat())
 }

@@ -8,9 +8,9 @@ mod scenes;
 mod table;
 mod whole;
 
-pub use classes::{check_classes, with_classes};
+pub use classes::{labelled_name, names_output, with_classes};
 pub use images::{color_image, depth_image, float_image, label_image};
 pub(crate) use scenes::photograph;
 pub use scenes::{write_rectified, write_rig};
 pub(crate) use whole::StagedFiles;
-pub use whole::write_whole;
+pub use whole::{write_whole, write_whole_via};

@@ -11,9 +11,21 @@ use crate::paths::folder_of;
 ///
 /// A file that is replaced keeps its mode. One that is read-only is never replaced, though its folder would allow it.
 pub fn write_whole(files: &[(&Path, &[u8])]) -> io::Result<()> {
+    write_staged(files, None)
+}
+
+/// As [`write_whole`], with the temporary files in the folder `staging`, which must be on the files' file system.
+pub fn write_whole_via(staging: &Path, files: &[(&Path, &[u8])]) -> io::Result<()> {
+    write_staged(files, Some(staging))
+}
+
+fn write_staged(files: &[(&Path, &[u8])], staging: Option<&Path>) -> io::Result<()> {
     let mut staged = StagedFiles::default();
     for &(path, bytes) in files {
-        staged.add(path, bytes).and_then(|file| file.sync_all()).map_err(failure(path))?;
+        staged
+            .add(staging.unwrap_or(folder_of(path)), path, bytes)
+            .and_then(|file| file.sync_all())
+            .map_err(failure(path))?;
     }
     staged.finish()
 }
@@ -22,12 +34,12 @@ fn failure(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
 }
 
-/// Files under hidden names, beside the names that they will take. Dropping the list removes them.
+/// Files under hidden names, with the names that they will take. Dropping the list removes them.
 #[derive(Default)]
 pub(crate) struct StagedFiles(Vec<(TempPath, PathBuf)>);
 
 impl StagedFiles {
-    fn add(&mut self, path: &Path, bytes: &[u8]) -> io::Result<std::fs::File> {
+    fn add(&mut self, staging: &Path, path: &Path, bytes: &[u8]) -> io::Result<std::fs::File> {
         let old = path.metadata().ok();
         match &old {
             // Renaming would fail, after other files had been replaced.
@@ -38,7 +50,7 @@ impl StagedFiles {
             _ => {}
         }
         // Unlike `tempfile_in`, this leaves the permissions to the umask, as for any other file.
-        let made = tempfile::Builder::new().make_in(folder_of(path), |path| std::fs::File::create_new(path))?;
+        let made = tempfile::Builder::new().make_in(staging, |path| std::fs::File::create_new(path))?;
         let (mut file, hidden) = made.into_parts();
         self.0.push((hidden, path.to_owned()));
         if let Some(old) = old {
@@ -58,7 +70,10 @@ impl StagedFiles {
 
     /// Adds one file of a new data set, with the folders above it.
     pub fn put(&mut self, path: &Path, bytes: &[u8]) -> io::Result<()> {
-        std::fs::create_dir_all(folder_of(path)).and_then(|()| self.add(path, bytes)).map(drop).map_err(failure(path))
+        std::fs::create_dir_all(folder_of(path))
+            .and_then(|()| self.add(folder_of(path), path, bytes))
+            .map(drop)
+            .map_err(failure(path))
     }
 
     /// Gives the files their names, in the order in which they were added.

@@ -1,6 +1,6 @@
 //! Every small file, cut at every length and damaged at every byte.
 
-use crate::{binary, meshes, numpy, read};
+use crate::{binary, meshes, numpy, read, scanners};
 
 fn binary_files() -> Vec<(&'static str, Vec<u8>)> {
     vec![
@@ -17,11 +17,11 @@ fn binary_files() -> Vec<(&'static str, Vec<u8>)> {
 
 #[test]
 fn a_cut_file_is_an_error_or_has_lost_nothing() {
-    for (name, file) in binary_files() {
+    for (name, file) in binary_files().into_iter().chain([("a.e57", scanners::two_scans())]) {
         let whole = read(name, &file).unwrap();
         for length in 0..file.len() {
             match read(name, &file[..length]) {
-                Ok(cloud) => assert_eq!(cloud, whole, "{name} cut to {length}"),
+                Ok(cloud) => assert_eq!(format!("{cloud:?}"), format!("{whole:?}"), "{name} cut to {length}"),
                 Err(error) => assert!(error.to_string().contains(name)),
             }
         }

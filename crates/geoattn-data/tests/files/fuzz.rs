@@ -10,7 +10,7 @@ use rand::{Rng, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use zip::CompressionMethod::Deflated;
 
-use crate::{binary, images, meshes, numpy, sets};
+use crate::{binary, copies, images, meshes, numpy, scanners, sets};
 
 #[rustfmt::skip]
 const WORDS: [&str; 48] = [
@@ -159,6 +159,25 @@ fn las() {
 #[test]
 fn laz() {
     fuzz("LAZ", vec![("a.laz", binary::las(3, true)), ("b.laz", binary::las(7, true))], as_is, cloud);
+}
+
+#[test]
+fn copc_with_a_confidence() {
+    let files = vec![("a.laz", copies::copc()), ("b.las", binary::las_with_extras(&[&["confidence"]]))];
+    fuzz("COPC", files, as_is, |_, path| {
+        let (cloud, output) = (read_cloud(path)?, path.with_file_name("out.laz"));
+        let count = cloud.positions.nrows();
+        replace(&output, CloudReader::default().with_confidence(path, &output, &vec![1; count], &vec![0.5; count])?);
+        let copy = read_cloud(output).unwrap();
+        assert!(copy.positions == cloud.positions && copy.attributes["confidence"].iter().all(|&value| value == 0.5));
+        Ok(())
+    });
+}
+
+#[test]
+fn e57() {
+    let files = vec![("a.e57", scanners::unpaged(&scanners::two_scans()))];
+    fuzz("E57", files, |_, file| scanners::paged(file), cloud);
 }
 
 #[test]

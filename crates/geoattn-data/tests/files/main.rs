@@ -3,6 +3,7 @@
 mod binary;
 #[path = "../common/mod.rs"]
 mod common;
+mod copies;
 mod damage;
 mod fuzz;
 mod images;
@@ -10,7 +11,9 @@ mod limits;
 mod meshes;
 mod names;
 mod numpy;
+mod parts;
 mod samples;
+mod scanners;
 mod sets;
 mod systems;
 mod tables;
@@ -43,11 +46,11 @@ fn floats(values: impl IntoIterator<Item = f64>) -> Vec<u8> {
 #[test]
 fn errors_are_typed() {
     assert!(matches!(read_cloud("absent.ply"), Err(Error::Io { .. })));
-    assert!(matches!(read("a.e57", "1 2 3"), Err(Error::UnknownFormat { .. })));
+    assert!(matches!(read("a.obj", "1 2 3"), Err(Error::UnknownFormat { .. })));
     assert!(matches!(read("a.xyz", "nan 2 3\n1 inf 3\n4 5 nan\n"), Err(Error::Empty { rows: 3, .. })));
     assert!(matches!(read("a.csv", "1,234;5;6"), Err(Error::Ambiguous { .. })));
     assert!(matches!(read("a.xyz", "1 2 3\n\n4 5"), Err(Error::Malformed { place: geoattn_data::Place::Line(3), .. })));
-    for extension in ["ply", "pcd", "las", "laz", "off", "xyz", "npy", "npz", "bin"] {
+    for extension in ["ply", "pcd", "las", "laz", "e57", "off", "xyz", "npy", "npz", "bin"] {
         assert!(matches!(read(&format!("a.{extension}"), ""), Err(Error::Empty { rows: 0, .. })));
     }
 }

@@ -3,14 +3,14 @@
 use std::io::Cursor;
 use std::path::Path;
 
-use geoattn_data::{Units, check_classes, read_cloud, with_classes, write_rig, write_whole};
+use geoattn_data::{CloudReader, Units, read_cloud, with_classes, write_rig, write_whole};
 
 use crate::common::shared;
 use crate::read;
 use crate::sets::folder;
 
 /// The header, and every point.
-fn parsed(bytes: Vec<u8>) -> (las::Header, Vec<las::Point>) {
+pub fn parsed(bytes: Vec<u8>) -> (las::Header, Vec<las::Point>) {
     let mut reader = las::Reader::new(Cursor::new(bytes)).unwrap();
     (reader.header().clone(), reader.read_all().unwrap().points().map(Result::unwrap).collect())
 }
@@ -32,7 +32,8 @@ fn check_las(input: &Path) {
             (records(&written), written.bounds(), written.version()),
             (records(&header), header.bounds(), header.version())
         );
-        assert!(written.all_vlrs().all(|record| record.user_id != "copc") && labelled.len() == points.len());
+        let is_copc = |header: &las::Header| header.all_vlrs().any(|record| record.user_id == "copc");
+        assert_eq!((is_copc(&written), labelled.len()), (is_copc(&header) && name == "out.laz", points.len()));
         for ((new, old), &code) in labelled.iter().zip(&points).zip(&codes) {
             let classification = las::point::Classification::new(code as u8).unwrap();
             assert_eq!(*new, las::Point { classification, ..old.clone() }, "{}", input.display());
@@ -63,9 +64,9 @@ fn las_keeps_its_flags_and_its_feet() {
         let input = root.path().join("in.las");
         assert_eq!(read_cloud(&input).unwrap().units, Units::Metres([0.3048; 2]));
         assert_eq!(read_cloud(&input).unwrap().withheld(), [false, false, true]);
-        assert!(with_classes(&input, "a.COPC.laz", &[2; 3]).unwrap_err().to_string().contains("COPC is not written"));
+        assert!(with_classes(&input, "a.COPC.laz", &[2; 3]).unwrap_err().to_string().contains("leave .copc out"));
         check_las(&input);
-        assert_eq!(check_classes(&input, "a.laz".as_ref(), [2, 64]).is_ok(), format == 6);
+        assert_eq!(CloudReader::default().check_classes(&input, "a.laz".as_ref(), [2, 64], false).is_ok(), format == 6);
     }
 }
 
@@ -170,7 +171,7 @@ fn pcd_keeps_its_view_and_refuses_what_float32_would_spoil() {
     assert!([view, "SIZE 4 4 4 4\n"].iter().all(|part| String::from_utf8_lossy(&file).contains(part)));
     for name in ["map.csv", "degrees.csv"] {
         assert!(written(name).unwrap_err().to_string().ends_with("write .ply or .csv"));
-        assert!(check_classes(&root.path().join(name), "out.pcd".as_ref(), [2]).is_err());
+        assert!(CloudReader::default().check_classes(&root.path().join(name), "out.pcd".as_ref(), [2], false).is_err());
     }
 }
 

@@ -19,6 +19,17 @@ pub struct StoredRun {
 }
 
 impl StoredRun {
+    /// A checksum of the run's weights and of what its config says about applying them.
+    pub fn checksum(&self) -> u32 {
+        let mut hasher = crc32fast::Hasher::new();
+        let Config { format, settings, found, .. } = &self.config;
+        hasher.update(&serde_json::to_vec(&(format, settings, found)).expect("plain values"));
+        for array in self.weights.values() {
+            hasher.update(&Vec::from_iter(array.iter().flat_map(|weight| weight.to_le_bytes())));
+        }
+        hasher.finalize()
+    }
+
     /// Reads and checks the run in `folder`.
     pub fn open(folder: &Path) -> Result<Self> {
         let ((task, config), weights_path) = (read_config(folder)?, folder.join(WEIGHTS));

@@ -36,6 +36,7 @@ use scan::Sizes;
 use screening::Absence;
 pub use screening::sound_rows;
 use source::Source;
+pub(crate) use units::metres;
 
 /// The task `segment`, with its training scans.
 pub struct Segment(Scans);

@@ -103,7 +103,7 @@ fn check_lengths(cloud: &Cloud, name: &str, has_unit: bool) -> Result<()> {
 }
 
 /// The metres in a unit of each axis. A cloud that states none is in metres, unless the run's own data was not.
-pub(super) fn metres(cloud: &Cloud, name: &str, config: &Config, reading: &Reading) -> Result<DVec3> {
+pub(crate) fn metres(cloud: &Cloud, name: &str, config: &Config, reading: &Reading) -> Result<DVec3> {
     if let Some(unit) = reading.unit.filter(|unit| !(unit.is_normal() && *unit > 0.0)) {
         return Err(unsuitable!("`unit` is {unit}; expected the metres in a unit, above 0"));
     }

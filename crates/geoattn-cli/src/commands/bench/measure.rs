@@ -8,7 +8,11 @@ use peakmem_alloc::PeakMemAllocTrait;
 use rand::{Rng, SeedableRng};
 use serde::Serialize;
 
-use crate::HEAP;
+use crate::heap::HEAP;
+
+/// The scale of the all-pairs baseline, in metres. It is so much wider than the room that the pairs engine can skip no
+/// pair.
+pub const DENSE_SCALE: f64 = 100.0;
 
 /// Short runs are repeated until they have taken this long, since one alone is mostly noise.
 const SETTLING_SECONDS: f64 = 0.2;

@@ -13,15 +13,12 @@ use crate::masks::{self, Kind};
 use crate::numbers::{counted, short};
 use crate::output::OutputFolder;
 use crate::report::progress;
-use measure::Workload;
+use measure::{DENSE_SCALE, Workload};
 use report::{Report, Series};
 
 const PICTURE: &str = "bench.png";
 const FEWEST_POINTS: usize = 1000;
 const TOL: f64 = 1e-3;
-/// The scale of the all-pairs baseline, in metres. It is so much wider than the room that the pairs engine can skip no
-/// pair.
-const DENSE_SCALE: f64 = 100.0;
 
 #[derive(clap::Args)]
 pub struct Arguments {

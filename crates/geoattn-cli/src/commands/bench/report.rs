@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::DENSE_SCALE;
-use super::measure::Run;
+use super::measure::{DENSE_SCALE, Run};
 use crate::numbers::{counted, grouped, short};
 
 #[derive(Serialize)]

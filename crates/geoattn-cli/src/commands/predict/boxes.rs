@@ -6,7 +6,8 @@ use geoattn_data::{detections_json, read_checked_drives, tracks_json};
 use geoattn_models::Run;
 use glam::{DVec2, DVec3};
 
-use super::{Arguments, Outcome};
+use super::arguments::Arguments;
+use super::outcome::Outcome;
 use crate::figure::{Canvas, Color, Frame, GAP, GREY, INK, LINE, MARGIN, Text, WHITE, WIDTH};
 
 /// The least score of a box that is drawn, and counted in the report.

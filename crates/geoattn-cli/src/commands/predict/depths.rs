@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
-use geoattn::statistics::quantiles;
 use geoattn_data::{FoundPairs, Pair, Split, depth_image, find_checked_pairs, float_image};
 use geoattn_models::Run;
 use ndarray::Array2;
 
-use super::{Arguments, Outcome, has_extension};
-use crate::figure::{Axis, Canvas, Color, Frame, GAP, LINE, MARGIN, Text, WIDTH, color_bar};
+use super::arguments::{Arguments, has_extension};
+use super::depth_scale::DepthScale;
+use super::outcome::Outcome;
+use crate::figure::{Canvas, Frame, GAP, LINE, MARGIN, Text, WIDTH};
 use crate::input::bad_input;
 use crate::numbers::{counted, spread};
 
@@ -60,10 +61,6 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     Ok(outcome)
 }
 
-fn shade(distance: f64) -> Color {
-    colorous::VIRIDIS.eval_continuous(1.0 - 0.85 * distance).into_array()
-}
-
 /// A row for each: its two images, the depth, and the true depth if it is known, with its holes in black.
 fn draw(title: &str, count: usize, shown: &[(&Pair, Array2<f32>)]) -> anyhow::Result<Vec<u8>> {
     let columns = if shown.iter().any(|(pair, _)| pair.has_depth()) { 4.0 } else { 3.0 };
@@ -76,9 +73,8 @@ fn draw(title: &str, count: usize, shown: &[(&Pair, Array2<f32>)]) -> anyhow::Re
     canvas.header(title, &["predicted depth".into(), counted(count, "pair")], MARGIN);
     for (pair, depth) in shown {
         let (truth, size) = (pair.depth()?, cell(depth));
-        let known = truth.as_ref().unwrap_or(depth).iter().filter(|&&depth| depth > 0.0);
-        let [near, far] = quantiles(known.map(|&depth| depth.into()), [0.01, 0.99]);
-        let axis = Axis::log(near.max(1e-9), far.max(1.01 * near).max(1e-8));
+        let scale =
+            DepthScale::of(truth.as_ref().filter(|truth| truth.iter().any(|&depth| depth > 0.0)).unwrap_or(depth));
         let mut panel = |column: usize, text: &str| {
             let left = MARGIN + column as f64 * (width + GAP);
             canvas.text(&Text::BODY.fit(text, width), [left, top - 0.45 * LINE], Text::BODY);
@@ -92,13 +88,13 @@ fn draw(title: &str, count: usize, shown: &[(&Pair, Array2<f32>)]) -> anyhow::Re
             image.into_iter().for_each(|image| canvas.image(frame, image.view()));
         }
         for (depth, &frame) in [depth].into_iter().chain(&truth).zip(&frames[2..]) {
-            canvas.cells(frame, depth.dim(), |place| match f64::from(depth[place]) {
-                depth if depth > 0.0 => shade(axis.fraction(depth).clamp(0.0, 1.0)),
-                _ => [0; 3],
-            });
+            canvas.cells(frame, depth.dim(), |place| scale.color(depth[place]));
         }
-        let bar = Frame { top: top + size.height + 12.0, height: 14.0, ..frames[2] };
-        color_bar(&mut canvas, bar, axis, "depth", shade);
+        scale.draw_under(
+            &mut canvas,
+            frames[2],
+            if pair.is_in_metres { "depth (m)" } else { "depth (units of the poses)" },
+        );
         top += size.height + 2.5 * LINE;
     }
     Ok(canvas.png()?)

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 use geoattn_data::{FrameFiles, Split, find_frames, label_image};
 use geoattn_models::Run;
 
-use super::{Arguments, Outcome, counts, has_extension, picture};
+use super::arguments::{Arguments, has_extension};
+use super::outcome::{Outcome, counts};
+use super::picture;
 use crate::input::bad_input;
 use crate::numbers::spread;
 

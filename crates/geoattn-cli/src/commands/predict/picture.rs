@@ -1,12 +1,12 @@
 //! Predicted classes as colours, with a legend.
 
-use geoattn::statistics::quantiles;
 use geoattn_data::{DepthFrame, Shape};
 use geoattn_models::{Guess, Run, Task};
 use glam::{DVec3, Vec3};
 use ndarray::Array2;
 
-use super::Count;
+use super::depth_scale::DepthScale;
+use super::outcome::Count;
 use crate::commands::attend::{middle, spacing};
 use crate::figure::{Align, Canvas, Color, Frame, GAP, GREY, LINE, MARGIN, Splats, Text, View, WIDTH, Window};
 use crate::numbers::{counted, percent, spread};
@@ -51,7 +51,7 @@ impl<'a> Page<'a> {
         named.sort_by_key(|class| std::cmp::Reverse(class.count));
         named.truncate(NAMED);
         named.sort_by_key(|class| class.code);
-        let (mut keys, mut next) = (Vec::new(), [MARGIN, 116.0]);
+        let (mut keys, mut next) = (Vec::new(), [MARGIN, 112.0 + LINE]);
         for class in named {
             let share = class.count as f64 / total as f64;
             let text = format!(
@@ -66,11 +66,12 @@ impl<'a> Page<'a> {
         }
         let top = if keys.is_empty() { 100.0 } else { next[1] + LINE };
         let mut canvas = Canvas::new(WIDTH, top + height + MARGIN);
-        canvas.header(
-            &self.title,
-            &["predicted classes".into(), counted(total, self.run.task().profile().target)],
-            MARGIN,
-        );
+        let noun = self.run.task().profile().target;
+        let subject = if keys.is_empty() { "predicted classes, and their probabilities" } else { "predicted classes" };
+        canvas.header(&self.title, &[subject.into(), counted(total, noun)], MARGIN);
+        if !keys.is_empty() {
+            canvas.text(&format!("Each class by its code, with its share of the {noun}s"), [MARGIN, 112.0], Text::NOTE);
+        }
         for ([x, y], text, color) in keys {
             canvas.dot([x + 12.0, y], 12.0, color, 1.0);
             canvas.text(&text, [x + 34.0, y], Text::BODY);
@@ -115,13 +116,10 @@ impl<'a> Page<'a> {
                 (&guesses[at], Frame { left, top, width: side, height: side });
             splats.paint(&mut canvas, frame, &vec![self.color(class.code); points.len()]);
             let file = shapes[at].name.rsplit(['/', '\\']).next().unwrap_or_default();
-            let caption = format!("{}: {}", Text::BODY.fit(&class.name, side - 100.0), percent((*probability).into()));
+            let caption = format!("{}: {}", class.name, percent((*probability).into()));
             for (text, style, down) in [(&caption[..], Text::BODY, 14.0), (file, Text::NOTE, 48.0)] {
-                canvas.text(
-                    &style.fit(text, side - GAP),
-                    [left + side / 2.0, frame.bottom() + down],
-                    style.aligned(Align::Centre),
-                );
+                let (style, text) = style.squeeze(text, side - GAP);
+                canvas.text(&text, [left + side / 2.0, frame.bottom() + down], style.aligned(Align::Centre));
             }
         }
         Ok(canvas.png()?)
@@ -132,11 +130,14 @@ impl<'a> Page<'a> {
         let width = ((WIDTH - 2.0 * (MARGIN + GAP)) / 3.0).floor();
         let height =
             |codes: &Array2<u16>| (width * codes.nrows() as f64 / codes.ncols() as f64).round().clamp(1.0, 2.0 * width);
-        let (mut canvas, all) = self.start(frames.iter().map(|(_, codes)| height(codes) + GAP).sum::<f64>() - GAP);
-        let mut top = all.top;
+        // Under each row is its scale of depths.
+        let pitch = |codes: &Array2<u16>| height(codes) + 1.7 * LINE;
+        let (mut canvas, all) = self.start(LINE + frames.iter().map(|(_, codes)| pitch(codes)).sum::<f64>() - GAP);
+        let mut top = all.top + LINE;
+        for (column, heading) in ["colour", "depth, black where missing", "predicted classes"].into_iter().enumerate() {
+            canvas.text(heading, [all.left + column as f64 * (width + GAP), top - 0.45 * LINE], Text::BODY);
+        }
         for (frame, codes) in frames {
-            let [near, far] =
-                quantiles(frame.depth.iter().filter(|&&depth| depth > 0.0).map(|&depth| depth.into()), [0.01, 0.99]);
             let [color, depth, classes] = [0.0, 1.0, 2.0].map(|at| Frame {
                 left: all.left + at * (width + GAP),
                 top,
@@ -144,14 +145,11 @@ impl<'a> Page<'a> {
                 height: height(codes),
             });
             canvas.image(color, frame.color.view());
-            canvas.cells(depth, codes.dim(), |place| match f64::from(frame.depth[place]) {
-                depth if depth > 0.0 => {
-                    colorous::VIRIDIS.eval_continuous(0.15 + 0.85 * (far - depth) / (far - near).max(1e-3)).into_array()
-                }
-                _ => [0; 3],
-            });
+            let scale = DepthScale::of(&frame.depth);
+            canvas.cells(depth, codes.dim(), |place| scale.color(frame.depth[place]));
+            scale.draw_under(&mut canvas, depth, "depth (m)");
             canvas.cells(classes, codes.dim(), |place| self.color(codes[place].into()));
-            top += height(codes) + GAP;
+            top += pitch(codes);
         }
         Ok(canvas.png()?)
     }

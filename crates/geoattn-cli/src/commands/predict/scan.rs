@@ -1,10 +1,14 @@
 //! A class for each point of one cloud.
 
-use geoattn_data::{Split, find_scans};
+use geoattn_data::{Selection, Split, find_scans};
 use geoattn_models::Run;
+use geoattn_tasks::tiles::{Labeller, Surroundings};
 use glam::DVec3;
 
-use super::{Arguments, Outcome, counts, picture};
+use super::arguments::Arguments;
+use super::outcome::{Outcome, counts};
+use super::picture;
+use crate::input::bad_input;
 use crate::numbers::spread;
 
 /// The most points that are drawn. More could not be told apart in the picture.
@@ -12,10 +16,12 @@ const DRAWN: usize = 1_500_000;
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let Arguments { input, out, .. } = arguments;
-    let reading = arguments.reading.get();
-    let reader = reading.clouds();
-    reader.check_classes(input, out, run.classes().iter().map(|class| class.code))?;
-    let cloud = reader.cloud(input)?;
+    if arguments.overwrite {
+        return Err(bad_input!("--overwrite is for a folder of tiles; the output of one cloud is replaced without it"));
+    }
+    let labeller = Labeller { run, options: arguments.options() };
+    labeller.check(input, out)?;
+    let cloud = labeller.read(input, Selection::default())?;
     // Labels beside a sweep, and the arrays of a Pointcept folder, belong to the input.
     let mut inputs = Vec::from_iter(find_scans(input, Split::All)?.into_iter().flat_map(|scan| scan.labels));
     inputs.extend(input.read_dir().into_iter().flatten().flatten().map(|entry| entry.path()).chain([input.clone()]));
@@ -24,8 +30,8 @@ pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let points: Vec<_> =
         rows.iter().map(|&row| DVec3::from([0, 1, 2].map(|axis| cloud.positions[(row, axis)]))).collect();
 
-    let labelled = run.segment(cloud, &input.display().to_string(), &reading)?;
-    let files = vec![(out.clone(), reader.with_classes(input, out, &labelled.codes)?)];
+    let labelled = labeller.label(cloud, Surroundings::default(), &input.display().to_string())?;
+    let files = vec![(out.clone(), labeller.copy(input, out, &labelled.codes, &labelled.confidence)?)];
     let (kept, set_aside) = (labelled.kept, labelled.set_aside.len());
     let mut outcome = Outcome { files, kept, set_aside, warnings: labelled.warnings, ..Outcome::default() };
     outcome.count(labelled.codes.iter().copied());

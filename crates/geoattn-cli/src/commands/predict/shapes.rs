@@ -3,7 +3,9 @@
 use geoattn_data::{Split, find_shapes};
 use geoattn_models::Run;
 
-use super::{Arguments, Outcome, counts, has_extension, picture};
+use super::arguments::{Arguments, has_extension};
+use super::outcome::{Outcome, counts};
+use super::picture;
 use crate::input::bad_input;
 use crate::names::field;
 

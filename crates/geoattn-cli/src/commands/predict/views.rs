@@ -5,7 +5,8 @@ use std::path::Path;
 use geoattn_data::{Frame as View, color_image, read_checked_rig};
 use geoattn_models::{Rendered, Run, psnr};
 
-use super::{Arguments, Outcome};
+use super::arguments::Arguments;
+use super::outcome::Outcome;
 use crate::figure::{Canvas, Frame, GAP, LINE, MARGIN, Text, WIDTH};
 use crate::numbers::{counted, spread};
 

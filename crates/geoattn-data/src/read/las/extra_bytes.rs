@@ -1,6 +1,8 @@
 //! The fields that a LAS file's "extra bytes" records describe, at the end of each point.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
+use std::ops::Range;
 
 use las::PointData;
 
@@ -25,19 +27,30 @@ const TYPES: [(Scalar, Scalar); 10] = [
 ];
 
 /// The type code of bytes that have no meaning. Their number takes the place of the options.
-const OPAQUE: u8 = 0;
+pub(crate) const OPAQUE: u8 = 0;
+
+// The owner and the number of a record that describes extra fields.
+pub(crate) const USER_ID: &str = "LASF_Spec";
+pub(crate) const RECORD_ID: u16 = 4;
+
+/// The bytes of a [`Descriptor`].
+pub(crate) const DESCRIPTOR_SIZE: usize = 192;
 
 /// The description of one field.
 #[derive(Clone, Copy)]
-struct Descriptor<'a>(&'a [u8; 192]);
+pub(crate) struct Descriptor<'a>(pub &'a [u8; DESCRIPTOR_SIZE]);
 
 impl<'a> Descriptor<'a> {
-    fn name(self) -> &'a [u8] {
-        self.0[4..36].split(|&byte| byte == 0).next().unwrap_or_default()
+    pub fn name(self) -> Cow<'a, str> {
+        String::from_utf8_lossy(self.0[4..36].split(|&byte| byte == 0).next().unwrap_or_default())
+    }
+
+    pub fn is_opaque(self) -> bool {
+        self.0[2] == OPAQUE
     }
 
     /// The field's bytes in a point. A reserved type has no known size.
-    fn size(self) -> Option<usize> {
+    pub fn size(self) -> Option<usize> {
         match self.0[2] {
             OPAQUE => Some(self.0[3].into()),
             1..=30 => Some(self.width() * self.types().0.size()),
@@ -52,17 +65,26 @@ impl<'a> Descriptor<'a> {
     fn types(self) -> (Scalar, Scalar) {
         TYPES[usize::from(self.0[2] - 1) % 10]
     }
+}
 
-    /// The field's values, which start `offset` bytes into each point.
-    fn column(self, points: &PointData, offset: usize) -> Result<Column> {
-        let ((scalar, wide), width, name) = (self.types(), self.width(), String::from_utf8_lossy(self.name()));
+/// An extra field, and its place in each point.
+pub(crate) struct ExtraField<'a> {
+    pub descriptor: Descriptor<'a>,
+    pub bytes: Range<usize>,
+}
+
+impl ExtraField<'_> {
+    /// The values of a field that is not opaque.
+    pub(super) fn column(&self, points: &PointData) -> Result<Column> {
+        let (descriptor, bytes) = (self.descriptor, self.descriptor.0);
+        let ((scalar, wide), width, name) = (descriptor.types(), descriptor.width(), descriptor.name());
         // In `direction [1]` the brackets hold an index, and not a unit.
         let is_member = name.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')?.1.parse::<u8>().ok()).is_some();
         let mut column = scalar.column(&if is_member { name.replace('[', " ").into() } else { name }, width);
-        scalar.extend(&mut column, points.raw_bytes(), points.record_len(), offset, Endian::Little)?;
+        scalar.extend(&mut column, points.raw_bytes(), points.record_len(), self.bytes.start, Endian::Little)?;
         for (i, value) in column.values.iter_mut().enumerate() {
             let option = |bit: u8, at: usize, stored: Scalar| {
-                (self.0[3] & (1 << bit) != 0).then(|| stored.decode(&self.0[at + 8 * (i % width)..], Endian::Little))
+                (bytes[3] & (1 << bit) != 0).then(|| stored.decode(&bytes[at + 8 * (i % width)..], Endian::Little))
             };
             *value = match option(0, 40, wide) {
                 Some(missing) if missing == *value => f64::NAN,
@@ -73,23 +95,30 @@ impl<'a> Descriptor<'a> {
     }
 }
 
-/// The columns of all extra fields. Each record goes on where the one before it ends, and may repeat that one's fields
+/// Whether a record describes extra fields.
+pub(crate) fn is_description(record: &Record) -> bool {
+    record.is(USER_ID, RECORD_ID)
+}
+
+/// The descriptors in a record that [is a description](is_description).
+pub(crate) fn descriptors<'a>(record: &Record<'a>) -> impl Iterator<Item = Descriptor<'a>> + use<'a> {
+    record.payload().as_chunks().0.iter().map(Descriptor)
+}
+
+/// All extra fields, in their order. Each record goes on where the one before it ends, and may repeat that one's fields
 /// first. A record that describes more than a point has is void, and so are those after it.
-pub(super) fn columns(records: &[Record], points: &PointData) -> Result<Vec<Column>> {
-    let mut offset = points.record_len() - usize::from(points.format().extra_bytes);
-    let (mut columns, mut seen) = (Vec::new(), HashSet::new());
-    for record in records.iter().filter(|record| record.is("LASF_Spec", 4)) {
-        let all = record.payload().as_chunks().0.iter().map(Descriptor);
-        let added: Vec<_> = all.skip_while(|field| seen.contains(field.name())).collect();
-        let sizes: Vec<_> = added.iter().map_while(|field| field.size()).collect();
-        if offset + sizes.iter().sum::<usize>() > points.record_len() {
+pub(crate) fn fields<'a>(records: &[Record<'a>], format: &las::point::Format) -> Vec<ExtraField<'a>> {
+    let mut offset = usize::from(format.len() - format.extra_bytes);
+    let (mut fields, mut seen) = (Vec::new(), HashSet::new());
+    for record in records.iter().filter(|record| is_description(record)) {
+        let added: Vec<_> = descriptors(record).skip_while(|descriptor| seen.contains(&descriptor.name())).collect();
+        let sizes: Vec<_> = added.iter().map_while(|descriptor| descriptor.size()).collect();
+        if offset + sizes.iter().sum::<usize>() > format.len().into() {
             break;
         }
-        for (field, size) in added.iter().zip(&sizes) {
-            if field.0[2] != OPAQUE {
-                columns.push(field.column(points, offset)?);
-            }
-            seen.insert(field.name());
+        for (&descriptor, size) in added.iter().zip(&sizes) {
+            fields.push(ExtraField { descriptor, bytes: offset..offset + size });
+            seen.insert(descriptor.name());
             offset += size;
         }
         // Nothing can be found after a field of unknown size.
@@ -97,5 +126,5 @@ pub(super) fn columns(records: &[Record], points: &PointData) -> Result<Vec<Colu
             break;
         }
     }
-    Ok(columns)
+    fields
 }

@@ -1,11 +1,11 @@
 //! The variable-length records of a LAS file.
 
 /// The bytes before the payload of a record.
-pub(super) const VLR_HEADER: usize = 54;
+pub(crate) const VLR_HEADER: usize = 54;
 /// The bytes before the payload of an extended record.
-pub(super) const EVLR_HEADER: usize = 60;
+pub(crate) const EVLR_HEADER: usize = 60;
 /// The offset of the payload's length in either header.
-pub(super) const LENGTH_OFFSET: usize = 20;
+pub(crate) const LENGTH_OFFSET: usize = 20;
 
 /// A variable-length record, with its header.
 #[derive(Clone, Copy)]

@@ -87,7 +87,8 @@ fn of_rig(rig: Rig, path: &Path) -> Result<Vec<Pair>, Error> {
         let range =
             (depths.len() >= 20).then(|| [0.7 * depths[depths.len() / 50], 2.0 * depths[depths.len() * 49 / 50]]);
         let name = Path::new(&frames[first].name).file_stem().unwrap_or_default().to_string_lossy();
-        Pair::new(format!("{first}_{name}"), [frames[first].clone(), frames[other].clone()], range, DepthSource::None)
+        let frames = [frames[first].clone(), frames[other].clone()];
+        Pair { is_in_metres: false, ..Pair::new(format!("{first}_{name}"), frames, range, DepthSource::None) }
     };
     Ok(neighbours(frames.len()).map(pair).collect())
 }

@@ -23,6 +23,8 @@ pub struct Pair {
     pub frames: [Frame; 2],
     /// The nearest and the furthest depth to search, where the data says.
     pub range: Option<[f64; 2]>,
+    /// Whether the pair's lengths are known to be metres.
+    pub is_in_metres: bool,
     truth: DepthSource,
 }
 
@@ -42,7 +44,7 @@ pub(crate) enum DepthSource {
 
 impl Pair {
     pub(crate) fn new(name: String, frames: [Frame; 2], range: Option<[f64; 2]>, truth: DepthSource) -> Self {
-        Self { name, frames, range, truth }
+        Self { name, frames, range, is_in_metres: true, truth }
     }
 
     /// Whether the first view's true depth is known.

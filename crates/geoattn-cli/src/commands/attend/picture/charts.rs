@@ -2,7 +2,7 @@
 
 use geoattn::statistics::quantiles;
 
-use super::{METHODS, MaskSamples, Picture};
+use super::content::{METHODS, MaskSamples, Picture};
 use crate::figure::{Axis, BLUE, Canvas, Chart, Color, Frame, INK, Key, ORANGE, PURPLE, RED, Text, legend};
 use crate::numbers::spread;
 

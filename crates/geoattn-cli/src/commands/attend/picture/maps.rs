@@ -4,7 +4,7 @@ use geoattn::statistics::quantiles;
 use glam::DVec3;
 use rayon::prelude::*;
 
-use super::{MARGIN, METHODS, Picture, WIDTH};
+use super::content::{MARGIN, METHODS, Picture, WIDTH};
 use crate::commands::attend::geometry::spacing;
 use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Splats, Text, WHITE, Window, color_bar, round_down};
 

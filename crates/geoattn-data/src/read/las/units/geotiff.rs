@@ -13,6 +13,9 @@ const VERTICAL_SYSTEM: u16 = 4096;
 const VERTICAL_CITATION: u16 = 4097;
 const VERTICAL_UNIT: u16 = 4099;
 
+/// The first code that is not EPSG's.
+const USER_DEFINED: u32 = 32767;
+
 /// GeoTIFF 1.0 gave these codes of a vertical system to ellipsoids and datums, which have no unit.
 const DATUMS: std::ops::RangeInclusive<u32> = 5001..=5106;
 
@@ -51,6 +54,12 @@ impl Keys<'_> {
         let entry = self.entries().find(|entry| entry.key == key);
         let bytes = entry.and_then(|entry| self.text.get(entry.value.into()..)?.chunks(entry.count.max(1)).next());
         String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned()
+    }
+
+    /// The EPSG codes of the projected and of the vertical system.
+    pub fn codes(&self) -> [Option<u32>; 2] {
+        let is_system = |code: &u32| *code < USER_DEFINED && !DATUMS.contains(code);
+        [self.code(PROJECTED_SYSTEM).filter(|&code| code < USER_DEFINED), self.code(VERTICAL_SYSTEM).filter(is_system)]
     }
 
     pub fn stated(&self) -> AxisUnits {

@@ -59,6 +59,12 @@ impl Node {
         self.all(&["AUTHORITY", "ID"]).find(|id| id.value(0) == "EPSG")?.value(1).parse().ok()
     }
 
+    /// The first node with one of the `keywords`, but for a bound system's target.
+    fn find(&self, keywords: &[&str]) -> Option<&Self> {
+        let mut inner = self.children.iter().filter(|child| child.keyword != "TARGETCRS");
+        if keywords.contains(&&self.keyword[..]) { Some(self) } else { inner.find_map(|child| child.find(keywords)) }
+    }
+
     /// The metres in the unit that is given directly inside this node. GDAL calls one that it had to make up `unknown`.
     fn unit(&self, keywords: &[&str]) -> Option<f64> {
         let unit = self.all(keywords).find(|unit| unit.values != ["UNKNOWN", "1"])?;
@@ -103,6 +109,13 @@ impl Node {
             _ => spelled_out,
         }
     }
+}
+
+/// The EPSG codes that `text` gives its projected and its vertical system.
+pub(super) fn codes(text: &str) -> [Option<u32>; 2] {
+    let root = parse(text).unwrap_or_default();
+    [&["PROJCS", "PROJCRS", "PROJECTEDCRS"][..], &["VERT_CS", "VERTCS", "VERTCRS", "VERTICALCRS"]]
+        .map(|keywords| root.find(keywords)?.epsg_code())
 }
 
 /// The units that `text` states. In place of well-known text it may be codes alone, as in `EPSG:2263+5703`.
