@@ -32,12 +32,14 @@ fn points(seed: usize) -> Vec<las::Point> {
     village(seed, [500_000.0, 900_000.0, 40.0], 1.0, true).lines().skip(1).map(point).collect()
 }
 
-/// A LAZ file in the system of this EPSG `code`.
+/// A LAZ file in the system of this EPSG `code`. 2263 is in feet, and 0 states nothing.
 fn laz(points: impl IntoIterator<Item = las::Point>, code: u32) -> Vec<u8> {
     let mut builder = las::Builder::from((1, 4));
     builder.point_format = las::point::Format { is_compressed: true, ..las::point::Format::new(6).unwrap() };
     let mut header = builder.into_header().unwrap();
-    header.set_wkt_crs(format!(r#"PROJCS["a",UNIT["metre",1],AUTHORITY["EPSG","{code}"]]"#).into()).unwrap();
+    if code > 0 {
+        header.set_wkt_crs(format!(r#"PROJCS["a",AUTHORITY["EPSG","{code}"]]"#).into()).unwrap();
+    }
     let mut writer = las::Writer::new(Cursor::new(Vec::new()), header).unwrap();
     points.into_iter().for_each(|point| writer.write_point(point).unwrap());
     writer.into_inner().unwrap().into_inner()
@@ -112,16 +114,24 @@ fn tiles_get_the_labels_of_the_whole_with_buffers_or_without() {
         report["tiles"]["borrowed"] == 0 && report["warnings"][0].to_string().contains("another coordinate system")
     );
     assert!(fs::read(folder.path("out/a.laz")).unwrap() == fs::read(folder.path("alone.laz")).unwrap());
+
+    folder.put("survey/a.laz", laz(strip(0.0, 8.0), 0));
+    folder.put("survey/east/b.LAZ", laz(strip(8.0, 31.0), 2263));
+    assert!(folder.partial_report(PREDICT)["tiles"]["failed"][0].to_string().contains("whose unit is 0.3048 m"));
 }
 
 #[test]
 fn other_formats_borrow_too_but_scans_in_their_own_frames_do_not() {
     let folder = Folder::with_survey();
-    assert_eq!(folder.report("predict run survey --out first")["tiles"]["labelled"], 2);
+    assert_eq!(folder.report("predict run survey/a.laz --out one/")["files"], json!(["one/a.laz"]));
+    folder.refuses("predict run survey/a.laz --out survey", "is an input");
+    folder.refuses("predict run surveys/ --out out", "surveys/: ");
     for (name, shift) in [("scans/0.csv", 0.0), ("scans/1.csv", 3.0), ("map/0.csv", 0.0), ("map/1.tsv", 30.0)] {
         folder.put(name, village(0, [shift, 0.0, 0.0], 1.0, false));
     }
     assert_eq!(folder.report("predict run scans --out out")["tiles"]["borrowed"], 0);
+    folder.put("mine/0.csv", "a list\nof mine");
+    assert!(folder.partial_report("predict run scans --out mine")["tiles"].to_string().contains("no record"));
     let report = folder.report("predict run map --out map/out");
     assert!(report["tiles"]["borrowed"].as_u64().unwrap() > 1000);
     assert_eq!(report["files"], json!(["map/out/0.csv", "map/out/1.tsv.ply"]));
@@ -210,9 +220,9 @@ fn jobs_share_the_tiles_and_one_takes_over_from_a_job_that_died() {
     folder.text("predict run survey --out alone");
 
     // The test stands in for a job that has the first tile, and is half-way through writing it.
-    folder.put("out/.geoattn/1.laz/unfinished/.tmp", "half");
-    folder.put("out/.geoattn/1.laz/lock", ".");
-    let lock = File::options().append(true).open(folder.path("out/.geoattn/1.laz/lock")).unwrap();
+    folder.put("out/.geoattn/1.laz.d/unfinished/.tmp", "half");
+    folder.put("out/.geoattn/1.laz.d/lock", ".");
+    let lock = File::options().append(true).open(folder.path("out/.geoattn/1.laz.d/lock")).unwrap();
     lock.lock().unwrap();
     let start =
         || folder.command(&format!("{PREDICT} --json")).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
@@ -228,7 +238,7 @@ fn jobs_share_the_tiles_and_one_takes_over_from_a_job_that_died() {
         assert!(status.success());
         written.extend(serde_json::from_slice::<Value>(&stdout).unwrap()["files"].as_array().unwrap().clone());
     }
-    assert!(written.len() == 8 && !folder.path("out/.geoattn/1.laz/unfinished").exists(), "{written:?}");
+    assert!(written.len() == 8 && !folder.path("out/.geoattn/1.laz.d/unfinished").exists(), "{written:?}");
 
     let mut killed = folder.command("predict run survey --out resumed").stderr(Stdio::piped()).spawn().unwrap();
     assert!(BufReader::new(killed.stderr.as_mut().unwrap()).lines().any(|line| line.unwrap().starts_with("[2/8]")));

@@ -165,11 +165,13 @@ fn laz() {
 fn copc_with_a_confidence() {
     let files = vec![("a.laz", copies::copc()), ("b.las", binary::las_with_extras(&[&["confidence"]]))];
     fuzz("COPC", files, as_is, |_, path| {
-        let (cloud, output) = (read_cloud(path)?, path.with_file_name("out.laz"));
+        let (cloud, output) = (read_cloud(path)?, path.with_file_name("out").with_extension(path.extension().unwrap()));
         let count = cloud.positions.nrows();
         replace(&output, CloudReader::default().with_confidence(path, &output, &vec![1; count], &vec![0.5; count])?);
         let copy = read_cloud(output).unwrap();
-        assert!(copy.positions == cloud.positions && copy.attributes["confidence"].iter().all(|&value| value == 0.5));
+        // Beside a field such as `confidence!`, the reader gives the new one a number.
+        let mut named = copy.attributes.iter().filter(|(name, _)| name.starts_with("confidence"));
+        assert!(copy.positions == cloud.positions && named.any(|(_, values)| values.iter().all(|&value| value == 0.5)));
         Ok(())
     });
 }

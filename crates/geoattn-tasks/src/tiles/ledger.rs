@@ -57,7 +57,8 @@ fn json(record: &impl Serialize) -> Vec<u8> {
 impl Account {
     /// The account of the output that has this `name` in the folder `out`.
     pub fn new(out: &Path, name: &Path) -> Self {
-        Self(out.join(LEDGER).join(name))
+        // Under the output's own name, a search for *.laz would find it.
+        Self(out.join(LEDGER).join(name).with_added_extension("d"))
     }
 
     fn create(&self) -> io::Result<()> {

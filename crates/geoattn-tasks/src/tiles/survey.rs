@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 
-use geoattn_data::{Area, Cloud, Rectangle, Selection, is_las};
+use geoattn_data::{Area, Cloud, Rectangle, Selection, Units, is_las};
 
 use super::footprint::Margin;
 use super::labeller::{Labeller, Surroundings};
@@ -92,11 +92,9 @@ impl<'a> Survey<'a> {
         let is_sweep =
             |tile: &Tile| tile.input.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("bin"));
         for tile in tiles.iter_mut().filter(|tile| listing.found.tiles.len() > 1 && !is_sweep(tile)) {
-            tile.extent = tile.stated_extent().or_else(|| {
-                progress(Progress::Measuring(&tile.input));
-                // A tile that cannot be read is reported when its turn comes.
-                tile.measured_extent(labeller).ok()
-            });
+            // A tile that cannot be read is reported when its turn comes.
+            let announce = |input: &Path| progress(Progress::Measuring(input));
+            tile.extent = tile.stated_extent().or_else(|| tile.measured_extent(labeller, announce).ok());
         }
         let corners = corners(&tiles, margin, labeller.options.reading.unit);
         Ok(Self { labeller, progress, overwrites, margin, tiles, corners, recent: VecDeque::new() })
@@ -247,6 +245,8 @@ impl<'a> Survey<'a> {
         neighbours: &Neighbours,
     ) -> Result<Standing> {
         let output = self.tiles[at].output.clone();
+        // Over NFS, opening the folder makes this machine forget that the output was missing.
+        drop(output.parent().map(std::fs::read_dir));
         if output.is_dir() {
             return Err(unsuitable!("{} is a folder", output.display()));
         }
@@ -254,12 +254,16 @@ impl<'a> Survey<'a> {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(Standing::Missing),
             found => found.map_err(in_file(&output))?.content,
         };
+        // A table that is no cloud, and that no job wrote, may be anything.
+        let was_cloud = receipt.is_some() || is_las(&output);
         let foreign = |cause: &str| {
             if self.overwrites {
                 return Ok(Standing::Outdated("--overwrite allows it", content));
             }
             match self.labeller.read(&output, Selection::default()) {
-                Err(Error::Data(geoattn_data::Error::Malformed { .. } | geoattn_data::Error::Empty { .. })) => {
+                Err(Error::Data(geoattn_data::Error::Malformed { .. } | geoattn_data::Error::Empty { .. }))
+                    if was_cloud =>
+                {
                     Ok(Standing::Outdated("it was damaged", content))
                 }
                 _ => Err(unsuitable!("{} {cause}; move it away, or give --overwrite", output.display())),
@@ -309,6 +313,27 @@ impl<'a> Survey<'a> {
         self.labeller.read(input, Selection { attributes: None, area, block_bounds: Some(block_bounds) })
     }
 
+    /// Refuses to take a tile for metres if it states no unit, and the neighbours that state one have another.
+    fn check_unit(&self, at: usize, neighbours: &Neighbours) -> Result<()> {
+        let stated = |at: usize| match self.tiles[at].extent?.units {
+            Units::Metres([across, _]) => Some(across),
+            _ => None,
+        };
+        let mut agreeing = neighbours.lenders.iter().chain([&at]);
+        if self.labeller.options.reading.unit.is_some() || agreeing.any(|&tile| stated(tile).is_some()) {
+            return Ok(());
+        }
+        match neighbours.strangers.iter().find_map(|&other| Some((other, stated(other).filter(|&unit| unit != 1.0)?))) {
+            Some((other, unit)) => {
+                let [input, other] = [at, other].map(|tile| self.tiles[tile].input.display());
+                Err(unsuitable!(
+                    "{input}: it states no unit, and adjoins {other}, whose unit is {unit:.4} m; give --unit"
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Borrows the margin of the tile `at`, which holds the `cloud`.
     fn surroundings(&mut self, at: usize, cloud: &Cloud, neighbours: &Neighbours) -> Result<(Surroundings, Lenders)> {
         let (name, mut lenders) = (self.tiles[at].input.display().to_string(), Vec::new());
@@ -316,6 +341,7 @@ impl<'a> Survey<'a> {
         // This refuses degrees, in which a margin would take in the whole survey.
         let metres = segment::metres(cloud, &name, self.labeller.run.config(), &self.labeller.options.reading)?;
         let width = self.margin / metres.x;
+        self.check_unit(at, neighbours)?;
         if let Some(&other) = neighbours.strangers.first() {
             let other = self.tiles[other].input.display();
             self.warn(format!(

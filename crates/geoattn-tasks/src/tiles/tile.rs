@@ -54,13 +54,14 @@ impl Tile {
         (has_size || extent.bounds == Rectangle::EMPTY).then_some(extent)
     }
 
-    /// The extent of the tile's points. The first job to read them notes it for the others.
-    pub fn measured_extent(&mut self, labeller: &Labeller) -> Result<Extent> {
+    /// The extent of the tile's points. The first job to need it calls `announce`, reads them, and notes it for the others.
+    pub fn measured_extent(&mut self, labeller: &Labeller, announce: impl FnOnce(&Path)) -> Result<Extent> {
         let noted = self.account.extent();
         let stamp = self.stamp(noted.map(|(stamp, _)| stamp))?;
         if let Some((_, extent)) = noted.filter(|(noted, _)| noted.content == stamp.content) {
             return Ok(extent);
         }
+        announce(&self.input);
         let mut extent = Extent::of(&labeller.read(&self.input, Selection::default())?);
         if is_las(&self.input) {
             extent.systems = Extent::stated(&self.input)?.systems;

@@ -16,7 +16,7 @@ pub struct Arguments {
     /// A cloud, or a folder of tiles; shapes; a colour image with its depth, or a folder of frames; a rig; stereo pairs; or nuScenes' tables
     pub input: PathBuf,
 
-    /// For a cloud, a .las, .laz, .ply, .pcd, .csv, .xyz, .txt, .npy, .label or .bin; for shapes, a .csv; for frames,
+    /// For a cloud, a folder/ or a .las, .laz, .ply, .pcd, .csv, .xyz, .txt, .npy, .label or .bin; for shapes, a .csv; for frames,
     /// a folder or one .png; for pairs, a folder, one .png of depth or one .pfm of disparity; for tiles and the rest, a folder
     #[arg(long, value_name = "OUTPUT")]
     pub out: PathBuf,

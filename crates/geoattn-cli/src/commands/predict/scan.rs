@@ -1,6 +1,6 @@
 //! A class for each point of one cloud.
 
-use geoattn_data::{Selection, Split, find_scans};
+use geoattn_data::{Selection, Split, find_scans, labelled_name, names_output};
 use geoattn_models::Run;
 use geoattn_tasks::tiles::{Labeller, Surroundings};
 use glam::DVec3;
@@ -16,6 +16,11 @@ const DRAWN: usize = 1_500_000;
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let Arguments { input, out, .. } = arguments;
+    // A mistyped folder of tiles should not be reported as a bad name for one cloud's output.
+    input.metadata().map_err(|cause| bad_input!("{}: {cause}", input.display()))?;
+    let names_folder = out.to_string_lossy().ends_with(std::path::is_separator) || (out.is_dir() && !names_output(out));
+    let name = input.file_name().filter(|_| names_folder);
+    let out = &name.map_or(out.clone(), |name| out.join(labelled_name(name.as_ref())));
     if arguments.overwrite {
         return Err(bad_input!("--overwrite is for a folder of tiles; the output of one cloud is replaced without it"));
     }

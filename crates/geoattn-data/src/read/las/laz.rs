@@ -67,7 +67,7 @@ pub(super) fn chunks(bytes: &[u8], start: usize, header: &las::Header) -> Result
     let record = &record.ok_or_else(|| malformed!(Place::Header, "the LASzip record is missing"))?.data;
     let vlr = LazVlr::from_buffer(record).map_err(|error| malformed!(Place::Header, "bad LASzip record: {error}"))?;
     let (count, size) = (header.number_of_points(), usize::from(header.point_format().len()));
-    if !describes(&vlr, record[0], size) {
+    if !describes(&vlr, record[0], size) || (record[0] == LAYERED) != header.point_format().is_extended {
         return Err(malformed!(Place::Header, "the LASzip record does not describe points of {size} bytes"));
     }
     let blocks = match record[0] {

@@ -19,8 +19,13 @@ impl<'a> Record<'a> {
         self.bytes[2..18].split(|&byte| byte == 0).next() == Some(user.as_bytes())
     }
 
+    /// The number by which the record's owner knows its kind.
+    pub fn id(&self) -> u16 {
+        u16::from_le_bytes([self.bytes[18], self.bytes[19]])
+    }
+
     pub fn is(&self, user: &str, id: u16) -> bool {
-        self.is_of(user) && self.bytes[18..20] == id.to_le_bytes()
+        self.is_of(user) && self.id() == id
     }
 
     pub fn payload(&self) -> &'a [u8] {

@@ -71,6 +71,7 @@ impl<'a> LasCopy<'a> {
         }
         let is_replaced = |record: &Record| {
             record.is_of(LazVlr::USER_ID)
+                || record.id() == LazVlr::RECORD_ID
                 || (self.octree.is_none() && record.is_of(copc::USER_ID))
                 || (self.confidence.is_some() && extra_bytes::is_description(record))
         };
