@@ -24,7 +24,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Opens the folder that a [`Training`](crate::Training) has finished.
+    /// Opens the folder that a [`Training`](crate::Training) has finished. The name `airborne` opens the built-in run
+    /// for airborne scans, unless a folder of that name holds a run.
     pub fn open(folder: impl AsRef<Path>) -> Result<Self> {
         StoredRun::open(folder.as_ref()).and_then(Self::from_stored)
     }

@@ -21,10 +21,10 @@ impl Segmenter for Run {
         &self,
         cloud: Cloud,
         count: usize,
-        _corner: Option<[f64; 2]>,
+        corner: Option<[f64; 2]>,
         name: &str,
         reading: &Reading,
     ) -> Result<LabelledCloud> {
-        self.segment_first(cloud, count, name, reading)
+        self.segment_first(cloud, count, corner, name, reading)
     }
 }

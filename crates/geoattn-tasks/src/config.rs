@@ -3,6 +3,7 @@
 //! Runs of every format must load for ever. A new setting needs the value that they imply, and a change to a network's
 //! inputs or constants needs a new [`FORMAT`] beside the old behaviour. The tests of `geoattn-models` hold runs of each.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::error::{Result, unsuitable};
 use crate::settings::{Reading, Settings};
 
 /// The format of the runs that this release starts.
-pub const FORMAT: i64 = 2;
+pub const FORMAT: i64 = 3;
 
 /// A run's data, its settings, and what training found in the data.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -25,6 +26,9 @@ pub struct Config {
     pub reading: Reading,
     pub settings: Settings,
     pub found: Found,
+    /// The settings of a new run that the user has chosen. The task's survey may fit the others to the data.
+    #[serde(skip)]
+    pub given: BTreeSet<String>,
 }
 
 /// What the training data showed.
@@ -39,6 +43,10 @@ pub struct Found {
     pub spacing: Option<f64>,
     /// The metres in a unit of x and y, where a training scan stated another unit than the metre.
     pub unit: Option<f64>,
+    /// The points a square metre of the densest airborne scan.
+    pub density: Option<f64>,
+    /// The code of the class that is the ground of airborne scans.
+    pub ground: Option<i64>,
     /// The median depth, in metres.
     pub depth: Option<f64>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -67,6 +75,23 @@ impl Config {
     /// Unwraps a value that training always records under this `name`.
     pub fn recorded<T: Copy>(value: Option<T>, name: &str) -> Result<T> {
         value.ok_or_else(|| unsuitable!("the run's config.toml has no `{name}`"))
+    }
+
+    /// Whether the run takes its scans to be from the air. Runs before format 3 do not.
+    pub fn is_airborne(&self) -> bool {
+        self.settings.airborne == Some(true)
+    }
+
+    /// The places of those of the run's classes that have one of these `codes`.
+    pub(crate) fn classes_among(&self, codes: &[i64]) -> Vec<u16> {
+        self.found.classes.iter().zip(0..).filter_map(|(class, at)| codes.contains(&class.code).then_some(at)).collect()
+    }
+
+    /// For each target of a batch, the classes that it allows: each class alone, and then the sets in the `meanings`.
+    pub fn choices(&self) -> Vec<Vec<u16>> {
+        let meanings = self.settings.meanings.iter().flat_map(|files| files.values()).flat_map(|table| table.values());
+        let sets = BTreeSet::from_iter(meanings.map(|codes| self.classes_among(codes)).filter(|set| set.len() > 1));
+        (0..self.found.classes.len() as u16).map(|class| vec![class]).chain(sets).collect()
     }
 
     /// The map from a user's code to the place of its class among the run's.

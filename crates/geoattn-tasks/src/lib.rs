@@ -16,6 +16,7 @@ mod classes;
 mod error;
 mod list;
 mod metrics;
+mod plane;
 
 #[doc(hidden)]
 pub mod config;

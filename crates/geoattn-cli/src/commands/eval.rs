@@ -6,12 +6,12 @@ use std::path::PathBuf;
 use geoattn_models::{Metrics, Run, Study, Task};
 use serde::Serialize;
 
-use crate::input::ReadingFlags;
+use crate::input::{ReadingFlags, bad_input};
 use crate::{report, scores};
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// The folder that `train` made
+    /// The folder that `train` made, or `airborne` for the built-in run
     run: PathBuf,
 
     /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: new procedural scenes, or the run's own validation data]
@@ -41,6 +41,11 @@ pub struct Report {
 }
 
 pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
+    if arguments.data.is_empty() && geoattn_tasks::run::is_built_in(&arguments.run) {
+        return Err(bad_input!(
+            "the built-in run has no validation data; name labelled files or folders to score it on"
+        ));
+    }
     let run = Run::open(&arguments.run)?;
     arguments.reading.check(run.task())?;
     let mut study = Study::default();

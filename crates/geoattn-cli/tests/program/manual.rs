@@ -45,6 +45,7 @@ fn with_inputs() -> Folder {
 fn arguments(line: &str) -> Option<String> {
     let words = Vec::from_iter(line.split('#').next()?.split_whitespace());
     let (given, budget) = match words[..] {
+        ["geoattn", "train", ..] if words.contains(&"--from") => (&words[1..], "--steps 1"),
         ["geoattn", "train", "segment" | "classify" | "rgbd", ..] => (&words[1..], "--steps 1 --config points.toml"),
         ["geoattn", "train", ..] => (&words[1..], "--steps 1 --config images.toml"),
         ["geoattn", "generate", ..] => (&words[1..], "--train 0 --val 1"),

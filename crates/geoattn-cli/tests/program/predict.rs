@@ -11,7 +11,13 @@ fn last_column(text: &str) -> Vec<&str> {
 
 #[test]
 fn a_scan_gets_the_users_codes_wherever_it_is_and_in_any_unit() {
+    [true, false].into_iter().for_each(label_villages);
+}
+
+fn label_villages(is_airborne: bool) {
     let folder = with_villages();
+    let settings = format!("{SMALL}batch = 2\nairborne = {is_airborne}\nattributes = ['intensity', 'nir']");
+    fs::write(folder.path("small.toml"), settings).unwrap();
     assert!(folder.report(TRAIN)["warnings"][0].as_str().unwrap().contains("`nir` is not used, as it is constant"));
     let predict = |cloud: String, flags: &str| {
         fs::write(folder.path("new.csv"), cloud).unwrap();

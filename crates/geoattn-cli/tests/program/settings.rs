@@ -36,7 +36,7 @@ fn slips_and_absurd_sizes_are_named() {
         ("views", "steps = 1e4", "expected a whole number from 0 on, in `steps`"),
         ("views", "seed = 1\nlearning_rate = 0,01", "line 2, \"learning_rate = 0,01\", is not TOML"),
         ("views", "steps = 5\n[settings]\nbatch = 1", "`steps` is outside `[settings]`"),
-        ("views", "format = 3\n[settings]\nbatch = 1", "install a newer geoattn"),
+        ("views", "format = 4\n[settings]\nbatch = 1", "install a newer geoattn"),
         ("views", "heads = 9223372036854775807", "`heads` is 9223372036854775807; expected 1 to 64"),
         ("views", "width = 2048\nlayers = 48", "1610 million weights; expected at most 500"),
         ("views", "image_width = 2048", "about 9437184 tokens"),

@@ -99,6 +99,9 @@ fn bad_settings_and_data_are_refused() {
         ("attributes = [\"color\"]", "no `color`"),
         ("attributes = [\"classification\"]", "holds the labels"),
         ("labels = \"kind\"", "no `kind`"),
+        ("meanings.a.ground = [2]", "as in 1 = [1, 3, 4, 5]"),
+        ("from = 'airborne'", "which fine-tuning cannot change"),
+        ("from = 'tiles'", "not a run"),
         ("voxel = 50", "`crop` is"),
     ] {
         fs::write(folder.path("bad.toml"), format!("{settings}\ncrop = 20")).unwrap();
@@ -107,8 +110,8 @@ fn bad_settings_and_data_are_refused() {
     folder.refuses("train classify tiles", "1 classes");
     folder.refuses("train rgbd tiles", "no frames");
     folder.refuses("eval tiles", "not a run");
-    fs::write(folder.path("tiles/config.toml"), "format = 3").unwrap();
-    folder.refuses("eval tiles", "`format` is 3");
+    fs::write(folder.path("tiles/config.toml"), "format = 4").unwrap();
+    folder.refuses("eval tiles", "`format` is 4");
 }
 
 #[test]
@@ -130,4 +133,28 @@ fn what_training_would_pass_over_is_said() {
     folder.refuses("eval run", "was it edited?");
     fs::write(folder.path("metrics.csv"), "mine").unwrap();
     folder.refuses(&format!("{train} --out . --overwrite"), "is not a run");
+}
+
+#[test]
+fn the_built_in_run_is_fine_tuned_to_other_classes() {
+    let folder = with_villages();
+    folder.refuses("eval airborne", "name labelled files");
+    let recoded = |seed| village(seed, [0.0; 3], 1.0, false).replace(",2\n", ",40\n").replace(",6\n", ",41\n");
+    [("patch.csv", 0), ("other.csv", 3)]
+        .into_iter()
+        .for_each(|(name, seed)| fs::write(folder.path(name), recoded(seed)).unwrap());
+    fs::write(folder.path("quick.toml"), "batch = 1\nvalidation = 0\nlearning_rate = 0.01").unwrap();
+    folder.text("train segment patch.csv --from airborne --config quick.toml --steps 25");
+    let config = fs::read_to_string(folder.path("run/config.toml")).unwrap();
+    assert!(
+        ["classes = [5, 40, 41]", "ground = 40", "from = \"airborne\""].iter().all(|line| config.contains(line)),
+        "{config}"
+    );
+    let scores = folder.report("eval run other.csv");
+    assert!(scores["metrics"]["miou"].as_f64().unwrap() > 90.0, "{scores}");
+
+    // A child of that run starts from its weights, whatever the order of the classes.
+    folder.text("train segment patch.csv --from run --classes 41,5,40 --steps 1 --out child");
+    assert!(folder.report("eval child other.csv")["metrics"]["miou"].as_f64().unwrap() > 90.0);
+    folder.refuses("train classify --from run --out shapes", "not a setting of classify");
 }

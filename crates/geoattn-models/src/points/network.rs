@@ -6,13 +6,17 @@
 //!                      └ max ─ blocks ─ … ─ block ┘
 //!                                     └ max ─ head ─ a class for the cloud
 //! ```
+//!
+//! For airborne scans a first guess at the ground comes before the head, which also sees each point's height over that.
 
 use burn::module::Module;
 use burn::tensor::{Device, Tensor, TensorData};
 use geoattn_burn::{LayerNorm, Linear, Mlp, cross_entropy, max_pool, unpool};
 use geoattn_tasks::Result;
 use geoattn_tasks::config::Config;
-use geoattn_tasks::points::{Batch, Layout, Level, PointTask, class_weights};
+use geoattn_tasks::points::{
+    Batch, GROUND_FEATURES, Layout, Level, PointTask, class_weights, definite_targets, over_ground,
+};
 use geoattn_tasks::random::random;
 use geoattn_tasks::settings::Settings;
 use ndarray::Array2;
@@ -28,10 +32,28 @@ pub(crate) struct PointNetwork {
     /// The stages on the way back up, from the finest level on. The coarsest has none, and nor has a network for whole
     /// clouds.
     up: Vec<Stage>,
+    ground: Option<Ground>,
     norm: LayerNorm,
     head: Mlp,
     #[module(skip)]
     layout: Layout,
+}
+
+/// A first guess at the classes, and the embedding of each point's height over the ground in that guess.
+#[derive(Module, Debug)]
+struct Ground {
+    norm: LayerNorm,
+    guess: Linear,
+    embed: Mlp,
+}
+
+/// The weight of the first guess in the loss.
+const GUESS_WEIGHT: f32 = 0.5;
+
+/// A network's logits, `[targets, classes]`, in the order of the batch's own targets.
+struct Logits {
+    last: Tensor<2>,
+    guess: Option<Tensor<2>>,
 }
 
 /// A change of level, and the blocks after it.
@@ -59,6 +81,11 @@ impl Stage {
 fn tensor(array: &Array2<f32>, device: &Device) -> Tensor<2> {
     let values = array.as_slice().expect("rows end to end").to_vec();
     Tensor::from_data(TensorData::new(values, [array.nrows(), array.ncols()]), device)
+}
+
+fn array(tensor: Tensor<2>) -> Array2<f32> {
+    let (shape, values) = (tensor.dims(), tensor.into_data().try_into_vec().expect("floats"));
+    Array2::from_shape_vec(shape, values).expect("as many values")
 }
 
 impl PointNetwork {
@@ -89,14 +116,18 @@ impl PointNetwork {
             embed: Mlp::new([layout.inputs + 3, 2 * widths[0], widths[0]], device),
             down,
             up,
+            ground: layout.ground.map(|_| Ground {
+                norm: LayerNorm::new(last, device),
+                guess: Linear::new(last, layout.classes, device),
+                embed: Mlp::new([GROUND_FEATURES, last, last], device),
+            }),
             norm: LayerNorm::new(last, device),
             head: Mlp::new([last, 2 * last, layout.classes * layout.targets.max(1)], device),
             layout,
         })
     }
 
-    /// The logits, `[targets, classes]`, in the order of the batch's own targets.
-    fn forward(&self, batch: &Batch) -> Result<Tensor<2>> {
+    fn forward(&self, batch: &Batch) -> Result<Logits> {
         let device = self.embed.fc1.weight.val().device();
         let mut skips = vec![self.embed.forward(tensor(&batch.features, &device))?];
         for (stage, level) in self.down.iter().zip(&batch.levels) {
@@ -106,13 +137,23 @@ impl PointNetwork {
         let mut next = || skips.pop().expect("one for each level");
         let mut x = next();
         if self.layout.targets == 0 {
-            return Ok(self.head.forward(max_pool(self.norm.forward(x)?, &batch.clouds)?)?);
+            return Ok(Logits {
+                last: self.head.forward(max_pool(self.norm.forward(x)?, &batch.clouds)?)?,
+                guess: None,
+            });
         }
         for (stage, levels) in self.up.iter().zip(batch.levels.windows(2)).rev() {
             x = stage.attend(unpool(stage.enter(x, &levels[1].offsets)?, &levels[1].ends, next())?, &levels[0])?;
         }
-        let logits = self.head.fused(unpool(x, &batch.levels[0].ends, next())?, Some(&self.norm), None)?;
-        Ok(logits.reshape([batch.features.nrows() * self.layout.targets, self.layout.classes]))
+        let (mut x, mut guess) = (unpool(x, &batch.levels[0].ends, next())?, None);
+        if let Some((ground, class)) = self.ground.as_ref().zip(self.layout.ground) {
+            let logits = guess.insert(ground.guess.fused(x.clone(), Some(&ground.norm), None)?);
+            // No gradient flows through the heights, so the guess has a loss of its own.
+            let heights = over_ground(batch, array(logits.clone()).view(), class);
+            x = ground.embed.fused(tensor(&heights, &device), None, Some(x))?;
+        }
+        let logits = self.head.fused(x, Some(&self.norm), None)?;
+        Ok(Logits { last: logits.reshape([batch.features.nrows() * self.layout.targets, self.layout.classes]), guess })
     }
 }
 
@@ -122,18 +163,17 @@ impl<T: PointTask> Network<T> for PointNetwork {
     }
 
     fn predict(&self, batch: &Batch) -> Result<Array2<f32>> {
-        let logits = self.forward(batch)?;
-        let (shape, values) = (logits.dims(), logits.into_data().try_into_vec().expect("floats"));
-        Ok(Array2::from_shape_vec(shape, values).expect("as many values"))
+        Ok(array(self.forward(batch)?.last))
     }
 
     fn loss(&self, config: &Config, batch: &Batch) -> Result<Tensor<1>> {
-        Ok(cross_entropy(
-            self.forward(batch)?,
-            &batch.targets,
-            &class_weights(config),
-            config.settings.smoothing as f32,
-        )?)
+        let (Logits { last, guess }, weights) = (self.forward(batch)?, class_weights(config));
+        let targets = definite_targets(&batch.targets, &config.choices(), array(last.clone()).view());
+        let loss = |logits| cross_entropy(logits, &targets, &weights, config.settings.smoothing as f32);
+        Ok(match guess {
+            Some(guess) => loss(last)? + loss(guess)? * GUESS_WEIGHT,
+            None => loss(last)?,
+        })
     }
 }
 
@@ -149,8 +189,12 @@ mod tests {
     fn sampled_frequencies_are_radians_across_a_sample_unless_stored_ones_replace_them() {
         let settings = Settings { attention: RelflexSampled, widths: vec![128], blocks: vec![4], ..Settings::common() };
         let network = |extent| {
-            PointNetwork::with_layout(&settings, Layout { inputs: 3, classes: 3, targets: 0, extent }, &Device::flex())
-                .unwrap()
+            PointNetwork::with_layout(
+                &settings,
+                Layout { inputs: 3, classes: 3, targets: 0, extent, ground: None },
+                &Device::flex(),
+            )
+            .unwrap()
         };
         let weights = Weights::of(&network(10.0));
         let cycles = weights.0.iter().filter(|(name, _)| name.ends_with("frequencies")).flat_map(|(_, values)| values);
@@ -174,11 +218,14 @@ mod tests {
             for (rotary, targets) in [(Rotary::None, 1), (Rotary::PointRope, 0), (Rotary::String, 2)] {
                 let settings =
                     Settings { attention, rotary, widths: vec![16, 32], blocks: vec![1, 1], ..Settings::common() };
-                let layout = Layout { inputs: 3, classes: 3, targets, extent: 12.0 };
+                let layout =
+                    Layout { inputs: 3, classes: 3, targets, extent: 12.0, ground: (targets == 1).then_some(0) };
                 let network = PointNetwork::with_layout(&settings, layout, &Device::flex().autodiff()).unwrap();
                 let batch = Batch::new(vec![sample(0, targets), sample(1, targets)], &settings).unwrap();
-                let loss = cross_entropy(network.forward(&batch).unwrap(), &batch.targets, &[1.0; 3], 0.0);
-                let gradients = Weights::gradients(&network, &loss.unwrap().backward());
+                let Logits { last, guess } = network.forward(&batch).unwrap();
+                let loss = |logits| cross_entropy(logits, &batch.targets, &[1.0; 3], 0.0).unwrap();
+                let total = guess.into_iter().fold(loss(last), |sum, guess| sum + loss(guess));
+                let gradients = Weights::gradients(&network, &total.backward());
                 for name in
                     Weights::of(&network).0.keys().filter(|name| attention != RelflexSampled || !name.contains("mask"))
                 {

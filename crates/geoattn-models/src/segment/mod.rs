@@ -18,13 +18,23 @@ impl Run {
     /// A point keeps a class that the run never learned, unless that is 0, 1 or negative, which mean none. A withheld point
     /// and a beam without a return keep any class, or get 0.
     pub fn segment(&self, cloud: Cloud, name: &str, reading: &Reading) -> Result<LabelledCloud> {
-        self.segment_first(cloud, usize::MAX, name, reading)
+        self.segment_first(cloud, usize::MAX, None, name, reading)
     }
 
     /// As [`segment`](Self::segment), for the first `count` points alone. The others are their surroundings, such as a
     /// [margin](Self::margin) from the neighbouring tiles, and the result has no entries for them.
-    pub fn segment_first(&self, cloud: Cloud, count: usize, name: &str, reading: &Reading) -> Result<LabelledCloud> {
-        self.apply::<Segment, _>(|model| segment::label(model, cloud, count, name, reading))
+    ///
+    /// `corner` is the least x and y of the whole survey, in the cloud's units. With it, the tiles of an airborne survey share
+    /// their grids, and get nearly the labels that they would get as one cloud.
+    pub fn segment_first(
+        &self,
+        cloud: Cloud,
+        count: usize,
+        corner: Option<[f64; 2]>,
+        name: &str,
+        reading: &Reading,
+    ) -> Result<LabelledCloud> {
+        self.apply::<Segment, _>(|model| segment::label(model, cloud, count, corner, name, reading))
     }
 
     /// How far around some points a run of `segment` looks to label them, in metres.

@@ -8,7 +8,7 @@ use geoattn_tasks::points::{Batch, class_weights};
 use geoattn_tasks::recipe::{Recipe, batch_of_step};
 use geoattn_tasks::run::{Checkpoint, Request};
 use geoattn_tasks::segment::Segment;
-use geoattn_tasks::{Result, Task};
+use geoattn_tasks::{Overrides, Result, Task};
 use ndarray::Array1;
 
 use super::learner::{Learner, first_weights};
@@ -21,9 +21,10 @@ pub struct StepBenchmark {
 }
 
 impl StepBenchmark {
-    /// Starts a training with the default settings on the scans in `data`, without a run folder.
+    /// Starts a training on the scans in `data`, with the defaults for scans from the ground and without a run folder.
     pub fn new(data: Vec<PathBuf>) -> Result<Self> {
-        let mut config = Request { data, ..Request::new(Task::Segment, PathBuf::new()) }.fresh_config()?;
+        let overrides = Overrides::default().set("airborne", false);
+        let mut config = Request { data, overrides, ..Request::new(Task::Segment, PathBuf::new()) }.fresh_config()?;
         let scans = Segment::survey(&mut config, &mut Vec::new())?;
         let state = Checkpoint::new(first_weights::<Segment>(&config)?, config.settings.steps);
         Ok(Self { learner: Learner::new(&config, state)?, batch: batch_of_step(&scans, &config, 0)?, config })

@@ -223,7 +223,7 @@ fn an_edited_config_is_read_as_meant_or_refused() {
     edit(&folder, "data = []", "\u{feff}data = []");
     assert_eq!(results(&Run::open(folder.path()).unwrap()), results(&Run::open(saved(Task::Classify)).unwrap()));
     for (old, new, message) in [
-        ("format = 1", "format = 3\nlater = true", "`format` is 3, and this release reads up to 2"),
+        ("format = 1", "format = 4\nlater = true", "`format` is 4, and this release reads up to 3"),
         ("format = 1", "", "`format` is missing"),
         ("format = 1", "format = 1\nsteps = 5", "unknown field `steps`"),
         ("[reading]", "[reading]\nunits = 0.3048", "unknown field `units`"),

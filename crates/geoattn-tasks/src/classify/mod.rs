@@ -205,6 +205,6 @@ impl Recipe for Classify {
 impl PointTask for Classify {
     fn layout(config: &Config) -> Result<Layout> {
         let extent = 2.0 / Config::recorded(config.settings.voxel, "voxel")?;
-        Ok(Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent })
+        Ok(Layout { inputs: 3, classes: config.found.classes.len(), targets: 0, extent, ground: None })
     }
 }

@@ -25,12 +25,20 @@ pub struct Sample {
     pub features: Array2<f32>,
     /// The classes to learn: equally many for each point, or one for the cloud, or none.
     pub targets: Vec<Option<u16>>,
+    /// The metres in a unit of the positions, where the network measures heights. Elsewhere it is 1.
+    pub cell_size: f32,
 }
 
 impl Sample {
     /// A sample whose cells are cubes that start at the origin.
     pub fn in_voxels(positions: Vec<Vec3>, features: Array2<f32>, targets: Vec<Option<u16>>) -> Self {
-        Self { cells: positions.iter().map(|position| position.as_uvec3()).collect(), positions, features, targets }
+        Self {
+            cells: positions.iter().map(|position| position.as_uvec3()).collect(),
+            positions,
+            features,
+            targets,
+            cell_size: 1.0,
+        }
     }
 }
 
@@ -49,7 +57,11 @@ pub struct Level {
 pub struct Batch {
     /// Each point's features from its sample, and then its offset in the first level.
     pub features: Array2<f32>,
+    /// Each target's place among the config's `choices`.
     pub targets: Vec<Option<u16>>,
+    /// Each point's position in its sample, and each sample's `cell_size`.
+    pub positions: Vec<Vec3>,
+    pub cell_sizes: Vec<f32>,
     pub levels: Vec<Level>,
     /// Each sample's cumulative end in the last level.
     pub clouds: Vec<usize>,
@@ -107,6 +119,8 @@ impl Batch {
             }
             orders.push(sorted.into_iter().map(|(_, point)| point).collect::<Vec<_>>());
         }
+        let positions = nodes.iter().map(|node| node.position).collect();
+        let cell_sizes = samples.iter().map(|sample| sample.cell_size).collect();
         let (mut levels, mut clouds) = (Vec::new(), Vec::new());
         for _ in &settings.widths {
             let (runs, offsets, cells) = pooled(&nodes);
@@ -130,7 +144,7 @@ impl Batch {
             features.extend_from_slice(offset);
         }
         let features = Array2::from_shape_vec((rows, width + 3), features).expect("a row for each point");
-        Ok(Self { features, targets, levels, clouds, orders })
+        Ok(Self { features, targets, positions, cell_sizes, levels, clouds, orders })
     }
 }
 

@@ -1,10 +1,12 @@
 //! What the tasks with classes share: batches of points in ever coarser cells, and classes from a network's logits.
 
 mod batch;
+mod ground;
 mod prediction;
 mod tally;
 
 pub use batch::{Batch, Level, Sample};
-pub use prediction::{Layout, Model, PointTask, class_weights};
+pub use ground::{GROUND_FEATURES, over_ground};
+pub use prediction::{Layout, Model, PointTask, class_weights, definite_targets};
 pub(crate) use prediction::{likeliest, probabilities};
 pub(crate) use tally::Tally;

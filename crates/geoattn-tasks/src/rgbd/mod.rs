@@ -233,6 +233,12 @@ impl Recipe for Rgbd {
 impl PointTask for Rgbd {
     fn layout(config: &Config) -> Result<Layout> {
         let extent = Patches::new(config)?.width as f64 / CELL as f64;
-        Ok(Layout { inputs: FEATURES, classes: config.found.classes.len(), targets: PATCH * PATCH, extent })
+        Ok(Layout {
+            inputs: FEATURES,
+            classes: config.found.classes.len(),
+            targets: PATCH * PATCH,
+            extent,
+            ground: None,
+        })
     }
 }

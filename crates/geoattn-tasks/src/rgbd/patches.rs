@@ -175,7 +175,7 @@ impl Patches {
             cells.push(UVec3::new((patch.1 + phase[1]) as u32, (patch.0 + phase[0]) as u32, 0) / (CELL / PATCH) as u32);
         }
         let features = Array2::from_shape_vec((cells.len(), FEATURES), features).expect("a row for each patch");
-        Ok(Sample { positions, cells, features, targets })
+        Ok(Sample { positions, cells, features, targets, cell_size: 1.0 })
     }
 }
 

@@ -5,6 +5,7 @@ use std::path::Path;
 use serde::Deserialize;
 use toml::{Table, Value};
 
+use super::built_in::{CONFIG_TEXT, is_built_in};
 use crate::classes::MOST_CLASSES;
 use crate::config::{Attribute, Config, FORMAT, Found};
 use crate::error::{Result, in_file, unsuitable};
@@ -37,6 +38,9 @@ pub(super) fn check_format(table: &Table) -> Result<()> {
 /// The task and the config of the run in `folder`.
 pub(super) fn read_config(folder: &Path) -> Result<(Task, Config)> {
     let path = &folder.join(CONFIG);
+    if is_built_in(folder) {
+        return parse_config(CONFIG_TEXT.parse().expect("TOML that a training wrote"));
+    }
     if !path.is_file() {
         return Err(unsuitable!("{}: not a run: it has no {CONFIG}", folder.display()));
     }
@@ -67,14 +71,15 @@ fn parse_config(mut table: Table) -> Result<(Task, Config)> {
 }
 
 fn is_consistent(task: Task, Config { found, settings, .. }: &Config) -> bool {
-    let Found { spacing, unit, depth, attributes, classes, .. } = found;
+    let Found { spacing, unit, density, ground, depth, attributes, classes, .. } = found;
     let is_whole = |Attribute { name, mean, deviation }: &Attribute| {
         settings.attributes.as_ref().is_some_and(|names| names.contains(name))
             && mean.iter().chain(deviation).all(|value| value.is_finite())
             && deviation.len() == mean.len()
             && (name != "normal" || mean.len() == 3)
     };
-    spacing.iter().chain(unit).chain(depth).all(|length| (1e-30..1e30).contains(length))
+    spacing.iter().chain(unit).chain(density).chain(depth).all(|length| (1e-30..1e30).contains(length))
+        && (settings.airborne != Some(true) || classes.iter().any(|class| Some(class.code) == *ground))
         && attributes.iter().all(is_whole)
         && classes.iter().all(|class| class.count > 0)
         && (2..=MOST_CLASSES).contains(&classes.len()) == task.has_classes()

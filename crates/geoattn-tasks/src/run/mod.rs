@@ -1,9 +1,11 @@
 //! The run folder: how a trainer starts, saves and resumes a run, and how a finished one is opened.
 
+mod built_in;
 mod checkpoint;
 mod config_file;
 mod lock;
 mod overrides;
+mod parent;
 mod request;
 mod session;
 mod sources;
@@ -11,6 +13,7 @@ mod store;
 mod stored;
 mod weights;
 
+pub use built_in::is_built_in;
 pub use checkpoint::{Checkpoint, History};
 pub use config_file::is_run;
 pub use overrides::Overrides;

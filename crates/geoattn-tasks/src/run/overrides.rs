@@ -1,5 +1,6 @@
 //! The settings that a user has chosen.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -42,6 +43,11 @@ impl Overrides {
     pub fn set(mut self, name: &str, value: impl Serialize) -> Self {
         self.set.insert(name.to_owned(), Value::try_from(value).expect("a value that TOML can hold"));
         self
+    }
+
+    /// The names of the settings that are overridden.
+    pub(super) fn names(&self) -> BTreeSet<String> {
+        self.file.iter().flat_map(|(_, table)| table.keys()).chain(self.set.keys()).cloned().collect()
     }
 
     /// Lays the overrides over a task's `defaults`, and checks the result.

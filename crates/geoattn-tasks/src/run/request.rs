@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::config_file::{CONFIG, is_run, read_config};
 use super::overrides::Overrides;
+use super::parent;
 use super::store::{self, WEIGHTS};
 use crate::config::{Config, FORMAT, Found};
 use crate::error::{Result, in_file, unsuitable};
@@ -90,13 +91,15 @@ impl Request {
             }
         };
         let settings = self.overrides.over(&defaults(), profile)?;
-        Ok(Config {
+        let mut config = Config {
             format: FORMAT,
             data: self.absolute_data()?,
             reading: self.reading,
             settings,
             found: Found::default(),
-        })
+            given: self.overrides.names(),
+        };
+        parent::inherit_settings(self.task, &mut config).map(|()| config)
     }
 
     /// The config of the run in the folder. Its data may have moved, but nothing else may differ from the request.
@@ -108,7 +111,9 @@ impl Request {
         if task != self.task {
             return Err(differs("task", &task));
         }
-        let asked = [table_of(&self.overrides.over(&stored.settings, task.profile())?), table_of(&self.reading)];
+        let mut settings = self.overrides.over(&stored.settings, task.profile())?;
+        settings.from = settings.from.as_deref().map(parent::recorded).transpose()?;
+        let asked = [table_of(&settings), table_of(&self.reading)];
         for (asked, recorded) in asked.iter().zip([table_of(&stored.settings), table_of(&stored.reading)]) {
             if let Some((name, _)) = asked.iter().find(|&(name, value)| recorded.get(name) != Some(value)) {
                 return Err(differs(

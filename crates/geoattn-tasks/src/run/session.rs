@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use super::checkpoint::{Checkpoint, History};
 use super::config_file::{config_text, read_config};
 use super::lock::Lock;
+use super::parent::inherit_weights;
 use super::request::Request;
 use super::store::{CHECKPOINT, Store};
 use super::weights::{Arrays, read_arrays};
@@ -96,7 +97,10 @@ impl<'a, T: Recipe> Session<'a, T> {
             let path = &folder.join(CHECKPOINT);
             let stored = path.exists().then(|| read_arrays(path, profile, &config)).transpose()?;
             let mut state = first_state(&config)?;
-            stored.map_or(Ok(()), |stored| state.restore(stored, profile.scores)).map_err(in_file(path))?;
+            match stored {
+                Some(stored) => state.restore(stored, profile.scores).map_err(in_file(path))?,
+                None => inherit_weights(&config, &mut state.weights)?,
+            }
             let (data, text) = (survey_again(&config)?, config_text(request.task, &config)?);
             // Unless the data has moved, the file stays as it is, with its owner's comments.
             let has_moved = read_config(folder)?.1.data != config.data;
@@ -104,14 +108,16 @@ impl<'a, T: Recipe> Session<'a, T> {
         } else {
             let data = T::survey(&mut config, &mut warnings)?;
             profile.check_settings(&config.settings)?;
-            let (state, text) = (first_state(&config)?, config_text(request.task, &config)?);
+            let (mut state, text) = (first_state(&config)?, config_text(request.task, &config)?);
+            inherit_weights(&config, &mut state.weights)?;
             lock.keep_folder();
             (data, state, Store::fresh(folder, text)?)
         };
 
         warnings.iter().for_each(|warning| report(Event::Warning(warning)));
-        let chosen =
-            table_of(&config.settings).into_iter().filter(|(name, _)| !given.contains_key(name) && name != "classes");
+        let chosen = table_of(&config.settings)
+            .into_iter()
+            .filter(|(name, value)| given.get(name) != Some(value) && name != "classes");
         report(Event::Started {
             items: config.found.items,
             classes: &config.found.classes,

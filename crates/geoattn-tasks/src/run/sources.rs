@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use geoattn_data::Split;
 
+use super::built_in::is_built_in;
 use super::config_file::read_config;
 use crate::error::Result;
 
@@ -11,6 +12,9 @@ use crate::error::Result;
 ///
 /// A folder in the list stands for all that it holds: it is one cloud, or it can no longer be searched.
 pub fn training_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    if is_built_in(folder) {
+        return Ok(Vec::new());
+    }
     let (task, config) = read_config(folder)?;
     let of_path = |path: &PathBuf| {
         // What counts as data depends on what lies beside it, so the whole may lack a file that a part has.

@@ -2,9 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use super::built_in::{WEIGHTS_BYTES, is_built_in};
 use super::config_file::read_config;
 use super::store::WEIGHTS;
-use super::weights::{Arrays, read_arrays};
+use super::weights::{Arrays, decode, read_arrays};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::list::Task;
@@ -30,9 +31,12 @@ impl StoredRun {
         hasher.finalize()
     }
 
-    /// Reads and checks the run in `folder`.
+    /// Reads and checks the run in `folder`, or the built-in run of that name.
     pub fn open(folder: &Path) -> Result<Self> {
         let ((task, config), weights_path) = (read_config(folder)?, folder.join(WEIGHTS));
+        if is_built_in(folder) {
+            return Ok(Self { task, weights: decode(WEIGHTS_BYTES, task.profile(), &config)?, config, weights_path });
+        }
         if !weights_path.exists() {
             return Err(unsuitable!("{}: its training has not finished; resume it", folder.display()));
         }

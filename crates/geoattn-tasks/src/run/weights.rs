@@ -62,7 +62,7 @@ pub(super) fn encode(arrays: &Arrays) -> Vec<u8> {
 }
 
 /// The arrays in a file's bytes. They are checked before a network is built, which edited settings could make huge.
-fn decode(bytes: &[u8], profile: &Profile, config: &Config) -> Result<Arrays> {
+pub(super) fn decode(bytes: &[u8], profile: &Profile, config: &Config) -> Result<Arrays> {
     let unreadable = |cause| unsuitable!("not a safetensors file: {cause}");
     let array = |(name, tensor): (&str, TensorView)| {
         let values = tensor.data().as_chunks().0.iter().map(|&bytes| f32::from_le_bytes(bytes)).collect();

@@ -14,6 +14,9 @@ use crate::numbers::rounded;
 pub(super) const DEFAULT_ATTRIBUTES: [&str; 6] =
     ["normal", "color", "intensity", "nir", "return_number", "number_of_returns"];
 
+/// Those of airborne scans. Their intensity does not carry from one scanner to the next, and their returns are always used.
+pub(super) const AIRBORNE_ATTRIBUTES: [&str; 2] = ["color", "nir"];
+
 /// The name of the normals. They turn with the cloud, so they are not standardised.
 pub(super) const NORMAL: &str = "normal";
 

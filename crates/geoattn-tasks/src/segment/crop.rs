@@ -42,6 +42,7 @@ fn sample(scan: &Scan, points: &[u32], pose: &Pose, targets: Vec<Option<u16>>) -
         positions: positions().map(|position| position.as_vec3()).collect(),
         features,
         targets,
+        cell_size: 1.0,
     }
 }
 
@@ -63,11 +64,8 @@ pub(super) fn around(scan: &Scan, seed: u32, targets: &[Option<u16>], augments: 
     let points: Vec<_> =
         near.filter(|&point| point == seed || (is_inside(point) && random.random_bool(kept))).collect();
     let mut sample = sample(scan, &points, &pose, points.iter().map(|&point| targets[point as usize]).collect());
-    for (at, mut column) in sample.features.columns_mut().into_iter().skip(FEATURES).enumerate() {
-        if augments && scan.normals.is_none_or(|first| !(first..first + 3).contains(&at)) {
-            let (gain, shift) = (random.random_range(0.85..1.15), random.random_range(-0.2..0.2));
-            column.mapv_inplace(|value| gain * value + shift);
-        }
+    if augments {
+        scan.shift_attributes(&mut sample.features, random);
     }
     sample
 }

@@ -1,14 +1,18 @@
 //! The classes of a cloud that training has not seen.
 
 use geoattn_data::Cloud;
+use glam::{DVec2, Vec3Swizzles};
 use rayon::prelude::*;
 
-use super::prediction::{Verdict, predict};
-use super::scan::Scan;
+use super::airborne::{Density, SPARSEST};
+use super::prediction::predict;
+use super::returns::RETURN_ATTRIBUTES;
+use super::scan::{Scan, position};
 use super::screening::{Absence, Screening};
 use super::source::{self, HIGH_NOISE, LOW_NOISE};
 use super::strays::Side;
 use super::units::{self, USUAL_SPACING};
+use super::verdict::Verdict;
 use crate::config::Config;
 use crate::error::Result;
 use crate::numbers::rounded;
@@ -20,6 +24,12 @@ const UNCLASSIFIED: [i64; 2] = [0, 1];
 
 /// About the fewest points in one part of a dense scan.
 const LEAST_PART: usize = 1000;
+
+/// How many times denser than any of training's an airborne scan may be before it is labelled in parts.
+const DENSER: f64 = 1.6;
+
+/// The probability that a stray is noise, by the labels of the places that the built-in run was trained on.
+const STRAY_CONFIDENCE: f32 = 0.9;
 
 /// A cloud's predicted classes.
 #[derive(Clone, Debug)]
@@ -55,13 +65,61 @@ pub(super) struct ScreenedCloud {
 fn drop_unused(cloud: &mut Cloud, name: &str, config: &Config) -> Result<()> {
     let features = config.found.attributes.iter().map(|attribute| Ok(attribute.values(cloud, name, config)?.as_ptr()));
     let features = features.collect::<Result<Vec<_>>>()?;
-    let is_flag = |key: &str| ["classification", "withheld"].contains(&key);
+    let is_flag = |key: &str| {
+        ["classification", "withheld"].contains(&key) || (config.is_airborne() && RETURN_ATTRIBUTES.contains(&key))
+    };
     cloud.attributes.retain(|key, values| is_flag(key) || features.contains(&values.as_ptr()));
     Ok(())
 }
 
+const POOR: &str = "so its labels may be poor";
+const GIVE_UNIT: &str = "if its unit is not the metre, give --unit";
+
+fn compared(spacing: f64, trained: f64) -> String {
+    let [spacing, ratio] = [spacing, spacing / trained].map(rounded);
+    format!("its points are {spacing} m apart, {ratio} times training's {trained} m")
+}
+
+/// The number of parts that a scan is labelled in, and any warning. `spacings` are its own and training's.
+fn parts(scan: &Scan, spacings: Option<(f64, f64)>, is_unit_assumed: bool) -> (usize, Option<String>) {
+    let Some((spacing, trained)) = spacings.filter(|(spacing, trained)| !USUAL_SPACING.contains(&(spacing / trained)))
+    else {
+        return (1, None);
+    };
+    // A power of two, so that a few points more or less seldom change it.
+    let needed = (2.0 * (trained / spacing).log2()).round().exp2() as usize;
+    let (parts, cause) =
+        (needed.min((scan.rows.len() / LEAST_PART).next_power_of_two()).max(1), compared(spacing, trained));
+    match parts == 1 || parts < needed {
+        true => (parts, Some(format!("{cause}, {POOR}"))),
+        false => (parts, is_unit_assumed.then(|| format!("{cause}; {GIVE_UNIT}"))),
+    }
+}
+
+/// The [`parts`] for an airborne run, which has seen all densities up to `trained`. There are `spacings` only if the scan's unit
+/// is assumed.
+fn airborne_parts(scan: &Scan, trained: f64, spacings: Option<(f64, f64)>) -> (usize, Option<String>) {
+    let density = Density::of(scan.positions.iter().map(|position| position.xy())).usual;
+    let needed = if density > DENSER * trained { (density / trained).log2().round().exp2() as usize } else { 1 };
+    let doubt = match spacings {
+        Some((spacing, trained)) if spacing >= USUAL_SPACING.end * trained => {
+            Some(format!("{}; {GIVE_UNIT}", compared(spacing, trained)))
+        }
+        _ if scan.rows.is_empty() || density >= SPARSEST.min(trained) / 2.0 => None,
+        _ => Some(format!("it has only {} points a m², {POOR}", rounded(density))),
+    };
+    (needed.min(scan.rows.len() / LEAST_PART).max(1), doubt)
+}
+
 impl ScreenedCloud {
-    pub fn new(model: Model, mut cloud: Cloud, name: &str, reading: &Reading) -> Result<Self> {
+    /// `corner` is as in [`label`].
+    pub fn new(
+        model: Model,
+        mut cloud: Cloud,
+        corner: Option<[f64; 2]>,
+        name: &str,
+        reading: &Reading,
+    ) -> Result<Self> {
         let config = model.config;
         let metres = units::metres(&cloud, name, config, reading)?;
         let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
@@ -70,29 +128,25 @@ impl ScreenedCloud {
         drop_unused(&mut cloud, name, config)?;
         let screening = Screening::new(&cloud, |point| point * metres, noise);
         let (absences, rows) = (screening.absences(&cloud).collect(), screening.rows(&cloud));
-        let (mut parts, mut warnings) = (1, Vec::new());
         let (spacings, is_assumed) = (screening.spacing.zip(config.found.spacing), units::is_assumed(&cloud, reading));
         if let Some((spacing, trained)) = spacings.filter(|_| is_assumed) {
             units::check_spacing(name, spacing, trained, config.found.unit)?;
         }
-        if let Some((spacing, trained)) =
-            spacings.filter(|(spacing, trained)| !USUAL_SPACING.contains(&(spacing / trained)))
-        {
-            // A power of two, so that a few points more or less seldom change it.
-            let needed = (2.0 * (trained / spacing).log2()).round().exp2() as usize;
-            parts = needed.min((rows.len() / LEAST_PART).next_power_of_two()).max(1);
-            let [spacing, ratio] = [spacing, spacing / trained].map(rounded);
-            let cause = format!("{name}: its points are {spacing} m apart, {ratio} times training's {trained} m");
-            if parts == 1 || parts < needed {
-                warnings.push(format!("{cause}, so its labels may be poor"));
-            } else if is_assumed {
-                warnings.push(format!("{cause}; if its unit is not the metre, give --unit"));
-            }
+        let first = rows.first().map(|&row| position(&cloud, row as usize).xy());
+        let mut scan = Scan::new(cloud, name, config, rows, metres)?;
+        if let Some((first, corner)) = first.zip(corner.map(DVec2::from)) {
+            let offset = (first - corner) * metres.xy() - scan.positions[0].xy();
+            // A header can hold any corner.
+            scan.offset = if offset.abs().cmplt(DVec2::splat(1e8)).all() { offset } else { DVec2::ZERO };
         }
-        let scan = Scan::new(cloud, name, config, rows, metres)?;
+        let (parts, doubt) = match config.found.density {
+            Some(trained) => airborne_parts(&scan, trained, spacings.filter(|_| is_assumed)),
+            None => parts(&scan, spacings, is_assumed),
+        };
+        let mut warnings = Vec::from_iter(doubt.map(|doubt| format!("{name}: {doubt}")));
         let unlike = scan.warnings.iter().filter(|_| !scan.rows.is_empty());
-        warnings.extend(unlike.map(|cause| format!("{name}: {cause}, so its labels may be poor")));
-        let scan = if parts == 1 { scan.prepared(1) } else { scan };
+        warnings.extend(unlike.map(|cause| format!("{name}: {cause}, {POOR}")));
+        let scan = if parts == 1 { scan.prepared(config, 1) } else { scan };
         Ok(Self { scan, parts, absences, low_noise, high_noise, warnings })
     }
 
@@ -103,8 +157,9 @@ impl ScreenedCloud {
         }
         let mut classes = vec![Verdict::default(); is_wanted.len()];
         for parts in self.scan.dealt(self.parts).chunks(rayon::current_num_threads()) {
-            let one =
-                |points: &Vec<usize>| predict(model, &self.scan.part(points).prepared(1), |at| is_wanted[points[at]]);
+            let one = |points: &Vec<usize>| {
+                predict(model, &self.scan.part(points).prepared(model.config, 1), |at| is_wanted[points[at]])
+            };
             let found = parts.par_iter().map(one).collect::<Result<Vec<_>>>()?;
             parts.iter().flatten().zip(found.concat()).for_each(|(&point, class)| classes[point] = class);
         }
@@ -132,7 +187,7 @@ impl ScreenedCloud {
             Some(Absence::Flagged | Absence::NoReturn) => None,
             Some(Absence::Stray { side, nearest }) => {
                 let noise = self.high_noise.filter(|_| side == Side::Above).or(self.low_noise);
-                Some(noise.map_or(classes[point_in(nearest)], |class| Verdict { class, confidence: 0.9 }))
+                Some(noise.map_or(classes[point_in(nearest)], |class| Verdict { class, confidence: STRAY_CONFIDENCE }))
             }
         };
         Ok(self.absences.iter().map(class).collect())
@@ -140,12 +195,19 @@ impl ScreenedCloud {
 }
 
 /// The class of each of the first `count` points of a cloud, which messages call `name`. `geoattn_models::Run::segment` says
-/// which are kept.
-pub fn label(model: Model, cloud: Cloud, count: usize, name: &str, reading: &Reading) -> Result<LabelledCloud> {
+/// which are kept. `corner` is the least x and y of the survey that the cloud is part of.
+pub fn label(
+    model: Model,
+    cloud: Cloud,
+    count: usize,
+    corner: Option<[f64; 2]>,
+    name: &str,
+    reading: &Reading,
+) -> Result<LabelledCloud> {
     let (before, target) = (source::codes(&cloud, name, model.config)?, model.config.targets());
     let labels = model.config.settings.labels.as_ref().filter(|labels| *labels != "classification");
     let replaced = labels.filter(|_| cloud.attributes.contains_key("classification"));
-    let screened = ScreenedCloud::new(model, cloud, name, reading)?;
+    let screened = ScreenedCloud::new(model, cloud, corner, name, reading)?;
     let code_before = |point: usize| before.as_ref().map(|codes| codes[point]).filter(|&code| code >= 0);
     let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && target(code).is_none());
     let mut classes = screened.classes(model, |point| point < count && !keeps(point))?;

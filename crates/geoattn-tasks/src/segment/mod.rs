@@ -1,20 +1,26 @@
 //! A class for each point of a scan.
 
+mod airborne;
 mod attributes;
 mod crop;
+mod defaults;
 mod examples;
 mod grid;
 mod heights;
 mod labelling;
+mod meanings;
 mod places;
 mod prediction;
+mod returns;
 mod scan;
 mod screening;
 mod source;
+mod stages;
 mod strays;
 mod summary;
 mod survey;
 mod units;
+mod verdict;
 
 use std::path::{Path, PathBuf};
 
@@ -28,7 +34,8 @@ use crate::points::{Batch, Layout, Model, PointTask, Tally};
 use crate::profile::{Family, Files, Profile};
 use crate::random::Random;
 use crate::recipe::{Recipe, warn_of_seen};
-use crate::settings::{Reading, Settings};
+use crate::settings::Reading;
+use defaults::defaults;
 use examples::Scans;
 use labelling::ScreenedCloud;
 pub use labelling::{LabelledCloud, label};
@@ -41,11 +48,6 @@ pub(crate) use units::metres;
 /// The task `segment`, with its training scans.
 pub struct Segment(Scans);
 
-fn defaults() -> Settings {
-    let (widths, blocks) = (vec![32, 64, 96, 128], vec![1, 1, 2, 2]);
-    Settings { steps: 1200, batch: 2, balance: 0.25, widths, blocks, ..Settings::common() }
-}
-
 fn files(path: &Path, split: Split, _: &Reading) -> Files {
     Ok(find_scans(path, split)?.into_iter().flat_map(|scan| scan.labels.into_iter().chain([scan.cloud])).collect())
 }
@@ -56,7 +58,18 @@ impl Recipe for Segment {
         family: Family::Points,
         item: "scan",
         target: "point",
-        settings: &["classes", "labels", "attributes", "voxel", "crop"],
+        settings: &[
+            "classes",
+            "labels",
+            "attributes",
+            "voxel",
+            "crop",
+            "airborne",
+            "from",
+            "meanings",
+            "temperature",
+            "other_threshold",
+        ],
         reading: &["unit", "floats-per-point"],
         scores: ClassMetrics::MAIN,
         unscorable: "the data holds no label of the run's classes",
@@ -101,7 +114,7 @@ impl Recipe for Segment {
                 continue;
             };
             let codes = source::required_codes(&cloud, &name, config)?;
-            let screened = ScreenedCloud::new(model, cloud, &name, reading)?;
+            let screened = ScreenedCloud::new(model, cloud, None, &name, reading)?;
             let guesses = screened.classes(model, |point| target(codes[point]).is_some())?;
             for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&screened.absences) {
                 if *absence != Some(Absence::NoReturn) {
@@ -120,13 +133,16 @@ impl Recipe for Segment {
 
 /// How far around some points a run looks to label them, in metres.
 pub fn margin(config: &Config) -> Result<f64> {
-    Ok(Sizes::of(config)?.crop)
+    let Sizes { voxel, crop } = Sizes::of(config)?;
+    Ok(if config.is_airborne() { voxel * f64::from(airborne::TILE) } else { crop })
 }
 
 impl PointTask for Segment {
     fn layout(config: &Config) -> Result<Layout> {
         let Sizes { voxel, crop } = Sizes::of(config)?;
-        let inputs = heights::FEATURES + config.found.attributes.iter().map(Attribute::width).sum::<usize>();
-        Ok(Layout { inputs, classes: config.found.classes.len(), targets: 1, extent: crop / voxel })
+        let ground = config.found.classes.iter().position(|class| Some(class.code) == config.found.ground);
+        let features = if config.is_airborne() { airborne::FEATURES } else { heights::FEATURES };
+        let inputs = features + config.found.attributes.iter().map(Attribute::width).sum::<usize>();
+        Ok(Layout { inputs, classes: config.found.classes.len(), targets: 1, extent: crop / voxel, ground })
     }
 }

@@ -58,13 +58,30 @@ pub(super) struct Places {
     boxes: Vec<Bounds>,
 }
 
+/// Orders a subtree's places, so that each node's children lie on either side of a cut across its longest side.
+fn split(run: &mut [DVec3]) {
+    /// The fewest places that are worth a job of their own.
+    const GRAIN: usize = 4096;
+    if run.len() > LEAF {
+        let (axis, middle) = (Bounds::of(run.iter().copied()).size().max_position(), run.len() / 2);
+        run.select_nth_unstable_by(middle, |a, b| a[axis].total_cmp(&b[axis]));
+        let (first, second) = run.split_at_mut(middle);
+        if middle < GRAIN {
+            [first, second].into_iter().for_each(split);
+        } else {
+            rayon::join(|| split(first), || split(second));
+        }
+    }
+}
+
 impl Places {
     pub fn new(mut all: Vec<DVec3>) -> Self {
         all.par_sort_unstable_by(|a, b| a.to_array().partial_cmp(&b.to_array()).unwrap_or(std::cmp::Ordering::Equal));
         all.dedup();
+        split(&mut all);
         let boxes = vec![Bounds::of([]); 2 * all.len().div_ceil(LEAF).next_power_of_two()];
         let mut places = Self { all, boxes };
-        places.split(places.root());
+        places.bound(places.root());
         places
     }
 
@@ -72,14 +89,13 @@ impl Places {
         Node { number: 1, start: 0, end: self.all.len() }
     }
 
-    fn split(&mut self, node: Node) {
-        let run = &mut self.all[node.start..node.end];
-        self.boxes[node.number] = Bounds::of(run.iter().copied());
-        if let Some(children) = node.children() {
-            let axis = self.boxes[node.number].size().max_position();
-            run.select_nth_unstable_by(children[0].end - node.start, |a, b| a[axis].total_cmp(&b[axis]));
-            children.into_iter().for_each(|child| self.split(child));
-        }
+    /// Records the boxes of a subtree, and returns that of its root.
+    fn bound(&mut self, node: Node) -> Bounds {
+        self.boxes[node.number] = match node.children().map(|children| children.map(|child| self.bound(child))) {
+            Some([first, second]) => Bounds { low: first.low.min(second.low), high: first.high.max(second.high) },
+            None => Bounds::of(self.all[node.start..node.end].iter().copied()),
+        };
+        self.boxes[node.number]
     }
 
     /// Whether `test` holds for the number of some place in `region`. It is called on each until it does.

@@ -2,29 +2,24 @@
 
 use rayon::prelude::*;
 
-use super::crop;
 use super::scan::Scan;
+use super::verdict::{Verdict, Verdicts};
+use super::{airborne, crop};
 use crate::error::Result;
-use crate::points::{Model, likeliest, probabilities};
-
-/// A point's likeliest class among a run's, and its probability.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Verdict {
-    pub class: u16,
-    pub confidence: f32,
-}
+use crate::points::{Model, probabilities};
 
 /// The class of each point that is `wanted`, by tiles that overlap. Other points may get any.
 pub(super) fn predict(model: Model, scan: &Scan, wanted: impl Fn(usize) -> bool + Sync) -> Result<Vec<Verdict>> {
+    if model.config.is_airborne() {
+        return airborne::predict(model, scan, wanted);
+    }
+    let verdicts = Verdicts::of(model.config);
     let one = |tiles: &Vec<crop::Tile>| -> Result<Vec<(u32, Verdict)>> {
         let (points, samples): (Vec<_>, _) = tiles.iter().map(|tile| tile.sample(scan)).unzip();
         let (found, mut classes) = (probabilities(model, samples, 1)?, Vec::new());
         for ((tile, points), found) in tiles.iter().zip(points).zip(found) {
             let core = points.into_iter().zip(found.outer_iter()).filter(|&(point, _)| tile.owns(scan, point));
-            classes.extend(core.map(|(point, row)| {
-                let class = likeliest(row);
-                (point, Verdict { class, confidence: row[usize::from(class)] })
-            }));
+            classes.extend(core.map(|(point, row)| (point, verdicts.on(row.as_slice().expect("rows end to end")))));
         }
         Ok(classes)
     };

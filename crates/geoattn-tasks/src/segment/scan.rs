@@ -3,14 +3,16 @@
 use geoattn_data::Cloud;
 use glam::{DVec2, DVec3, I64Vec2, Vec3Swizzles};
 use ndarray::{Array2, Axis, Zip, s};
+use rand::Rng;
 use rustc_hash::FxHashMap;
 
 use super::attributes::{Moments, NORMAL};
 use super::grid::{COLUMNS, PHASE};
 use super::heights::{FEATURES, heights};
+use super::returns::{Return, returns};
 use crate::config::{Attribute, Config};
 use crate::error::{Result, unsuitable};
-use crate::random::hash;
+use crate::random::{Random, hash};
 
 /// The widest scan, in metres. It is more than the Earth's width, and keeps every cell's number in range.
 const WIDEST: f64 = 1e8;
@@ -38,6 +40,10 @@ pub(super) struct Scan {
     /// The cloud's row for each point. Only those that take part are here.
     pub rows: Vec<u32>,
     pub positions: Vec<DVec3>,
+    /// How far the scan's corner is from that of its survey, where the grids of airborne scans start, in metres.
+    pub offset: DVec2,
+    /// Each point's return, if the scan is airborne.
+    pub returns: Vec<Return>,
     /// Each point's height features, in one or more variants.
     pub heights: Vec<Vec<[f32; FEATURES]>>,
     pub attributes: Array2<f32>,
@@ -77,7 +83,7 @@ pub(super) fn positions(cloud: &Cloud, name: &str, rows: &[u32], metres: DVec3) 
 impl Scan {
     /// The scan of these `rows` of a cloud, with `metres` in a unit of each axis. It is yet to be
     /// [prepared](Self::prepared).
-    pub fn new(cloud: Cloud, name: &str, config: &Config, rows: Vec<u32>, metres: DVec3) -> Result<Self> {
+    pub fn new(mut cloud: Cloud, name: &str, config: &Config, rows: Vec<u32>, metres: DVec3) -> Result<Self> {
         let (sizes, known) = (Sizes::of(config)?, &config.found.attributes);
         let mut attributes = Array2::zeros((rows.len(), known.iter().map(Attribute::width).sum()));
         let (mut first, mut normals, mut warnings) = (0, None, Vec::new());
@@ -93,13 +99,18 @@ impl Scan {
             normals = normals.or((attribute.name == NORMAL).then_some(first));
             first += attribute.width();
         }
+        let returns = if config.is_airborne() { returns(&cloud, &rows) } else { Vec::new() };
+        cloud.attributes.clear();
         let positions = positions(&cloud, name, &rows, metres)?;
-        let (heights, columns) = Default::default();
-        Ok(Self { sizes, rows, positions, heights, attributes, normals, warnings, columns })
+        let (offset, heights, columns) = Default::default();
+        Ok(Self { sizes, rows, positions, offset, returns, heights, attributes, normals, warnings, columns })
     }
 
-    /// Adds the scan's columns, and so many `variants` of its heights. The network needs both.
-    pub fn prepared(mut self, variants: usize) -> Self {
+    /// Adds the scan's columns, and so many `variants` of its heights. The network needs both, unless it is airborne.
+    pub fn prepared(mut self, config: &Config, variants: usize) -> Self {
+        if config.is_airborne() {
+            return self;
+        }
         self.heights = (0..variants).map(|variant| heights(&self.positions, self.sizes.voxel, variant)).collect();
         for point in 0..self.positions.len() {
             self.columns.entry(self.column_of(self.positions[point].xy())).or_default().push(point as u32);
@@ -123,11 +134,23 @@ impl Scan {
         Self {
             rows: points.iter().map(|&point| self.rows[point]).collect(),
             positions: points.iter().map(|&point| self.positions[point]).collect(),
+            returns: points.iter().filter_map(|&point| self.returns.get(point).copied()).collect(),
             attributes: self.attributes.select(Axis(0), points),
             heights: Vec::new(),
             warnings: Vec::new(),
             columns: FxHashMap::default(),
             ..*self
+        }
+    }
+
+    /// Gives each of the scan's attributes but its normals a random gain and shift. They are the last columns of `features`.
+    pub fn shift_attributes(&self, features: &mut Array2<f32>, random: &mut Random) {
+        let first = features.ncols() - self.attributes.ncols();
+        for (at, mut column) in features.columns_mut().into_iter().skip(first).enumerate() {
+            if self.normals.is_none_or(|first| !(first..first + 3).contains(&at)) {
+                let (gain, shift) = (random.random_range(0.85..1.15), random.random_range(-0.2..0.2));
+                column.mapv_inplace(|value| gain * value + shift);
+            }
         }
     }
 

@@ -3,9 +3,12 @@
 use std::collections::BTreeMap;
 
 use geoattn_data::{Cloud, Format};
-use glam::DVec3;
+use glam::{DVec3, Vec3Swizzles};
+use rustc_hash::FxHashMap;
 
+use super::airborne::Density;
 use super::attributes::{DEFAULT_ATTRIBUTES, Moments};
+use super::meanings::Meanings;
 use super::places::Places;
 use super::scan::{from_corner, positions};
 use super::screening::{Absence, Screening};
@@ -25,6 +28,9 @@ const CROP_POINTS: usize = 5_000;
 
 /// The most points that a spacing is measured at. With fewer, the voxel would depend on which they are.
 const PROBES: usize = 1 << 18;
+
+/// The side of the squares whose lowest points show which class is the ground, in metres.
+const LOWEST_SQUARE: f64 = 5.0;
 
 /// The number of scans from which whole ones are held out. Of fewer, each gives a strip.
 const MANY_SCANS: usize = 10;
@@ -80,6 +86,9 @@ pub(super) struct Summary {
     pub trained: Census,
     pub held: Census,
     pub strays: Census,
+    /// The labels of the lowest points, one for each square of [`LOWEST_SQUARE`].
+    pub lowest: Census,
+    pub density: Density,
     pub moments: BTreeMap<String, Moments>,
     pub lengths: Option<Lengths>,
     pub digest: u64,
@@ -105,6 +114,14 @@ impl Summary {
                 *strays.entry(code).or_default() += 1;
             }
         }
+        let (mut squares, mut lowest) = (FxHashMap::default(), Census::new());
+        for (point, &row) in points.iter().zip(&rows) {
+            let least = squares.entry((point.xy() / LOWEST_SQUARE).as_i64vec2()).or_insert((f64::MAX, 0));
+            *least = if point.z < least.0 { (point.z, codes[row as usize]) } else { *least };
+        }
+        squares.into_values().for_each(|(_, code)| *lowest.entry(code).or_default() += 1);
+        let (meanings, density) = (Meanings::of(name, settings), Density::of(points.iter().map(|point| point.xy())));
+        let [trained, held, strays, lowest] = [trained, held, strays, lowest].map(|census| meanings.shared(&census));
         let moments = |name: &str| {
             let values = column_named(cloud, name, config)?;
             Some((name.to_owned(), Moments::of(name, values.view(), &rows).levelled(name)))
@@ -125,6 +142,8 @@ impl Summary {
             trained,
             held,
             strays,
+            lowest,
+            density,
             moments: attribute_names(config).into_iter().filter_map(moments).collect(),
             lengths: has_lengths.then(lengths).flatten(),
             digest: hash(from_corner(cloud, 0..codes.len() as u32, metres).zip(codes).flat_map(words)),

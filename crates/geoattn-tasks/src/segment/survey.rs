@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 
 use geoattn::statistics::median;
-use geoattn_data::Split;
+use geoattn_data::{Format, Split};
 use rayon::prelude::*;
 
-use super::attributes::Moments;
+use super::attributes::{AIRBORNE_ATTRIBUTES, Moments};
+use super::defaults::{AIRBORNE_CROP, AIRBORNE_VOXEL, adapt};
 use super::examples::Scans;
-use super::source::{HIGH_NOISE, LOW_NOISE, Source, pass_over};
+use super::source::{GROUND, HIGH_NOISE, LOW_NOISE, Source, pass_over};
 use super::summary::{HeldOut, MOST_SAMPLED_SCANS, Summary, attribute_names, joined};
 use super::units::{self, USUAL_SPACING};
 use crate::classes::{Class, classes_of, room_class};
@@ -102,7 +103,8 @@ fn attributes(
     warnings: &mut Vec<String>,
 ) -> Result<Vec<Attribute>> {
     let (chosen, mut found) = (config.settings.attributes.as_ref(), Vec::new());
-    for name in attribute_names(config) {
+    let is_wanted = |name: &&str| chosen.is_some() || !config.is_airborne() || AIRBORNE_ATTRIBUTES.contains(name);
+    for name in attribute_names(config).into_iter().filter(is_wanted) {
         if ["classification", config.settings.labels.as_deref().unwrap_or("segment20")].contains(&name) {
             return Err(unsuitable!("`attributes` has `{name}`, which holds the labels"));
         }
@@ -129,7 +131,7 @@ fn attributes(
 }
 
 /// The median of the scans' spacings, in metres.
-fn spacing(sources: &[Source], all: &[Summary], warnings: &mut Vec<String>) -> Result<f64> {
+fn spacing(config: &Config, sources: &[Source], all: &[Summary], warnings: &mut Vec<String>) -> Result<f64> {
     let usual = median(all.iter().filter_map(|scan| Some(scan.lengths?.spacing)))
         .ok_or_else(|| unsuitable!("the points of each scan are all in one place"))?;
     let mut warning = None;
@@ -144,10 +146,27 @@ fn spacing(sources: &[Source], all: &[Summary], warnings: &mut Vec<String>) -> R
                 "{cause}, and it states no unit; convert all to one, or confirm theirs with --unit"
             ));
         }
-        warning.get_or_insert(format!("{cause}; are all in one unit?"));
+        // Airborne scans differ in density a hundredfold.
+        if scan.is_unit_assumed || !config.is_airborne() {
+            warning.get_or_insert(format!("{cause}; are all in one unit?"));
+        }
     }
     warnings.extend(warning);
     Ok(usual)
+}
+
+/// Whether most of the scans look as if they were taken from the air.
+fn look_airborne(all: &[Summary]) -> bool {
+    let is_airborne =
+        |scan: &&Summary| !scan.format.is_sweep() && scan.format != Format::Procedural && scan.density.looks_airborne();
+    2 * all.iter().filter(is_airborne).count() > all.len()
+}
+
+/// The code of the ground: that of LAS, or else that of the class which is most often the lowest.
+fn ground(classes: &[Class], all: &[Summary]) -> Option<i64> {
+    let lowest = joined(all.iter().map(|scan| &scan.lowest));
+    let has_las_codes = all.iter().all(|scan| scan.has_las_codes);
+    classes.iter().map(|class| class.code).max_by_key(|code| (has_las_codes && *code == GROUND, lowest.get(code)))
 }
 
 pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Scans> {
@@ -158,8 +177,19 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
         config.found.digest = digest;
         return Scans::new(config, sources, all);
     }
-    let (classes, attributes) = (classes(config, &all, warnings)?, attributes(config, &sources, &all, warnings)?);
-    let (spacing, settings) = (spacing(&sources, &all, warnings)?, &mut config.settings);
+    let is_airborne = *config.settings.airborne.get_or_insert_with(|| look_airborne(&all));
+    let classes = classes(config, &all, warnings)?;
+    // A network that is fine-tuned needs its inputs on the scale that it knows.
+    let attributes = match config.settings.from {
+        Some(_) => std::mem::take(&mut config.found.attributes),
+        None => attributes(config, &sources, &all, warnings)?,
+    };
+    adapt(config, classes.iter().map(|class| class.count).sum());
+    let (spacing, settings) = (spacing(config, &sources, &all, warnings)?, &mut config.settings);
+    if is_airborne {
+        let voxel = *settings.voxel.get_or_insert(AIRBORNE_VOXEL);
+        settings.crop.get_or_insert(rounded(AIRBORNE_CROP * voxel / AIRBORNE_VOXEL));
+    }
     let voxel = *settings.voxel.get_or_insert(rounded(SPACINGS_PER_VOXEL * spacing));
     let crop = median(all.iter().filter_map(|scan| Some(scan.lengths?.crop))).unwrap_or(0.0);
     settings.crop.get_or_insert(rounded(crop.clamp(8.0 * voxel, 1024.0 * voxel)));
@@ -171,6 +201,8 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
         digest,
         spacing: Some(rounded(spacing)),
         unit,
+        density: is_airborne.then(|| rounded(all.iter().fold(0.0, |most, scan| scan.density.usual.max(most)))),
+        ground: ground(&classes, &all).filter(|_| is_airborne),
         attributes,
         classes,
         ..Found::default()

@@ -19,6 +19,9 @@ impl Settings {
         let are_names = |names: &Vec<String>| {
             names.len() <= 256 && names.iter().enumerate().all(|(at, name)| !names[..at].contains(name))
         };
+        let meanings = Vec::from_iter(self.meanings.iter().flat_map(|files| files.values()).flatten());
+        let are_meanings =
+            meanings.len() <= MOST_CLASSES && meanings.iter().all(|(code, _)| code.parse::<i64>().is_ok());
         let checks = [
             ("steps", (1..=10_000_000).contains(&self.steps), "1 to 10,000,000"),
             ("batch", (1..=1024).contains(&self.batch), "1 to 1,024"),
@@ -40,6 +43,9 @@ impl Settings {
             ("tol", (1e-5..=1e-2).contains(&self.tol), "1e-5 to 1e-2"),
             ("classes", self.classes.as_ref().is_none_or(are_codes), "2 to 1,024 distinct codes, none negative"),
             ("attributes", self.attributes.as_ref().is_none_or(are_names), "up to 256 distinct names"),
+            ("meanings", are_meanings, "tables of up to 1,024 lines in all, each as in 1 = [1, 3, 4, 5]"),
+            ("temperature", self.temperature.is_none_or(|value| (0.1..=10.0).contains(&value)), "0.1 to 10"),
+            ("other_threshold", self.other_threshold.is_none_or(|least| (0.0..=1.0).contains(&least)), "0 to 1"),
             ("voxel", is_length(self.voxel), "a length from 1e-9 to 1e9"),
             ("crop", is_length(self.crop), "a length from 1e-9 to 1e9"),
             ("points", self.points.is_none_or(|points| (16..=65_536).contains(&points)), "16 to 65,536"),

@@ -4,6 +4,9 @@ mod file;
 mod limits;
 mod reading;
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use toml::Table;
 
@@ -71,6 +74,13 @@ pub struct Settings {
     pub attributes: Option<Vec<String>>,
     pub voxel: Option<f64>,
     pub crop: Option<f64>,
+    pub airborne: Option<bool>,
+    /// The run to fine-tune.
+    pub from: Option<PathBuf>,
+    /// By the start of a file's name and by a code in it, the classes that a point of that code may be.
+    pub meanings: Option<BTreeMap<String, BTreeMap<String, Vec<i64>>>>,
+    pub temperature: Option<f64>,
+    pub other_threshold: Option<f64>,
     pub points: Option<usize>,
     pub image_width: Option<usize>,
     /// The name of an encoding. Each task on posed images has its own set of them.
@@ -114,6 +124,11 @@ impl Settings {
             attributes: None,
             voxel: None,
             crop: None,
+            airborne: None,
+            from: None,
+            meanings: None,
+            temperature: None,
+            other_threshold: None,
             points: None,
             image_width: None,
             encoding: "urope".into(),

@@ -114,8 +114,13 @@ fn survey(data: &[PathBuf], overrides: Overrides, unit: Option<f64>) -> Result<S
     Ok(Surveyed { scans: Segment::survey(&mut config, &mut warnings)?, config, warnings })
 }
 
-fn surveyed_village() -> Surveyed {
-    survey(&[csv(&tempfile::tempdir().unwrap(), "village.csv", &village())], Overrides::default(), None).unwrap()
+/// Settings under which the village's attributes count, whether or not it is taken to be airborne.
+fn with_attributes(is_airborne: bool) -> Overrides {
+    Overrides::default().set("airborne", is_airborne).set("attributes", ["normal", "intensity"])
+}
+
+fn surveyed_village(overrides: Overrides) -> Surveyed {
+    survey(&[csv(&tempfile::tempdir().unwrap(), "village.csv", &village())], overrides, None).unwrap()
 }
 
 /// Logits for three classes that change with every feature of a point, its offset from its neighbours among them.
@@ -131,7 +136,7 @@ impl Surveyed {
     }
 
     fn segment(&self, cloud: Cloud, reading: &Reading) -> Result<LabelledCloud> {
-        segment::label(self.model(), cloud, usize::MAX, "new", reading)
+        segment::label(self.model(), cloud, usize::MAX, None, "new", reading)
     }
 
     /// The features and the targets of the first two steps.
@@ -147,7 +152,13 @@ fn label(run: &Surveyed, points: &[Point]) -> LabelledCloud {
 
 #[test]
 fn an_untidy_scan_is_labelled_as_the_clean_one_is() {
-    let (run, untidy) = (surveyed_village(), untidy());
+    [false, true]
+        .into_iter()
+        .for_each(|is_airborne| compare_untidy_with_clean(surveyed_village(with_attributes(is_airborne))));
+}
+
+fn compare_untidy_with_clean(run: Surveyed) {
+    let untidy = untidy();
     let clean = label(&run, &village());
     assert!(clean.set_aside.is_empty() && [2, 5, 6].iter().all(|code| clean.codes.contains(code)));
     for gain in [1.0, 1.0 / 255.0, 977.0] {
@@ -177,9 +188,12 @@ fn untidy_scans_of_mixed_scales_give_the_batches_that_clean_ones_do() {
         las(&folder, "withheld.las", &copies(99, |point, _| point.is_withheld = true)),
         las(&folder, "bright.las", &scaled(&village(), 256.0)),
     ];
-    let found = survey(&data, Overrides::default(), None).unwrap();
-    assert!(found.batches() == survey(&[clean.clone(), clean], Overrides::default(), None).unwrap().batches());
-    assert!(found.warnings[0].starts_with("2 empty scans"), "{:?}", found.warnings);
+    for is_airborne in [false, true] {
+        let overrides = || with_attributes(is_airborne).set("attributes", ["intensity"]);
+        let found = survey(&data, overrides(), None).unwrap();
+        assert!(found.batches() == survey(&[clean.clone(), clean.clone()], overrides(), None).unwrap().batches());
+        assert!(found.warnings[0].starts_with("2 empty scans"), "{:?}", found.warnings);
+    }
     assert!(survey(&data[..1], Overrides::default(), None).is_err_and(|error| error.to_string().contains("no points")));
 }
 
@@ -214,7 +228,7 @@ fn a_unit_that_training_needed_is_needed_again() {
 
 #[test]
 fn degrees_and_geocentric_coordinates_are_refused_and_their_lookalikes_are_not() {
-    let run = surveyed_village();
+    let run = surveyed_village(Overrides::default());
     let refusal = |map: &dyn Fn([f64; 3]) -> [f64; 3], units, unit| {
         let mut cloud = cloud(&copies(300, |point, _| {
             point.position = map([0, 1, 2].map(|axis| point.position[axis] - CORNER[axis]));
@@ -249,4 +263,36 @@ fn degrees_and_geocentric_coordinates_are_refused_and_their_lookalikes_are_not()
     assert!(wrong.contains("header is wrong") && wrong.contains("--unit") && !wrong.contains("project"), "{wrong}");
     assert_eq!(refusal(&map, Units::Degrees, Some(1.0)), "");
     assert!(refusal(&|point| point.map(|x| x * 1000.0), Units::Unstated, None).contains("--unit"));
+}
+
+#[test]
+fn the_data_decides_the_settings_that_the_user_has_not() {
+    let settings = surveyed_village(Overrides::default().set("batch", 3)).config.settings;
+    assert_eq!(
+        (settings.airborne, settings.batch, settings.widths[1], settings.attributes),
+        (Some(true), 3, 48, Some(vec![]))
+    );
+    let folder = tempfile::tempdir().unwrap();
+    // As around a scanner on the ground, half of the points are within a few metres.
+    let crowded = copies(3000, |point, _| {
+        point.position = [0, 1, 2].map(|axis| 0.95 * CORNER[axis] + 0.05 * point.position[axis])
+    });
+    let run =
+        survey(&[csv(&folder, "tripod.csv", &[village(), crowded].concat())], Overrides::default(), None).unwrap();
+    assert_eq!((run.config.settings.airborne, run.config.settings.widths[1]), (Some(false), 64));
+}
+
+#[test]
+fn a_label_teaches_what_its_maker_means_by_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let vague = copies(3000, |point, _| point.class = if point.class == 2 { 2 } else { 1 });
+    let data = [las(&folder, "exact.las", &village()), las(&folder, "vague.las", &vague)];
+    let meanings = toml::toml! { vague = { 1 = [5, 6], 2 = [] } };
+    let run =
+        survey(&data, Overrides::default().set("meanings", meanings).set("augment", false).set("batch", 12), None)
+            .unwrap();
+    assert_eq!(run.config.settings.classes, Some(vec![2, 5, 6]));
+    assert_eq!(run.config.choices(), [vec![0], vec![1], vec![2], vec![1, 2]]);
+    let targets = std::collections::BTreeSet::from_iter(run.batches().into_iter().flat_map(|(_, targets)| targets));
+    assert_eq!(Vec::from_iter(targets), [None, Some(0), Some(1), Some(2), Some(3)]);
 }

@@ -25,6 +25,10 @@ pub struct Arguments {
     #[arg(long, value_name = "RUN", default_value = "run")]
     pub out: PathBuf,
 
+    /// For segment: a finished run to fine-tune, or `airborne` for the built-in one. The classes may differ from its own
+    #[arg(long, value_name = "RUN")]
+    from: Option<String>,
+
     /// The class codes to learn. Other points are left out [default: all that the data holds]
     #[arg(long, value_name = "2,3,…", value_delimiter = ',')]
     classes: Option<Vec<i64>>,
@@ -50,7 +54,7 @@ pub struct Arguments {
     #[arg(long, value_parser = ["paper"])]
     preset: Option<String>,
 
-    /// The number of steps [default: a few minutes' worth on two cores]
+    /// The number of steps [default: a few minutes' worth on two cores, and more for many scans]
     #[arg(long, value_name = "N")]
     steps: Option<u32>,
 
@@ -85,7 +89,7 @@ impl Arguments {
                 }
             )*};
         }
-        flags!(classes, attention, rotary, encoding, memory, steps, seed);
+        flags!(from, classes, attention, rotary, encoding, memory, steps, seed);
         let start = match (self.resume, self.overwrite) {
             (true, _) => Start::Resume,
             (_, true) => Start::Overwrite,
