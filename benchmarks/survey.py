@@ -85,8 +85,8 @@ def seams(source: Path, run: str, folder: Path) -> None:
         geoattn("predict", run, folder / "tiles" / name, "--out", folder / "alone" / name)
     geoattn("predict", run, folder / "tiles", "--out", folder / "together")
 
-    table(f"{len(names)} tiles of {TILE_SIDE:.0f} m", f"Within {SEAM_WIDTH:.0f} m of a seam", "Elsewhere")
-    for title, inner in [("Each labelled alone", "alone"), ("Labelled as a folder", "together")]:
+    table(f"The {len(names)} tiles are labelled", f"Within {SEAM_WIDTH:.0f} m of a seam", "Elsewhere")
+    for title, inner in [("Each alone", "alone"), ("As a folder", "together")]:
         found = np.empty_like(expected)
         for number, name in enumerate(names):
             found[numbers == number] = laspy.read(folder / inner / name).classification

@@ -50,7 +50,7 @@ fn arguments(line: &str) -> Option<String> {
         ["geoattn", "train", ..] => (&words[1..], "--steps 1 --config images.toml"),
         ["geoattn", "generate", ..] => (&words[1..], "--train 0 --val 1"),
         ["geoattn", "bench", ..] => (&words[1..], "--max-points 1000"),
-        ["geoattn", "attend"] | ["cargo", "run", .., "--", "attend"] => (&["attend"][..], "scan.laz"),
+        ["geoattn", "attend"] => (&words[1..], "scan.laz"),
         ["geoattn", ..] => (&words[1..], ""),
         _ => return None,
     };
