@@ -8,9 +8,8 @@ import json
 import subprocess
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
-from statistics import mean
+from statistics import mean, median
 
 import laspy
 import numpy as np
@@ -105,15 +104,16 @@ def is_right(path: Path, truth: np.ndarray, guess: np.ndarray) -> tuple[np.ndarr
     for start, meanings in sorted(recipe["meanings"].items()):
         for code, classes in meanings.items() if path.name.startswith(start) else ():
             allowed[int(code)] = np.isin(np.arange(256), classes)
-    return allowed[truth, guess], allowed.any(1)[truth]
+    return allowed[truth, guess], np.asarray(allowed.any(1))[truth]
 
 
 def places(study: Study) -> None:
-    """Each place's scores beside the peer's, and how often each confidence is right. Every place counts equally."""
+    """Each place's scores beside the peer's, and how often each confidence is right."""
     table("Place", *GROUPS, *(f"Trees: {name}" for name in GROUPS))
     ours, theirs, edges = [], [], np.array([0, 0.5, 0.65, 0.75, 0.85, 0.95, 1.001])
-    sums: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(edges) - 1))
-    for place in FOLD_OF:
+    # For each place and range of confidence: the points, the sum of their confidence, and those that are right.
+    sums = np.zeros((len(FOLD_OF), 3, len(edges) - 1))
+    for place, of_place in zip(FOLD_OF, sums, strict=True):
         found, files = [], study.files(place)
         for path in files:
             scan = laspy.read(path)
@@ -121,16 +121,19 @@ def places(study: Study) -> None:
             truth, guess = np.asarray(scan.classification), np.asarray(labelled.classification)
             found.append(score(truth, guess))
             right, counts = is_right(path, truth, guess)
-            confidence = np.asarray(labelled["confidence"], float)[counts]
-            for name, values in (("share", np.ones(len(confidence))), ("said", confidence), ("right", right[counts])):
-                sums[name] += np.histogram(confidence, edges, weights=values / len(confidence) / len(files))[0]
+            confidence = np.asarray(labelled["confidence"], float)
+            of_place += [
+                np.histogram(confidence, edges, weights=counts * each)[0] for each in (1.0, confidence, 1.0 * right)
+            ]
         ours.append(means(found))
         theirs.append(means([study.peer_without(place)[path.name] for path in files]))
         row(f"`{place}`", *cells(ours[-1]), *cells(theirs[-1]))
     row("Mean", *cells(means(ours)), *cells(means(theirs)))
-    table("Confidence", "Share of the points", "Mean confidence", "Right")
-    for low, high, share, said, right in zip(edges, edges[1:], *sums.values(), strict=False):
-        row(f"{low:.2f} to {high:.2f}", f"{share / len(FOLD_OF):.1%}", f"{said / share:.2f}", f"{right / share:.2f}")
+    table("Confidence", "Share of the points", "Their mean confidence", "Right", "At the median place", "At the worst")
+    for at, (points, said, correct) in enumerate(sums.sum(0).T):
+        shares = [place[2] / place[0] for place in sums[:, :, at] if place[0]]
+        figures = (f"{figure:.2f}" for figure in (said / points, correct / points, median(shares), min(shares)))
+        row(f"{edges[at]:.2f} to {edges[at + 1]:.2f}", f"{points / sums[:, 0].sum():.1%}", *figures)
 
 
 def changed(scan: laspy.LasData, change: str) -> laspy.LasData:
@@ -170,7 +173,8 @@ def patch_of(scan: laspy.LasData) -> np.ndarray:
     spots, truth = scan.xyz[:, :2] - scan.xyz[:, :2].min(0), np.asarray(scan.classification)
     xs, ys = (np.arange(0, extent - PATCH, PATCH / 2) for extent in spots.max(0))
     squares = (((spots >= (x, y)) & (spots < (x + PATCH, y + PATCH))).all(1) for x in xs for y in ys)
-    return max(squares, key=lambda inside: min(np.isin(truth[inside], codes).sum() for codes in GROUPS.values()))
+    best = max(squares, key=lambda inside: min(np.isin(truth[inside], codes).sum() for codes in GROUPS.values()))
+    return np.asarray(best)
 
 
 def patches(study: Study) -> None:

@@ -44,6 +44,14 @@ fn a_hall_and_trees_are_found_on_a_plain_and_on_a_slope_of_30_degrees() {
 }
 
 #[test]
+fn noise_is_called_so_in_any_format() {
+    let mut points = hillside(0.1)[..10_000].to_vec();
+    points.extend([([20.0, 20.0, -25.0], 7), ([120.0, 20.0, 400.0], 18)]);
+    let labelled = Run::open("airborne").unwrap().segment(cloud(&points), "noisy", &Reading::default()).unwrap();
+    assert_eq!(labelled.codes[10_000..], [7, 18]);
+}
+
+#[test]
 fn a_tile_with_its_margin_gets_the_labels_of_the_whole() {
     let (run, mut points) = (Run::open("airborne").unwrap(), hillside(0.2));
     points.sort_by(|(a, _), (b, _)| b[0].total_cmp(&a[0]));

@@ -1,6 +1,6 @@
 //! Run folders that every release must open, apply and resume. Never train them again.
 //!
-//! There is one of format 1 for each task, and one of format 2 for each task that the formats treat differently. Some also
+//! There is one of format 1 for each task, and one of each later format for each task that it treats differently. Some also
 //! have a checkpoint from the middle of their training. The paths in their configs were made relative.
 
 use std::fmt::Display;
@@ -122,6 +122,18 @@ fn segment_of_format_2_takes_the_best_named_fields_and_knows_the_unit_of_its_sca
     fs::write(&path, String::from_iter(rivals.zip(text.lines()).map(|(first, rest)| format!("{first},{rest}\n"))))
         .unwrap();
     assert_close(&run.evaluate(&[path], &Reading::default()).unwrap().metrics.main(), &[96.9811, 98.3787, 99.3333]);
+}
+
+#[test]
+fn an_airborne_run_of_format_3_gives_what_it_gave() {
+    let (run, folder) = (Run::open(saved("format-3/segment")).unwrap(), tempfile::tempdir().unwrap());
+    assert_close(&results(&run), &[100.0; 3]);
+    let found = run.segment(read_cloud(tile(&folder, 1)).unwrap(), "tile", &Reading::default()).unwrap();
+    let doubt = |code| {
+        let of_class = found.codes.iter().zip(&found.confidence).filter(|(given, _)| **given == code);
+        of_class.clone().map(|(_, confidence)| f64::from(1.0 - confidence)).sum::<f64>() / of_class.count() as f64
+    };
+    assert_close(&[2, 5, 6].map(doubt), &[0.01736, 0.05491, 0.05893]);
 }
 
 #[test]

@@ -5,11 +5,12 @@ use glam::{DVec2, Vec3Swizzles};
 use rayon::prelude::*;
 
 use super::airborne::{Density, SPARSEST};
+use super::asprs::{HIGH_NOISE, LOW_NOISE, las_target};
 use super::prediction::predict;
 use super::returns::RETURN_ATTRIBUTES;
 use super::scan::{Scan, position};
 use super::screening::{Absence, Screening};
-use super::source::{self, HIGH_NOISE, LOW_NOISE};
+use super::source;
 use super::strays::Side;
 use super::units::{self, USUAL_SPACING};
 use super::verdict::Verdict;
@@ -28,8 +29,8 @@ const LEAST_PART: usize = 1000;
 /// How many times denser than any of training's an airborne scan may be before it is labelled in parts.
 const DENSER: f64 = 1.6;
 
-/// The probability that a stray is noise, by the labels of the places that the built-in run was trained on.
-const STRAY_CONFIDENCE: f32 = 0.9;
+/// The confidence that a stray is noise, near the scan and far from it. At a place with little noise, most near ones are real.
+const STRAY_CONFIDENCES: [f32; 2] = [0.5, 0.95];
 
 /// A cloud's predicted classes.
 #[derive(Clone, Debug)]
@@ -122,7 +123,10 @@ impl ScreenedCloud {
     ) -> Result<Self> {
         let config = model.config;
         let metres = units::metres(&cloud, name, config, reading)?;
-        let class = |code| config.targets()(code).filter(|_| source::has_las_codes(&cloud, config));
+        let class = |code| match config.is_airborne() {
+            true => las_target(config, code),
+            false => config.targets()(code).filter(|_| source::has_las_codes(&cloud, config)),
+        };
         let (low_noise, high_noise) = (class(LOW_NOISE), class(HIGH_NOISE));
         let noise = source::noise_codes(&cloud, Some(config));
         drop_unused(&mut cloud, name, config)?;
@@ -185,9 +189,10 @@ impl ScreenedCloud {
         let class = |absence: &Option<Absence>| match *absence {
             None => in_order.next(),
             Some(Absence::Flagged | Absence::NoReturn) => None,
-            Some(Absence::Stray { side, nearest }) => {
+            Some(Absence::Stray { side, nearest, is_far }) => {
+                let confidence = STRAY_CONFIDENCES[usize::from(is_far)];
                 let noise = self.high_noise.filter(|_| side == Side::Above).or(self.low_noise);
-                Some(noise.map_or(classes[point_in(nearest)], |class| Verdict { class, confidence: STRAY_CONFIDENCE }))
+                Some(noise.map_or(classes[point_in(nearest)], |class| Verdict { class, confidence }))
             }
         };
         Ok(self.absences.iter().map(class).collect())

@@ -1,6 +1,7 @@
 //! A class for each point of a scan.
 
 mod airborne;
+mod asprs;
 mod attributes;
 mod crop;
 mod defaults;

@@ -15,6 +15,9 @@ const PROBES: usize = 8192;
 /// More rows than this at the origin are beams without a return, even amid other points.
 const AT_ORIGIN: usize = 8;
 
+/// The distance from the scan in metres beyond which a stray is seldom a real thing.
+const FAR: f64 = 5.0;
+
 /// Why a point does not take part.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Absence {
@@ -22,8 +25,9 @@ pub(super) enum Absence {
     Flagged,
     /// The point is a beam without a return, written as (0, 0, 0).
     NoReturn,
-    /// The point is noise by its position. `nearest` is the row of the nearest point that takes part.
-    Stray { side: Side, nearest: u32 },
+    /// The point is noise by its position. `nearest` is the row of the nearest point that takes part, and
+    /// `is_far` says whether that is over [`FAR`] away.
+    Stray { side: Side, nearest: u32, is_far: bool },
 }
 
 /// What a search of a cloud's positions found. It is small, so training keeps one for each scan.
@@ -69,7 +73,8 @@ impl Screening {
         }
         let stray = |&row: &u32| {
             let (side, nearest) = by_place.get(&key(point(row)))?;
-            Some((row, Absence::Stray { side: *side, nearest: nearest_rows[nearest] }))
+            let nearest = nearest_rows[nearest];
+            Some((row, Absence::Stray { side: *side, nearest, is_far: point(row).distance(point(nearest)) > FAR }))
         };
         found.strays = rows.iter().filter_map(stray).collect();
         found

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use geoattn_data::{Cloud, ScanFiles, Split, find_scans, random_room};
 use ndarray::Array2;
 
+use super::asprs::{HIGH_NOISE, LOW_NOISE};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::settings::{Reading, Settings};
@@ -14,14 +15,6 @@ const ROOM_POINTS: usize = 12_000;
 
 /// The attributes that hold labels, by preference. The second is ScanNet's, in Pointcept's folders.
 const LABELS: [&str; 2] = ["classification", "segment20"];
-
-/// The ASPRS codes of all other things, of the ground, of low, medium and high vegetation, of buildings, and of low and high noise.
-pub(super) const OTHER: i64 = 1;
-pub(super) const GROUND: i64 = 2;
-pub(super) const VEGETATION: [i64; 3] = [3, 4, 5];
-pub(super) const BUILDING: i64 = 6;
-pub(super) const LOW_NOISE: i64 = 7;
-pub(super) const HIGH_NOISE: i64 = 18;
 
 pub(super) enum Source {
     Files(ScanFiles),

@@ -12,8 +12,11 @@ const CROPS: u64 = 8;
 /// The first of the scenes' random streams. Those of the crops count from 0.
 const FIRST_STREAM: u64 = 1 << 62;
 
-/// The scenes in use, each with its number.
-pub(super) struct Stages<T>(Vec<Mutex<Option<(u64, Arc<T>)>>>);
+/// A place for one scene, with its number.
+type Slot<T> = Mutex<Option<(u64, Arc<T>)>>;
+
+/// The scenes in use.
+pub(super) struct Stages<T>(Vec<Slot<T>>);
 
 impl<T> Stages<T> {
     pub fn new() -> Self {

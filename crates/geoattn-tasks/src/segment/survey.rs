@@ -6,10 +6,11 @@ use geoattn::statistics::median;
 use geoattn_data::{Format, Split};
 use rayon::prelude::*;
 
+use super::asprs::{GROUND, HIGH_NOISE, LAS_CLASSES, LOW_NOISE, OVERLAP};
 use super::attributes::{AIRBORNE_ATTRIBUTES, Moments};
 use super::defaults::{AIRBORNE_CROP, AIRBORNE_VOXEL, adapt};
 use super::examples::Scans;
-use super::source::{GROUND, HIGH_NOISE, LOW_NOISE, Source, pass_over};
+use super::source::{Source, pass_over};
 use super::summary::{HeldOut, MOST_SAMPLED_SCANS, Summary, attribute_names, joined};
 use super::units::{self, USUAL_SPACING};
 use crate::classes::{Class, classes_of, room_class};
@@ -20,32 +21,6 @@ use crate::random::digest;
 
 /// A voxel's side in spacings, which puts about three points in each.
 const SPACINGS_PER_VOXEL: f64 = 3.5;
-
-/// The ASPRS code of points that were left unlabelled because another flight line covers them.
-const OVERLAP: i64 = 12;
-
-/// The ASPRS names of the first LAS classes.
-const LAS_CLASSES: [&str; 19] = [
-    "never classified",
-    "unclassified",
-    "ground",
-    "low vegetation",
-    "medium vegetation",
-    "high vegetation",
-    "building",
-    "low noise",
-    "",
-    "water",
-    "rail",
-    "road",
-    "",
-    "wire guard",
-    "wire",
-    "tower",
-    "wire connector",
-    "bridge",
-    "high noise",
-];
 
 /// The training scans that have points, and what each says.
 fn read(config: &Config, warnings: &mut Vec<String>) -> Result<(Vec<Source>, Vec<Summary>)> {

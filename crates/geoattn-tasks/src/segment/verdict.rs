@@ -1,6 +1,6 @@
 //! A point's class, from the probabilities of all.
 
-use super::source::{OTHER, VEGETATION};
+use super::asprs::{OTHER, VEGETATION, las_target};
 use crate::config::Config;
 
 /// The highest confidence of a prediction. 1 is left for the classes that points keep.
@@ -24,14 +24,11 @@ pub(super) struct Verdicts {
 
 impl Verdicts {
     pub fn of(config: &Config) -> Self {
-        // Only the classes of LAS have these names.
-        let is_vegetation = |&at: &usize| {
-            let class = &config.found.classes[at];
-            config.is_airborne() && VEGETATION.contains(&class.code) && class.name.ends_with("vegetation")
-        };
         let other =
             config.targets()(OTHER).map(usize::from).zip(config.settings.other_threshold.map(|least| least as f32));
-        Self { vegetation: (0..config.found.classes.len()).filter(is_vegetation).collect(), other }
+        let vegetation =
+            VEGETATION.into_iter().filter_map(|code| las_target(config, code)).filter(|_| config.is_airborne());
+        Self { vegetation: vegetation.map(usize::from).collect(), other }
     }
 
     /// The verdict on a point with these `probabilities`.

@@ -11,8 +11,8 @@ use super::{buildings, landforms, objects, plants, sensor};
 use crate::config::Config;
 use crate::points::Sample;
 use crate::random::Random;
+use crate::segment::asprs::{BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, OTHER, VEGETATION, las_target};
 use crate::segment::scan::Scan;
-use crate::segment::source::{BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, OTHER, VEGETATION};
 
 /// The most points in a scene, and the most times that it repeats its scan.
 const SCENE_POINTS: f64 = 130_000.0;
@@ -36,15 +36,13 @@ pub struct Stage {
 
 /// Changes the land, the buildings and the scanner of a scene of this `side` about the origin, each by chance.
 fn vary(points: &mut Vec<Point>, side: f32, config: &Config, random: &mut Random) {
-    let target = config.targets();
-    let has_las_codes = config.found.classes.iter().any(|class| class.code == GROUND && class.name == "ground");
-    let [ground, building, low, high] =
-        [GROUND, BUILDING, LOW_NOISE, HIGH_NOISE].map(|code| target(code).filter(|_| has_las_codes));
+    let target = |code| las_target(config, code);
+    let [ground, building, low, high] = [GROUND, BUILDING, LOW_NOISE, HIGH_NOISE].map(target);
     let built = points.iter().filter(|point| building.is_some() && point.target == building).count();
     if random.random_bool(0.4) {
         landforms::add_hills(points, random);
     }
-    if has_las_codes && 200 * built < points.len() && random.random_bool(0.3) {
+    if ground.is_some() && 200 * built < points.len() && random.random_bool(0.3) {
         let roughen = if random.random_bool(0.15) { landforms::add_crags } else { landforms::add_rocks };
         roughen(points, random);
     }
@@ -52,7 +50,7 @@ fn vary(points: &mut Vec<Point>, side: f32, config: &Config, random: &mut Random
         landforms::add_steps(points, random);
     }
     if let Some(ground) = ground.filter(|_| random.random_bool(0.2)) {
-        plants::add_plants(points, side, ground, VEGETATION.map(&target), random);
+        plants::add_plants(points, side, ground, VEGETATION.map(target), random);
     }
     if let Some((ground, other)) = ground.zip(target(OTHER)).filter(|_| random.random_bool(0.25)) {
         objects::add_cars(points, side, ground, other, random);
