@@ -18,6 +18,7 @@ from common import DATA, ROOT, geoattn, row, table
 
 RECIPE = ROOT / "crates/geoattn-tasks/runs/airborne.toml"
 GROUPS = {"ground": [2], "vegetation": [3, 4, 5], "building": [6]}
+TITLES = [name.capitalize() for name in GROUPS]
 
 # Each place is the start of its files' names.
 FOLDS = [
@@ -109,7 +110,7 @@ def is_right(path: Path, truth: np.ndarray, guess: np.ndarray) -> tuple[np.ndarr
 
 def places(study: Study) -> None:
     """Each place's scores beside the peer's, and how often each confidence is right."""
-    table("Place", *GROUPS, *(f"Trees: {name}" for name in GROUPS))
+    table("Place", *TITLES, *(f"Trees: {name}" for name in GROUPS))
     ours, theirs, edges = [], [], np.array([0, 0.5, 0.65, 0.75, 0.85, 0.95, 1.001])
     # For each place and range of confidence: the points, the sum of their confidence, and those that are right.
     sums = np.zeros((len(FOLD_OF), 3, len(edges) - 1))
@@ -152,7 +153,7 @@ def changed(scan: laspy.LasData, change: str) -> laspy.LasData:
 
 
 def changes(study: Study) -> None:
-    table("The scans", *GROUPS, "The largest fall at one place")
+    table("The scans", *TITLES, "The largest fall at one place")
     plain: list[Scores] = []
     for change in ("As they are", "Turned by 30°", "Sheared to 30°", "Thinned to a tenth", "Without returns"):
         found = [
@@ -179,7 +180,7 @@ def patch_of(scan: laspy.LasData) -> np.ndarray:
 
 def patches(study: Study) -> None:
     """Training on one patch with the default settings, scored on the rest of its scan."""
-    table("Place", "Run", *GROUPS)
+    table("Place", "Run", *TITLES)
     for place in PATCHED:
         scan, patch = laspy.read(study.files(place)[0]), study.folder / f"patch-{place}.las"
         inside, truth = patch_of(scan), np.asarray(scan.classification)

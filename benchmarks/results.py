@@ -15,6 +15,7 @@ import numpy as np
 from common import DATA, PROGRAM, geoattn, row, table
 
 TILES = "segmentation/ign_lidarhd"
+GENERAL = f"--config={Path(__file__).with_name('general.toml')}"
 SEEDS = range(3)
 
 ATTENTIONS = [("softmax", "none"), ("performer", "none"), ("relflex-sampled", "none"), ("relflex", "none")]
@@ -34,7 +35,7 @@ def experiments(data: Path) -> dict[str, Experiment]:
     tiles, shapes = data / TILES, data / "classification/modelnet10"
     scores, scans = ["miou", "mean_accuracy", "accuracy"], [*sorted(tiles.glob("7705*")), "--classes=2,3,4,5,6"]
     return {
-        "segment": Experiment(scans, [tiles / "77060_627755.laz"], 300, "pointrope", scores),
+        "segment": Experiment([*scans, GENERAL], [tiles / "77060_627755.laz"], 300, "pointrope", scores),
         "classify": Experiment([shapes], [shapes], 1000, "pointrope", ["accuracy"]),
         "rgbd": Experiment([], [], 300, "string", scores),
     }
@@ -56,6 +57,10 @@ def defaults(task: str, experiment: Experiment, runs: Path) -> None:
     ):
         *scores, seconds = scored(task, experiment, runs / f"{task}-{attention}", 2, f"--attention={attention}")
         row(attention, *(f"{score:.1f}" for score in scores), f"{seconds:.0f}")
+    if task == "segment":
+        airborne = experiment._replace(train=[word for word in experiment.train if word != GENERAL])
+        *scores, seconds = scored(task, airborne, runs / "segment-airborne", 2)
+        row("relflex, as airborne scans", *(f"{score:.1f}" for score in scores), f"{seconds:.0f}")
 
 
 def variants(task: str, experiment: Experiment, runs: Path) -> None:
