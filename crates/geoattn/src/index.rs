@@ -43,6 +43,8 @@ pub(crate) struct Order {
     pub points: Vec<u32>,
     /// The place of each point.
     pub places: Vec<u32>,
+    /// The position at each place.
+    pub positions: Vec<DVec3>,
 }
 
 /// Equal indices have the same positions in the same clouds, sorted yet or not.
@@ -213,7 +215,7 @@ impl Order {
         for (place, &point) in points.iter().enumerate() {
             places[point as usize] = place as u32;
         }
-        Self { points, places }
+        Self { points, places, positions: sorted.iter().map(|&(position, _)| position).collect() }
     }
 }
 

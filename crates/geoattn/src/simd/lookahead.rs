@@ -8,22 +8,39 @@ const LINE: usize = 64;
 /// Cache lines that will be needed soon. They are only ever hinted at, never read, so they may dangle.
 #[derive(Default)]
 pub(crate) struct Lookahead {
-    lines: Vec<*const u8>,
-    fetched: usize,
+    runs: Vec<Run>,
+    /// The runs that are done, and the lines that are not.
+    done: usize,
+    waiting: usize,
+}
+
+/// Lines that are evenly spaced.
+struct Run {
+    next: *const u8,
+    step: isize,
+    left: usize,
 }
 
 impl Lookahead {
     /// Forgets what is still waiting.
     pub fn clear(&mut self) {
-        self.lines.clear();
-        self.fetched = 0;
+        self.runs.clear();
+        (self.done, self.waiting) = (0, 0);
+    }
+
+    /// The number of lines that have not been fetched yet.
+    pub fn waiting(&self) -> usize {
+        self.waiting
     }
 
     #[inline]
     pub fn push<T>(&mut self, values: &[T]) {
         let start = values.as_ptr().cast::<u8>();
-        let lines = (start.addr() % LINE + size_of_val(values)).div_ceil(LINE);
-        self.lines.extend((0..lines).map(|line| start.wrapping_add(line * LINE)));
+        self.push_run(Run {
+            next: start,
+            step: LINE as isize,
+            left: (start.addr() % LINE + size_of_val(values)).div_ceil(LINE),
+        });
     }
 
     pub fn push_rows<T>(&mut self, rows: ndarray::ArrayView2<T>) {
@@ -32,16 +49,30 @@ impl Lookahead {
         }
         let (first, step) = (rows.as_ptr().cast::<u8>(), rows.strides()[0] * size_of::<T>() as isize);
         for line in 0..(first.addr() % LINE + rows.ncols() * size_of::<T>()).div_ceil(LINE) {
-            let first = first.wrapping_add(line * LINE);
-            self.lines.extend((0..rows.nrows() as isize).map(|row| first.wrapping_offset(row * step)));
+            self.push_run(Run { next: first.wrapping_add(line * LINE), step, left: rows.nrows() });
         }
+    }
+
+    #[inline]
+    fn push_run(&mut self, run: Run) {
+        self.waiting += run.left;
+        self.runs.push(run);
     }
 
     #[inline(always)]
     pub fn fetch(&mut self, count: usize) {
-        let end = self.fetched + count.min(self.lines.len() - self.fetched);
-        self.lines[self.fetched..end].iter().for_each(|&line| prefetch(line));
-        self.fetched = end;
+        let mut count = count.min(self.waiting);
+        self.waiting -= count;
+        while count > 0 {
+            let run = &mut self.runs[self.done];
+            let lines = count.min(run.left);
+            for _ in 0..lines {
+                prefetch(run.next);
+                run.next = run.next.wrapping_offset(run.step);
+            }
+            (run.left, count) = (run.left - lines, count - lines);
+            self.done += usize::from(run.left == 0);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ use ndarray::{Array, Dimension};
 
 use super::{LANES, spare, zeroed};
 
-/// Zeroed floats that start on a cache line, so that no vector straddles two.
+/// Floats that start on a cache line, so that no vector straddles two.
 #[derive(Debug, Default)]
 pub(crate) struct Buffer {
     values: Vec<f32>,
@@ -16,7 +16,16 @@ pub(crate) struct Buffer {
 
 impl Buffer {
     pub fn new(length: usize) -> Self {
-        let mut values = spare::take(length + LANES).unwrap_or_else(|| zeroed(length + LANES));
+        Self::allocate(length, true)
+    }
+
+    /// A buffer that may hold what an earlier one left, for a caller that writes before it reads.
+    pub fn dirty(length: usize) -> Self {
+        Self::allocate(length, false)
+    }
+
+    fn allocate(length: usize, is_cleared: bool) -> Self {
+        let mut values = spare::take(length + LANES, is_cleared).unwrap_or_else(|| zeroed(length + LANES));
         prefer_huge_pages(&mut values);
         let start = values.as_ptr().addr().wrapping_neg() / size_of::<f32>() % LANES;
         Self { values, start, length }

@@ -7,6 +7,7 @@
 mod lookahead;
 mod math;
 mod memory;
+mod pool;
 mod product;
 pub mod reserve;
 mod spare;
@@ -18,7 +19,10 @@ pub(crate) use fearless_simd::prelude::*;
 pub(crate) use lookahead::{Lookahead, fetch_rows};
 pub(crate) use math::{exp2, sin_cos_turns, transpose, turns};
 pub(crate) use memory::{Buffer, zeros};
-pub(crate) use product::{Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update};
+pub(crate) use pool::Pool;
+pub(crate) use product::{
+    Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
+};
 pub(crate) use reserve::zeroed;
 pub(crate) use spare::recycling;
 

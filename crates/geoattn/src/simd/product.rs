@@ -228,13 +228,13 @@ fn product<S: Simd, B: Axis>(
 }
 
 /// Whether the registers hold six vectors of sums beside the operands.
-const fn is_roomy<S: Simd>() -> bool {
+pub(crate) const fn is_roomy<S: Simd>() -> bool {
     registers::<S>() <= 2 || cfg!(target_arch = "aarch64")
 }
 
 /// The next tile's size. The last two share what is left evenly, since a thin tile waits on its own sums.
 #[inline(always)]
-fn share(left: usize, most: usize) -> usize {
+pub(crate) fn share(left: usize, most: usize) -> usize {
     match left {
         _ if left <= most => left,
         _ if left < 2 * most => left.div_ceil(2),

@@ -38,9 +38,9 @@ pub(super) fn give(values: Vec<f32>) {
     }
 }
 
-/// `length` zeros, from the spare buffer that is closest in size. As much is freed as has to be allocated anew, so
+/// `length` floats, which are zero if `is_cleared`, from the spare buffer that is closest in size. As much is freed as has to be allocated anew, so
 /// keeping buffers does not raise the peak.
-pub(super) fn take(length: usize) -> Option<Vec<f32>> {
+pub(super) fn take(length: usize, is_cleared: bool) -> Option<Vec<f32>> {
     let mut spare = (length >= LARGE).then(|| SPARE.try_lock().ok())??;
     spare.sort_by_key(|values| std::cmp::Reverse(values.len()));
     let misfit = |at: &usize| (spare[*at].len() as f64 / length as f64).log2().abs();
@@ -53,7 +53,9 @@ pub(super) fn take(length: usize) -> Option<Vec<f32>> {
     let mut values = values?;
     values.truncate(length);
     values.shrink_to_fit();
-    values.par_chunks_mut(LARGE / 4).for_each(|part| part.fill(0.0));
+    if is_cleared {
+        values.par_chunks_mut(LARGE / 4).for_each(|part| part.fill(0.0));
+    }
     values.try_reserve_exact(length - values.len()).ok()?;
     values.resize(length, 0.0);
     Some(values)

@@ -4,10 +4,10 @@ use glam::DVec3;
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
-use super::grid::{Design, Grid, GridBudget, NoGrid};
+use super::grid::{Design, GridBudget, NoGrid, Queries};
 use super::pairs::Pairs;
 use super::pass::{Pass, Results};
-use super::planner::{Schedule, Widths, plan};
+use super::planner::{GridChoice, Schedule, Widths, plan};
 use super::profile::{Form, Profile};
 use super::tree::{GROUP, Point, Tree, Trees};
 use crate::error::{Error, Result};
@@ -16,7 +16,6 @@ use crate::relflex::RelFlex;
 use crate::relflex::gradients::HeadGradients;
 use crate::sides::{HeadId, PerSide};
 use crate::statistics::median;
-use crate::tensor::in_three_axes;
 use crate::{Places, Scale, Wanted};
 
 /// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
@@ -24,10 +23,6 @@ const FURTHEST: f64 = 1e15;
 
 /// Between fewer points than this, all pairs cost less than laying grids over the halves.
 const FEWEST_TO_HALVE: usize = 8192;
-
-/// Under a very short reach, more targets than this are halved even if their grid would fit. The parts hardly overlap,
-/// and take turns in the same memory.
-const MOST_AT_ONCE: usize = 1 << 17;
 
 /// One head of one cloud, with its points sorted and scaled.
 pub(super) struct Head<'a> {
@@ -61,10 +56,10 @@ impl<'a> Head<'a> {
         let scales = scale.of_head(head);
         // The middle key is hardly ever a stray.
         let keys = places.keys.cloud(cloud, head);
-        let origin = in_three_axes(keys.row(orders.keys.points[keys.nrows() / 2] as usize));
+        let origin = orders.keys.positions[keys.nrows() / 2];
         let tree = |argument: &'static str, positions: ArrayView2<f64>, order: &Order| {
-            let point = |&row: &u32| Point::new((in_three_axes(positions.row(row as usize)) - origin) / scales);
-            let points: Vec<_> = order.points.par_iter().with_min_len(8192).map(point).collect();
+            let point = |&position: &DVec3| Point::new((position - origin) / scales);
+            let points: Vec<_> = order.positions.par_iter().with_min_len(8192).map(point).collect();
             if let Some(at) = points.iter().position(|point| f64::from(point.high.abs().max_element()) > FURTHEST) {
                 let found = format!(
                     "{:?} at point {} of cloud {cloud}",
@@ -114,56 +109,70 @@ impl<'a> Head<'a> {
     /// as targets, whether or not the sum is transposed.
     pub fn apply(&self, schedule: &Schedule, trees: Trees, sum: &mut Sum) {
         let (queries, transposed) = (trees.targets, sum.transposed);
-        let Some((design, on_grid)) = &schedule.grid else {
+        let Some(GridChoice { design, levels }) = &schedule.grid else {
             return sum.add_pairs(self.pairs(schedule.reach), trees.swapped_if(transposed));
         };
-        if !on_grid.contains(&false) {
-            return self.by_grid(design, schedule.reach, trees.swapped_if(transposed), sum);
+        let places = |group: usize| queries.span(2, group);
+        let mut by_row = Vec::new();
+        if design.near_parts().len() > 1 {
+            by_row.resize(queries.rows.iter().max().map_or(0, |&last| last as usize + 1), 0);
+            for (group, level) in levels.iter().enumerate() {
+                queries.rows[places(group)].iter().for_each(|&row| by_row[row as usize] = level.unwrap_or(0));
+            }
         }
-        let part = |wanted: bool| {
-            let groups = (0..on_grid.len()).filter(move |&group| on_grid[group] == wanted);
-            queries.subset(groups.flat_map(|group| queries.span(2, group)))
+        let all = Queries { tree: queries, levels: &by_row, are_sources: transposed };
+        if !levels.contains(&None) {
+            return self.by_grid(design, schedule.reach, all, trees.sources, sum);
+        }
+        let part = |on_grid: bool| {
+            queries.subset((0..levels.len()).filter(move |&group| levels[group].is_some() == on_grid).flat_map(places))
         };
-        sum.add_pairs(self.pairs(schedule.reach), Trees { targets: &part(false), ..trees }.swapped_if(transposed));
-        self.by_grid(design, schedule.reach, Trees { targets: &part(true), ..trees }.swapped_if(transposed), sum);
+        sum.add_pairs(self.pairs(schedule.reach), Queries { tree: &part(false), ..all }.with(trees.sources));
+        self.by_grid(design, schedule.reach, Queries { tree: &part(true), ..all }, trees.sources, sum);
     }
 
     /// Adds a pass on a grid. One that does not fit the budget is halved, and one that has hardly any points left gives
     /// way to pairs.
-    fn by_grid(&self, design: &Design, reach: f64, trees: Trees, sum: &mut Sum) {
-        let Trees { targets, sources } = trees;
+    fn by_grid(&self, design: &Design, reach: f64, queries: Queries, keys: &Tree, sum: &mut Sum) {
+        let trees @ Trees { targets, sources } = queries.with(keys);
         // Under a short reach each half of the targets meets about half of the sources, so halving costs little.
-        let is_short = targets.len() > GROUP && design.reach < targets.bounds().diagonal() / 4.0;
+        let is_short = targets.len() > GROUP && design.reach() < targets.bounds().diagonal() / 4.0;
         let budget = GridBudget { bytes: self.op.memory, needs_full_slices: is_short };
-        let is_sprawling = targets.len() > MOST_AT_ONCE && design.reach < targets.bounds().diagonal() / 16.0;
-        let lay = || Grid::lay(self.op.isa, self.profile, design, trees, &sum.pass, budget);
-        match if is_sprawling { Err(NoGrid::TooLarge) } else { lay() } {
+        let halves_targets = is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE);
+        match design.run((self.op.isa, self.profile), (queries, keys), budget, &sum.pass, &mut sum.results) {
             Err(NoGrid::OutOfReach) => {}
-            Ok(grid) => {
-                grid.run(&sum.pass, &mut sum.results);
-                if let Some(near) = &design.near {
-                    sum.add_pairs(Pairs { near: Some(near), ..self.pairs(near.radius) }, trees);
+            Ok(()) => self.add_near_parts(design, queries, keys, sum),
+            Err(NoGrid::TooLarge) if !halves_targets && sources.len() < FEWEST_TO_HALVE => {
+                sum.add_pairs(self.pairs(reach.max(design.reach())), trees);
+            }
+            Err(NoGrid::TooLarge) if halves_targets == queries.are_sources => {
+                keys.halves().iter().for_each(|half| self.by_grid(design, reach, queries, half, sum));
+            }
+            Err(NoGrid::TooLarge) => {
+                for tree in &queries.tree.halves() {
+                    self.by_grid(design, reach, Queries { tree, ..queries }, keys, sum);
                 }
             }
-            Err(NoGrid::TooLarge) if is_short || targets.len() >= sources.len().max(FEWEST_TO_HALVE) => {
-                targets
-                    .halves()
-                    .iter()
-                    .for_each(|half| self.by_grid(design, reach, Trees { targets: half, sources }, sum));
+        }
+    }
+
+    /// Adds by pairs what a grid leaves out around the queries of each level.
+    fn add_near_parts(&self, design: &Design, queries: Queries, keys: &Tree, sum: &mut Sum) {
+        for (level, near) in design.near_parts().into_iter().enumerate() {
+            let Some(near) = near else { continue };
+            let places = (0..queries.tree.len()).filter(|&place| queries.level(queries.tree.rows[place]) == level);
+            let places: Vec<_> = places.collect();
+            if !places.is_empty() {
+                let part = (places.len() < queries.tree.len()).then(|| queries.tree.subset(places.iter().copied()));
+                let queries = Queries { tree: part.as_ref().unwrap_or(queries.tree), ..queries };
+                sum.add_pairs(Pairs { near: Some(near), ..self.pairs(near.radius) }, queries.with(keys));
             }
-            Err(NoGrid::TooLarge) if sources.len() >= FEWEST_TO_HALVE => {
-                sources
-                    .halves()
-                    .iter()
-                    .for_each(|half| self.by_grid(design, reach, Trees { targets, sources: half }, sum));
-            }
-            Err(NoGrid::TooLarge) => sum.add_pairs(self.pairs(reach.max(design.reach)), trees),
         }
     }
 
     /// The schedule for a backward pass: the forward one, made fine enough for the gradients that it computes.
     pub fn for_gradients(&self, schedule: &Schedule, wanted: Wanted, widths: Widths) -> Schedule {
-        // Differentiating the splines costs an order and then some; differentiating the kernel costs less.
+        // Differentiating the splines or polynomials costs an order and then some; differentiating the kernel costs less.
         let orders = if wanted.has(Wanted::POSITIONS) { 2 } else { usize::from(wanted.has(Wanted::MASK)) };
         if orders == 0 {
             return schedule.clone();
@@ -182,7 +191,7 @@ impl<'a> Head<'a> {
             }
             Form::Table(_) | Form::Curve(_) => schedule.grid.clone(),
         };
-        let grid = grid.map(|(design, groups)| (design.refined(orders), groups));
+        let grid = grid.map(|grid| GridChoice { design: grid.design.refined(orders, wanted, self.diameter()), ..grid });
         // A key at the query's own place fills the row's sum but has no slope, so the cut-off follows the next key.
         let [cut_off, next] = [schedule.reach, self.usual_gap()].map(|distance| self.profile.at_distance(distance));
         let is_seen = next > f64::from(f32::MIN_POSITIVE);

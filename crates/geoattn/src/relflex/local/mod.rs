@@ -9,12 +9,10 @@
 
 mod attention;
 mod backward;
-mod costs;
 mod fast_mult;
 mod grid;
 mod guard;
 mod head;
-mod occupancy;
 mod pairs;
 mod pass;
 mod planner;
@@ -34,6 +32,7 @@ use crate::error::Result;
 use crate::gradients::{Sinks, sinks_by_head};
 use crate::mask::Kind;
 use crate::sides::HeadId;
+use crate::simd::Buffer;
 use crate::stored::{Input, Output};
 use attention::COPY_ROWS;
 use guard::Record;
@@ -174,7 +173,9 @@ fn copy_in(
     fill: impl Fn(&[u32], &mut [f32]) + Sync,
 ) -> Matrix {
     const RUN: usize = 32;
-    let mut matrix = Matrix::zeros(rows.len(), width, stride);
+    // Only padding is left unwritten.
+    let values = if width == stride { Buffer::dirty(rows.len() * stride) } else { Buffer::new(rows.len() * stride) };
+    let mut matrix = Matrix { values, width, stride };
     matrix.values.par_chunks_mut(COPY_ROWS * stride).zip(rows.par_chunks(COPY_ROWS)).for_each(|(to, rows)| {
         let next = rows.chunks(RUN).skip(1).chain([&[][..]]);
         for ((to, rows), next) in to.chunks_mut(RUN * stride).zip(rows.chunks(RUN)).zip(next) {

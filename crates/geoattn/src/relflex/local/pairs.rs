@@ -3,12 +3,14 @@
 //! A tile of sixteen targets fills the lanes, and sources are taken one number at a time. So the tree can pick single
 //! sources rather than whole tiles of them, and no sum ever runs across lanes.
 
+use fearless_simd::u32x16;
+
 use super::pass::{Pass, Results, Rows, TaskRows};
 use super::polynomial::Near;
 use super::profile::{Form, Offsets, Profile, VectorMask};
-use super::tree::{GROUP, Tree, Trees, within};
+use super::tree::{GROUP, Point, Tree, Trees};
 use crate::mask::{Formula, OnGrid, with_formula};
-use crate::parallel::{accumulate, reduce_in_order};
+use crate::parallel::{accumulate, parts, reduce_in_order};
 use crate::simd::*;
 
 /// The sources in one round of products. Their rows and weights together stay in the first-level cache.
@@ -16,6 +18,24 @@ const BATCH: usize = 96;
 
 /// The batches after which sums move to the results, so that float32 never adds up a long chain.
 const CHAIN: usize = 64;
+
+/// Evaluates `$body` on a mask's form and its near part. It is compiled once for each form, which takes the choice out of
+/// its loops.
+macro_rules! with_form {
+    ($form:expr, $near:expr, ($vector_mask:ident, $near_part:ident) => $body:expr) => {
+        match $form {
+            Form::Curve(curve) => with_formula!(curve, $vector_mask => {
+                // A grid takes a Gaussian whole, so its loop is compiled without a near part.
+                let $near_part = $near.filter(|_| !matches!($vector_mask.on_grid(), OnGrid::Gaussian));
+                $body
+            }),
+            Form::Table($vector_mask) => {
+                let $near_part = $near;
+                $body
+            }
+        }
+    };
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Pairs<'a> {
@@ -39,7 +59,7 @@ struct Tile<'a> {
     /// The sums for x, y and the positions. What is not wanted is empty.
     sums: [Buffer; 3],
     mask: Vec<f64>,
-    /// One vector for each source of a batch.
+    /// One vector for each source of a batch: the weights of the sources' y, and of their x.
     weights: [Buffer; 2],
 }
 
@@ -80,21 +100,28 @@ impl Pairs<'_> {
             accumulate(&mut left, &right);
             left
         };
-        let mask = reduce_in_order(&mut results.split_into_tasks(&targets.rows, length), &one_task, &combine);
+        let mask = reduce_in_order(
+            &mut results.split_into_tasks(&targets.rows, parts(&(0..targets.len()), length)),
+            &one_task,
+            &combine,
+        );
         accumulate(results.mask.as_deref_mut().unwrap_or_default(), &mask);
     }
 
     /// Lists the sources within reach of a tile's box.
     fn find(&self, Trees { targets, sources }: Trees, tile: usize, places: &mut Vec<u32>) {
-        dispatch!(self.isa, simd => sources.walk(simd, &targets.bounds_of(1, tile), #[inline(always)] |visit| {
-            let (near, first) = (within(visit.gaps, self.reach), visit.first as u32);
-            match (visit.level, near) {
-                (0, 0xffff) => places.extend(first..first + LANES as u32),
-                (0, _) => places.extend(bits(near).map(|lane| first + lane as u32)),
-                _ => {}
-            }
-            near
-        }));
+        dispatch!(self.isa, simd => {
+            let lanes = u32x16::from_fn(simd, |lane| lane as u32);
+            sources.walk(simd, &targets.bounds_of(1, tile), #[inline(always)] |visit| {
+                let near = visit.gaps.simd_lt((self.reach * self.reach) as f32);
+                if visit.level == 0 {
+                    let length = places.len() + near.to_bitmask().count_ones() as usize;
+                    places.extend_from_slice(&(lanes + visit.first as u32).compress(near).to_array());
+                    places.truncate(length);
+                }
+                near.to_bitmask() as u32
+            });
+        });
     }
 }
 
@@ -151,110 +178,107 @@ impl<'a> Tile<'a> {
         let batch = Batch { isa: self.pairs.isa, rows: &rows[..places.len()] };
         let (source_x, source_y) = (self.pass.sources.x, self.pass.source_y());
         let [wants_x, wants_y, wants_positions] = self.sums.each_ref().map(|sums| !sums.is_empty());
-        if wants_x || wants_y {
-            self.fill_mask(places);
-        }
-        let [weights, copy] = &mut self.weights;
-        if let Some(source_x) = source_x.filter(|_| wants_x) {
-            let weights = if wants_y {
-                copy[..places.len() * LANES].copy_from_slice(&weights[..places.len() * LANES]);
-                copy
-            } else {
-                &mut *weights
-            };
-            batch.dots(source_y, &self.y, weights, Times);
-            batch.sum(source_x, weights, &mut self.sums[0]);
-        }
-        if wants_y {
-            source_x.inspect(|&source_x| batch.dots(source_x, &self.x, weights, Times));
-            batch.sum(source_y, weights, &mut self.sums[1]);
-        }
         if wants_positions || !self.mask.is_empty() {
-            batch.dots(source_y, &self.y, weights, Set);
-            source_x.inspect(|&source_x| batch.dots(source_x, &self.x, weights, Times));
+            let [by_x, by_y] = &mut self.weights;
+            match source_x {
+                Some(source_x) => batch.dots(source_x, &self.x, by_x, Set),
+                None => by_x.fill(1.0),
+            }
+            batch.dots(source_y, &self.y, by_y, Set);
             self.add_slopes(places);
+        } else {
+            self.fill_mask(places, usize::from(!wants_y));
+            let [by_x, by_y] = &mut self.weights;
+            if wants_x && wants_y {
+                by_y[..places.len() * LANES].copy_from_slice(&by_x[..places.len() * LANES]);
+            }
+            if wants_x {
+                batch.dots(source_y, &self.y, by_y, Times);
+            }
+            source_x.filter(|_| wants_y).inspect(|&source_x| batch.dots(source_x, &self.x, by_x, Times));
+        }
+        source_x.filter(|_| wants_x).inspect(|&source_x| batch.sum(source_x, &self.weights[1], &mut self.sums[0]));
+        if wants_y {
+            batch.sum(source_y, &self.weights[0], &mut self.sums[1]);
         }
     }
 
-    fn fill_mask(&mut self, places: &[u32]) {
-        let (near, geometry) = (self.pairs.near, Geometry::of(&self.high, &self.low, self.sources, self.pass));
-        let weights = &mut self.weights[0];
-        dispatch!(self.pairs.isa, simd => match &self.pairs.profile.form {
-            Form::Curve(curve) => with_formula!(curve, formula => match formula.on_grid() {
-                // A grid takes this mask whole, so its loop is compiled without a near part.
-                OnGrid::Gaussian => geometry.fill(simd, formula, None, places, weights),
-                OnGrid::Mixture(_) => geometry.fill(simd, formula, near, places, weights),
-            }),
-            Form::Table(lookup) => geometry.fill(simd, lookup, near, places, weights),
-        });
+    /// Overwrites one of the weights with the mask.
+    fn fill_mask(&mut self, places: &[u32], weights: usize) {
+        let (near, tile) = (self.pairs.near, [&self.high, &self.low]);
+        let weights = &mut self.weights[weights];
+        dispatch!(self.pairs.isa, simd => with_form!(&self.pairs.profile.form, near, (form, near) => {
+            let geometry = Geometry::new(simd, tile, self.sources, self.pass.mirrored && form.table().is_some());
+            for (&place, values) in places.iter().zip(weights.as_chunks_mut::<LANES>().0) {
+                *values = form.part(near, &geometry.offsets(place)).0.to_array();
+            }
+        }));
     }
 
-    /// Adds the mask's derivatives, each times its weight, to the gradients of the positions and the parameters.
+    /// Adds the mask's derivatives, each times both weights, to the gradients of the positions and the parameters. Then
+    /// multiplies both weights by the mask.
     fn add_slopes(&mut self, places: &[u32]) {
-        let (form, geometry) = (&self.pairs.profile.form, Geometry::of(&self.high, &self.low, self.sources, self.pass));
-        let table = self.pairs.profile.lookup();
-        let needs_gradient = table.is_none() || !self.sums[2].is_empty();
-        dispatch!(self.pairs.isa, simd => {
+        let (near, tile) = (self.pairs.near, [&self.high, &self.low]);
+        let (table, [by_x, by_y]) = (self.pairs.profile.lookup(), &mut self.weights);
+        let is_only_for_table = table.is_some() && self.sums.iter().all(|sums| sums.is_empty());
+        dispatch!(self.pairs.isa, simd => with_form!(&self.pairs.profile.form, near, (form, near) => {
+            let geometry = Geometry::new(simd, tile, self.sources, self.pass.mirrored && form.table().is_some());
             let (mut by_offset, mut by_log_scale) = ([splat(simd, 0.0); 3], [splat(simd, 0.0); 3]);
-            for (&place, weight) in places.iter().zip(self.weights[0].chunks_exact(LANES)) {
-                let (offsets, weight) = (geometry.offsets(simd, form, place), load(simd, weight));
-                if needs_gradient {
-                    let (_, gradient) = form.part(self.pairs.near, &offsets);
-                    for axis in 0..3 {
-                        by_offset[axis] += gradient[axis] * weight;
-                        by_log_scale[axis] -= gradient[axis] * weight * offsets.x[axis];
-                    }
-                }
-                if let Some(lookup) = table.filter(|_| !self.mask.is_empty()) {
+            for (&place, (by_x, by_y)) in places.iter().zip(by_x.chunks_exact_mut(LANES).zip(by_y.chunks_exact_mut(LANES))) {
+                let (offsets, weight) = (geometry.offsets(place), load(simd, by_x) * load(simd, by_y));
+                if let Some(lookup) = form.table().filter(|_| !self.mask.is_empty()) {
                     lookup.scatter(&offsets.x, offsets.square.sqrt(), weight, &mut self.mask);
                 }
+                if form.table().is_none() || !is_only_for_table {
+                    let (value, gradient) = form.part(near, &offsets);
+                    for axis in 0..3 {
+                        by_offset[axis] += gradient[axis] * weight;
+                        by_log_scale[axis] = (gradient[axis] * weight).mul_add(-offsets.x[axis], by_log_scale[axis]);
+                    }
+                    store(value * load(simd, by_x), by_x);
+                    store(value * load(simd, by_y), by_y);
+                }
             }
-            for (sums, &by_offset) in self.sums[2].chunks_exact_mut(LANES).zip(&by_offset) {
-                add_to(if geometry.flips(form) { -by_offset } else { by_offset }, sums);
+            for (sums, by_offset) in self.sums[2].chunks_exact_mut(LANES).zip(by_offset) {
+                add_to(if geometry.flips { -by_offset } else { by_offset }, sums);
             }
             if table.is_none() {
-                for (sum, by_log_scale) in self.mask.iter_mut().zip(&by_log_scale) {
+                for (sum, by_log_scale) in self.mask.iter_mut().zip(by_log_scale) {
                     *sum += f64::from(by_log_scale.reduce_sum());
                 }
             }
-        });
+        }));
     }
 }
 
-/// A tile's positions against the sources'.
-struct Geometry<'a> {
-    high: &'a [[f32; LANES]; 3],
-    low: &'a [[f32; LANES]; 3],
-    sources: &'a Tree,
-    mirrored: bool,
+/// A tile's positions against the sources'. It holds them by value, so that a loop keeps them in registers.
+#[derive(Clone, Copy)]
+struct Geometry<'a, S: Simd> {
+    high: [Vector<S>; 3],
+    low: [Vector<S>; 3],
+    sources: &'a [Point],
+    /// Whether offsets run source − target. A formula is even, and cannot tell the difference.
+    flips: bool,
 }
 
-impl<'a> Geometry<'a> {
-    fn of(high: &'a [[f32; LANES]; 3], low: &'a [[f32; LANES]; 3], sources: &'a Tree, pass: &Pass) -> Self {
-        Self { high, low, sources, mirrored: pass.mirrored }
+impl<'a, S: Simd> Geometry<'a, S> {
+    #[inline(always)]
+    fn new(simd: S, [high, low]: [&[[f32; LANES]; 3]; 2], sources: &'a Tree, flips: bool) -> Self {
+        let (high, low) = (
+            [load(simd, &high[0]), load(simd, &high[1]), load(simd, &high[2])],
+            [load(simd, &low[0]), load(simd, &low[1]), load(simd, &low[2])],
+        );
+        Self { high, low, sources: &sources.points, flips }
     }
 
-    /// Whether offsets run source − target. An even mask cannot tell the difference.
     #[inline(always)]
-    fn flips(&self, form: &impl VectorMask) -> bool {
-        self.mirrored && !form.is_even()
-    }
-
-    #[inline(always)]
-    fn offsets<S: Simd>(&self, simd: S, form: &impl VectorMask, place: u32) -> Offsets<S> {
-        let (source, mut x) = (&self.sources.points[place as usize], [splat(simd, 0.0); 3]);
+    fn offsets(self, place: u32) -> Offsets<S> {
+        let (source, mut x) = (&self.sources[place as usize], self.high);
         for (axis, x) in x.iter_mut().enumerate() {
-            *x = (load(simd, &self.high[axis]) - source.high[axis]) + (load(simd, &self.low[axis]) - source.low[axis]);
-            *x = if self.flips(form) { -*x } else { *x };
+            *x = (*x - source.high[axis]) + (self.low[axis] - source.low[axis]);
+            *x = if self.flips { -*x } else { *x };
         }
         Offsets { x, square: x[0].mul_add(x[0], x[1].mul_add(x[1], x[2] * x[2])) }
-    }
-
-    #[inline(always)]
-    fn fill<S: Simd>(&self, simd: S, form: &impl VectorMask, near: Option<&Near>, places: &[u32], values: &mut [f32]) {
-        for (&place, values) in places.iter().zip(values.chunks_exact_mut(LANES)) {
-            store(form.part(near, &self.offsets(simd, form, place)).0, values);
-        }
     }
 }
 

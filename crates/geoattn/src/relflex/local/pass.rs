@@ -12,6 +12,8 @@
 //! forward pass takes the first line with queries as targets, and the backward pass takes each side as targets in
 //! turn, so no two threads ever write one row. FastMult has no x, and xᵢ·xⱼ is then 1.
 
+use std::ops::Range;
+
 use ndarray::{ArrayView2, ArrayViewMut2};
 
 use crate::simd::Buffer;
@@ -108,19 +110,20 @@ pub(super) struct TaskRows<'a> {
 }
 
 impl Results<'_> {
-    /// Hands out the listed rows, which are distinct, in runs of `length`.
-    pub fn split_into_tasks(&mut self, rows: &[u32], length: usize) -> Vec<TaskRows<'_>> {
+    /// Hands out the listed rows, which are distinct, in the given runs of that list.
+    pub fn split_into_tasks(&mut self, rows: &[u32], runs: impl Iterator<Item = Range<usize>>) -> Vec<TaskRows<'_>> {
         let mut all = [&mut self.x, &mut self.y, &mut self.positions].map(|matrix| {
             let rows = matrix.iter_mut().flat_map(|matrix| matrix.outer_iter_mut());
             rows.map(|row| row.into_slice().expect("results have contiguous rows")).collect::<Vec<_>>()
         });
-        let one_run = |(run, rows): (usize, &[u32])| {
+        let one_run = |run: Range<usize>| {
+            let rows = &rows[run.clone()];
             let [x, y, positions] = all.each_mut().map(|all| match all.is_empty() {
                 true => Vec::new(),
                 false => rows.iter().map(|&row| std::mem::take(&mut all[row as usize])).collect(),
             });
-            TaskRows { first: run * length, count: rows.len(), x, y, positions }
+            TaskRows { first: run.start, count: rows.len(), x, y, positions }
         };
-        rows.chunks(length).enumerate().map(one_run).collect()
+        runs.map(one_run).collect()
     }
 }

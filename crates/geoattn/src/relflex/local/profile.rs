@@ -4,16 +4,16 @@ use std::sync::{Arc, Mutex};
 
 use glam::DVec3;
 
-use super::grid::Design;
+use super::grid::nufft::Splines;
 use super::polynomial::Near;
-use crate::mask::{Curve, Formula, Lookup, Shape, with_formula};
+use crate::mask::{Curve, Formula, Lookup, Shape};
 use crate::simd::*;
 
 pub(super) struct Profile<'a> {
     pub form: Form<'a>,
     pub axes: usize,
     /// The grids that were found to fit a table, for each tolerance. All clouds of a batch share the search.
-    pub designs: Mutex<Vec<(f64, Arc<[Design]>)>>,
+    pub designs: Mutex<Vec<(f64, Arc<[Splines]>)>>,
 }
 
 pub(super) enum Form<'a> {
@@ -105,8 +105,8 @@ impl<S: Simd> Offsets<S> {
 
 /// A mask on vectors. A caller that drops the value or the gradient does not pay for it.
 pub(super) trait VectorMask {
-    /// Whether f(−Δ) = f(Δ) by its definition.
-    fn is_even(&self) -> bool;
+    /// The table, unless the mask is a formula of the distance.
+    fn table(&self) -> Option<&Lookup<'_>>;
 
     /// f at sixteen offsets, and its gradient.
     fn whole<S: Simd>(&self, at: &Offsets<S>) -> (Vector<S>, [Vector<S>; 3]);
@@ -130,8 +130,8 @@ pub(super) trait VectorMask {
 
 impl<F: Formula> VectorMask for F {
     #[inline(always)]
-    fn is_even(&self) -> bool {
-        true
+    fn table(&self) -> Option<&Lookup<'_>> {
+        None
     }
 
     #[inline(always)]
@@ -143,30 +143,12 @@ impl<F: Formula> VectorMask for F {
 
 impl VectorMask for Lookup<'_> {
     #[inline(always)]
-    fn is_even(&self) -> bool {
-        false
+    fn table(&self) -> Option<&Lookup<'_>> {
+        Some(self)
     }
 
     #[inline(always)]
     fn whole<S: Simd>(&self, at: &Offsets<S>) -> (Vector<S>, [Vector<S>; 3]) {
         self.evaluate(at.square.simd, &at.x, at.square.sqrt())
-    }
-}
-
-impl VectorMask for Form<'_> {
-    #[inline(always)]
-    fn is_even(&self) -> bool {
-        match self {
-            Self::Curve(_) => true,
-            Self::Table(lookup) => lookup.is_even(),
-        }
-    }
-
-    #[inline(always)]
-    fn whole<S: Simd>(&self, at: &Offsets<S>) -> (Vector<S>, [Vector<S>; 3]) {
-        match self {
-            Self::Curve(curve) => with_formula!(curve, formula => formula.whole(at)),
-            Self::Table(lookup) => lookup.whole(at),
-        }
     }
 }

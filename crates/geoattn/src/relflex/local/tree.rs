@@ -142,9 +142,14 @@ impl Trees<'_> {
         self.targets.len() + self.sources.len()
     }
 
+    /// The box around both sides.
+    pub fn bounds(self) -> Bounds {
+        self.targets.bounds().join(self.sources.bounds())
+    }
+
     /// The diagonal of the box around both sides.
     pub fn diameter(self) -> f64 {
-        self.targets.bounds().join(self.sources.bounds()).diagonal()
+        self.bounds().diagonal()
     }
 }
 
@@ -234,13 +239,13 @@ impl Tree {
         }
     }
 
-    /// Whether any tile of 16 points is within `reach` of `from`.
-    pub fn reaches(&self, isa: InstructionSet, from: &Bounds, reach: f64) -> bool {
+    /// Whether any tile of 16 points that `counts` is within `reach` of `from`.
+    pub fn reaches(&self, isa: InstructionSet, from: &Bounds, reach: f64, counts: impl Fn(usize) -> bool) -> bool {
         let mut found = false;
         dispatch!(isa, simd => self.walk(simd, from, #[inline(always)] |visit| {
             let near = within(visit.gaps, reach);
-            found |= visit.level == 1 && near != 0;
-            if found { 0 } else { near }
+            found |= visit.level == 1 && bits(near).any(|lane| counts(visit.first + lane));
+            if found || visit.level == 1 { 0 } else { near }
         }));
         found
     }

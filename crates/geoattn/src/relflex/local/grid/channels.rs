@@ -11,6 +11,14 @@ pub(super) fn vectors(pass: &Pass) -> usize {
     pass.sources.x.map_or(y.div_ceil(LANES), |x| y * x.stride / LANES)
 }
 
+/// Cuts so many `vectors` into even slices of at most `most`, in whole `unit`s.
+pub(super) fn slices(vectors: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
+    let units = vectors.div_ceil(unit);
+    let count = units.div_ceil(most / unit);
+    let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
+    (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
+}
+
 /// The vectors that are on the grid at one time.
 pub(super) struct Slice {
     isa: InstructionSet,
@@ -42,10 +50,29 @@ impl Slice {
 
     /// Asks for what [`Self::fill`] and [`Self::contract`] read of the given rows of a side.
     pub fn look_ahead(&self, side: Side, rows: &[u32], ahead: &mut Lookahead) {
-        for &row in rows {
-            side.x.inspect(|x| ahead.push(x.row(row)));
-            side.y.inspect(|y| ahead.push(&y.row(row)[self.y.clone()]));
+        let Some(x) = side.x else {
+            return side.y.iter().for_each(|y| rows.iter().for_each(|&row| ahead.push(&y.row(row)[self.y.clone()])));
+        };
+        // Sorted rows mostly follow each other.
+        for run in rows.chunk_by(|&row, &next| row + 1 == next) {
+            for matrix in [x].iter().chain(&side.y) {
+                ahead.push(&matrix.values[run[0] as usize * matrix.stride..][..run.len() * matrix.stride]);
+            }
         }
+    }
+
+    /// Asks for all that [`Self::contract`] reads and writes of the given rows, which start at `first` in the task.
+    pub fn look_ahead_of_results(
+        &self,
+        side: Side,
+        rows: &[u32],
+        task: &TaskRows,
+        first: usize,
+        ahead: &mut Lookahead,
+    ) {
+        self.look_ahead(side, rows, ahead);
+        task.x.iter().skip(first).take(rows.len()).for_each(|x| ahead.push(x));
+        task.y.iter().skip(first).take(rows.len()).for_each(|y| ahead.push(&y[self.y.clone()]));
     }
 
     /// Where a side's channels are whole vectors of its own y: those of its first row, and the rows' stride.
@@ -71,6 +98,14 @@ impl Slice {
                     }
                 }
             }
+        });
+    }
+
+    /// Adds to one axis of each of `positions` the product of its `channels` with the field's `slopes`, times a `gain`.
+    pub fn add_slopes(&self, channels: &[f32], slopes: &[f32], gain: f32, positions: &mut [&mut [f32]], axis: usize) {
+        let rows = channels.chunks_exact(self.width()).zip(slopes.chunks_exact(self.width()));
+        dispatch!(self.isa, simd => for (position, (channels, slopes)) in positions.iter_mut().zip(rows) {
+            position[axis] += dot(simd, channels, slopes) * gain;
         });
     }
 

@@ -98,9 +98,8 @@ impl<'a> ErrorBounds<'a> {
         let (Schedule { reach, grid }, profile, diameter) = (schedule, head.profile, head.diameter());
         let cut_off = |distance: f64| profile.at_distance(distance.max(*reach));
         let of_pairs = (!head.covers(*reach)).then(|| Envelope::new(cut_off, *reach, diameter));
-        let of_grid = grid
-            .as_ref()
-            .map(|(design, _)| Envelope::new(|distance| design.error_at(profile, distance), 0.0, diameter));
+        let of_grid =
+            grid.as_ref().map(|grid| Envelope::new(|distance| grid.design.error_at(profile, distance), 0.0, diameter));
         Self { isa: head.op.isa, schedule, targets, x, norms, of_pairs, of_grid }
     }
 

@@ -17,7 +17,7 @@ use ndarray::ArrayViewMut2;
 
 use super::head::{Head, Sum};
 use super::pass::{Pass, Results};
-use super::planner::{Schedule, Widths, plan_attempt, tolerance};
+use super::planner::{GridChoice, Schedule, Widths, plan_attempt, tolerance};
 use super::tree::{GROUP, Trees};
 use crate::relflex::{Engine, GridPlan, Plan};
 use crate::sides::HeadId;
@@ -35,11 +35,11 @@ pub(super) struct Record {
 
 impl Record {
     pub fn plan(&self, HeadId { cloud, head }: HeadId, rows: usize) -> Plan {
-        let grid = self.schedule.grid.as_ref().map(|(design, groups)| GridPlan {
-            rows: groups.iter().enumerate().filter(|group| *group.1).map(|(at, _)| GROUP.min(rows - at * GROUP)).sum(),
-            order: design.order,
-            spacing: design.spacing,
-            near: design.near.as_ref().map_or(0.0, |near| near.radius),
+        let grid = self.schedule.grid.as_ref().map(|GridChoice { design, levels }| {
+            let groups = (0..levels.len()).filter(|&group| levels[group].is_some());
+            let ((order, spacing), near) = (design.order_and_spacing(), design.near_parts()[0]);
+            let rows = groups.map(|group| GROUP.min(rows - group * GROUP)).sum();
+            GridPlan { rows, order, spacing, near: near.map_or(0.0, |near| near.radius) }
         });
         let engine = if grid.is_some() { Engine::Grid } else { Engine::Pairs };
         let (rescued, rescued_by) =

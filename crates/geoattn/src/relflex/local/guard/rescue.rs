@@ -7,10 +7,9 @@ use rayon::prelude::*;
 
 use super::reach_tree::ReachTree;
 use crate::relflex::Engine;
-use crate::relflex::local::grid::Design;
 use crate::relflex::local::head::{Head, Sum};
 use crate::relflex::local::pass::Pass;
-use crate::relflex::local::planner::{Schedule, Widths, plan_tail};
+use crate::relflex::local::planner::{GridChoice, Schedule, Widths, plan_tail};
 use crate::relflex::local::tree::{GROUP, Tree, Trees};
 use crate::sides::PerSide;
 use crate::simd::LANES;
@@ -28,7 +27,7 @@ pub(in crate::relflex::local) struct Rescue {
     /// Whether a query and a key that share no channel may be left out.
     skips_zeros: bool,
     /// The grid that stands in for pairs.
-    grid: Option<Design>,
+    grid: Option<GridChoice>,
 }
 
 impl Rescue {
@@ -79,9 +78,8 @@ impl Rescue {
 
     /// Adds the pass between the rescued rows, which are the targets of `trees`, and the keys, as finely as its results need.
     pub fn run(&self, head: &Head, trees: Trees, sum: &mut Sum) {
-        if let Some(design) = &self.grid {
-            let schedule =
-                Schedule { reach: self.reach(), grid: Some((design.clone(), vec![true; trees.targets.boxes(2)])) };
+        if self.grid.is_some() {
+            let schedule = Schedule { reach: self.reach(), grid: self.grid.clone() };
             let schedule = head.for_gradients(&schedule, sum.geometry(), Widths::of(&sum.pass));
             return head.apply(&schedule, trees, sum);
         }

@@ -10,17 +10,14 @@ pub const NODE: f64 = 1.0;
 /// Forming or contracting one vector of a point.
 pub const VECTOR: f64 = 18.0;
 
-/// Sorting a point into its cell.
+/// Sorting a point into its cell of a spline grid.
 pub const POINT: f64 = 400.0;
 
 /// Loading one vector of a node that an occupied cell touches.
 pub const CELL: f64 = 4.0;
 
-/// One tap of a filter, on one vector of a stored node.
-pub const TAP: f64 = 2.0;
-
-/// Moving one vector of a stored node through one stage of a filter.
-pub const STAGE: f64 = 20.0;
+/// Copying one vector of a stored node into an FFT's tile and out again.
+pub const COPY: f64 = 40.0;
 
 /// Transforming one vector of a node of an FFT's tile, for each doubling of the tile's nodes.
 pub const FFT: f64 = 5.0;
@@ -28,11 +25,35 @@ pub const FFT: f64 = 5.0;
 /// Sampling the kernel at one node of an FFT's tile, and transforming it.
 pub const KERNEL: f64 = 250.0;
 
-/// Laying any grid, or one more level of a pyramid.
+/// Sorting a point into an octree.
+pub const ENTRY: f64 = 150.0;
+
+/// Adding one vector of a point to one moment, or evaluating one term of a polynomial there.
+pub const TERM: f64 = 1.2;
+
+/// Taking one vector of a term to one node, or back.
+pub const TRANSLATION: f64 = 2.2;
+
+/// The layers of a patch that a sheet of cells takes.
+pub const LAYERS: f64 = 1.5;
+
+/// Taking one vector of a term along one axis to a cell's parent, or back.
+pub const SHIFT: f64 = 8.0;
+
+/// Finding and visiting one cell of an octree.
+pub const OCTREE_CELL: f64 = 3000.0;
+
+/// Loading and storing a query's row for the pairs of a near part.
+pub const NEAR: f64 = 400.0;
+
+/// Guarding any sum that is not exact.
+pub const GUARD: f64 = 1.2e5;
+
+/// Laying any grid, or one more level of an octree.
 pub const LEVEL: f64 = 5e5;
 
 /// One channel of a product, or one operation of the mask, for one query and one key.
 pub const PAIR_OPERATION: f64 = 1.9 / 16.0;
 
-/// One vector of a point on a pyramid with a near part, which is the dearest grid that is usually picked.
+/// One vector of a point on an octree with a near part, which is the dearest grid that is usually picked.
 pub const DEAR_GRID: f64 = 2000.0;

@@ -1,20 +1,57 @@
 //! Finds the grids that fit a table, by trying each on lines through it.
 
 use std::f64::consts::PI;
+use std::sync::Arc;
 
 use glam::DVec3;
 
-use super::design::{Design, ERROR_SHARE, Kernel};
-use super::spline;
+use super::spline::{self, HIGHEST_ORDER};
 use crate::mask::Lookup;
+use crate::relflex::local::grid::ERROR_SHARE;
 use crate::relflex::local::polynomial::{Near, Polynomial};
 use crate::relflex::local::profile::Profile;
 
 /// The near part's radius, in cells. A wider one leaves a smoother kernel for the grid, and more work for pairs.
 const NEAR_CELLS: [f64; 2] = [5.0, 8.0];
 
+/// One grid's splines and spacing, before it is laid over any points.
+#[derive(Clone, Debug)]
+pub(in crate::relflex::local) struct Splines {
+    pub order: usize,
+    pub spacing: f64,
+    /// The part of the mask that is left to pairs.
+    pub near: Option<Near>,
+    /// The distance beyond which the mask is zero.
+    pub reach: f64,
+    /// The nodes out to which the mask is sampled.
+    pub(super) radius: usize,
+    /// The largest error found at or beyond each whole number of nodes.
+    errors: Vec<f64>,
+}
+
+impl Splines {
+    /// Every grid that the planner may pick from.
+    pub fn candidates(profile: &Profile, lookup: &Lookup, tol: f64) -> Arc<[Self]> {
+        let mut known = profile.designs.lock().expect("the search does not panic");
+        if !known.iter().any(|(searched, _)| *searched == tol) {
+            known.push((tol, search(profile, lookup, tol).into()));
+        }
+        known.iter().find(|(searched, _)| *searched == tol).expect("just added").1.clone()
+    }
+
+    /// The same grid with smoother splines, for derivatives, which are rougher than the mask.
+    pub fn refined(&self, orders: usize) -> Self {
+        Self { order: HIGHEST_ORDER.min(self.order + orders), ..self.clone() }
+    }
+
+    /// The largest error that was found in an entry of the mask at or beyond `distance`.
+    pub fn error_at(&self, distance: f64) -> f64 {
+        self.errors.get((distance / self.spacing) as usize).copied().unwrap_or(0.0)
+    }
+}
+
 /// The coarsest grid of each order that applies the whole table, and every finer or coarser one that can with a split.
-pub(super) fn search(profile: &Profile, lookup: &Lookup, tol: f64) -> Vec<Design> {
+fn search(profile: &Profile, lookup: &Lookup, tol: f64) -> Vec<Splines> {
     let entries = *lookup.table.lengths.iter().max().expect("a table has an axis") as f64;
     let step = if profile.is_radial() { 1.0 } else { 2.0 } / (entries - 1.0);
     let peak = lookup.table.head(lookup.head).iter().fold(0.0, |peak, &entry| entry.max(peak));
@@ -115,7 +152,7 @@ impl Search<'_> {
     }
 
     /// The design of this order and spacing, if its errors are small enough.
-    fn design(&self, order: usize, spacing: f64, near: Option<Near>) -> Option<Design> {
+    fn design(&self, order: usize, spacing: f64, near: Option<Near>) -> Option<Splines> {
         let (profile, axes) = (self.profile, self.profile.axes as i32);
         let radius = (1.0 / spacing).ceil() as usize + 2;
         let mut errors = vec![0.0f64; (profile.radius_below(0.0) / spacing) as usize + 2 * order + 4];
@@ -147,13 +184,7 @@ impl Search<'_> {
         // An FFT's rounding lands anywhere in its tile, even where the mask is zero.
         errors.resize(2 * (2 * radius + 96), 0.0);
         errors.iter_mut().for_each(|error| *error += 2e-8 * self.peak);
-        let (reach, kernel) = (profile.radius_below(0.0), Kernel::Sampled { radius, errors });
-        (fits && worst < 2.0 * self.tol * support * mass / volume).then_some(Design {
-            order,
-            spacing,
-            near,
-            reach,
-            kernel,
-        })
+        let design = Splines { order, spacing, near, reach: profile.radius_below(0.0), radius, errors };
+        (fits && worst < 2.0 * self.tol * support * mass / volume).then_some(design)
     }
 }

@@ -4,8 +4,8 @@ use glam::DVec3;
 
 use crate::relflex::local::tree::Point;
 
-/// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface; four still give the
-/// convolutions a full tile.
+/// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface, and take longer
+/// to find.
 pub(super) const EDGE: i32 = 4;
 
 /// Three whole coordinates in one number, which sorts by the first, then the second, then the third.
@@ -23,13 +23,6 @@ impl Key {
     #[inline]
     pub fn at(self) -> [i32; 3] {
         [96, 64, 32].map(|shift| (self.0 >> shift) as i32 ^ i32::MIN)
-    }
-
-    #[inline]
-    pub fn with(self, axis: usize, coordinate: i32) -> Self {
-        let mut at = self.at();
-        at[axis] = coordinate;
-        Self::new(at)
     }
 }
 

@@ -2,7 +2,6 @@
 //!
 //! A point at x, in cells, touches the nodes ⌊x⌋ to ⌊x⌋ + order − 1.
 
-use std::f64::consts::{PI, TAU};
 use std::sync::OnceLock;
 
 use crate::simd::*;
@@ -87,40 +86,4 @@ pub(super) fn deconvolve(order: usize, samples: &[f64], radius: usize, precision
         near.map(|sample| filter[sample.abs_diff(at)] * samples[sample - radius]).sum()
     };
     (0..=2 * radius).map(tap).collect()
-}
-
-/// The weights that make one spline out of those of half its spacing.
-pub(super) fn refinement(order: usize) -> Vec<f64> {
-    let binomial = |k: usize| (0..k).fold(1.0, |product, i| product * (order - i) as f64 / (i + 1) as f64);
-    (0..=order).map(|k| binomial(k) / f64::from(1 << (order - 1))).collect()
-}
-
-/// The narrowest Gaussian, in cells, that a grid of `axes` axes applies with a relative L2 error of `error`.
-pub(super) fn narrowest_gaussian(order: usize, axes: usize, error: f64) -> f64 {
-    static ERRORS: [OnceLock<Vec<f64>>; HIGHEST_ORDER + 1] = [const { OnceLock::new() }; HIGHEST_ORDER + 1];
-    let width = |step: usize| 1.03f64.powi(step as i32);
-    let errors = ERRORS[order].get_or_init(|| (0..160).map(|step| alias_power(order, width(step))).collect());
-    // Spreading and gathering each alias once along each axis.
-    width(errors.partition_point(|power| 2.0 * axes as f64 * power > error * error))
-}
-
-/// The narrowest Gaussian, in cells, whose value at so many `widths` from its centre is within `error` of itself.
-pub(super) fn narrowest_for_tail(order: usize, widths: f64, error: f64) -> f64 {
-    // There it falls like a wave of the imaginary frequency ω = widths / cells, whose alias is |ω / (ω − 2π)|ᵒʳᵈᵉʳ of it.
-    let ratio = (error / 2.0).powf(1.0 / order as f64);
-    widths * (1.0 - ratio * ratio).sqrt() / (TAU * ratio)
-}
-
-/// The share of a Gaussian's power that one spline moves to other frequencies.
-fn alias_power(order: usize, width: f64) -> f64 {
-    let (mut moved, mut total) = (0.0, 0.0);
-    for step in 0..32 {
-        let frequency = (f64::from(step) + 0.5) / 32.0 * 0.9 / width;
-        let power = (-(2.0 * PI * width * frequency).powi(2)).exp();
-        let ratio: f64 =
-            [1.0 - frequency, 1.0 + frequency].iter().map(|alias| (frequency / alias).powi(2 * order as i32)).sum();
-        moved += power * ratio.min(1.0);
-        total += power;
-    }
-    moved / total
 }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::cells::{Cells, RUN};
-use super::channels::Slice;
-use crate::parallel::{accumulate, reduce_in_order};
+use crate::parallel::{accumulate, parts, reduce_in_order};
+use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
 
@@ -37,7 +37,7 @@ pub(super) fn spread(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
             values.fill(0.0);
             return slab.add(points, values);
         }
-        let mut parts: Vec<_> = points.clone().step_by(part).map(|start| start..points.end.min(start + part)).collect();
+        let mut parts: Vec<_> = parts(&points, part).collect();
         let one_part = |points: &mut Range<usize>| {
             let mut copy = Buffer::new(values.len());
             slab.add(points.clone(), &mut copy);
@@ -79,7 +79,7 @@ impl Slab<'_> {
             let clip = |layer: i32| (layer - x).clamp(0, lattice.orders[0] as i32) as usize;
             let layers = clip(self.layer)..clip(self.layer + lattice.edges()[0] as i32);
             let layer_points = cells.layers(x..=x);
-            for run in runs(layer_points.start.max(points.start)..layer_points.end.min(points.end)) {
+            for run in parts(&(layer_points.start.max(points.start)..layer_points.end.min(points.end)), RUN) {
                 cells.weights(self.isa, run.clone(), layers.clone(), None, &mut weights);
                 let in_place = self.slice.in_place(self.side);
                 if in_place.is_none() {
@@ -113,10 +113,6 @@ impl Slab<'_> {
     }
 }
 
-fn runs(points: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    points.clone().step_by(RUN).map(move |start| start..points.end.min(start + RUN))
-}
-
 /// The rows of the points that follow a run.
 fn next_run<'a>(cells: &'a Cells, run: &Range<usize>) -> &'a [u32] {
     &cells.rows[run.end..cells.rows.len().min(run.end + RUN)]
@@ -128,12 +124,10 @@ pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
     let (mut weights, mut field) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
     let mut channels = Buffer::new(if task.positions.is_empty() { 0 } else { RUN * width });
     let mut ahead = Lookahead::default();
-    for run in runs(task.first..task.first + task.count) {
+    for run in parts(&(task.first..task.first + task.count), RUN) {
         let (rows, first) = (&cells.rows[run.clone()], run.start - task.first);
         ahead.clear();
-        slice.look_ahead(side, rows, &mut ahead);
-        task.x.iter().skip(first).take(rows.len()).for_each(|x| ahead.push(x));
-        task.y.iter().skip(first).take(rows.len()).for_each(|y| ahead.push(&y[slice.y.clone()]));
+        slice.look_ahead_of_results(side, rows, task, first, &mut ahead);
         let mut interpolate = |derivative: Option<usize>, field: &mut [f32]| {
             cells.weights(isa, run.clone(), 0..lattice.orders[0], derivative, &mut weights);
             for (cell, part) in cells.segments(run.clone()) {
@@ -155,12 +149,8 @@ pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
             slice.fill(side, rows, &mut channels);
             for axis in lattice.active_axes() {
                 interpolate(Some(axis), &mut field);
-                let pairs = channels.chunks_exact(width).zip(field.chunks_exact(width));
-                dispatch!(isa, simd => {
-                    for (position, (channels, field)) in task.positions[first..][..rows.len()].iter_mut().zip(pairs) {
-                        position[axis] += dot(simd, channels, field) / lattice.spacing as f32;
-                    }
-                });
+                let positions = &mut task.positions[first..][..rows.len()];
+                slice.add_slopes(&channels, &field, lattice.spacing.recip() as f32, positions, axis);
             }
         }
     }

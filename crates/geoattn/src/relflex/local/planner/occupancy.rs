@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use glam::{DVec3, Vec3};
 
-use super::tree::{Bounds, GROUP, Tree};
+use crate::relflex::local::tree::{Bounds, GROUP, Tree};
 use crate::simd::LANES;
 
 /// The points in one leaf. Smaller leaves follow sparse regions more closely, and take longer to count.

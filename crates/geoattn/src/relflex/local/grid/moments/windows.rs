@@ -1,0 +1,103 @@
+//! One Gaussian's windows along an axis: the maps between each cell's polynomials and the blocks of nodes around it.
+
+use std::f64::consts::FRAC_PI_2;
+use std::ops::Range;
+
+use rustc_hash::FxHashMap;
+
+use super::basis::POWERS;
+use super::ladder::Term;
+use super::translate::{EDGE, Link, chebyshev_fit};
+
+/// A factor under this is zero. Six are multiplied, which could give a slow subnormal number, far below any sum.
+const FAINTEST_FACTOR: f64 = 1e-25;
+
+/// The node at which the first cell starts. A patch is then about centred on the blocks that it is as long as, and a cloud
+/// far smaller than the spacing lies where the nodes' ripple is zero.
+const SHIFT: f64 = -0.25;
+
+/// Which way a map goes, and what it applies.
+#[derive(Clone, Copy)]
+pub(super) enum Map {
+    ToNodes,
+    ToTerms,
+    /// As [`Self::ToTerms`], under the Gaussian's derivative by the logarithm of that axis's scale.
+    ToTermsByScale,
+}
+
+/// Each [`Map`] between one cell and one block.
+type Maps = [[f32; EDGE * POWERS]; 3];
+
+/// One cell's window along one axis.
+pub(super) struct Window {
+    /// The blocks that it meets.
+    pub blocks: Range<i32>,
+    maps: Vec<Maps>,
+}
+
+pub(super) struct Windows {
+    /// The number of axes that have nodes. Along any other, a cell is one node.
+    axes: usize,
+    by_coordinate: FxHashMap<i32, Window>,
+    flat: Window,
+}
+
+impl Window {
+    /// The link of `rows` between the cell and a block, if the window meets that.
+    #[inline]
+    pub fn link<'a>(&'a self, map: Map, block: i32, rows: &'a [f32]) -> Option<Link<'a>> {
+        let maps = self.maps.get(usize::try_from(block - self.blocks.start).ok()?)?;
+        Some(Link { factors: &maps[map as usize], rows })
+    }
+}
+
+impl Windows {
+    /// The windows of the cells of a `side`, at the given coordinates along any axis.
+    pub fn new(term: &Term, side: f64, axes: usize, coordinates: impl Iterator<Item = i32>) -> Self {
+        let (side, radius, gain) =
+            (side / term.spacing, term.radius / term.spacing, term.spacing / term.gaussian.width);
+        let mut flat = [[0.0; EDGE * POWERS]; 3];
+        (flat[Map::ToNodes as usize][0], flat[Map::ToTerms as usize][0]) = (1.0, 1.0);
+
+        let height = (gain / FRAC_PI_2.sqrt() * term.gaussian.weight.powf(1.0 / axes as f64)).sqrt();
+        let (samples, fit) = chebyshev_fit(term.degree + 2);
+        let of_block = |cell: i32, block: i32| {
+            let mut sums = [[[0.0; POWERS]; EDGE]; 2];
+            for (node, (sample, fit)) in
+                (0..EDGE).flat_map(|node| samples.iter().zip(fit.columns()).map(move |at| (node, at)))
+            {
+                let nodes = (f64::from(cell) + 0.5 + sample / 2.0) * side + SHIFT
+                    - (f64::from(block) * EDGE as f64 + node as f64);
+                let square = (nodes * gain).powi(2);
+                let value = height * (-square).exp();
+                for (degree, share) in fit.iter().enumerate().take(term.degree + 1) {
+                    sums[0][node][degree] += share * value;
+                    sums[1][node][degree] += share * value * (4.0 * square - 1.0);
+                }
+            }
+            let factor = |factor: f64| if factor.abs() < FAINTEST_FACTOR { 0.0 } else { factor as f32 };
+            let to_terms =
+                |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at / POWERS][at % POWERS]));
+            [std::array::from_fn(|at| factor(sums[0][at % EDGE][at / EDGE])), to_terms(&sums[0]), to_terms(&sums[1])]
+        };
+        let window = |cell: i32| {
+            let (centre, block) =
+                ((f64::from(cell) + 0.5) * side + SHIFT, |node: f64| (node as i32).div_euclid(EDGE as i32));
+            let blocks = block((centre - radius).ceil())..block((centre + radius).floor()) + 1;
+            Window { maps: blocks.clone().map(|block| of_block(cell, block)).collect(), blocks }
+        };
+        let mut by_coordinate = FxHashMap::default();
+        coordinates.for_each(|cell| _ = by_coordinate.entry(cell).or_insert_with(|| window(cell)));
+        Self { axes, by_coordinate, flat: Window { blocks: 0..1, maps: vec![flat] } }
+    }
+
+    /// The nodes of a block along an axis.
+    pub fn edge(&self, axis: usize) -> usize {
+        if axis < self.axes { EDGE } else { 1 }
+    }
+
+    /// The window of the cells at a coordinate along an axis.
+    pub fn of(&self, axis: usize, cell: i32) -> &Window {
+        if axis < self.axes { &self.by_coordinate[&cell] } else { &self.flat }
+    }
+}

@@ -1,0 +1,160 @@
+//! A non-uniform FFT with many channels, for the masks that are a table.
+//!
+//! ```text
+//! f(rᵢ − rⱼ) ≈ Σₙ Σₘ Bₙ(rᵢ) K(n − m) Bₘ(rⱼ)
+//! ```
+//!
+//! Sources are spread to the nodes m with B-splines B, convolved with K by FFT, and gathered at the targets. K is the
+//! mask's samples, deconvolved against the blur of both splines. Only occupied blocks of nodes are stored.
+
+mod blocks;
+mod cells;
+mod design;
+mod fft;
+mod fourier;
+mod spline;
+mod tiling;
+mod transfer;
+
+use glam::DVec3;
+use rayon::prelude::*;
+
+use super::channels::{self, Slice};
+use super::{GridBudget, MOST_CELLS, NoGrid};
+use crate::parallel::parts;
+use crate::relflex::local::pass::{Pass, Results};
+use crate::relflex::local::profile::Profile;
+use crate::relflex::local::tree::{Bounds, Tree, Trees};
+use crate::simd::*;
+use blocks::Lattice;
+use cells::Cells;
+pub(in crate::relflex::local) use design::Splines;
+use fourier::Fourier;
+use tiling::{Tiled, Tiling};
+
+/// Slices narrower than this leave the micro-kernel waiting for loads.
+const FULL_SLICE: usize = 4;
+
+/// The vectors in a slice of a large grid. Wider slices visit each point fewer times, but fresh memory must be faulted
+/// in, and may not stay in the cache.
+const USUAL_SLICE: usize = 6;
+
+/// Slices grow past [`USUAL_SLICE`] while the grids stay within this many bytes.
+const COMFORTABLE_BYTES: usize = 48 << 20;
+
+/// Under a very short reach, a grid for more targets than this is refused even if it would fit, so that the caller halves
+/// them. The parts hardly overlap, and take turns in the same memory.
+const MOST_AT_ONCE: usize = 1 << 17;
+
+/// Splines, laid over two sets of points.
+pub(super) struct SplineGrid {
+    isa: InstructionSet,
+    sources: Cells,
+    /// The targets' cells, or `None` where the targets are the sources.
+    targets: Option<Cells>,
+    fourier: Fourier,
+    /// The most vectors in a slice.
+    slice: usize,
+}
+
+impl Splines {
+    /// For an FFT over `bounds`: the nodes and the bytes of a tile, and the size of its core along each axis.
+    pub fn tile(&self, bounds: &Bounds, active: [bool; 3]) -> (usize, usize, [f64; 3]) {
+        let nodes = |axis: usize| {
+            ((bounds.extent()[axis] / self.spacing).min(MOST_CELLS) as usize + self.order).next_multiple_of(4)
+        };
+        let tiling = Tiling::new([0, 1, 2].map(|axis| if active[axis] { nodes(axis) } else { 1 }), self.radius);
+        (tiling.nodes(), tiling.bytes(), tiling.cores.map(|core| core as f64 * self.spacing))
+    }
+}
+
+/// The cells of the sources and, unless they are the same points, of the targets, as far as each is in the other's reach.
+fn sort(
+    isa: InstructionSet,
+    design: &Splines,
+    trees: Trees,
+    active: [bool; 3],
+) -> Result<(Cells, Option<Cells>), NoGrid> {
+    let (Trees { targets, sources }, same) = (trees, trees.are_same());
+    let in_reach = |tree: &Tree, other: &Tree| -> (Vec<u32>, Bounds) {
+        let is_near = |&tile: &usize| same || other.reaches(isa, &tree.bounds_of(1, tile), design.reach, |_| true);
+        let tiles: Vec<_> = (0..tree.boxes(1)).into_par_iter().with_min_len(512).filter(is_near).collect();
+        let bounds = tiles.iter().fold(Bounds::EMPTY, |bounds, &tile| bounds.join(tree.bounds_of(1, tile)));
+        (tiles.iter().flat_map(|&tile| tree.span(1, tile)).map(|place| place as u32).collect(), bounds)
+    };
+    let (near_sources, near_targets) = (in_reach(sources, targets), in_reach(targets, sources));
+    if near_sources.0.is_empty() || near_targets.0.is_empty() {
+        return Err(NoGrid::OutOfReach);
+    }
+    let bounds = near_sources.1.join(near_targets.1);
+    if bounds.extent().max_element() / design.spacing > MOST_CELLS {
+        return Err(NoGrid::TooLarge);
+    }
+    let orders = active.map(|active| if active { design.order } else { 1 });
+    let lattice = Lattice { origin: bounds.min.as_dvec3(), spacing: design.spacing, orders };
+    Ok(rayon::join(
+        || Cells::new(lattice, sources, &near_sources.0),
+        || (!same).then(|| Cells::new(lattice, targets, &near_targets.0)),
+    ))
+}
+
+impl SplineGrid {
+    /// `active` has the axes that need nodes.
+    pub fn lay(
+        isa: InstructionSet,
+        profile: &Profile,
+        design: &Splines,
+        trees: Trees,
+        active: [bool; 3],
+        pass: &Pass,
+        budget: GridBudget,
+    ) -> Result<Self, NoGrid> {
+        if trees.targets.len() > MOST_AT_ONCE && design.reach < trees.targets.bounds().diagonal() / 16.0 {
+            return Err(NoGrid::TooLarge);
+        }
+        let (mut sources, mut targets) = sort(isa, design, trees, active)?;
+        let lattice = sources.lattice;
+        let (from, to) = (&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks);
+        // The grids and the FFT's tiles take half each.
+        let bytes =
+            budget.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes)) / 2;
+        let vector_bytes = (from.len() + to.len()) * lattice.block_nodes() * LANES * size_of::<f32>();
+        let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes;
+        if fitting < if budget.needs_full_slices { channels::vectors(pass).min(FULL_SLICE) } else { 1 } {
+            return Err(NoGrid::TooLarge);
+        }
+        let tiled = Tiled::new(&lattice, design.radius, from, to, bytes).ok_or(NoGrid::TooLarge)?;
+        let sign = if pass.mirrored { -1.0 } else { 1.0 };
+        let kernel = |x: DVec3| design::far_part(profile, design.near.as_ref(), x * sign);
+        let taps = tiled.taps(&lattice, kernel, design.radius);
+        let fourier = Fourier::new(isa, tiled, &taps, bytes);
+        rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
+        Ok(Self {
+            isa,
+            sources,
+            targets,
+            fourier,
+            slice: fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes)),
+        })
+    }
+
+    pub fn run(self, pass: &Pass, results: &mut Results) {
+        let (isa, targets) = (self.isa, self.targets.as_ref().unwrap_or(&self.sources));
+        // An FFT takes two vectors at a time.
+        let slices = channels::slices(channels::vectors(pass), self.slice, self.slice.min(2));
+        let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
+        let nodes = |cells: &Cells| cells.blocks.len() * cells.lattice.block_nodes();
+        let (mut spread, mut field) =
+            (Buffer::new(nodes(&self.sources) * widest), Buffer::new(nodes(targets) * widest));
+        let mut tasks = results.split_into_tasks(&targets.rows, parts(&(0..targets.rows.len()), transfer::TASK));
+        for vectors in slices {
+            let slice = Slice::new(isa, pass, vectors);
+            let width = slice.width();
+            let (spread, field) = (&mut spread[..nodes(&self.sources) * width], &mut field[..nodes(targets) * width]);
+            transfer::spread(isa, &self.sources, pass.sources, &slice, spread);
+            self.fourier.convolve(width, spread, field);
+            let one_task = |task: &mut _| transfer::gather(isa, targets, pass.targets, &slice, field, task);
+            tasks.par_iter_mut().with_max_len(1).for_each(one_task);
+        }
+    }
+}
