@@ -12,11 +12,15 @@ from common import DATA
 from instructions import instructions
 from launches import launches
 from timing import THREADS
+from trained import trained
 
 SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
 SCANNED = [
     points.fast_mult,
     points.scan,
+    points.indoor,
+    points.tables,
+    trained,
     points.regional,
     points.copies,
     points.crossover,

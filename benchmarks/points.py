@@ -11,7 +11,7 @@ from geoattn import masks
 from geoattn.selfcheck import peers as shared_peers
 from geoattn.selfcheck.peers import softmax, windows
 from nufft import Nufft
-from scenes import SCALES, SPECTRAL_HEADS, airborne_scan, attention, driving_scan
+from scenes import SCALES, SPECTRAL_HEADS, VOXEL, airborne_scan, attention, driving_scan, room
 from timing import PASSES, best, ms, normal_qkv, relative, rust, step, timer
 from torch import Tensor
 
@@ -78,6 +78,31 @@ def scan(data: Path) -> None:
             peer, *times = best(timers, 4 if kind is masks.Gaussian else 2)
             for ours, suffix in zip(times, ["", ", scales learned"], strict=False):
                 row(kind.__name__, name + suffix, ms(ours), ms(peer), f"{ours / peer:.2f}×")
+
+
+def indoor(data: Path) -> None:
+    positions = room(data)
+    table("Points", "H, D", "geoattn", "Softmax in windows", "Ratio")
+    for size in (16, 32, 64):
+        qkv = normal_qkv(len(positions), 2, size)
+        timers = [step(attention(positions, masks.Gaussian(8 * VOXEL)), qkv, False)]
+        ours, peer = best([*timers, step(softmax, windows(qkv, 1024), False)], 3)
+        row(f"{len(positions):,}", f"2, {size}", ms(ours), ms(peer), f"{ours / peer:.2f}×")
+
+
+def tables(data: Path) -> None:
+    """One head of 16 under a smooth Radial table of 16 entries, forward and backward."""
+    positions, entries = driving_scan(data), (1 - torch.linspace(0, 1, 16, dtype=torch.float64) ** 2) ** 4
+    qkv = normal_qkv(len(positions), 1, 16)
+
+    def learned(reach: float, q: Tensor, k: Tensor, v: Tensor, entries: Tensor) -> Tensor:
+        return attention(positions, masks.Radial(entries, reach))(q, k, v)
+
+    table("Reach", "Fixed", "Learned", "Ratio")
+    for reach in (0.8, 3.2, 12.8):
+        fixed = step(attention(positions, masks.Radial(entries, reach)), qkv, True)
+        a, b = best([fixed, step(partial(learned, reach), [*qkv, entries], True)], 1)
+        row(f"{reach} m", ms(a), ms(b), f"{b / a:.1f}×")
 
 
 def regional(data: Path) -> None:

@@ -1,7 +1,7 @@
 """Registering a pair of passes as a PyTorch operator with a fake implementation and autograd."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 from weakref import WeakValueDictionary
 
@@ -26,6 +26,15 @@ if hasattr(torch.Tag, "cudagraph_unsafe"):
     _OPTIONS["tags"] = (torch.Tag.cudagraph_unsafe,)
 
 
+_WATCHERS = (
+    torch._C._len_torch_dispatch_stack,
+    torch._C._is_torch_function_mode_enabled,
+    torch._C._are_functorch_transforms_active,
+    torch._C._get_tracing_state,
+    torch.autograd._profiler_enabled,
+)
+
+
 def _like(gradient: Array | Tensor, argument: Tensor) -> Tensor:
     return (
         gradient.to(argument).contiguous().detach() if isinstance(gradient, Tensor) else from_core(gradient, argument)
@@ -34,6 +43,15 @@ def _like(gradient: Array | Tensor, argument: Tensor) -> Tensor:
 
 def _names(schema: str) -> list[str]:
     return [argument.split()[-1] for argument in schema.split(",")]
+
+
+def _is_unwatched(tensors: Iterable[Tensor | None]) -> bool:
+    """Whether nothing in PyTorch would see an operator on these tensors, so that a call may spare the dispatcher's 30 µs."""
+    return (
+        not torch.compiler.is_compiling()
+        and all(x is None or (type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu) for x in tensors)
+        and not any(is_active() for is_active in _WATCHERS)
+    )
 
 
 def define(
@@ -74,7 +92,10 @@ def define(
         for at, tensor in zip(tensors, saved, strict=True):
             values[at] = tensor
         bits = sum(1 << at for at in tensors if ctx.needs_input_grad[at])
-        gradients = dict(zip(chosen(bits), backward_operator(grad_out, out, bits, *values), strict=True))
+        # The operator refuses a second derivative, which grad mode asks for.
+        is_direct = not torch.is_grad_enabled() and _is_unwatched([grad_out, *saved])
+        found = (run_backward if is_direct else backward_operator)(grad_out, out, bits, *values)
+        gradients = dict(zip(chosen(bits), found, strict=True))
         return tuple(map(gradients.get, range(len(values))))
 
     operator = torch.library.custom_op(
@@ -89,12 +110,17 @@ def define(
     operator.register_autograd(differentiate, setup_context=setup)
     overload = getattr(torch.ops.geoattn, name).default
 
+    def run_forward(*values: Any) -> Tensor:
+        is_direct = _is_unwatched([values[at] for at in tensors])
+        out: Tensor = forward(named(values)) if is_direct else overload(*values)
+        return out
+
     class Recorded(torch.autograd.Function):
         """The autograd formula, without the registered one's search for default arguments, which takes 100 µs."""
 
         @staticmethod
         def forward(ctx: Any, *values: Any) -> Tensor:
-            out: Tensor = overload(*values)
+            out = run_forward(*values)
             setup(ctx, values, out)
             return out
 
@@ -108,7 +134,7 @@ def define(
                 if unpack_dual(tensor).tangent is not None:
                     raise NotImplementedError(f"`{names[at]}` has a tangent; geoattn has reverse-mode gradients only")
                 is_recorded = is_recorded or (tensor.requires_grad and torch.is_grad_enabled())
-        out: Tensor = Recorded.apply(*values) if is_recorded else overload(*values)
+        out: Tensor = Recorded.apply(*values) if is_recorded else run_forward(*values)
         return out
 
     return call

@@ -15,6 +15,7 @@ from ._library import define_kernel, like_queries
 from ._masks import Mask, Spectral, Uniform, as_mask
 from ._points import Offsets, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
+from ._rounding import is_rounded
 from ._tensors import Arguments, as_features, count, is_real
 
 
@@ -35,7 +36,8 @@ _MASK_ARGUMENTS = "mask", "scale", "table", "frequencies", "weights", "phases", 
 
 
 def _check_rounding(arguments: Arguments) -> None:
-    _points.check_rounding(arguments, _masks.finest_lengths(arguments), "the mask's scale")
+    if any(is_rounded(arguments.get(name)) for name in ("positions", "key_positions")):
+        _points.check_rounding(arguments, _masks.finest_lengths(arguments), "the mask's scale")
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:

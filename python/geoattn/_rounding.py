@@ -53,9 +53,14 @@ class Rounding(NamedTuple):
                 )
 
 
+def is_rounded(geometry: Tensor | None) -> bool:
+    """Whether it has a type that may be too coarse. Whole numbers and float64 count as exact."""
+    return geometry is not None and geometry.is_floating_point() and geometry.dtype != torch.float64
+
+
 def check_positions(name: str, positions: Tensor, lengths: Array | float, what: str) -> None:
     """`Rounding.check`, for positions on the host."""
-    if not positions.is_floating_point() or positions.dtype == torch.float64 or positions.numel() == 0:
+    if not is_rounded(positions) or positions.numel() == 0:
         return
     if _step(positions.dtype, float(positions.detach().abs().max())) > _LARGEST_STEP * np.min(lengths):
         Rounding.of(positions.dtype, Rounding.measure(positions).tolist()).check(name, lengths, what)
@@ -63,7 +68,7 @@ def check_positions(name: str, positions: Tensor, lengths: Array | float, what: 
 
 def check_poses(name: str, poses: Tensor, depths: list[float]) -> None:
     """Refuses poses or projection matrices on the host, `[B, V, 3 or 4, 4]`, that are too coarse for these anchors."""
-    if poses.is_floating_point() and poses.dtype != torch.float64 and depths:
+    if is_rounded(poses) and depths:
         rows = doubles(poses)[..., :3, :]
         distances = rows[..., 3] / np.linalg.norm(rows[..., :3], axis=-1)
         if _step(poses.dtype, np.abs(distances).max(initial=0)) > _LARGEST_STEP * _PATCH * min(depths):

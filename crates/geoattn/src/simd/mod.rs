@@ -21,7 +21,7 @@ pub(crate) use math::{exp2, sin_cos_turns, transpose, turns};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use pool::Pool;
 pub(crate) use product::{
-    Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
+    Add, AddIf, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
 };
 pub(crate) use reserve::zeroed;
 pub(crate) use spare::recycling;
@@ -165,9 +165,12 @@ pub(crate) fn padded(width: usize) -> usize {
 /// Σ a·b, over slices of any one length.
 #[inline(always)]
 pub(crate) fn dot<S: Simd>(simd: S, a: &[f32], b: &[f32]) -> f32 {
-    let mut sum = splat(simd, 0.0);
-    for (a, b) in a.chunks(LANES).zip(b.chunks(LANES)) {
-        sum = load_padded(simd, a).mul_add(load_padded(simd, b), sum);
+    let ((a, a_rest), (b, b_rest), mut sum) = (a.as_chunks(), b.as_chunks(), splat(simd, 0.0));
+    for (&a, &b) in a.iter().zip(b) {
+        sum = Vector::load_array(simd, a).mul_add(Vector::load_array(simd, b), sum);
+    }
+    if !a_rest.is_empty() {
+        sum = load_padded(simd, a_rest).mul_add(load_padded(simd, b_rest), sum);
     }
     sum.reduce_sum()
 }

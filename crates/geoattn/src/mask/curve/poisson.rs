@@ -54,7 +54,7 @@ impl Formula for Poisson {
     }
 
     fn error_widening(&self) -> f64 {
-        1.25
+        1.4
     }
 
     // At any distance, the Gaussians about half as wide make up the mask, so their own tails do not matter.

@@ -116,9 +116,13 @@ impl Slice {
                 let vectors = self.vectors.iter().zip(field.chunks_exact(LANES));
                 match (task.y.get_mut(at), targets.x) {
                     (Some(to), Some(xs)) => {
-                        let x = xs.padded_row(row);
-                        for (&(at_y, at_x), field) in vectors.clone() {
-                            to[at_y] += (load(simd, field) * load(simd, &x[at_x..])).reduce_sum();
+                        // The vectors of one entry of y share their sum across the lanes.
+                        let (x, mut sum) = (xs.padded_row(row), splat(simd, 0.0));
+                        for (at, (&(at_y, at_x), field)) in vectors.clone().enumerate() {
+                            sum = load(simd, field).mul_add(load(simd, &x[at_x..]), sum);
+                            if at_x + LANES == x.len() || at + 1 == self.vectors.len() {
+                                to[at_y] += std::mem::replace(&mut sum, splat(simd, 0.0)).reduce_sum();
+                            }
                         }
                     }
                     (Some(to), None) => {

@@ -21,10 +21,14 @@ use nufft::{SplineGrid, Splines};
 const ERROR_SHARE: f64 = 0.35;
 
 /// The error in one entry of a formula's mask, in tolerances of the widened mask.
-const ENTRY_SHARE: f64 = 1.0 / 8.0;
+const ENTRY_SHARE: f64 = 1.0 / 12.0;
 
 /// The most cells along an axis. Their coordinates must fit 32 bits, with room for a kernel's radius.
 const MOST_CELLS: f64 = (1 << 29) as f64;
+
+/// Under a very short reach, a grid for more targets than this is refused even if it would fit, so that the caller halves
+/// them. The parts hardly overlap, and take turns in the same memory.
+const MOST_AT_ONCE: usize = 1 << 17;
 
 /// A grid before it is laid over any points.
 #[derive(Clone, Debug)]
@@ -133,6 +137,9 @@ impl Design {
         results: &mut Results,
     ) -> Result<(), NoGrid> {
         let (trees, sum) = (queries.with(keys), (pass, results.mask.is_some()));
+        if trees.targets.len() > MOST_AT_ONCE && self.reach() < trees.targets.bounds().diagonal() / 16.0 {
+            return Err(NoGrid::TooLarge);
+        }
         let active = active_axes(profile, trees);
         match self {
             Self::Moments(ladder) => {

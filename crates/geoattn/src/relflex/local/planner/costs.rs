@@ -31,11 +31,14 @@ pub const ENTRY: f64 = 150.0;
 /// Adding one vector of a point to one moment, or evaluating one term of a polynomial there.
 pub const TERM: f64 = 1.2;
 
-/// Taking one vector of a term to one node, or back.
-pub const TRANSLATION: f64 = 2.2;
+/// Taking one vector of a cell's term to one node, or back. Its sums are short.
+pub const FIRST_STEP: f64 = 4.5;
+
+/// The same in a later step.
+pub const TRANSLATION: f64 = 2.7;
 
 /// The layers of a patch that a sheet of cells takes.
-pub const LAYERS: f64 = 1.5;
+pub const LAYERS: f64 = 2.5;
 
 /// Taking one vector of a term along one axis to a cell's parent, or back.
 pub const SHIFT: f64 = 8.0;

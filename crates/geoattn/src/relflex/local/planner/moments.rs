@@ -94,7 +94,7 @@ impl Planner<'_> {
             let shift = if at + 1 < ladder.levels.len() { costs::SHIFT * axes as f64 * terms } else { 0.0 };
             LevelCosts {
                 point: costs::ENTRY + self.vectors * (costs::VECTOR + costs::TERM * terms),
-                cell: costs::OCTREE_CELL + self.vectors * (costs::TRANSLATION * all(0) + shift),
+                cell: costs::OCTREE_CELL + self.vectors * (costs::FIRST_STEP * all(0) + shift),
                 row: self.vectors * costs::TRANSLATION * all(1),
                 layer: self.vectors * costs::TRANSLATION * all(2),
             }

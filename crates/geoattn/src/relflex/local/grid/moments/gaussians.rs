@@ -6,13 +6,13 @@ use crate::mask::{Formula, Mixture, OnGrid, Tail};
 use crate::relflex::local::polynomial::{Near, Polynomial};
 
 /// The share of the tolerance, relative to the mask, that cutting off one of a mixture's Gaussians may cost.
-const CUT_SHARE: f64 = 1.0 / 6.0;
+const CUT_SHARE: f64 = 1.0 / 3.0;
 
 /// The share of the tolerance, relative to the mask, that the omitted Gaussians may add up to beyond the near radius.
-const NEAR_SHARE: f64 = 1.0 / 8.0;
+const NEAR_SHARE: f64 = 1.0 / 5.0;
 
-/// The errors of about four neighbouring Gaussians of a mixture overlap, and add as their squares.
-const OVERLAP: f64 = 2.0;
+/// The errors of about two neighbouring Gaussians of a mixture overlap, and add as their squares.
+const OVERLAP: f64 = 1.4;
 
 /// A safety factor: a rescued row's reach is where the mask has fallen to the tolerance over this, from where the row
 /// has its weight.
@@ -20,7 +20,7 @@ const TAIL_MARGIN: f64 = 30.0;
 
 /// The widths by which a single Gaussian keeps its sources beyond its cut. Most windows overshoot that by more, to fill their
 /// blocks, and the guard would otherwise suspect every row at a crowd's fringe.
-const REACH_MARGIN: f64 = 0.6;
+const REACH_MARGIN: f64 = 1.0;
 
 /// The most octaves below the widest that a near part may follow.
 const MOST_OCTAVES: i32 = 16;

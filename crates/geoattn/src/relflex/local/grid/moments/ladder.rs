@@ -17,7 +17,7 @@ pub(in crate::relflex::local) const DEGREES: RangeInclusive<usize> = 2..=8;
 const TAIL_SHARE: f64 = 8.0;
 
 /// The share of the tolerance that the ripple of a Gaussian's nodes may take.
-const RIPPLE_SHARE: f64 = 0.12;
+const RIPPLE_SHARE: f64 = 0.2;
 
 /// The error that a level may add to the Gaussians of the levels above, beside their own.
 const PASSED_ON_SHARE: f64 = 0.5;

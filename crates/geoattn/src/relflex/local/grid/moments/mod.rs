@@ -18,6 +18,7 @@ mod gaussians;
 mod ladder;
 mod nodes;
 mod octree;
+mod passage;
 mod patch;
 mod sweep;
 mod transfer;
@@ -42,7 +43,7 @@ use transfer::{Expansions, TASK, Transfer};
 
 /// The vectors of one cell's expansion in a slice. The cells of one step then stay in the second-level cache, and the one
 /// that is being evaluated in the first.
-const CELL_VECTORS: usize = 420;
+const CELL_VECTORS: usize = 500;
 
 /// Slices narrower than this leave the micro-kernel waiting for loads.
 const FULL_SLICE: usize = 4;

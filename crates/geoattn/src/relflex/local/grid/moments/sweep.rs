@@ -3,12 +3,12 @@
 use rayon::prelude::*;
 
 use super::ladder::Level;
-use super::nodes::{Nodes, Passage};
+use super::nodes::Nodes;
+use super::passage::{Arrivals, Passage, PatchSlice};
 use super::patch::Patch;
 use super::transfer::{Expansions, Transfer};
 use crate::parallel::accumulate;
 use crate::relflex::local::pass::TaskRows;
-use crate::simd::*;
 
 pub(super) struct Sweep<'a> {
     pub sources: Transfer<'a>,
@@ -55,9 +55,9 @@ impl<'a> Sweep<'a> {
         by_log_scale
     }
 
-    fn passage(&self, side: &Transfer<'a>, patch: &'a Patch) -> Passage<'a> {
+    fn slice_of(&self, side: &Transfer<'a>, patch: &'a Patch) -> PatchSlice<'a> {
         let (Transfer { isa, scratch, slice, octree, .. }, stride) = (*side, side.floats(self.level.degree));
-        Passage {
+        PatchSlice {
             isa,
             scratch,
             patch,
@@ -72,10 +72,10 @@ impl<'a> Sweep<'a> {
         &self,
         side: &Transfer,
         stored: Option<&[f32]>,
-        passage: Passage,
+        slice: PatchSlice,
         then: impl FnOnce(&[f32]) -> R,
     ) -> R {
-        let Passage { patch, cells, stride, .. } = passage;
+        let PatchSlice { patch, cells, stride, .. } = slice;
         if let Some(all) = stored {
             return then(&all[patch.cells.start * stride..patch.cells.end * stride]);
         }
@@ -115,10 +115,10 @@ impl<'a> Sweep<'a> {
                 false
             });
             tasks.into_par_iter().with_max_len(1).for_each(|(slab, mut parts)| {
-                for passage in slab.iter().map(|patch| self.passage(&self.sources, patch)) {
-                    self.with_moments(&self.sources, self.moments[0], passage, |moments| {
+                for slice in slab.iter().map(|patch| self.slice_of(&self.sources, patch)) {
+                    self.with_moments(&self.sources, self.moments[0], slice, |moments| {
                         for (nodes, (first, values)) in self.nodes.iter().zip(&mut parts) {
-                            nodes.spread(passage, moments, (*first, values));
+                            Passage::new(nodes, slice).spread(moments, (*first, values));
                         }
                     });
                 }
@@ -128,35 +128,27 @@ impl<'a> Sweep<'a> {
 
     /// Hands on the polynomials of a patch of targets, and returns their share of the scales' gradient.
     fn serve(&self, patch: &'a Patch, values: &[&mut [f32]], targets: &mut [Target]) -> [f64; 3] {
-        let (passage @ Passage { isa, cells, stride, .. }, degree) =
-            (self.passage(&self.targets, patch), self.level.degree);
-        let sum_gaussians = |by_scale: Option<usize>, to: &mut [f32]| {
-            to.fill(0.0);
-            self.nodes.iter().zip(values).for_each(|(nodes, values)| nodes.gather(passage, values, by_scale, to));
-        };
-        self.targets.scratch.with(cells.len() * stride, |polynomials| {
-            if self.gathers {
-                sum_gaussians(None, polynomials);
-                let each = polynomials.par_chunks_exact_mut(stride).zip(cells).zip(targets);
-                each.with_min_len(self.targets.cells_a_task(cells)).for_each(|((polynomial, cell), target)| {
-                    self.above.inspect(|&above| self.targets.inherit(cell, degree, above, polynomial));
-                    self.targets.gather(degree, self.level.side, polynomial, target.tasks);
-                    target.kept.iter_mut().for_each(|kept| kept.copy_from_slice(polynomial));
-                });
+        let (slice @ PatchSlice { cells, stride, .. }, degree) = (self.slice_of(&self.targets, patch), self.level.degree);
+        let mut by_log_scale = [0.0; 3];
+        self.targets.scratch.with(if self.gathers { cells.len() * stride } else { 0 }, |polynomials| {
+            polynomials.fill(0.0);
+            let mut gather = |moments: Option<&[f32]>| {
+                for (nodes, values) in self.nodes.iter().zip(values) {
+                    let (polynomials, scales) = (self.gathers.then_some(&mut *polynomials), moments.zip(Some(&mut by_log_scale)));
+                    Passage::new(nodes, slice).gather(values, Arrivals { polynomials, scales });
+                }
+            };
+            match self.has_scale_gradient {
+                true => self.with_moments(&self.targets, self.moments[1], slice, |moments| gather(Some(moments))),
+                false => gather(None),
             }
-            let mut by_log_scale = [0.0; 3];
-            if self.has_scale_gradient {
-                self.with_moments(&self.targets, self.moments[1], passage, |moments| {
-                    for (axis, sum) in by_log_scale.iter_mut().enumerate().take(self.targets.lattice.axes) {
-                        sum_gaussians(Some(axis), polynomials);
-                        for (polynomial, moments) in polynomials.chunks_exact(stride).zip(moments.chunks_exact(stride))
-                        {
-                            *sum += f64::from(dispatch!(isa, simd => dot(simd, polynomial, moments)));
-                        }
-                    }
-                });
-            }
-            by_log_scale
-        })
+            let each = polynomials.par_chunks_exact_mut(stride).zip(cells).zip(targets);
+            each.with_min_len(self.targets.cells_a_task(cells)).for_each(|((polynomial, cell), target)| {
+                self.above.inspect(|&above| self.targets.inherit(cell, degree, above, polynomial));
+                self.targets.gather(degree, self.level.side, polynomial, target.tasks);
+                target.kept.iter_mut().for_each(|kept| kept.copy_from_slice(polynomial));
+            });
+        });
+        by_log_scale
     }
 }

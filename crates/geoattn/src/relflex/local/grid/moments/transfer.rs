@@ -51,8 +51,9 @@ impl Transfer<'_> {
 
     /// Overwrites `to` with the moments of a cell of a level, given those of the level `below`.
     pub fn moments(&self, level: usize, cell: &Cell, degree: usize, below: Option<Expansions>, to: &mut [f32]) {
-        to.fill(0.0);
-        if cell.points.len() <= 2 * TASK {
+        if cell.points.is_empty() {
+            to.fill(0.0);
+        } else if cell.points.len() <= 2 * TASK {
             self.spread(cell.points.clone(), degree, to);
         } else {
             let one_part = |points: &mut Range<usize>| {
@@ -101,7 +102,7 @@ impl Transfer<'_> {
         });
     }
 
-    /// Adds the points' channels, times each polynomial's value there.
+    /// Overwrites `to` with the sum of the points' channels, times each polynomial's value there.
     fn spread(&self, points: Range<usize>, degree: usize, to: &mut [f32]) {
         let (terms, width, all) = (self.basis().count(degree), self.slice.width(), &self.octree.rows);
         self.scratch.with(RUN * (terms + width), |scratch| {
@@ -112,12 +113,13 @@ impl Transfer<'_> {
                 self.basis().evaluate(self.isa, degree, (self.octree.offsets(run.start), run.len()), None, values);
                 ahead.clear();
                 self.slice.look_ahead(self.side, &all[run.end..all.len().min(run.end + run.len())], &mut ahead);
-                let (a, c) = ((&*values, Every::<RUN>, UNIT), (&mut *to, Step(width)));
+                let (a, c, update) =
+                    ((&*values, Every::<RUN>, UNIT), (&mut *to, Step(width)), AddIf(run.start > points.start));
                 if let Some((first, stride)) = self.slice.in_place(self.side) {
-                    self.isa.product_fetching(shape, a, (first, Listed::new(rows, stride)), c, Add, &mut ahead);
+                    self.isa.product_fetching(shape, a, (first, Listed::new(rows, stride)), c, update, &mut ahead);
                 } else {
                     self.slice.fill(self.side, rows, channels);
-                    self.isa.product_fetching(shape, a, (channels, Step(width)), c, Add, &mut ahead);
+                    self.isa.product_fetching(shape, a, (channels, Step(width)), c, update, &mut ahead);
                 }
             }
         });

@@ -111,6 +111,7 @@ impl Translation<'_> {
                 self.along_line(simd, (links, from), [&inputs[..counts[0]], &outputs[..counts[1]]], to);
             }
         });
+        ahead.clear();
     }
 
     #[inline(always)]

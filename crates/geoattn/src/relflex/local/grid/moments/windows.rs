@@ -16,17 +16,17 @@ const FAINTEST_FACTOR: f64 = 1e-25;
 /// far smaller than the spacing lies where the nodes' ripple is zero.
 const SHIFT: f64 = -0.25;
 
-/// Which way a map goes, and what it applies.
-#[derive(Clone, Copy)]
+/// Which way a map goes, and whether it applies the Gaussian or its derivative by the logarithm of that axis's scale.
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Map {
     ToNodes,
     ToTerms,
-    /// As [`Self::ToTerms`], under the Gaussian's derivative by the logarithm of that axis's scale.
+    ToNodesByScale,
     ToTermsByScale,
 }
 
 /// Each [`Map`] between one cell and one block.
-type Maps = [[f32; EDGE * POWERS]; 3];
+type Maps = [[f32; EDGE * POWERS]; 4];
 
 /// One cell's window along one axis.
 pub(super) struct Window {
@@ -40,6 +40,13 @@ pub(super) struct Windows {
     axes: usize,
     by_coordinate: FxHashMap<i32, Window>,
     flat: Window,
+}
+
+/// The blocks that any of some windows meets, given those in order.
+pub(super) fn union<'a>(windows: impl Iterator<Item = &'a Window>) -> impl Iterator<Item = i32> {
+    let fresh =
+        |end: &mut i32, window: &Window| Some(std::mem::replace(end, window.blocks.end).max(window.blocks.start)..*end);
+    windows.scan(i32::MIN, fresh).flatten()
 }
 
 impl Window {
@@ -56,7 +63,7 @@ impl Windows {
     pub fn new(term: &Term, side: f64, axes: usize, coordinates: impl Iterator<Item = i32>) -> Self {
         let (side, radius, gain) =
             (side / term.spacing, term.radius / term.spacing, term.spacing / term.gaussian.width);
-        let mut flat = [[0.0; EDGE * POWERS]; 3];
+        let mut flat = [[0.0; EDGE * POWERS]; 4];
         (flat[Map::ToNodes as usize][0], flat[Map::ToTerms as usize][0]) = (1.0, 1.0);
 
         let height = (gain / FRAC_PI_2.sqrt() * term.gaussian.weight.powf(1.0 / axes as f64)).sqrt();
@@ -78,7 +85,8 @@ impl Windows {
             let factor = |factor: f64| if factor.abs() < FAINTEST_FACTOR { 0.0 } else { factor as f32 };
             let to_terms =
                 |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at / POWERS][at % POWERS]));
-            [std::array::from_fn(|at| factor(sums[0][at % EDGE][at / EDGE])), to_terms(&sums[0]), to_terms(&sums[1])]
+            let to_nodes = |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at % EDGE][at / EDGE]));
+            [to_nodes(&sums[0]), to_terms(&sums[0]), to_nodes(&sums[1]), to_terms(&sums[1])]
         };
         let window = |cell: i32| {
             let (centre, block) =

@@ -42,10 +42,6 @@ const USUAL_SLICE: usize = 6;
 /// Slices grow past [`USUAL_SLICE`] while the grids stay within this many bytes.
 const COMFORTABLE_BYTES: usize = 48 << 20;
 
-/// Under a very short reach, a grid for more targets than this is refused even if it would fit, so that the caller halves
-/// them. The parts hardly overlap, and take turns in the same memory.
-const MOST_AT_ONCE: usize = 1 << 17;
-
 /// Splines, laid over two sets of points.
 pub(super) struct SplineGrid {
     isa: InstructionSet,
@@ -109,9 +105,6 @@ impl SplineGrid {
         pass: &Pass,
         budget: GridBudget,
     ) -> Result<Self, NoGrid> {
-        if trees.targets.len() > MOST_AT_ONCE && design.reach < trees.targets.bounds().diagonal() / 16.0 {
-            return Err(NoGrid::TooLarge);
-        }
         let (mut sources, mut targets) = sort(isa, design, trees, active)?;
         let lattice = sources.lattice;
         let (from, to) = (&sources.blocks, &targets.as_ref().unwrap_or(&sources).blocks);
