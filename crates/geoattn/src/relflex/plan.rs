@@ -11,7 +11,7 @@ pub enum Engine {
     Auto,
     /// Direct sums over waves, for Spectral masks and the Performer.
     Spectral,
-    /// A non-uniform FFT: spread to a grid, convolve, interpolate. It suits wide masks.
+    /// Sums over a grid of nodes: a fast Gauss transform for a formula, and a non-uniform FFT for a table. It suits wide masks.
     Grid,
     /// Exact sums over the keys in reach. It suits narrow masks and small clouds.
     Pairs,
@@ -54,11 +54,11 @@ pub struct Plan {
 pub struct GridPlan {
     /// The number of queries that the grid served. The others, in the cloud's sparse regions, went to pairs.
     pub rows: usize,
-    /// The order of the B-splines: a point touches this many nodes along each axis.
+    /// The functions that a point meets along each axis: a formula's polynomials, or a table's B-splines.
     pub order: usize,
-    /// The distance between nodes.
+    /// The side of the finest cells.
     pub spacing: f64,
-    /// The radius within which pairs add the mask's cusp, or 0 without a near/far split.
+    /// The radius within which pairs add the mask's centre in the densest regions, or 0 without a near/far split.
     pub near: f64,
 }
 

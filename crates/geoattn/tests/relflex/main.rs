@@ -4,6 +4,7 @@ mod bad_input;
 #[path = "../common/mod.rs"]
 mod common;
 mod gradients;
+mod grids;
 mod hard_clouds;
 mod layouts;
 mod masks;

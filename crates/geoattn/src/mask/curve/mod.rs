@@ -70,9 +70,9 @@ pub(crate) trait Formula {
 
 /// The ways in which a grid can apply a [`Formula`].
 pub(crate) enum OnGrid {
-    /// f is the Gaussian of width 1, which is three short filters.
+    /// f is the Gaussian of width 1, which takes one level of cells.
     Gaussian,
-    /// f is a sum of Gaussians on a pyramid of grids. The narrowest are left to pairs.
+    /// f is a sum of Gaussians on the levels of an octree. The narrowest are left to pairs.
     Mixture(Mixture),
 }
 

@@ -19,18 +19,18 @@ const BATCH: usize = 96;
 /// The batches after which sums move to the results, so that float32 never adds up a long chain.
 const CHAIN: usize = 64;
 
-/// Evaluates `$body` on a mask's form and its near part. It is compiled once for each form, which takes the choice out of
+/// Evaluates `$body` on the mask's form and the near part of some [`Pairs`]. It is compiled once for each form, which takes the choice out of
 /// its loops.
 macro_rules! with_form {
-    ($form:expr, $near:expr, ($vector_mask:ident, $near_part:ident) => $body:expr) => {
-        match $form {
+    ($pairs:expr, ($vector_mask:ident, $near_part:ident) => $body:expr) => {
+        match &$pairs.profile.form {
             Form::Curve(curve) => with_formula!(curve, $vector_mask => {
                 // A grid takes a Gaussian whole, so its loop is compiled without a near part.
-                let $near_part = $near.filter(|_| !matches!($vector_mask.on_grid(), OnGrid::Gaussian));
+                let $near_part = $pairs.near.filter(|_| !matches!($vector_mask.on_grid(), OnGrid::Gaussian));
                 $body
             }),
             Form::Table($vector_mask) => {
-                let $near_part = $near;
+                let $near_part = $pairs.near;
                 $body
             }
         }
@@ -205,9 +205,9 @@ impl<'a> Tile<'a> {
 
     /// Overwrites one of the weights with the mask.
     fn fill_mask(&mut self, places: &[u32], weights: usize) {
-        let (near, tile) = (self.pairs.near, [&self.high, &self.low]);
+        let tile = [&self.high, &self.low];
         let weights = &mut self.weights[weights];
-        dispatch!(self.pairs.isa, simd => with_form!(&self.pairs.profile.form, near, (form, near) => {
+        dispatch!(self.pairs.isa, simd => with_form!(self.pairs, (form, near) => {
             let geometry = Geometry::new(simd, tile, self.sources, self.pass.mirrored && form.table().is_some());
             for (&place, values) in places.iter().zip(weights.as_chunks_mut::<LANES>().0) {
                 *values = form.part(near, &geometry.offsets(place)).0.to_array();
@@ -218,13 +218,14 @@ impl<'a> Tile<'a> {
     /// Adds the mask's derivatives, each times both weights, to the gradients of the positions and the parameters. Then
     /// multiplies both weights by the mask.
     fn add_slopes(&mut self, places: &[u32]) {
-        let (near, tile) = (self.pairs.near, [&self.high, &self.low]);
+        let tile = [&self.high, &self.low];
         let (table, [by_x, by_y]) = (self.pairs.profile.lookup(), &mut self.weights);
         let is_only_for_table = table.is_some() && self.sums.iter().all(|sums| sums.is_empty());
-        dispatch!(self.pairs.isa, simd => with_form!(&self.pairs.profile.form, near, (form, near) => {
+        dispatch!(self.pairs.isa, simd => with_form!(self.pairs, (form, near) => {
             let geometry = Geometry::new(simd, tile, self.sources, self.pass.mirrored && form.table().is_some());
             let (mut by_offset, mut by_log_scale) = ([splat(simd, 0.0); 3], [splat(simd, 0.0); 3]);
-            for (&place, (by_x, by_y)) in places.iter().zip(by_x.chunks_exact_mut(LANES).zip(by_y.chunks_exact_mut(LANES))) {
+            let weights = by_x.chunks_exact_mut(LANES).zip(by_y.chunks_exact_mut(LANES));
+            for (&place, (by_x, by_y)) in places.iter().zip(weights) {
                 let (offsets, weight) = (geometry.offsets(place), load(simd, by_x) * load(simd, by_y));
                 if let Some(lookup) = form.table().filter(|_| !self.mask.is_empty()) {
                     lookup.scatter(&offsets.x, offsets.square.sqrt(), weight, &mut self.mask);

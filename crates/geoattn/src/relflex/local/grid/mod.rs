@@ -23,6 +23,9 @@ const ERROR_SHARE: f64 = 0.35;
 /// The error in one entry of a formula's mask, in tolerances of the widened mask.
 const ENTRY_SHARE: f64 = 1.0 / 12.0;
 
+/// Slices narrower than this leave the micro-kernel waiting for loads.
+const FULL_SLICE: usize = 4;
+
 /// The most cells along an axis. Their coordinates must fit 32 bits, with room for a kernel's radius.
 const MOST_CELLS: f64 = (1 << 29) as f64;
 
@@ -50,6 +53,14 @@ pub(super) struct GridBudget {
     pub bytes: usize,
     /// Whether a grid that only fits in narrow slices should be refused, so that the caller halves it.
     pub needs_full_slices: bool,
+}
+
+impl GridBudget {
+    /// Refuses a grid of which only so many vectors fit at a time, if those are too few.
+    fn check(self, fitting: usize, pass: &Pass) -> Result<(), NoGrid> {
+        let fewest = if self.needs_full_slices { channels::vectors(pass).min(FULL_SLICE) } else { 1 };
+        if fitting < fewest { Err(NoGrid::TooLarge) } else { Ok(()) }
+    }
 }
 
 /// The side of a pass that the schedule was made for.

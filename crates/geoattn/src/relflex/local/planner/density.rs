@@ -13,7 +13,7 @@ pub(super) struct Density<'a> {
     point: Bounds,
     /// The diagonal of that query's tile.
     diagonal: f64,
-    /// The logarithms of the counts so far, by their radius as a power of two.
+    /// The logarithms of the counts so far, by their radius as a power of four.
     known: Vec<(i32, f64)>,
 }
 
@@ -28,12 +28,12 @@ impl<'a> Density<'a> {
 
     /// The points within `radius` of a query.
     pub fn within(&mut self, radius: f64) -> f64 {
-        let octaves = radius.log2();
-        let (octave, share) = (octaves.floor() as i32, octaves - octaves.floor());
-        let [nearer, further] = [octave, octave + 1].map(|octave| {
-            self.known.iter().find(|known| known.0 == octave).map(|known| known.1).unwrap_or_else(|| {
-                let count = self.tree.count_near(self.isa, &self.point, f64::from(octave).exp2()).max(0.1).log2();
-                self.known.push((octave, count));
+        let power = radius.log2() / 2.0;
+        let (step, share) = (power.floor() as i32, power - power.floor());
+        let [nearer, further] = [step, step + 1].map(|step| {
+            self.known.iter().find(|known| known.0 == step).map(|known| known.1).unwrap_or_else(|| {
+                let count = self.tree.count_near(self.isa, &self.point, f64::from(2 * step).exp2()).max(0.1).log2();
+                self.known.push((step, count));
                 count
             })
         });

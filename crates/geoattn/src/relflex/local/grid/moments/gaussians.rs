@@ -11,8 +11,11 @@ const CUT_SHARE: f64 = 1.0 / 3.0;
 /// The share of the tolerance, relative to the mask, that the omitted Gaussians may add up to beyond the near radius.
 const NEAR_SHARE: f64 = 1.0 / 5.0;
 
-/// The errors of about two neighbouring Gaussians of a mixture overlap, and add as their squares.
-const OVERLAP: f64 = 1.4;
+/// The errors of a few neighbouring Gaussians of a mixture overlap, and add as their squares.
+const OVERLAP: f64 = 1.6;
+
+/// A faint Gaussian counts by this power of its share. There are many, and in a small cluster their errors all add up.
+const FAINT_POWER: f64 = 0.75;
 
 /// A safety factor: a rescued row's reach is where the mask has fallen to the tolerance over this, from where the row
 /// has its weight.
@@ -152,9 +155,12 @@ impl<'a> Octaves<'a> {
         let steps = || (0..=60).map(|step| f64::from(step) / 5.0);
         // The error of an expansion falls off like a Gaussian 1.5 times as wide.
         let shares = steps().take(25).map(|widths| weight * (-widths * widths / 4.5).exp() / envelope(widths));
-        let matters = |&widths: &f64| weight * (-widths * widths / 2.0).exp() > CUT_SHARE * self.tol * envelope(widths);
+        let share = shares.fold(0.0, f64::max);
+        let importance = OVERLAP * share.powf(FAINT_POWER).max(share);
+        let height = weight * importance / (OVERLAP * share).max(f64::MIN_POSITIVE);
+        let matters = |&widths: &f64| height * (-widths * widths / 2.0).exp() > CUT_SHARE * self.tol * envelope(widths);
         let cut = steps().rfind(matters).map_or(1.0, |widths| widths + 0.2);
-        Gaussian { importance: OVERLAP * shares.fold(0.0, f64::max), cut, reach: cut * width, ..gaussian }
+        Gaussian { importance, cut, reach: cut * width, ..gaussian }
     }
 
     /// What the octaves below one add to it and those above, if that matters.

@@ -29,8 +29,8 @@ const PATCH_NODES: f64 = 12.0;
 /// The most cells along a side of a patch.
 const MOST_PATCH_CELLS: f64 = 32.0;
 
-/// The widths by which each extra degree lengthens a Gaussian's tail.
-const EXTRA_CUT: f64 = 0.2;
+/// The widths by which a Gaussian's tail is lengthened for a derivative, which falls off more slowly.
+const EXTRA_CUT: f64 = 0.6;
 
 /// The factor by which the ripple of the nodes is lowered for a derivative, which steepens it.
 const EXTRA_RIPPLE: f64 = 12.0;
@@ -81,6 +81,7 @@ struct Accuracy {
     axes: usize,
     tol: f64,
     accurate_widths: f64,
+    is_for_derivatives: bool,
     /// Whether the mask's slope is wanted, in which a narrow Gaussian has a larger share than in its value.
     has_slopes: bool,
 }
@@ -90,11 +91,12 @@ impl Accuracy {
         gaussian.importance / if self.has_slopes { gaussian.width.min(1.0) } else { 1.0 }
     }
 
-    /// The widest spacing of a Gaussian's nodes, with so many `extra` degrees for a derivative.
-    fn spacing(self, gaussian: &Gaussian, extra: usize) -> f64 {
+    /// The widest spacing of a Gaussian's nodes.
+    fn spacing(self, gaussian: &Gaussian) -> f64 {
         // Along each axis the ripple is 2 exp(−π² / 2 spacing²) of the value.
-        let gain =
-            (2.0 * self.axes as f64).sqrt() * self.importance(gaussian) * if extra > 0 { EXTRA_RIPPLE } else { 1.0 };
+        let gain = (2.0 * self.axes as f64).sqrt()
+            * self.importance(gaussian)
+            * if self.is_for_derivatives { EXTRA_RIPPLE } else { 1.0 };
         gaussian.width * PI / (2.0 * (gain / (RIPPLE_SHARE * self.tol)).ln().max(3.0)).sqrt()
     }
 
@@ -142,7 +144,13 @@ impl Ladder {
     /// The ladder with the largest cells in which no Gaussian needs more than `degree`, for a cloud that extends along
     /// `axes` axes and is `diameter` across. Each level has one octave, but the last has all that are left once a cell holds the cloud.
     pub fn new(octaves: &Octaves, degree: usize, axes: usize, diameter: f64) -> Self {
-        let accuracy = Accuracy { axes, tol: octaves.tol, accurate_widths: octaves.accurate_widths, has_slopes: false };
+        let accuracy = Accuracy {
+            axes,
+            tol: octaves.tol,
+            accurate_widths: octaves.accurate_widths,
+            is_for_derivatives: false,
+            has_slopes: false,
+        };
         let narrowest = || octaves.octaves.iter().map(|octave| &octave.gaussians[0]);
         let hardest = narrowest().max_by(|a, b| a.importance.total_cmp(&b.importance)).expect("a mask has an octave");
         let (mut fits, mut fails) = (1e-3, 4.0);
@@ -152,7 +160,7 @@ impl Ladder {
                 widths;
         }
         // Where a patch is a whole number of blocks long, its windows meet the fewest.
-        let patch_widths = PATCH_NODES * accuracy.spacing(hardest, 0) / hardest.width;
+        let patch_widths = PATCH_NODES * accuracy.spacing(hardest) / hardest.width;
         let patch = (patch_widths / fits).ceil();
         let (widths, patch) = (patch_widths / patch, patch.min(MOST_PATCH_CELLS) as i32);
         let mut levels = Vec::<Level>::new();
@@ -185,7 +193,7 @@ impl Ladder {
             let (level, above) = self.levels[at..].split_first_mut().expect("a level");
             for term in &mut level.terms {
                 term.degree = HIGHEST_DEGREE.min(self.accuracy.least_degree(&term.gaussian, level.side, 1.0) + extra);
-                term.spacing = self.accuracy.spacing(&term.gaussian, extra);
+                term.spacing = self.accuracy.spacing(&term.gaussian);
                 // Two windows that are cut off at r lose about as much as their Gaussian would at √2 r.
                 term.radius = term.gaussian.width * (term.gaussian.cut / SQRT_2 - 0.2) + 0.3 * level.side;
             }
@@ -215,12 +223,13 @@ impl Ladder {
     /// The same cells with `extra` degrees and longer tails, for derivatives, which are rougher than the mask, in a cloud that is
     /// `diameter` across.
     pub fn refined(&self, extra: usize, has_slopes: bool, diameter: f64) -> Self {
-        let mut ladder = Self { accuracy: Accuracy { has_slopes, ..self.accuracy }, ..self.clone() };
+        let mut ladder =
+            Self { accuracy: Accuracy { is_for_derivatives: true, has_slopes, ..self.accuracy }, ..self.clone() };
         let terms = ladder.levels.iter_mut().flat_map(|level| &mut level.terms);
         for Term { gaussian, .. } in terms {
             // The derivatives of a Gaussian far wider than the cloud are as small as the mean square of an offset.
             let gain = (MEAN_SQUARE * (diameter / gaussian.width).powi(2)).clamp(1e-4, 1.0).recip();
-            let cut = (gaussian.cut.powi(2) + 2.0 * gain.ln()).sqrt() + EXTRA_CUT * extra as f64;
+            let cut = (gaussian.cut.powi(2) + 2.0 * gain.ln()).sqrt() + EXTRA_CUT;
             let reach = gaussian.reach + (cut - gaussian.cut) * gaussian.width;
             *gaussian = Gaussian { importance: gain * gaussian.importance, cut, reach, ..*gaussian };
         }

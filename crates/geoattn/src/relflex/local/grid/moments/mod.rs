@@ -14,6 +14,7 @@
 //! points are dense, as in Jiang and Greengard's dual-space multilevel kernel splitting.
 
 mod basis;
+mod entries;
 mod gaussians;
 mod ladder;
 mod nodes;
@@ -28,25 +29,23 @@ mod windows;
 use rayon::prelude::*;
 
 use super::channels::{self, Slice};
-use super::{GridBudget, MOST_CELLS, NoGrid, Queries};
+use super::{FULL_SLICE, GridBudget, NoGrid, Queries};
 use crate::parallel::parts;
 use crate::relflex::local::pass::{Pass, Results};
 use crate::relflex::local::tree::{Bounds, Tree, Trees};
 use crate::simd::*;
 pub(in crate::relflex::local) use basis::term_count;
+use entries::{Entry, key_entries, query_entries};
 pub(in crate::relflex::local) use gaussians::Octaves;
 pub(in crate::relflex::local) use ladder::{DEGREES, Ladder, Level, Term};
 use nodes::Nodes;
-use octree::{Entry, Lattice, Octree};
+use octree::{Lattice, Octree};
 use sweep::{Sweep, Target};
 use transfer::{Expansions, TASK, Transfer};
 
 /// The vectors of one cell's expansion in a slice. The cells of one step then stay in the second-level cache, and the one
 /// that is being evaluated in the first.
 const CELL_VECTORS: usize = 500;
-
-/// Slices narrower than this leave the micro-kernel waiting for loads.
-const FULL_SLICE: usize = 4;
 
 /// A ladder, laid over two sets of points.
 pub(super) struct MomentGrid<'a> {
@@ -94,7 +93,8 @@ impl<'a> MomentGrid<'a> {
             return Err(NoGrid::OutOfReach);
         }
         let tiles = key_entries.iter().map(|entry| keys.bounds_of(1, entry.places.start / LANES));
-        let lattice = lattice(ladder, tiles.fold(queries.tree.bounds(), Bounds::join), active)?;
+        let bounds = tiles.fold(queries.tree.bounds(), Bounds::join);
+        let lattice = Lattice::new(ladder.levels[0].side, bounds, active).ok_or(NoGrid::TooLarge)?;
         let sort = |tree: &Tree, entries: &[Entry]| Octree::new(&lattice, &ladder.levels, tree, entries);
         let (of_queries, of_keys) =
             rayon::join(|| sort(queries.tree, &query_entries), || (!is_shared).then(|| sort(keys, &key_entries)));
@@ -117,9 +117,7 @@ impl<'a> MomentGrid<'a> {
         let Storage { source_moments, target_moments, polynomials, nodes, patch } = grid.storage();
         let terms = [source_moments, target_moments, polynomials].concat().iter().sum::<usize>() + nodes + patch;
         let fitting = budget.bytes / (terms.max(1) * LANES * size_of::<f32>());
-        if fitting < if budget.needs_full_slices { channels::vectors(pass).min(FULL_SLICE) } else { 1 } {
-            return Err(NoGrid::TooLarge);
-        }
+        budget.check(fitting, pass)?;
         let largest = ladder.levels.iter().map(|level| term_count(lattice.axes, level.degree)).fold(1, usize::max);
         Ok(Self { slice: fitting.min((CELL_VECTORS / largest).max(FULL_SLICE)), ..grid })
     }
@@ -209,39 +207,4 @@ impl<'a> MomentGrid<'a> {
             cells.for_each(|(to, cell)| transfer.moments(depth, cell, level.degree, below, to));
         }
     }
-}
-
-fn query_entries(queries: Queries) -> Vec<Entry> {
-    let runs = queries.tree.rows.chunk_by(|&a, &b| queries.level(a) == queries.level(b));
-    let entry = |end: &mut usize, rows: &[u32]| {
-        Some(Entry { places: std::mem::replace(end, *end + rows.len())..*end, level: queries.level(rows[0]) })
-    };
-    runs.scan(0, entry).collect()
-}
-
-/// The tiles of keys that a query needs, each at the finest level at which one does.
-fn key_entries(isa: InstructionSet, ladder: &Ladder, queries: Queries, keys: &Tree) -> Vec<Entry> {
-    let finest_of = |tile: usize| queries.tree.span(1, tile).map(|place| queries.level(queries.tree.rows[place])).min();
-    let finest: Vec<_> = (0..queries.tree.boxes(1)).filter_map(finest_of).collect();
-    let entry = |tile: usize| {
-        let needs = |&level: &usize| {
-            let reach = ladder.levels[level].reach();
-            queries.tree.reaches(isa, &keys.bounds_of(1, tile), reach, |tile| finest[tile] <= level)
-        };
-        (0..ladder.levels.len()).find(needs).map(|level| Entry { places: keys.span(1, tile), level })
-    };
-    (0..keys.boxes(1)).into_par_iter().with_min_len(256).filter_map(entry).collect()
-}
-
-/// The lattice for points within `bounds`.
-fn lattice(ladder: &Ladder, bounds: Bounds, active: [bool; 3]) -> Result<Lattice, NoGrid> {
-    let (extent, side, mut follows) = (bounds.extent(), ladder.levels[0].side, [0, 1, 2]);
-    follows.sort_by(|&a, &b| active[b].cmp(&active[a]).then(extent[b].total_cmp(&extent[a])));
-    if extent[follows[0]] / side > MOST_CELLS {
-        return Err(NoGrid::TooLarge);
-    }
-    // Centred in the fewest cells that hold it, a flat cloud lies where the polynomials are most exact.
-    let margin = |axis: usize| (side - extent[axis] % side) / 2.0;
-    let origin = follows.map(|axis| f64::from(bounds.min[axis]) - margin(axis));
-    Ok(Lattice { axes: active.iter().filter(|&&active| active).count(), follows, origin, side })
 }

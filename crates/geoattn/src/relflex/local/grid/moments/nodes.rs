@@ -19,6 +19,27 @@ pub(super) struct Nodes {
     places: FxHashMap<[i32; 3], usize>,
 }
 
+/// A run of the blocks, in one slice of the channels, while sources are added to it.
+pub(super) struct Filling<'a> {
+    /// The place of its first block.
+    pub first: usize,
+    pub values: &'a mut [f32],
+    /// Whether each block has been written. The others hold whatever the memory did.
+    pub is_started: &'a mut [bool],
+}
+
+impl<'a> Filling<'a> {
+    /// Takes off the blocks before the place `end`.
+    pub fn split_off(&mut self, end: usize) -> Self {
+        let (count, block_floats) = (end - self.first, self.values.len() / self.is_started.len().max(1));
+        Self {
+            first: std::mem::replace(&mut self.first, end),
+            values: self.values.split_off_mut(..count * block_floats).expect("stored blocks"),
+            is_started: self.is_started.split_off_mut(..count).expect("stored blocks"),
+        }
+    }
+}
+
 /// The blocks that the windows of a level's cells meet.
 fn blocks_met(level: &Cells, windows: &Windows) -> FxHashSet<[i32; 3]> {
     let mut blocks = FxHashSet::default();
@@ -59,8 +80,12 @@ impl Nodes {
     }
 
     /// The nodes of one block.
-    pub fn block_nodes(&self) -> usize {
+    fn block_nodes(&self) -> usize {
         (0..3).map(|axis| self.windows.edge(axis)).product()
+    }
+
+    pub fn block_count(&self) -> usize {
+        self.blocks.len()
     }
 
     /// The number of nodes.

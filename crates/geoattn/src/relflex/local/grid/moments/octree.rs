@@ -4,9 +4,11 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::entries::Entry;
 use super::ladder::Level;
 use super::patch::Patch;
-use crate::relflex::local::tree::{Point, Tree};
+use crate::relflex::local::grid::MOST_CELLS;
+use crate::relflex::local::tree::{Bounds, Point, Tree};
 use crate::simd::LANES;
 
 /// Where the cells are. Its own axes, x, y and z, are those of the points along which they differ, the longest first.
@@ -23,6 +25,19 @@ pub(super) struct Lattice {
 }
 
 impl Lattice {
+    /// The lattice for points within `bounds`, unless it has too many cells. `active` has the axes along which they differ.
+    pub fn new(side: f64, bounds: Bounds, active: [bool; 3]) -> Option<Self> {
+        let (extent, mut follows) = (bounds.extent(), [0, 1, 2]);
+        follows.sort_by(|&a, &b| active[b].cmp(&active[a]).then(extent[b].total_cmp(&extent[a])));
+        if extent[follows[0]] / side > MOST_CELLS {
+            return None;
+        }
+        // Centred in the fewest cells that hold it, a flat cloud lies where the polynomials are most exact.
+        let margin = |axis: usize| (side - extent[axis] % side) / 2.0;
+        let origin = follows.map(|axis| f64::from(bounds.min[axis]) - margin(axis));
+        Some(Self { axes: active.iter().filter(|&&active| active).count(), follows, origin, side })
+    }
+
     /// A point's coordinates in the finest cells.
     #[inline]
     fn coordinates(&self, point: &Point) -> [f64; 3] {
@@ -35,10 +50,17 @@ pub(super) struct Cell {
     pub at: [i32; 3],
     /// The points that enter here, as places in [`Octree::rows`].
     pub points: Range<usize>,
-    /// Its occupied eighths, as places in the level below.
+    /// Its occupied eighths, as places in the level below, in the order of their coordinates.
     pub children: Vec<u32>,
     /// The place of its parent among those cells of the level above that have children.
     pub parent: usize,
+}
+
+impl Cell {
+    /// Which half of its parent it is along an axis.
+    pub fn half(&self, axis: usize) -> usize {
+        self.at[axis] as usize % 2
+    }
 }
 
 /// The occupied cells of one level, patch after patch.
@@ -56,12 +78,6 @@ pub(super) struct Octree {
     offsets: [Vec<f32>; 3],
 }
 
-/// A run of a tree's points that enter at one level.
-pub(super) struct Entry {
-    pub places: Range<usize>,
-    pub level: usize,
-}
-
 impl Octree {
     /// Sorts the points of `entries`, whose cells must fit 32 bits.
     pub fn new(lattice: &Lattice, ladder: &[Level], tree: &Tree, entries: &[Entry]) -> Self {
@@ -71,7 +87,7 @@ impl Octree {
         let (mut sizes, mut points) = (Vec::new(), Vec::with_capacity(count));
         for Entry { places, level } in entries {
             // The tree's order often gives neighbours one cell.
-            let (gain, mut last) = (f64::from(1 << level).recip(), ([-1; 3], 0));
+            let (gain, mut last) = ((*level as f64).exp2().recip(), ([-1; 3], 0));
             for (point, &row) in tree.points[places.clone()].iter().zip(&tree.rows[places.clone()]) {
                 let coordinates = lattice.coordinates(point).map(|x| x * gain);
                 // The origin is below every point, so truncation rounds down.
@@ -106,7 +122,8 @@ impl Octree {
                 let parent: usize = places[&parent_of(child)];
                 cells[parent].children.push(place);
             }
-            for (place, parent) in cells.iter().filter(|cell| !cell.children.is_empty()).enumerate() {
+            for (place, parent) in cells.iter_mut().filter(|cell| !cell.children.is_empty()).enumerate() {
+                parent.children.sort_by_key(|&child| below[child as usize].at);
                 parent.children.iter().for_each(|&child| below[child as usize].parent = place);
             }
             levels.push(Cells { cells, patches });

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use super::nodes::Nodes;
+use super::nodes::{Filling, Nodes};
 use super::octree::Cell;
 use super::patch::{Layer, Patch, Row};
 use super::translate::{Link, Rows, Translation};
@@ -59,7 +59,8 @@ pub(super) struct Arrivals<'a> {
 impl<'a> Passage<'a> {
     pub fn new(nodes: &'a Nodes, slice: PatchSlice<'a>) -> Self {
         let (PatchSlice { patch, width, .. }, edge) = (slice, |axis: usize| nodes.windows.edge(axis));
-        let spanned = |axis: usize| (patch.spans[axis][0]..=patch.spans[axis][1]).map(|at| nodes.windows.of(axis, at)).collect();
+        let spanned =
+            |axis: usize| (patch.spans[axis][0]..=patch.spans[axis][1]).map(|at| nodes.windows.of(axis, at)).collect();
         let edges = patch.axes.map(edge);
         let lines = |step: usize| nodes.basis.lines_at_step(patch.axes, step, nodes.degree).len();
         let floats = [0, 1, 2].map(|step| lines(step) * edges[..=step].iter().product::<usize>() * width);
@@ -69,8 +70,8 @@ impl<'a> Passage<'a> {
         Self { nodes, slice, windows: patch.axes.map(spanned), floats, columns, column_stride: strides[2] }
     }
 
-    /// Adds the patch's `moments` to the nodes. `values` holds the blocks from the place `first` on.
-    pub fn spread(&self, moments: &[f32], (first, values): (usize, &mut [f32])) {
+    /// Adds the patch's `moments` to the nodes.
+    pub fn spread(&self, moments: &[f32], Filling { first, values, is_started }: &mut Filling) {
         let ([row_floats, stop_floats, block_floats], layers) = (self.floats, &self.slice.patch.layers);
         let rows_floats = self.windows[1].len() * row_floats;
         self.slice.scratch.with(rows_floats + layers.len() * self.blocks(1).len() * stop_floats, |held| {
@@ -81,22 +82,26 @@ impl<'a> Passage<'a> {
                     let (window, mut rows) = (self.window(2, layer.at), self.rows(layer, a));
                     let wanted = self.stops(a, &rows, window);
                     rows.retain(|row| wanted.iter().any(|b| row.window.blocks.contains(b)));
-                    self.cells_to_rows(Map::ToNodes, a, &rows, moments, held_rows, ahead);
+                    self.cells_to_rows(Map::Spread, a, &rows, moments, held_rows, ahead);
                     for b in wanted {
                         self.rows_to_stop(b, &rows, held_rows, &mut held_stops[stops.len() * stop_floats..]);
                         stops.push((b, window, stops.len()));
                     }
                 }
                 stops.sort_by_key(|&(b, ..)| b);
-                let start = |b: i32, c: i32| Some((self.place([a, b, c])? - first) * block_floats);
+                let place = |b: i32, c: i32| Some(self.place([a, b, c])? - *first);
                 let blocks = stops.chunk_by(|one, other| one.0 == other.0).flat_map(|column| {
-                    union(column.iter().map(|stop| stop.1)).filter_map(move |c| Some((column, c, start(column[0].0, c)?)))
+                    union(column.iter().map(|stop| stop.1))
+                        .filter_map(move |c| Some((column, c, place(column[0].0, c)?)))
                 });
                 let mut blocks = blocks.peekable();
-                while let Some((column, c, start)) = blocks.next() {
-                    blocks.peek().inspect(|&&(.., next)| ahead.push(&values[next..][..block_floats]));
-                    let links = column.iter().filter_map(|&(_, window, at)| window.link(Map::ToNodes, c, &held_stops[at * stop_floats..]));
-                    self.step(2, Map::ToNodes, true).run(&links.collect::<Vec<_>>(), &mut values[start..], ahead);
+                while let Some((column, c, place)) = blocks.next() {
+                    blocks.peek().inspect(|&&(.., next)| ahead.push(&values[next * block_floats..][..block_floats]));
+                    let links = column
+                        .iter()
+                        .filter_map(|&(_, window, at)| window.link(Map::Spread, c, &held_stops[at * stop_floats..]));
+                    let step = self.step(2, Map::Spread, std::mem::replace(&mut is_started[place], true));
+                    step.run(&links.collect::<Vec<_>>(), &mut values[place * block_floats..], ahead);
                 }
             }
         });
@@ -107,7 +112,8 @@ impl<'a> Passage<'a> {
     /// The gradient of a scale is the product of the cells' moments with their polynomials under that axis's derivative.
     /// The moments go out to meet those halfway, where both have passed that axis and no other step need be repeated.
     pub fn gather(&self, values: &[f32], Arrivals { mut polynomials, mut scales }: Arrivals) {
-        let ([row_floats, stop_floats, block_floats], PatchSlice { isa, patch, stride, .. }) = (self.floats, self.slice);
+        let ([row_floats, stop_floats, block_floats], PatchSlice { isa, patch, stride, .. }) =
+            (self.floats, self.slice);
         let outgoing = if scales.is_some() { self.windows[1].len() * row_floats } else { 0 };
         let sizes = [row_floats, self.blocks(1).len() * stop_floats, outgoing, outgoing, stop_floats, stop_floats];
         let product = |a: &[f32], b: &[f32]| f64::from(dispatch!(isa, simd => dot(simd, a, &b[..a.len()])));
@@ -120,24 +126,29 @@ impl<'a> Passage<'a> {
                 let wanted = self.stops(a, &rows, window);
                 rows.retain(|row| wanted.iter().any(|b| row.window.blocks.contains(b)));
                 if let Some((moments, _)) = scales {
-                    self.cells_to_rows(Map::ToNodes, a, &rows, moments, rows_out, ahead);
-                    self.cells_to_rows(Map::ToNodesByScale, a, &rows, moments, rows_out_by_scale, ahead);
+                    self.cells_to_rows(Map::Spread, a, &rows, moments, rows_out, ahead);
+                    self.cells_to_rows(Map::SpreadByScale, a, &rows, moments, rows_out_by_scale, ahead);
                 }
                 let blocks = |b: i32| {
-                    let stored = move |c: i32| Some((c, &values[self.place([a, b, c])? * block_floats..][..block_floats]));
+                    let stored =
+                        move |c: i32| Some((c, &values[self.place([a, b, c])? * block_floats..][..block_floats]));
                     window.blocks.clone().filter_map(stored)
                 };
                 for (at, (&b, stop)) in wanted.iter().zip(stops.chunks_exact_mut(stop_floats)).enumerate() {
                     // The layers below have brought all but the last block into the cache.
                     let fresh = if std::ptr::eq(layer, &patch.layers[0]) { usize::MAX } else { 1 };
-                    wanted.get(at + 1).into_iter().flat_map(|&b| blocks(b).rev().take(fresh)).for_each(|(_, next)| ahead.push(next));
+                    wanted
+                        .get(at + 1)
+                        .into_iter()
+                        .flat_map(|&b| blocks(b).rev().take(fresh))
+                        .for_each(|(_, next)| ahead.push(next));
                     let mut from_nodes = |map: Map, to: &mut [f32]| {
                         let links: Vec<_> = blocks(b).filter_map(|(c, block)| window.link(map, c, block)).collect();
                         self.step(2, map, false).run(&links, to, ahead);
                     };
-                    from_nodes(Map::ToTerms, stop);
+                    from_nodes(Map::Gather, stop);
                     if let Some((_, by_log_scale)) = &mut scales {
-                        from_nodes(Map::ToTermsByScale, stop_by_scale);
+                        from_nodes(Map::GatherByScale, stop_by_scale);
                         self.rows_to_stop(b, &rows, rows_out, stop_out);
                         by_log_scale[patch.axes[2]] += product(stop_by_scale, stop_out);
                     }
@@ -150,17 +161,17 @@ impl<'a> Passage<'a> {
                         self.step(1, map, false).run(&links, to, ahead);
                     };
                     if let Some((_, by_log_scale)) = &mut scales {
-                        from_stops(Map::ToTermsByScale, row);
+                        from_stops(Map::GatherByScale, row);
                         by_log_scale[patch.axes[1]] += product(row, &rows_out[at * row_floats..]);
                     }
-                    from_stops(Map::ToTerms, row);
+                    from_stops(Map::Gather, row);
                     if let Some((_, by_log_scale)) = &mut scales {
                         by_log_scale[patch.axes[0]] += product(row, &rows_out_by_scale[at * row_floats..]);
                     }
                     let Some(polynomials) = &mut polynomials else { continue };
-                    let step = self.step(0, Map::ToTerms, true);
+                    let step = self.step(0, Map::Gather, true);
                     for cell in cells.clone() {
-                        let link = self.window_of(cell).link(Map::ToTerms, a, row);
+                        let link = self.window_of(cell).link(Map::Gather, a, row);
                         step.run(link.as_slice(), &mut polynomials[cell * stride..], ahead);
                     }
                 }
@@ -169,12 +180,22 @@ impl<'a> Passage<'a> {
     }
 
     /// Overwrites `to` with each of the `rows`, one after another, as its cells' `moments` add up at the block a.
-    fn cells_to_rows(&self, map: Map, a: i32, rows: &[RowPart], moments: &[f32], to: &mut [f32], ahead: &mut Lookahead) {
+    fn cells_to_rows(
+        &self,
+        map: Map,
+        a: i32,
+        rows: &[RowPart],
+        moments: &[f32],
+        to: &mut [f32],
+        ahead: &mut Lookahead,
+    ) {
         let (step, stride, mut links) = (self.step(0, map, false), self.slice.stride, Vec::new());
         for (at, (row, to)) in rows.iter().zip(to.chunks_exact_mut(self.floats[0])).enumerate() {
             rows.get(at + 1).inspect(|next| ahead.push(&moments[next.cells.start * stride..next.cells.end * stride]));
             links.clear();
-            links.extend(row.cells.clone().filter_map(|cell| self.window_of(cell).link(map, a, &moments[cell * stride..])));
+            links.extend(
+                row.cells.clone().filter_map(|cell| self.window_of(cell).link(map, a, &moments[cell * stride..])),
+            );
             step.run(&links, to, ahead);
         }
     }
@@ -182,8 +203,8 @@ impl<'a> Passage<'a> {
     /// Overwrites `to` with what the `rows`, whose values are `held`, add up to at the block b.
     fn rows_to_stop(&self, b: i32, rows: &[RowPart], held: &[f32], to: &mut [f32]) {
         let held = rows.iter().zip(held.chunks_exact(self.floats[0]));
-        let links: Vec<Link> = held.filter_map(|(row, held)| row.window.link(Map::ToNodes, b, held)).collect();
-        self.step(1, Map::ToNodes, false).run(&links, to, &mut Lookahead::default());
+        let links: Vec<Link> = held.filter_map(|(row, held)| row.window.link(Map::Spread, b, held)).collect();
+        self.step(1, Map::Spread, false).run(&links, to, &mut Lookahead::default());
     }
 
     fn window(&self, step: usize, at: i32) -> &'a Window {
@@ -232,7 +253,7 @@ impl<'a> Passage<'a> {
             if step == 2 { (&self.columns[..], width, self.column_stride) } else { (&[[0; 2]][..], row, row) };
         let terms = Rows::Terms { degree: *degree, stride: row };
         let nodes = Rows::Nodes { edge: windows.edge(patch.axes[step]), stride };
-        let (from, to) = if matches!(map, Map::ToNodes | Map::ToNodesByScale) { (terms, nodes) } else { (nodes, terms) };
+        let (from, to) = if matches!(map, Map::Spread | Map::SpreadByScale) { (terms, nodes) } else { (nodes, terms) };
         Translation { isa, lines: basis.lines_at_step(patch.axes, step, *degree), columns, width, from, to, adds }
     }
 }

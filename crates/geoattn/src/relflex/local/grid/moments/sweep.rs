@@ -3,7 +3,7 @@
 use rayon::prelude::*;
 
 use super::ladder::Level;
-use super::nodes::Nodes;
+use super::nodes::{Filling, Nodes};
 use super::passage::{Arrivals, Passage, PatchSlice};
 use super::patch::Patch;
 use super::transfer::{Expansions, Transfer};
@@ -41,7 +41,6 @@ impl<'a> Sweep<'a> {
             memory.split_off_mut(..nodes.len() * self.sources.slice.width()).expect("room for all nodes")
         };
         let mut values: Vec<_> = self.nodes.iter().map(room).collect();
-        values.iter_mut().for_each(|values| values.par_chunks_mut(1 << 16).for_each(|part| part.fill(0.0)));
         self.spread(&mut values);
 
         let patches = self.targets.octree.levels[self.depth].patches.iter();
@@ -92,33 +91,31 @@ impl<'a> Sweep<'a> {
         let patches = &self.sources.octree.levels[self.depth].patches;
         let slab_of = |patch: &Patch| patch.spans[0][0] / self.level.patch;
         let mut waiting: Vec<_> = patches.chunk_by(|a, b| slab_of(a) == slab_of(b)).collect();
+        let mut started: Vec<_> = self.nodes.iter().map(|nodes| vec![false; nodes.block_count()]).collect();
         while !waiting.is_empty() {
-            // For each Gaussian, the first block that no task has, and the values from there on.
-            let mut free: Vec<_> = values.iter_mut().map(|values| (0, &mut values[..])).collect();
+            // For each Gaussian, the blocks that no task has.
+            let all = values.iter_mut().zip(&mut started);
+            let mut free: Vec<_> = all.map(|(values, is_started)| Filling { first: 0, values, is_started }).collect();
             let mut tasks = Vec::new();
             waiting.retain(|&slab| {
                 let span = slab
                     .iter()
                     .fold([i32::MAX, 0], |[low, high], one| [low.min(one.spans[0][0]), high.max(one.spans[0][1])]);
                 let wanted: Vec<_> = self.nodes.iter().map(|nodes| nodes.between(span)).collect();
-                if wanted.iter().zip(&free).any(|(wanted, free)| wanted.start < free.0) {
-                    return true;
+                let must_wait = wanted.iter().zip(&free).any(|(wanted, free)| wanted.start < free.first);
+                if !must_wait {
+                    tasks.push((
+                        slab,
+                        Vec::from_iter(free.iter_mut().zip(wanted).map(|(free, wanted)| free.split_off(wanted.end))),
+                    ));
                 }
-                let take = |((nodes, blocks), (first, rest)): ((&Nodes, std::ops::Range<usize>), &mut (usize, _))| {
-                    let floats = (blocks.end - *first) * nodes.block_nodes() * self.sources.slice.width();
-                    (
-                        std::mem::replace(first, blocks.end),
-                        <[f32]>::split_off_mut(rest, ..floats).expect("stored blocks"),
-                    )
-                };
-                tasks.push((slab, Vec::from_iter(self.nodes.iter().zip(wanted).zip(&mut free).map(take))));
-                false
+                must_wait
             });
             tasks.into_par_iter().with_max_len(1).for_each(|(slab, mut parts)| {
                 for slice in slab.iter().map(|patch| self.slice_of(&self.sources, patch)) {
                     self.with_moments(&self.sources, self.moments[0], slice, |moments| {
-                        for (nodes, (first, values)) in self.nodes.iter().zip(&mut parts) {
-                            Passage::new(nodes, slice).spread(moments, (*first, values));
+                        for (nodes, part) in self.nodes.iter().zip(&mut parts) {
+                            Passage::new(nodes, slice).spread(moments, part);
                         }
                     });
                 }
@@ -128,13 +125,15 @@ impl<'a> Sweep<'a> {
 
     /// Hands on the polynomials of a patch of targets, and returns their share of the scales' gradient.
     fn serve(&self, patch: &'a Patch, values: &[&mut [f32]], targets: &mut [Target]) -> [f64; 3] {
-        let (slice @ PatchSlice { cells, stride, .. }, degree) = (self.slice_of(&self.targets, patch), self.level.degree);
+        let (slice @ PatchSlice { cells, stride, .. }, degree) =
+            (self.slice_of(&self.targets, patch), self.level.degree);
         let mut by_log_scale = [0.0; 3];
         self.targets.scratch.with(if self.gathers { cells.len() * stride } else { 0 }, |polynomials| {
             polynomials.fill(0.0);
             let mut gather = |moments: Option<&[f32]>| {
                 for (nodes, values) in self.nodes.iter().zip(values) {
-                    let (polynomials, scales) = (self.gathers.then_some(&mut *polynomials), moments.zip(Some(&mut by_log_scale)));
+                    let (polynomials, scales) =
+                        (self.gathers.then_some(&mut *polynomials), moments.zip(Some(&mut by_log_scale)));
                     Passage::new(nodes, slice).gather(values, Arrivals { polynomials, scales });
                 }
             };

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::basis::{Basis, RUN};
 use super::octree::{Cell, Lattice, Octree};
-use super::translate::{Halves, Link, Rows, TO_CHILD, TO_PARENT, Translation};
+use super::translate::{Link, Rows, TO_CHILD, TO_PARENT, Translation};
 use crate::parallel::{accumulate, parts, reduce_in_order};
 use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
@@ -68,38 +68,60 @@ impl Transfer<'_> {
                 });
             to.copy_from_slice(&sum);
         }
-        let Some(below) = below else { return };
-        for &child in &cell.children {
-            let from = &below.values[child as usize * self.floats(below.degree)..];
-            let at = self.octree.levels[level - 1].cells[child as usize].at;
-            self.shift(&TO_PARENT, at, from, [below.degree, degree, degree], to);
+        if let Some(below) = below.filter(|_| !cell.children.is_empty()) {
+            self.add_children(&self.octree.levels[level - 1].cells, below, (&cell.children, 0), degree, (to, true));
         }
+    }
+
+    /// Sums into `to` the moments of some `children` among the `cells` below, which share their halves along the axes before
+    /// `axis`. Those that share it along that axis too are summed first, and take the step along it together.
+    fn add_children(
+        &self,
+        cells: &[Cell],
+        below: Expansions,
+        (children, axis): (&[u32], usize),
+        degree: usize,
+        (to, adds): (&mut [f32], bool),
+    ) {
+        let (half, is_last) = (|child: u32| cells[child as usize].half(axis), axis + 1 == self.lattice.axes);
+        self.scratch.with(2 * self.floats(degree), |held| {
+            let groups = children.chunk_by(|&a, &b| half(a) == half(b)).zip(held.chunks_exact_mut(self.floats(degree)));
+            let links = groups.map(|(group, held)| {
+                let factors = &TO_PARENT[half(group[0])];
+                if is_last {
+                    return Link { factors, rows: &below.values[group[0] as usize * self.floats(below.degree)..] };
+                }
+                self.add_children(cells, below, (group, axis + 1), degree, (held, false));
+                Link { factors, rows: held }
+            });
+            let step = self.shift(axis, [if is_last { below.degree } else { degree }, degree], adds);
+            step.run(&links.collect::<Vec<_>>(), to, &mut Lookahead::default());
+        });
     }
 
     /// Adds to a cell's polynomial that of its parent, which is among those `above`.
     pub fn inherit(&self, cell: &Cell, degree: usize, above: Expansions, to: &mut [f32]) {
-        let from = &above.values[cell.parent * self.floats(above.degree)..];
-        self.shift(&TO_CHILD, cell.at, from, [above.degree, above.degree, degree], to);
+        let (floats, ahead) = (self.floats(above.degree), &mut Lookahead::default());
+        self.scratch.with(2 * floats, |held| {
+            let mut rows = &above.values[cell.parent * floats..];
+            for (axis, held) in (1..self.lattice.axes).zip(held.chunks_exact_mut(floats)) {
+                let link = Link { factors: &TO_CHILD[cell.half(axis)], rows };
+                self.shift(axis, [above.degree; 2], false).run(&[link], held, ahead);
+                rows = held;
+            }
+            self.shift(0, [above.degree, degree], true).run(
+                &[Link { factors: &TO_CHILD[cell.half(0)], rows }],
+                to,
+                ahead,
+            );
+        });
     }
 
-    /// Adds an expansion between the child `at` a place and its parent, one axis at a time. The degrees are those of
-    /// the input, of the steps between, and of the output.
-    fn shift(&self, halves: &Halves, at: [i32; 3], from: &[f32], degrees: [usize; 3], to: &mut [f32]) {
-        let [mut degree, between, last] = degrees;
-        let along = |axis: usize, [from, to]: [usize; 2], rows: &[f32], out: &mut [f32]| {
-            let (lines, width, adds) = (self.basis().lines(axis, to), self.slice.width(), axis == 0);
-            let [from, to] = [from, to].map(|degree| Rows::Terms { degree, stride: width });
-            let translation = Translation { isa: self.isa, lines, columns: &[[0; 2]], width, from, to, adds };
-            translation.run(&[Link { factors: &halves[at[axis] as usize % 2], rows }], out, &mut Lookahead::default());
-        };
-        self.scratch.with(2 * self.floats(between), |scratch| {
-            let mut from = from;
-            for (axis, step) in (1..self.lattice.axes).zip(scratch.chunks_exact_mut(self.floats(between))) {
-                along(axis, [degree, between], from, step);
-                (from, degree) = (step, between);
-            }
-            along(0, [degree, last], from, to);
-        });
+    /// The step along an axis between a cell and its parent, from one degree to another.
+    fn shift(&self, axis: usize, degrees: [usize; 2], adds: bool) -> Translation<'static> {
+        let (lines, width) = (self.basis().lines(axis, degrees[1]), self.slice.width());
+        let [from, to] = degrees.map(|degree| Rows::Terms { degree, stride: width });
+        Translation { isa: self.isa, lines, columns: &[[0; 2]], width, from, to, adds }
     }
 
     /// Overwrites `to` with the sum of the points' channels, times each polynomial's value there.

@@ -12,7 +12,7 @@ use crate::simd::*;
 pub(super) const EDGE: usize = 4;
 
 /// For the lower and the upper half of a cell, a map as `[degree of the input, degree of the output]`.
-pub(super) type Halves = [Vec<f32>; 2];
+type Halves = [Vec<f32>; 2];
 
 /// The maps of moments from the halves of a cell to the whole.
 pub(super) static TO_PARENT: LazyLock<Halves> =

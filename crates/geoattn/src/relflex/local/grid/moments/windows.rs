@@ -9,8 +9,8 @@ use super::basis::POWERS;
 use super::ladder::Term;
 use super::translate::{EDGE, Link, chebyshev_fit};
 
-/// A factor under this is zero. Six are multiplied, which could give a slow subnormal number, far below any sum.
-const FAINTEST_FACTOR: f64 = 1e-25;
+/// A factor under this share of a window's value at its radius is zero. Three in a row could give a slow subnormal number.
+const FAINTEST_SHARE: f64 = 1e-5;
 
 /// The node at which the first cell starts. A patch is then about centred on the blocks that it is as long as, and a cloud
 /// far smaller than the spacing lies where the nodes' ripple is zero.
@@ -19,10 +19,10 @@ const SHIFT: f64 = -0.25;
 /// Which way a map goes, and whether it applies the Gaussian or its derivative by the logarithm of that axis's scale.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Map {
-    ToNodes,
-    ToTerms,
-    ToNodesByScale,
-    ToTermsByScale,
+    Spread,
+    Gather,
+    SpreadByScale,
+    GatherByScale,
 }
 
 /// Each [`Map`] between one cell and one block.
@@ -64,9 +64,10 @@ impl Windows {
         let (side, radius, gain) =
             (side / term.spacing, term.radius / term.spacing, term.spacing / term.gaussian.width);
         let mut flat = [[0.0; EDGE * POWERS]; 4];
-        (flat[Map::ToNodes as usize][0], flat[Map::ToTerms as usize][0]) = (1.0, 1.0);
+        (flat[Map::Spread as usize][0], flat[Map::Gather as usize][0]) = (1.0, 1.0);
 
         let height = (gain / FRAC_PI_2.sqrt() * term.gaussian.weight.powf(1.0 / axes as f64)).sqrt();
+        let faintest = FAINTEST_SHARE * height * (-(radius * gain).powi(2)).exp();
         let (samples, fit) = chebyshev_fit(term.degree + 2);
         let of_block = |cell: i32, block: i32| {
             let mut sums = [[[0.0; POWERS]; EDGE]; 2];
@@ -82,7 +83,7 @@ impl Windows {
                     sums[1][node][degree] += share * value * (4.0 * square - 1.0);
                 }
             }
-            let factor = |factor: f64| if factor.abs() < FAINTEST_FACTOR { 0.0 } else { factor as f32 };
+            let factor = |factor: f64| if factor.abs() < faintest { 0.0 } else { factor as f32 };
             let to_terms =
                 |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at / POWERS][at % POWERS]));
             let to_nodes = |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at % EDGE][at / EDGE]));
@@ -90,7 +91,7 @@ impl Windows {
         };
         let window = |cell: i32| {
             let (centre, block) =
-                ((f64::from(cell) + 0.5) * side + SHIFT, |node: f64| (node as i32).div_euclid(EDGE as i32));
+                ((f64::from(cell) + 0.5) * side + SHIFT, |node: f64| (node / EDGE as f64).floor() as i32);
             let blocks = block((centre - radius).ceil())..block((centre + radius).floor()) + 1;
             Window { maps: blocks.clone().map(|block| of_block(cell, block)).collect(), blocks }
         };

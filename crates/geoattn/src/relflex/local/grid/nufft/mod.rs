@@ -32,9 +32,6 @@ pub(in crate::relflex::local) use design::Splines;
 use fourier::Fourier;
 use tiling::{Tiled, Tiling};
 
-/// Slices narrower than this leave the micro-kernel waiting for loads.
-const FULL_SLICE: usize = 4;
-
 /// The vectors in a slice of a large grid. Wider slices visit each point fewer times, but fresh memory must be faulted
 /// in, and may not stay in the cache.
 const USUAL_SLICE: usize = 6;
@@ -113,9 +110,7 @@ impl SplineGrid {
             budget.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes)) / 2;
         let vector_bytes = (from.len() + to.len()) * lattice.block_nodes() * LANES * size_of::<f32>();
         let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes;
-        if fitting < if budget.needs_full_slices { channels::vectors(pass).min(FULL_SLICE) } else { 1 } {
-            return Err(NoGrid::TooLarge);
-        }
+        budget.check(fitting, pass)?;
         let tiled = Tiled::new(&lattice, design.radius, from, to, bytes).ok_or(NoGrid::TooLarge)?;
         let sign = if pass.mirrored { -1.0 } else { 1.0 };
         let kernel = |x: DVec3| design::far_part(profile, design.near.as_ref(), x * sign);

@@ -1,0 +1,54 @@
+//! The grids of moments by themselves: how much of the tolerance they spend, and their levels.
+
+use geoattn::{Engine, Features, Mask, PointIndex, RelFlex, Wanted, reference};
+use ndarray::{concatenate, prelude::*};
+
+use crate::support::*;
+
+/// A result that had to be repeated more tightly is an eighth as far off, so the lower bound shows that none was.
+#[test]
+fn a_gaussians_grid_spends_about_a_third_of_the_tolerance() {
+    let mask = Mask::gaussian(1.0).unwrap();
+    for sides in [&[60.0][..], &[14.0, 11.0], &[9.0, 7.0, 5.0]] {
+        let points = uniform((9000, sides.len()), 1.0, 1) * aview1(sides);
+        let [all, sample] = [points.view(), points.slice(s![..300, ..])].map(|points| PointIndex::new(points).unwrap());
+        let u = normal((9000, 1, 5), 2);
+        let exact = reference::fast_mult(u.view(), (&sample, &all), &mask).unwrap();
+        for tol in [1e-2, 1e-3, 1e-4] {
+            let forward = RelFlex::new(&mask).tol(tol).engine(Engine::Grid).fast_mult(single(&u).view(), &all).unwrap();
+            let spent = relative(&double(&forward.out).slice_move(s![..300, .., ..]), &exact) / tol;
+            assert!((0.12..0.5).contains(&spent), "{sides:?} at {tol:e}, {}: {spent:.2}", forward.plans[0]);
+        }
+    }
+}
+
+/// The density falls a thousandfold from the core outwards, so queries enter at several levels.
+#[test]
+fn a_cusp_is_refined_only_where_points_are_dense() {
+    let part = |size: f64, seed: u64| normal((4000, 3), seed) * array![size, size, size / 10.0];
+    let (sparse, rows) = (part(3.0, 1), s![..;100, .., ..]);
+    let points = concatenate![Axis(0), sparse, part(0.5, 2), part(0.1, 3)];
+    let [sparse, all, sample] =
+        [sparse.view(), points.view(), points.slice(s![..;100, ..])].map(|points| PointIndex::new(points).unwrap());
+    let (qkv, mut grad_out) = (qkv([12_000; 2], 1, [5, 3]), Array3::zeros((12_000, 1, 3)));
+    grad_out.slice_mut(rows).assign(&normal((120, 1, 3), 4));
+    let (inputs, sampled) = (qkv.each_ref().map(single), [qkv[0].slice(rows), qkv[1].view(), qkv[2].view()]);
+    for mask in [Mask::laplace, Mask::poisson].map(|build| build(array![[1.0, 1.2, 0.9]]).unwrap()) {
+        let relflex = RelFlex::new(&mask).engine(Engine::Grid);
+        let forward = relflex.attention(views(&inputs), &all).unwrap();
+        let exact = reference::relflex_attention(sampled, (&sample, &all), &mask, Features::Relu).unwrap();
+        assert_attention(&double(&forward.out).slice_move(rows), &exact, &qkv[2], 1e-3, mask.name());
+
+        let wanted = Wanted::K | Wanted::V | Wanted::MASK;
+        let got = relflex.attention_backward(views(&inputs), &all, &forward, single(&grad_out).view(), wanted);
+        let (places, grad_out) = ((&sample, &all), grad_out.slice(rows));
+        let exact = reference::relflex_attention_backward(sampled, places, &mask, Features::Relu, grad_out, wanted);
+        assert_gradients(&got.unwrap(), &exact.unwrap(), 5e-3, mask.name());
+
+        if mask.name() == "laplace" {
+            let alone = relflex.attention(inputs.each_ref().map(|x| x.slice(s![..4000, .., ..])), &sparse).unwrap();
+            let [coarse, fine] = [&alone, &forward].map(|forward| forward.plans[0].grid.as_ref().unwrap().near);
+            assert!(coarse > 4.0 * fine, "{} and {}", alone.plans[0], forward.plans[0]);
+        }
+    }
+}
