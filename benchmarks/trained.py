@@ -1,4 +1,4 @@
-"""RelFlexformer on the features of a trained network. Random ones flatter the guard, which rescues few of their rows."""
+"""RelFlexformer on the features of a trained network. Random ones flatter the guard, which rescues few rows."""
 
 from pathlib import Path
 
@@ -31,7 +31,7 @@ class Block(nn.Module):
 
 
 def trained_qkv(positions: Tensor, labels: Tensor) -> tuple[list[Tensor], float]:
-    """Fits two blocks to samples of a scan. Returns the second one's q, k and v on the whole scan, and the accuracy there."""
+    """Fits two blocks to samples of a scan. Returns the second's q, k and v on the whole scan, and the accuracy."""
     inputs = torch.cat([positions / torch.tensor([20, 20, 1]), positions.norm(dim=1, keepdim=True).log()], 1).float()
     embed = nn.Sequential(nn.Linear(4, CHANNELS), nn.GELU(), nn.Linear(CHANNELS, CHANNELS))
     first, second, head = Block(), Block(), nn.Linear(CHANNELS, int(labels.max()) + 1)

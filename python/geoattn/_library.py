@@ -46,7 +46,7 @@ def _names(schema: str) -> list[str]:
 
 
 def _is_unwatched(tensors: Iterable[Tensor | None]) -> bool:
-    """Whether nothing in PyTorch would see an operator on these tensors, so that a call may spare the dispatcher's 30 µs."""
+    """Whether nothing in PyTorch would see an operator on these tensors, so that a call may skip the dispatcher."""
     return (
         not torch.compiler.is_compiling()
         and all(x is None or (type(x) in (Tensor, torch.nn.Parameter) and x.is_cpu) for x in tensors)

@@ -102,6 +102,15 @@ def test_a_compiled_layer_takes_cameras():
 
 
 @pytest.mark.parametrize("name", CASES)
+def test_a_plain_call_gives_what_the_operator_does_and_a_profiler_sees_that(name):
+    function, inputs = case(name)
+    with torch.autograd.profiler.profile() as profile:
+        watched = results(function, inputs)
+    assert len({event.name for event in profile.function_events if event.name.startswith("geoattn::")}) == 2
+    assert_same(results(function, inputs), watched)
+
+
+@pytest.mark.parametrize("name", CASES)
 def test_checkpoints_offloading_and_inference(name):
     function, inputs = case(name)
     exact = results(function, inputs)

@@ -29,11 +29,18 @@ impl Element for f32 {}
 impl Stored for f32 {
     #[inline(always)]
     fn widen(from: &[f32], to: &mut [f32]) {
-        // The commonest head sizes are copied inline: a call to memcpy costs more than the copy.
-        match from.len() {
-            16 => to[..16].copy_from_slice(&from[..16]),
-            32 => to[..32].copy_from_slice(&from[..32]),
-            _ => to.copy_from_slice(from),
+        // The commonest head sizes are copied inline: a call to memcpy costs more than the copy. The compiler would merge
+        // those copies with this one, were it inline too.
+        #[inline(never)]
+        fn copy(from: &[f32], to: &mut [f32]) {
+            to.copy_from_slice(from);
+        }
+        if !matches!(from.len(), 16 | 32) {
+            return copy(from, to);
+        }
+        to[..16].copy_from_slice(&from[..16]);
+        if from.len() == 32 {
+            to[16..32].copy_from_slice(&from[16..]);
         }
     }
     #[inline(always)]

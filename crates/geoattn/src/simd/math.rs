@@ -1,6 +1,6 @@
 //! Elementary functions and shuffles on vectors.
 
-use fearless_simd::{f64x8, u32x16};
+use fearless_simd::{f32x4, f64x8, u32x16};
 
 use super::*;
 
@@ -69,6 +69,16 @@ pub(crate) fn turns<'a, S: Simd>(
         *turns = simd.narrow_f64x8(low - low.round_ties_even(), high - high.round_ties_even());
     }
     turns
+}
+
+/// The sum across the lanes of each of four vectors, in half of the steps that four sums would take.
+#[inline(always)]
+pub(crate) fn sums_of_four<S: Simd>([a, b, c, d]: [Vector<S>; 4]) -> f32x4<S> {
+    let ((ac_low, ac_high), (bd_low, bd_high)) = (a.interleave(c), b.interleave(d));
+    let (low, high) = (ac_low + ac_high).interleave(bd_low + bd_high);
+    let (low, high) = (low + high).split();
+    let (low, high) = (low + high).split();
+    low + high
 }
 
 /// Transposes `[rows, columns]`, both whole vectors, between buffers with the given row strides.

@@ -40,6 +40,11 @@ def _levels(call: Call, trees: tuple[Tree, Tree]) -> range:
     return range(lowest, min(tree.top for tree in trees) + 1) or range(0)
 
 
+def _features(call: Call) -> str:
+    """The feature map's name. FastMult has none."""
+    return str(call.arguments.get("features", "identity"))
+
+
 def _spline(call: Call, table: Tensor) -> Tensor:
     is_radial = call.arguments["mask"] == "radial"
     return masks.coefficients(table, 1 if is_radial else call.arguments["positions"].shape[-1], is_radial)
@@ -107,7 +112,7 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
     if out.numel() == 0 or v.numel() == 0:
         return out.zero_(), ()
     trees = call.clouds[0].tree(), call.clouds[1].tree()
-    field, centres, features = _field(call, trees), call.centres(), given.get("features", "identity")
+    field, centres, features = _field(call, trees), call.centres(), _features(call)
     queries, keys = _side(call, trees[0], "q", False), _side(call, trees[1], "k", True)
     assert keys.y is not None
     width = 1 if keys.x is None else keys.x.shape[2]
@@ -167,6 +172,33 @@ def _far_gradients(call: Call, this: Pass, states: Tensor, wanted: Gradients) ->
     return by_positions._replace(x=x, y=y)
 
 
+def _pull_table_slopes(call: Call, this: Pass, results: Gradients) -> Gradients:
+    """Fills the positions' gradient by pairs, as a table's slope is too rough for the proxies, and returns the rest."""
+    if results.positions is not None:
+        exact, features = this._replace(field=this.field._replace(levels=range(0))), _features(call)
+        call.kernels.pull_pairs(exact, features, Gradients(), Gradients(positions=results.positions), None, None)
+    return results._replace(positions=None)
+
+
+def _pull_both_ways(call: Call, passes: tuple[Pass, Pass], results: list[Gradients], for_scale: bool) -> Tensor | None:
+    """Fills the `results` of the queries' pass and of the keys'. If it is wanted, returns the shares of the scale's."""
+    kernels, has_proxies = call.kernels, bool(passes[0].field.levels)
+    is_wanted = [any(x is not None for x in to) for to in results]
+    states = [
+        _states(call, this, 1) if has_proxies and (needed or for_scale) else None
+        for this, needed in zip(passes, is_wanted, strict=True)
+    ]
+    by_scale: Tensor | None = kernels.room_for_scales(passes[0], states[0]) if for_scale else None
+    if for_scale and has_proxies:
+        kernels.translate_scales(passes[0], states[0], states[1], by_scale)
+    for this, to, spread, needed in zip(passes, results, states, is_wanted, strict=True):
+        scales = None if this.mirrored else by_scale
+        if needed or scales is not None:
+            far = Gradients() if spread is None else _far_gradients(call, this, spread, to)
+            kernels.pull_pairs(this, _features(call), far, to, scales, None)
+    return by_scale
+
+
 def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: list[str]) -> dict[str, Tensor]:
     given, kernels, v = call.arguments, call.kernels, call.arguments["v"]
     if not kept:
@@ -175,7 +207,7 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     if not (wanted := [name for name in wanted if name not in named]):
         return named
 
-    field, features = kept.field, given.get("features", "identity")
+    field, features = kept.field, _features(call)
     queries, keys = _side(call, kept.trees[0], "q", True), _side(call, kept.trees[1], "k", True)
     kernels.stage_keys(keys, given.get("k"), v, features, kept.centres, None)
     kernels.stage_pulls(queries, given.get("q"), grad_out, features, kept.sums, kept.centres)
@@ -191,26 +223,8 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     if "q" not in given:
         results[1] = results[1]._replace(y=None)
     if field.coefficients is not None and field.levels:
-        # A table's slope is too rough for the proxies.
-        for this, to in zip(passes, moves, strict=True):
-            if to is not None:
-                exact = this._replace(field=field._replace(levels=range(0)))
-                kernels.pull_pairs(exact, features, Gradients(), Gradients(positions=to), None, None)
-        results = [to._replace(positions=None) for to in results]
-
-    is_wanted = [any(x is not None for x in to) for to in results]
-    states = [
-        _states(call, this, 1) if field.levels and (needed or "scale" in wanted) else None
-        for this, needed in zip(passes, is_wanted, strict=True)
-    ]
-    by_scale = kernels.room_for_scales(passes[0], states[0]) if "scale" in wanted else None
-    if by_scale is not None and field.levels:
-        kernels.translate_scales(passes[0], states[0], states[1], by_scale)
-    for this, to, spread, needed in zip(passes, results, states, is_wanted, strict=True):
-        scales = None if this.mirrored else by_scale
-        if needed or scales is not None:
-            far = Gradients() if spread is None else _far_gradients(call, this, spread, to)
-            kernels.pull_pairs(this, features, far, to, scales, None)
+        results = [_pull_table_slopes(call, this, to) for this, to in zip(passes, results, strict=True)]
+    by_scale = _pull_both_ways(call, passes, results, "scale" in wanted)
 
     if by_scale is not None:
         named["scale"] = _scale_gradient(given["scale"], by_scale)

@@ -148,16 +148,26 @@ impl<'a> Tile<'a> {
         let span = targets.span(1, tile);
         for lane in 0..LANES {
             // Spare lanes repeat the last point with y = 0, so they add nothing to the mask's gradient.
-            let place = (span.start + lane).min(span.end - 1);
+            let point = &targets.points[(span.start + lane).min(span.end - 1)];
             for axis in 0..3 {
-                self.high[axis][lane] = targets.points[place].high[axis];
-                self.low[axis][lane] = targets.points[place].low[axis];
+                (self.high[axis][lane], self.low[axis][lane]) = (point.high[axis], point.low[axis]);
             }
-            for (lanes, rows) in [(&mut self.x, self.pass.targets.x), (&mut self.y, self.pass.targets.y)] {
-                let row = rows.map_or(&[][..], |rows| rows.row(targets.rows[place]));
-                for (lanes, &value) in lanes.chunks_exact_mut(LANES).zip(row) {
-                    lanes[lane] = if lane < span.len() { value } else { 0.0 };
+        }
+        for (lanes, rows) in [(&mut self.x, self.pass.targets.x), (&mut self.y, self.pass.targets.y)] {
+            let Some(rows) = rows else { continue };
+            let (mut block, whole) = ([[0.0; LANES]; LANES], rows.width / LANES * LANES);
+            dispatch!(self.pairs.isa, simd => for first in (0..whole).step_by(LANES) {
+                for (to, &row) in block.iter_mut().zip(&targets.rows[span.clone()]) {
+                    to.copy_from_slice(&rows.row(row)[first..][..LANES]);
                 }
+                transpose(simd, [LANES; 2], (block.as_flattened(), LANES), (&mut lanes[first * LANES..], LANES));
+            });
+            for (channel, lanes) in (whole..rows.width).zip(lanes[whole * LANES..].chunks_exact_mut(LANES)) {
+                lanes.fill(0.0);
+                lanes
+                    .iter_mut()
+                    .zip(&targets.rows[span.clone()])
+                    .for_each(|(lane, &row)| *lane = rows.row(row)[channel]);
             }
         }
     }
@@ -165,17 +175,30 @@ impl<'a> Tile<'a> {
     /// Moves the sums to the tile's rows, which start at `first` in the task.
     fn unload(&mut self, task: &mut TaskRows, first: usize) {
         for (sums, rows) in self.sums.iter_mut().zip([&mut task.x, &mut task.y, &mut task.positions]) {
-            for (lane, row) in rows.iter_mut().skip(first).take(LANES).enumerate() {
-                row.iter_mut().zip(sums.chunks_exact(LANES)).for_each(|(to, sums)| *to += sums[lane]);
+            let (rows, whole) = (rows.get_mut(first..).unwrap_or_default(), sums.len() / (LANES * LANES) * LANES);
+            dispatch!(self.pairs.isa, simd => for channel in (0..whole).step_by(LANES) {
+                let mut block = [[0.0; LANES]; LANES];
+                transpose(simd, [LANES; 2], (&sums[channel * LANES..], LANES), (block.as_flattened_mut(), LANES));
+                for (row, sums) in rows.iter_mut().zip(&block) {
+                    add_to(load(simd, sums), &mut row[channel..]);
+                }
+            });
+            for (channel, sums) in (whole..).zip(sums[whole * LANES..].chunks_exact(LANES)) {
+                rows.iter_mut().zip(sums).for_each(|(row, sum)| row[channel] += sum);
             }
             sums.fill(0.0);
         }
     }
 
     fn add(&mut self, places: &[u32]) {
-        let mut rows = [0; BATCH];
-        rows.iter_mut().zip(places).for_each(|(row, &place)| *row = self.sources.rows[place as usize]);
-        let batch = Batch { isa: self.pairs.isa, rows: &rows[..places.len()] };
+        let mut listed = [0; BATCH];
+        let rows = if self.sources.are_rows_in_order {
+            places
+        } else {
+            listed.iter_mut().zip(places).for_each(|(row, &place)| *row = self.sources.rows[place as usize]);
+            &listed[..places.len()]
+        };
+        let batch = Batch { isa: self.pairs.isa, rows };
         let (source_x, source_y) = (self.pass.sources.x, self.pass.source_y());
         let [wants_x, wants_y, wants_positions] = self.sums.each_ref().map(|sums| !sums.is_empty());
         if wants_positions || !self.mask.is_empty() {

@@ -158,6 +158,8 @@ pub(super) struct Tree {
     pub points: Vec<Point>,
     /// Each point's row in the matrices of a pass.
     pub rows: Vec<u32>,
+    /// Whether each point's row is its place.
+    pub are_rows_in_order: bool,
     /// The nodes of each level. A box of level ℓ covers 16^ℓ points. The last level has one node.
     levels: Vec<Vec<Node>>,
 }
@@ -174,7 +176,7 @@ impl Tree {
         while let Some(below) = levels.last().filter(|below| below.len() > 1 || levels.len() < 3) {
             levels.push(below.chunks(LANES).map(|nodes| Node::new(nodes.iter().map(Node::bounds))).collect());
         }
-        Self { points, rows, levels }
+        Self { are_rows_in_order: rows.iter().copied().eq(0..rows.len() as u32), points, rows, levels }
     }
 
     pub fn subset(&self, places: impl Iterator<Item = usize> + Clone) -> Self {

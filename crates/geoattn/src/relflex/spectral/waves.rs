@@ -2,7 +2,7 @@
 
 use std::f64::consts::TAU;
 
-use ndarray::{ArrayView1, ArrayView2};
+use ndarray::{ArrayView1, ArrayView2, Zip};
 
 use super::TILE;
 use crate::mask::Spectral;
@@ -31,7 +31,9 @@ impl Waves<'_> {
         let Some(mask) = self.mask else { return waves.fill(1.0) };
         relative.resize(self.origin.len(), [0.0; TILE]);
         for ((relative, column), origin) in relative.iter_mut().zip(self.positions.columns()).zip(self.origin) {
-            relative.iter_mut().zip(column).for_each(|(relative, position)| *relative = position - origin);
+            Zip::from(&mut relative[..column.len()])
+                .and(column)
+                .for_each(|relative, position| *relative = position - origin);
         }
         dispatch!(isa, simd => {
             for ((frequency, weight, phase), waves) in mask.waves(self.head).zip(waves.chunks_exact_mut(2 * TILE)) {

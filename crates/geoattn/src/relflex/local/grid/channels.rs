@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use fearless_simd::f32x4;
+
 use crate::relflex::local::pass::{Pass, Side, TaskRows};
 use crate::simd::*;
 
@@ -87,7 +89,12 @@ impl Slice {
         dispatch!(self.isa, simd => {
             for (&row, to) in rows.iter().zip(to.chunks_exact_mut(self.width())) {
                 let (y, vectors) = (ys.row(row), self.vectors.iter().zip(to.chunks_exact_mut(LANES)));
-                if let Some(xs) = side.x {
+                if let Some(xs) = side.x.filter(|xs| xs.stride == LANES) {
+                    let x = load(simd, xs.padded_row(row));
+                    for (&y, to) in y[self.y.clone()].iter().zip(to.as_chunks_mut::<LANES>().0) {
+                        *to = (x * y).to_array();
+                    }
+                } else if let Some(xs) = side.x {
                     let x = xs.padded_row(row);
                     for (&(at_y, at_x), to) in vectors {
                         store(load(simd, &x[at_x..]) * y[at_y], to);
@@ -115,6 +122,19 @@ impl Slice {
             for ((at, &row), field) in (first..).zip(rows).zip(field.chunks_exact(self.width())) {
                 let vectors = self.vectors.iter().zip(field.chunks_exact(LANES));
                 match (task.y.get_mut(at), targets.x) {
+                    (Some(to), Some(xs)) if xs.stride == LANES => {
+                        let x = load(simd, xs.padded_row(row));
+                        let (fours, rest) = to[self.y.clone()].as_chunks_mut::<4>();
+                        let mut products = field.chunks_exact(LANES);
+                        for (to, field) in fours.iter_mut().zip(field.chunks_exact(4 * LANES)) {
+                            let [a, b] = [x * load(simd, field), x * load(simd, &field[LANES..])];
+                            let [c, d] = [x * load(simd, &field[2 * LANES..]), x * load(simd, &field[3 * LANES..])];
+                            *to = (f32x4::load_array(simd, *to) + sums_of_four([a, b, c, d])).to_array();
+                        }
+                        for to in rest.iter_mut().rev() {
+                            *to += (x * load(simd, products.next_back().expect("a vector for each entry"))).reduce_sum();
+                        }
+                    }
                     (Some(to), Some(xs)) => {
                         // The vectors of one entry of y share their sum across the lanes.
                         let (x, mut sum) = (xs.padded_row(row), splat(simd, 0.0));
