@@ -52,3 +52,21 @@ fn a_cusp_is_refined_only_where_points_are_dense() {
         }
     }
 }
+
+/// Under FAVOR one or two keys make up a row, wherever they are, so no error of the mask's tail averages out.
+#[test]
+fn rows_that_live_on_single_far_keys_keep_the_tolerance() {
+    for_each_seed(40, |draw| {
+        let (tol, features) = (draw.spread(1e-5, 1e-2), Features::Favor { count: 37, seed: 1 });
+        let points = uniform((400, 3), 1.0, draw.seed()) * aview1(&draw.pick(&[[30.0, 2.0, 2.0], [12.0, 12.0, 1.0]]));
+        let [q, k] = [(); 2].map(|()| normal((400, 1, 16), draw.seed()) * 4.0);
+        let (qkv, index) = ([q, k, normal((400, 1, 3), draw.seed())], PointIndex::new(points.view()).unwrap());
+        let mask = draw.pick(&[Mask::gaussian, Mask::gaussian, Mask::laplace, Mask::poisson])(1.0).unwrap();
+        let relflex = RelFlex::new(&mask).tol(tol).features(features).engine(Engine::Grid);
+        let forward = relflex.attention(views(&qkv.each_ref().map(single)), &index).unwrap();
+        let exact = reference::relflex_attention(views(&qkv), &index, &mask, features).unwrap();
+        let case = format!("{}, {}", mask.name(), forward.plans[0]);
+        let error = assert_attention(&double(&forward.out), &exact, &qkv[2], tol, &case);
+        println!("{case}: {:.2} of {tol:.0e}", error / tol);
+    });
+}

@@ -20,8 +20,8 @@ use nufft::{SplineGrid, Splines};
 /// phases, which add up on a flat floor, and what is cut off.
 const ERROR_SHARE: f64 = 0.35;
 
-/// The error in one entry of a formula's mask, in tolerances of the widened mask.
-const ENTRY_SHARE: f64 = 1.0 / 12.0;
+/// The error in one entry of a formula's mask, in tolerances of the widened mask. A larger one rescues more rows.
+const ENTRY_SHARE: f64 = 1.0 / 7.0;
 
 /// Slices narrower than this leave the micro-kernel waiting for loads.
 const FULL_SLICE: usize = 4;

@@ -23,7 +23,7 @@ const TAIL_MARGIN: f64 = 30.0;
 
 /// The widths by which a single Gaussian keeps its sources beyond its cut. Most windows overshoot that by more, to fill their
 /// blocks, and the guard would otherwise suspect every row at a crowd's fringe.
-const REACH_MARGIN: f64 = 1.0;
+const REACH_MARGIN: f64 = 0.6;
 
 /// The most octaves below the widest that a near part may follow.
 const MOST_OCTAVES: i32 = 16;
@@ -82,7 +82,8 @@ impl<'a> Octaves<'a> {
             Self { formula, tol, near_error: 0.0, octaves: Vec::new(), accurate_widths, reach: f64::INFINITY };
         match formula.on_grid() {
             OnGrid::Gaussian => {
-                let cut = tail.map_or_else(|| formula.radius_below(tol / 16.0), |tail| tail.cut);
+                // What windows lose then stays within the envelope of a grid's error, which is wider than the mask.
+                let cut = tail.map_or_else(|| 0.28 + (2.8 * (1.2 / tol).ln()).sqrt(), |tail| tail.cut);
                 let gaussians =
                     vec![Gaussian { width: 1.0, weight: 1.0, importance: 1.0, cut, reach: cut + REACH_MARGIN }];
                 all.octaves.push(Octave { gaussians, near_radius: Some(0.0) });

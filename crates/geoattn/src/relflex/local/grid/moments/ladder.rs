@@ -17,7 +17,7 @@ pub(in crate::relflex::local) const DEGREES: RangeInclusive<usize> = 2..=8;
 const TAIL_SHARE: f64 = 8.0;
 
 /// The share of the tolerance that the ripple of a Gaussian's nodes may take.
-const RIPPLE_SHARE: f64 = 0.2;
+const RIPPLE_SHARE: f64 = 0.13;
 
 /// The error that a level may add to the Gaussians of the levels above, beside their own.
 const PASSED_ON_SHARE: f64 = 0.5;
@@ -30,10 +30,10 @@ const PATCH_NODES: f64 = 12.0;
 const MOST_PATCH_CELLS: f64 = 32.0;
 
 /// The widths by which a Gaussian's tail is lengthened for a derivative, which falls off more slowly.
-const EXTRA_CUT: f64 = 0.6;
+const EXTRA_CUT: f64 = 0.4;
 
 /// The factor by which the ripple of the nodes is lowered for a derivative, which steepens it.
-const EXTRA_RIPPLE: f64 = 12.0;
+const EXTRA_RIPPLE: f64 = 20.0;
 
 /// The mean square of the offset along one axis between two points of a cube, in its squared diagonal.
 const MEAN_SQUARE: f64 = 1.0 / 18.0;
