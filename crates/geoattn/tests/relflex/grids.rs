@@ -70,3 +70,44 @@ fn rows_that_live_on_single_far_keys_keep_the_tolerance() {
         println!("{case}: {:.2} of {tol:.0e}", error / tol);
     });
 }
+
+/// So many pairs would take far longer than a grid. That one ran shows in a result other than theirs.
+#[test]
+fn a_wide_coarse_table_learns_on_a_grid() {
+    let tent = |entries: usize| Array::linspace(0.0, 1.0, entries).mapv(|x: f64| (1.0 - x * x).powi(4));
+    let lopsided = |shape: &[usize]| Mask::custom((uniform(shape, 1.0, 5) + 0.5).view(), 1.2).unwrap();
+    let cases = [
+        (Mask::radial(tent(9).view(), 1.2).unwrap(), &[2.0, 1.5][..]),
+        (Mask::radial(tent(5).view(), 1.5).unwrap(), &[1.0, 1.2, 0.4]),
+        (Mask::radial(tent(9).view(), 30.0).unwrap(), &[2.0, 1.5]),
+        (lopsided(&[7, 9]), &[9.0, 1.0]),
+        (lopsided(&[5, 4, 5]), &[1.0, 1.2, 0.7]),
+    ];
+    for (mask, sides) in cases {
+        let [queries, keys] =
+            [(4000, 1), (12_000, 2)].map(|(count, seed)| uniform((count, sides.len()), 1.0, seed) * aview1(sides));
+        let [queries, sample, keys] =
+            [queries.view(), queries.slice(s![..40, ..]), keys.view()].map(|points| PointIndex::new(points).unwrap());
+        let (qkv, mut grad_out, rows) = (qkv([4000, 12_000], 1, [5, 3]), normal((4000, 1, 3), 4), s![..40, .., ..]);
+        grad_out.slice_mut(s![40.., .., ..]).fill(0.0);
+        let (relflex, inputs, places) = (RelFlex::new(&mask), qkv.each_ref().map(single), (&queries, &keys));
+        let forward = relflex.attention(views(&inputs), places).unwrap();
+        let [got, by_pairs] = [relflex, relflex.engine(Engine::Pairs)].map(|relflex| {
+            relflex
+                .attention_backward(views(&inputs), places, &forward, single(&grad_out).view(), Wanted::MASK)
+                .unwrap()
+        });
+        assert_ne!(listed(&got), listed(&by_pairs), "{} on {sides:?}", mask.name());
+
+        let (sampled, places) = ([qkv[0].slice(rows), qkv[1].view(), qkv[2].view()], (&sample, &keys));
+        let exact = reference::relflex_attention_backward(
+            sampled,
+            places,
+            &mask,
+            Features::Relu,
+            grad_out.slice(rows),
+            Wanted::MASK,
+        );
+        assert_gradients(&got, &exact.unwrap(), 5e-3, mask.name());
+    }
+}

@@ -1,6 +1,7 @@
 //! A Radial or Custom table, evaluated for sixteen offsets at a time.
 
 use fearless_simd::i32x16;
+use glam::DVec3;
 
 use super::Table;
 use crate::simd::*;
@@ -156,6 +157,29 @@ impl<'a> Lookup<'a> {
                     }
                 }
             }
+        }
+    }
+
+    /// [`Self::scatter`] for any number of offsets, each with its weight.
+    pub fn scatter_all(
+        &self,
+        isa: InstructionSet,
+        all: impl Iterator<Item = (DVec3, f64)>,
+        by_coefficient: &mut [f64],
+    ) {
+        let mut all = all.peekable();
+        while all.peek().is_some() {
+            let mut lanes = [[0.0; LANES]; 5];
+            for (lane, (x, weight)) in all.by_ref().take(LANES).enumerate() {
+                lanes
+                    .iter_mut()
+                    .zip([x.x, x.y, x.z, x.length(), weight])
+                    .for_each(|(to, value)| to[lane] = value as f32);
+            }
+            dispatch!(isa, simd => {
+                let x = [load(simd, &lanes[0]), load(simd, &lanes[1]), load(simd, &lanes[2])];
+                self.scatter(&x, load(simd, &lanes[3]), load(simd, &lanes[4]), by_coefficient);
+            });
         }
     }
 }

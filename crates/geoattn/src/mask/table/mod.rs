@@ -138,6 +138,13 @@ impl Table {
         stencil
     }
 
+    /// The weight of one entry of an axis at a coordinate of x = Δ / reach.
+    pub fn weight_of(&self, axis: usize, entry: usize, x: f64) -> f64 {
+        let at = if self.radial { x.abs() } else { (x + 1.0) / 2.0 };
+        let touched = (x.abs() < 1.0).then(|| self.stencil(axis, at)).into_iter().flatten();
+        touched.filter(|touched| touched.0 == entry).map(|(_, weight, _)| weight).sum()
+    }
+
     /// Calls `visit` with each entry that x touches, its weight, and the weight's gradient by x.
     fn for_each_entry(&self, x: DVec3, mut visit: impl FnMut(usize, f64, DVec3)) {
         if self.radial {

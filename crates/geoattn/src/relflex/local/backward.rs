@@ -37,9 +37,12 @@ pub(super) fn backward(
         // A scale's gradient shares most of its work with the keys'. A table's needs a grid of its own.
         let (mask, is_table) = (mask.as_deref_mut(), head.profile.lookup().is_some());
         let (table, scales) = if is_table { (mask, None) } else { (None, mask) };
-        let to_query_geometry = Results { positions: query_positions, mask: table, ..Results::default() };
+        let to_query_positions = Results { positions: query_positions, ..Results::default() };
+        let to_table = Results { mask: table, ..Results::default() };
         let to_keys = Results { x: k, y: v, positions: key_positions, mask: scales };
-        for (results, transposed) in [(to_query_features, false), (to_query_geometry, false), (to_keys, true)] {
+        for (results, transposed) in
+            [(to_query_features, false), (to_query_positions, false), (to_table, false), (to_keys, true)]
+        {
             if results.x.is_some() || results.y.is_some() || results.positions.is_some() || results.mask.is_some() {
                 let (targets, sources) = if transposed { (key_side, query_side) } else { (query_side, key_side) };
                 run(&mut Sum { pass: Pass { targets, sources, mirrored: transposed }, results, transposed });

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 use super::grid::{Design, GridBudget, NoGrid, Queries};
 use super::pairs::Pairs;
 use super::pass::{Pass, Results};
-use super::planner::{GridChoice, Schedule, Widths, plan};
+use super::planner::{GridChoice, Schedule, Widths, plan, plan_entries};
 use super::profile::{Form, Profile};
 use super::tree::{GROUP, Point, Tree, Trees};
 use crate::error::{Error, Result};
@@ -177,12 +177,16 @@ impl<'a> Head<'a> {
         if orders == 0 {
             return schedule.clone();
         }
+        if let Some(lookup) = self.profile.lookup().filter(|_| wanted.has(Wanted::MASK)) {
+            return Schedule {
+                reach: schedule.reach,
+                grid: plan_entries(self.op, self.profile, lookup, self.trees(), widths),
+            };
+        }
         // Over a cloud far smaller than the scale the mask is nearly flat, and its derivatives are as small as the
         // square of the cloud's size. Each order gains about a digit.
         let orders = orders + (-2.0 * self.diameter().log10()).ceil().clamp(0.0, 6.0) as usize;
         let grid = match self.profile.form {
-            // A grid that resolves a table's function does not resolve each of its basis splines.
-            Form::Table(_) if wanted.has(Wanted::MASK) => None,
             // On a grid as fine as this would need, float32's rounding has too steep a slope.
             Form::Table(_) if self.op.tol < 8e-5 => None,
             // What a grid misses of a table is fine detail, and so has a steep slope.

@@ -49,6 +49,12 @@ pub const OCTREE_CELL: f64 = 3000.0;
 /// Loading and storing a query's row for the pairs of a near part.
 pub const NEAR: f64 = 400.0;
 
+/// The factor by which a pair costs more where it adds to the gradient of a table.
+pub const SCATTER: f64 = 2.0;
+
+/// Finding the grid for that gradient, and the least that such a grid takes.
+pub const ENTRIES_SEARCH: f64 = 2e8;
+
 /// Guarding any sum that is not exact.
 pub const GUARD: f64 = 1.2e5;
 

@@ -14,6 +14,7 @@ use super::grid::{Design, active_axes};
 use super::pass::Pass;
 use super::profile::{Form, Profile};
 use super::tree::Trees;
+use crate::mask::Lookup;
 use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
 
@@ -115,9 +116,8 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, trees: Trees, widt
         return pairs;
     }
     let planner = Planner::new(op, profile, trees, widths);
-    let row_cost = |group: usize| if is_forced { f64::INFINITY } else { planner.pairs_cost(group, reach) };
-    let by_pairs: Vec<_> = (0..queries.boxes(2)).into_par_iter().with_min_len(64).map(row_cost).collect();
-    let total: f64 = by_pairs.iter().enumerate().map(|(group, cost)| cost * queries.span(2, group).len() as f64).sum();
+    let by_pairs = if is_forced { vec![f64::INFINITY; queries.boxes(2)] } else { planner.pairs_costs(reach) };
+    let total = planner.total(&by_pairs);
     if total < cheapest_grid {
         return pairs;
     }
@@ -126,6 +126,25 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, trees: Trees, widt
         Form::Table(lookup) => planner.splines(&Splines::candidates(profile, lookup, tol), &by_pairs),
     };
     Schedule { reach, grid: best.filter(|(cost, _)| *cost < total).map(|(_, grid)| grid) }
+}
+
+/// The grid for the gradient of a table's entries, if one costs less than pairs.
+pub(super) fn plan_entries(
+    op: &RelFlex,
+    profile: &Profile,
+    lookup: &Lookup,
+    trees: Trees,
+    widths: Widths,
+) -> Option<GridChoice> {
+    let planner = Planner::new(op, profile, trees, widths);
+    let by_pairs: Vec<_> = planner.pairs_costs(profile.support()).iter().map(|cost| cost * costs::SCATTER).collect();
+    let total = planner.total(&by_pairs);
+    if op.engine == Engine::Pairs || total < costs::ENTRIES_SEARCH {
+        return None;
+    }
+    let (cost, grid) =
+        planner.splines(&[Splines::for_entries(profile, lookup, op.tol, trees.diameter())?], &by_pairs)?;
+    (cost < total).then_some(grid)
 }
 
 /// The cheapest grid that keeps `tol` of the mask's own value out to `reach`, if it costs less than so many `pairs`. A table
@@ -159,12 +178,20 @@ impl<'a> Planner<'a> {
         self.active.iter().filter(|&&active| active).count()
     }
 
-    /// The cost of a query in the middle of a group, by pairs.
-    fn pairs_cost(&self, group: usize, reach: f64) -> f64 {
+    /// The cost of a query in the middle of each group, by pairs.
+    fn pairs_costs(&self, reach: f64) -> Vec<f64> {
         let Trees { targets: queries, sources: keys } = self.trees;
-        let span = queries.span(2, group);
-        let tile = queries.bounds_of(1, (span.start + span.len() / 3) / LANES);
-        keys.count_near(self.op.isa, &tile, reach) * self.pair_cost
+        let of_group = |group: usize| {
+            let span = queries.span(2, group);
+            let tile = queries.bounds_of(1, (span.start + span.len() / 3) / LANES);
+            keys.count_near(self.op.isa, &tile, reach) * self.pair_cost
+        };
+        (0..queries.boxes(2)).into_par_iter().with_min_len(64).map(of_group).collect()
+    }
+
+    /// The cost of all queries, given that of one in each group.
+    fn total(&self, costs: &[f64]) -> f64 {
+        costs.iter().enumerate().map(|(group, cost)| cost * self.trees.targets.span(2, group).len() as f64).sum()
     }
 
     /// The cost of a near part for one query, which visits so many keys.

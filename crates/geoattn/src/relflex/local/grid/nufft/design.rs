@@ -14,6 +14,16 @@ use crate::relflex::local::profile::Profile;
 /// The near part's radius, in cells. A wider one leaves a smoother kernel for the grid, and more work for pairs.
 const NEAR_CELLS: [f64; 2] = [5.0, 8.0];
 
+/// The most entries along an axis for which a grid is tried for their gradient. It needs several nodes for each.
+const MOST_LEARNED_ENTRIES: usize = 65;
+
+/// The error of that gradient, in tolerances. The promise is ten.
+const ENTRIES_SHARE: f64 = 3.5;
+
+/// The fewest steps of a table that a cloud must span for that grid to serve as it is. In a smaller cloud the gradient is the
+/// small difference of large terms, and the grid is as much finer.
+const FEWEST_STEPS: f64 = 4.0;
+
 /// One grid's splines and spacing, before it is laid over any points.
 #[derive(Clone, Debug)]
 pub(in crate::relflex::local) struct Splines {
@@ -39,6 +49,33 @@ impl Splines {
         known.iter().find(|(searched, _)| *searched == tol).expect("just added").1.clone()
     }
 
+    /// The coarsest grid for the gradient of a table's entries in a cloud that is `diameter` across, if there is one. It must
+    /// resolve the spline of each entry, however smooth their sum is.
+    pub fn for_entries(profile: &Profile, lookup: &Lookup, tol: f64, diameter: f64) -> Option<Self> {
+        let (table, search, order) = (lookup.table, Search::new(profile, lookup, tol), 4);
+        let axis = (0..table.lengths.len()).max_by_key(|&axis| table.lengths[axis])?;
+        let radius = |spacing: f64| (1.0 / spacing).ceil() as usize + 2;
+        let fits = |&spacing: &f64| {
+            // The squared error and the squared splines, along a line and by volume.
+            let mut sums = [[0.0; 2]; 2];
+            for entry in 0..table.lengths[axis] {
+                let spline = |x: f64| table.weight_of(axis, entry, x);
+                search.errors_along(order, spacing, radius(spacing), spline, |x, error| {
+                    let shell = if table.radial { x.abs().powi(profile.axes as i32 - 1) } else { 1.0 };
+                    for (sums, weight) in sums.iter_mut().zip([1.0, shell]) {
+                        *sums = [sums[0] + weight * error * error, sums[1] + weight * spline(x).powi(2)];
+                    }
+                });
+            }
+            sums.iter().all(|[error, norm]| error * table.lengths.len() as f64 <= (ENTRIES_SHARE * tol).powi(2) * norm)
+        };
+        let spacings: Vec<_> = (0..24).map(|step| search.step * 0.89f64.powi(step)).collect();
+        let coarsest = (table.lengths[axis] <= MOST_LEARNED_ENTRIES)
+            .then(|| spacings.partition_point(|spacing| !fits(spacing)))?;
+        let spacing = spacings.get(coarsest)? * (diameter / (FEWEST_STEPS * search.step)).clamp(1e-3, 1.0);
+        Some(Self { order, spacing, near: None, reach: table.support(), radius: radius(spacing), errors: Vec::new() })
+    }
+
     /// The same grid with smoother splines, for derivatives, which are rougher than the mask.
     pub fn refined(&self, orders: usize) -> Self {
         Self { order: HIGHEST_ORDER.min(self.order + orders), ..self.clone() }
@@ -52,10 +89,7 @@ impl Splines {
 
 /// The coarsest grid of each order that applies the whole table, and every finer or coarser one that can with a split.
 fn search(profile: &Profile, lookup: &Lookup, tol: f64) -> Vec<Splines> {
-    let entries = *lookup.table.lengths.iter().max().expect("a table has an axis") as f64;
-    let step = if profile.is_radial() { 1.0 } else { 2.0 } / (entries - 1.0);
-    let peak = lookup.table.head(lookup.head).iter().fold(0.0, |peak, &entry| entry.max(peak));
-    let search = Search { profile, tol, step, peak };
+    let search = Search::new(profile, lookup, tol);
     let spacings: Vec<_> = (0..if profile.is_radial() { 56 } else { 28 }).map(|k| 0.4 * 0.89f64.powi(k)).collect();
     let orders = if tol > 3e-3 {
         [3, 4]
@@ -94,7 +128,14 @@ struct Search<'a> {
     peak: f64,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    fn new(profile: &'a Profile, lookup: &Lookup, tol: f64) -> Self {
+        let entries = *lookup.table.lengths.iter().max().expect("a table has an axis") as f64;
+        let step = if profile.is_radial() { 1.0 } else { 2.0 } / (entries - 1.0);
+        let peak = lookup.table.head(lookup.head).iter().fold(0.0, |peak, &entry| entry.max(peak));
+        Self { profile, tol, step, peak }
+    }
+
     /// A quartic in r² that meets the mask smoothly at `radius`. It goes through five points around that radius,
     /// because a cubic spline has no fourth derivative to match.
     fn near(&self, radius: f64) -> Near {

@@ -6,6 +6,8 @@
 //!
 //! Sources are spread to the nodes m with B-splines B, convolved with K by FFT, and gathered at the targets. K is the
 //! mask's samples, deconvolved against the blur of both splines. Only occupied blocks of nodes are stored.
+//!
+//! The gradient of K is the correlation of the spread targets with the spread sources, and that of the table follows from it.
 
 mod blocks;
 mod cells;
@@ -40,8 +42,10 @@ const USUAL_SLICE: usize = 6;
 const COMFORTABLE_BYTES: usize = 48 << 20;
 
 /// Splines, laid over two sets of points.
-pub(super) struct SplineGrid {
+pub(super) struct SplineGrid<'a> {
     isa: InstructionSet,
+    profile: &'a Profile<'a>,
+    design: &'a Splines,
     sources: Cells,
     /// The targets' cells, or `None` where the targets are the sources.
     targets: Option<Cells>,
@@ -91,12 +95,12 @@ fn sort(
     ))
 }
 
-impl SplineGrid {
+impl<'a> SplineGrid<'a> {
     /// `active` has the axes that need nodes.
     pub fn lay(
         isa: InstructionSet,
-        profile: &Profile,
-        design: &Splines,
+        profile: &'a Profile,
+        design: &'a Splines,
         trees: Trees,
         active: [bool; 3],
         pass: &Pass,
@@ -112,37 +116,51 @@ impl SplineGrid {
         let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes;
         budget.check(fitting, pass)?;
         let tiled = Tiled::new(&lattice, design.radius, from, to, bytes).ok_or(NoGrid::TooLarge)?;
-        let sign = if pass.mirrored { -1.0 } else { 1.0 };
-        let kernel = |x: DVec3| design::far_part(profile, design.near.as_ref(), x * sign);
-        let taps = tiled.taps(&lattice, kernel, design.radius);
-        let fourier = Fourier::new(isa, tiled, &taps, bytes);
+        let fourier = Fourier::new(isa, tiled, bytes);
         rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
-        Ok(Self {
-            isa,
-            sources,
-            targets,
-            fourier,
-            slice: fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes)),
-        })
+        let slice = fitting.min(USUAL_SLICE.max(COMFORTABLE_BYTES / vector_bytes));
+        Ok(Self { isa, profile, design, sources, targets, fourier, slice })
     }
 
+    /// Adds a pass to its results, which are either the table's gradient or any of the others.
     pub fn run(self, pass: &Pass, results: &mut Results) {
-        let (isa, targets) = (self.isa, self.targets.as_ref().unwrap_or(&self.sources));
+        let Self { isa, profile, design, ref fourier, .. } = self;
+        let (targets, sign) = (self.targets.as_ref().unwrap_or(&self.sources), if pass.mirrored { -1.0 } else { 1.0 });
+        if let Some((by_coefficient, lookup)) = results.mask.as_deref_mut().zip(profile.lookup()) {
+            let mut spectrum = zeroed::<[f64; 2]>(fourier.tiled.tiling.nodes());
+            self.for_each_slice(pass, |slice, spread, spread_targets| {
+                transfer::spread(isa, targets, pass.targets, slice, spread_targets);
+                fourier.correlate(slice.width(), [spread_targets, spread], &mut spectrum);
+            });
+            let by_sample = fourier.tiled.pull_back(&targets.lattice, &fourier.invert(&spectrum), design.radius);
+            return lookup.scatter_all(
+                isa,
+                by_sample.iter().map(|&(x, gradient)| (x * sign, gradient)),
+                by_coefficient,
+            );
+        }
+        let kernel = |x: DVec3| design::far_part(profile, design.near.as_ref(), x * sign);
+        let spectrum = fourier.transform(&fourier.tiled.taps(&targets.lattice, kernel, design.radius));
+        let mut tasks = results.split_into_tasks(&targets.rows, parts(&(0..targets.rows.len()), transfer::TASK));
+        self.for_each_slice(pass, |slice, spread, field| {
+            fourier.convolve(&spectrum, slice.width(), spread, field);
+            let one_task = |task: &mut _| transfer::gather(isa, targets, pass.targets, slice, field, task);
+            tasks.par_iter_mut().with_max_len(1).for_each(one_task);
+        });
+    }
+
+    /// Calls `then` with each slice of the channels, the sources spread in it, and room for the targets' nodes.
+    fn for_each_slice(&self, pass: &Pass, mut then: impl FnMut(&Slice, &[f32], &mut [f32])) {
         // An FFT takes two vectors at a time.
         let slices = channels::slices(channels::vectors(pass), self.slice, self.slice.min(2));
         let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
-        let nodes = |cells: &Cells| cells.blocks.len() * cells.lattice.block_nodes();
-        let (mut spread, mut field) =
-            (Buffer::new(nodes(&self.sources) * widest), Buffer::new(nodes(targets) * widest));
-        let mut tasks = results.split_into_tasks(&targets.rows, parts(&(0..targets.rows.len()), transfer::TASK));
-        for vectors in slices {
-            let slice = Slice::new(isa, pass, vectors);
-            let width = slice.width();
-            let (spread, field) = (&mut spread[..nodes(&self.sources) * width], &mut field[..nodes(targets) * width]);
-            transfer::spread(isa, &self.sources, pass.sources, &slice, spread);
-            self.fourier.convolve(width, spread, field);
-            let one_task = |task: &mut _| transfer::gather(isa, targets, pass.targets, &slice, field, task);
-            tasks.par_iter_mut().with_max_len(1).for_each(one_task);
+        let nodes = [&self.sources, self.targets.as_ref().unwrap_or(&self.sources)]
+            .map(|cells| cells.blocks.len() * cells.lattice.block_nodes());
+        let [mut spread, mut field] = nodes.map(|nodes| Buffer::new(nodes * widest));
+        for slice in slices.into_iter().map(|vectors| Slice::new(self.isa, pass, vectors)) {
+            let (spread, field) = (&mut spread[..nodes[0] * slice.width()], &mut field[..nodes[1] * slice.width()]);
+            transfer::spread(self.isa, &self.sources, pass.sources, &slice, spread);
+            then(&slice, spread, field);
         }
     }
 }

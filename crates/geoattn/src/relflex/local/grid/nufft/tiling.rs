@@ -136,31 +136,50 @@ impl Tiled {
 
     /// A tile that holds the taps of `kernel`, which takes target − source, wrapped around its corner.
     pub fn taps(&self, lattice: &Lattice, kernel: impl Fn(DVec3) -> f64 + Sync, radius: usize) -> Array3<f32> {
-        let (mut tile, radii) = (Array3::zeros(self.tiling.lengths), self.tiling.radii);
-        for ((x, y, z), tap) in deconvolved(lattice, kernel, radius, radii).indexed_iter() {
-            tile[[0, 1, 2].map(|axis| self.wrapped(axis, [x, y, z][axis] as i32 - radii[axis] as i32))] += *tap as f32;
+        let reach = self.sampled(lattice, radius);
+        let shape = reach.map(|reach| 2 * reach + 1);
+        let sample = |at: usize| {
+            kernel(offset(lattice, reach, [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]]))
+        };
+        let samples = (0..shape.iter().product::<usize>()).into_par_iter().map(sample).collect();
+        let samples = Array3::from_shape_vec(shape, samples).expect("a sample a node");
+        let mut tile = Array3::zeros(self.tiling.lengths);
+        for (at, tap) in deconvolved(lattice, samples, self.tiling.radii).indexed_iter() {
+            tile[self.place_of_tap(at)] += *tap as f32;
         }
         tile
     }
+
+    /// The adjoint of [`Self::taps`]: each offset at which the kernel is sampled, with the gradient of that sample.
+    pub fn pull_back(&self, lattice: &Lattice, by_tap: &Array3<f32>, radius: usize) -> Vec<(DVec3, f64)> {
+        let (shape, reach) = (self.tiling.radii.map(|radius| 2 * radius + 1), self.sampled(lattice, radius));
+        let by_sample =
+            deconvolved(lattice, Array3::from_shape_fn(shape, |at| by_tap[self.place_of_tap(at)].into()), reach);
+        by_sample.indexed_iter().map(|((x, y, z), &gradient)| (offset(lattice, reach, [x, y, z]), gradient)).collect()
+    }
+
+    /// Where a tap is in a tile.
+    fn place_of_tap(&self, (x, y, z): (usize, usize, usize)) -> [usize; 3] {
+        [0, 1, 2].map(|axis| self.wrapped(axis, [x, y, z][axis] as i32 - self.tiling.radii[axis] as i32))
+    }
+
+    /// The nodes on each side at which a kernel is sampled. Deconvolving looks past the taps that are kept, so one that
+    /// is wider than the grid is sampled further out.
+    fn sampled(&self, lattice: &Lattice, radius: usize) -> [usize; 3] {
+        let margins =
+            lattice.orders.map(|order| spline::deconvolution_filter(order, spline::TABLE_PRECISION).len() - 1);
+        [0, 1, 2].map(|axis| radius.min(self.tiling.radii[axis] + margins[axis]))
+    }
 }
 
-/// The kernel's samples, deconvolved against the splines' blur, out to `radii` nodes.
-fn deconvolved(
-    lattice: &Lattice,
-    kernel: impl Fn(DVec3) -> f64 + Sync,
-    radius: usize,
-    radii: [usize; 3],
-) -> Array3<f64> {
-    // Deconvolving looks past the taps that are kept, so a kernel wider than the grid is sampled further out.
-    let margins = lattice.orders.map(|order| spline::deconvolution_filter(order, spline::TABLE_PRECISION).len() - 1);
-    let reach = [0, 1, 2].map(|axis| radius.min(radii[axis] + margins[axis]));
-    let shape = reach.map(|reach| 2 * reach + 1);
-    let sample = |at: usize| {
-        let node = [at / shape[2] / shape[1], at / shape[2] % shape[1], at % shape[2]];
-        kernel([0, 1, 2].map(|axis| (node[axis] as f64 - reach[axis] as f64) * lattice.spacing).into())
-    };
-    let samples = (0..shape.iter().product::<usize>()).into_par_iter().map(sample).collect();
-    lattice.active_axes().fold(Array3::from_shape_vec(shape, samples).expect("a sample a node"), |samples, axis| {
+/// The offset of a node among those within `reach` of the centre.
+fn offset(lattice: &Lattice, reach: [usize; 3], node: [usize; 3]) -> DVec3 {
+    [0, 1, 2].map(|axis| (node[axis] as f64 - reach[axis] as f64) * lattice.spacing).into()
+}
+
+/// Centred `samples`, deconvolved against the splines' blur, out to `radii` nodes.
+fn deconvolved(lattice: &Lattice, samples: Array3<f64>, radii: [usize; 3]) -> Array3<f64> {
+    lattice.active_axes().fold(samples, |samples, axis| {
         let mut shape = samples.raw_dim();
         shape[axis] = 2 * radii[axis] + 1;
         let mut taps = Array3::zeros(shape);
