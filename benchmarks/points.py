@@ -91,18 +91,19 @@ def indoor(data: Path) -> None:
 
 
 def tables(data: Path) -> None:
-    """One head of 16 under a smooth Radial table of 16 entries, forward and backward."""
-    positions, entries = driving_scan(data), (1 - torch.linspace(0, 1, 16, dtype=torch.float64) ** 2) ** 4
-    qkv = normal_qkv(len(positions), 1, 16)
+    """One head of 16 under a smooth Radial table, forward and backward."""
+    scan, tile = driving_scan(data), airborne_scan(data)
 
-    def learned(reach: float, q: Tensor, k: Tensor, v: Tensor, entries: Tensor) -> Tensor:
+    def learned(positions: Tensor, reach: float, q: Tensor, k: Tensor, v: Tensor, entries: Tensor) -> Tensor:
         return attention(positions, masks.Radial(entries, reach))(q, k, v)
 
-    table("Reach", "Fixed", "Learned", "Ratio")
-    for reach in (0.8, 3.2, 12.8):
+    table("Cloud", "Entries", "Reach", "Fixed", "Learned", "Ratio")
+    cases = [("Scan", scan, 16, 0.8), ("Scan", scan, 16, 3.2), ("Scan", scan, 16, 12.8), ("Tile", tile, 8, 50.0)]
+    for name, positions, count, reach in cases:
+        qkv, entries = normal_qkv(len(positions), 1, 16), (1 - torch.linspace(0, 1, count).double() ** 2) ** 4
         fixed = step(attention(positions, masks.Radial(entries, reach)), qkv, True)
-        a, b = best([fixed, step(partial(learned, reach), [*qkv, entries], True)], 1)
-        row(f"{reach} m", ms(a), ms(b), f"{b / a:.1f}×")
+        a, b = best([fixed, step(partial(learned, positions, reach), [*qkv, entries], True)], 1)
+        row(name, count, f"{reach} m", ms(a), ms(b), f"{b / a:.1f}×")
 
 
 def regional(data: Path) -> None:

@@ -4,7 +4,7 @@ use ndarray::Array3;
 use rayon::prelude::*;
 
 use super::fft::{COMPLEX, Fft, times};
-use super::tiling::{Tile, Tiled};
+use super::tiling::{PlacedBlock, Tile, Tiled};
 use crate::simd::*;
 
 pub(super) struct Fourier {
@@ -82,7 +82,8 @@ impl Fourier {
     /// and transforms them along y and z. The kernel is real, so two real channels pass as one complex channel.
     fn load(
         &self,
-        (tile, blocks, margins): (&Tile, &[(usize, [i32; 3])], [usize; 3]),
+        tile: &Tile,
+        (blocks, margins): (&[PlacedBlock], [usize; 3]),
         (grid, width): (&[f32], usize),
         channels: usize,
         values: &mut [f32],
@@ -120,8 +121,8 @@ impl Fourier {
         for (tile, channel) in
             self.tiled.tiles.iter().flat_map(|tile| (0..width).step_by(COMPLEX).map(move |at| (tile, at)))
         {
-            let transform = |blocks: &[(usize, [i32; 3])], margins: [usize; 3], grid: &[f32], values: &mut [f32]| {
-                self.load((tile, blocks, margins), (&grid[channel..], width), COMPLEX.min(width - channel), values);
+            let transform = |blocks: &[PlacedBlock], margins: [usize; 3], grid: &[f32], values: &mut [f32]| {
+                self.load(tile, (blocks, margins), (&grid[channel..], width), COMPLEX.min(width - channel), values);
                 self.columns().for_each(|start| self.ffts[0].forward(self.isa, &mut values[start..], steps[0]));
             };
             rayon::join(
@@ -164,7 +165,7 @@ impl Fourier {
     ) {
         let (halves, nodes) = (&HALVES[..output[0].len() / HALF], self.tiled.edges.iter().product::<usize>());
         let (steps, mut used) = (self.tiled.tiling.steps(), vec![false; self.tiled.tiling.lengths[0]]);
-        self.load((tile, &tile.sources, self.tiled.tiling.radii), sources, output[0].len(), values);
+        self.load(tile, (&tile.sources, self.tiled.tiling.radii), sources, output[0].len(), values);
         for (_, first) in &tile.targets {
             used[(first[0] - tile.corner[0]) as usize..][..self.tiled.edges[0]].fill(true);
         }

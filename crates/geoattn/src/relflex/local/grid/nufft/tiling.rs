@@ -58,11 +58,14 @@ impl Tiling {
     }
 }
 
-/// A tile's blocks: each one's place in its grid, and its first node. Nodes wrap around the tile.
+/// A block's place in its grid, and its first node.
+pub(super) type PlacedBlock = (usize, [i32; 3]);
+
+/// A tile's blocks. Nodes wrap around the tile.
 pub(super) struct Tile {
     pub corner: [i32; 3],
-    pub sources: Vec<(usize, [i32; 3])>,
-    pub targets: Vec<(usize, [i32; 3])>,
+    pub sources: Vec<PlacedBlock>,
+    pub targets: Vec<PlacedBlock>,
 }
 
 /// A tiling, laid over the blocks of the sources and the targets.
