@@ -31,7 +31,7 @@ _WATCHERS = (
     torch._C._is_torch_function_mode_enabled,
     torch._C._are_functorch_transforms_active,
     torch._C._get_tracing_state,
-    torch.autograd._profiler_enabled,
+    torch._C._autograd._profiler_enabled,
 )
 
 
