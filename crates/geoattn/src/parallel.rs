@@ -1,7 +1,5 @@
 //! Parallel sums whose bits do not depend on the number of threads.
 
-use std::ops::Range;
-
 /// Maps each item, and combines neighbours along a fixed binary tree. `items` must not be empty.
 pub(crate) fn reduce_in_order<I: Send, R: Send>(
     items: &mut [I],
@@ -14,12 +12,6 @@ pub(crate) fn reduce_in_order<I: Send, R: Send>(
     let (left, right) = items.split_at_mut(items.len() / 2);
     let (left, right) = rayon::join(|| reduce_in_order(left, map, combine), || reduce_in_order(right, map, combine));
     combine(left, right)
-}
-
-/// Cuts a range into parts of `length`, and a last one of what is left.
-pub(crate) fn parts(range: &Range<usize>, length: usize) -> impl Iterator<Item = Range<usize>> + use<> {
-    let end = range.end;
-    range.clone().step_by(length).map(move |start| start..end.min(start + length))
 }
 
 /// `sum` += `other`, entry by entry.

@@ -10,8 +10,9 @@ use super::polynomial::Near;
 use super::profile::{Form, Offsets, Profile, VectorMask};
 use super::tree::{GROUP, Point, Tree, Trees};
 use crate::mask::{Formula, OnGrid, with_formula};
-use crate::parallel::{accumulate, parts, reduce_in_order};
+use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::*;
+use crate::tile::pieces;
 
 /// The sources in one round of products. Their rows and weights together stay in the first-level cache.
 const BATCH: usize = 96;
@@ -101,7 +102,7 @@ impl Pairs<'_> {
             left
         };
         let mask = reduce_in_order(
-            &mut results.split_into_tasks(&targets.rows, parts(&(0..targets.len()), length)),
+            &mut results.split_into_tasks(&targets.rows, pieces(0..targets.len(), length)),
             &one_task,
             &combine,
         );

@@ -30,10 +30,10 @@ use rayon::prelude::*;
 
 use super::channels::{self, Slice};
 use super::{FULL_SLICE, GridBudget, NoGrid, Queries};
-use crate::parallel::parts;
 use crate::relflex::local::pass::{Pass, Results};
 use crate::relflex::local::tree::{Bounds, Tree, Trees};
 use crate::simd::*;
+use crate::tile::pieces;
 pub(in crate::relflex::local) use basis::term_count;
 use entries::{Entry, key_entries, query_entries};
 pub(in crate::relflex::local) use gaussians::Octaves;
@@ -159,7 +159,7 @@ impl<'a> MomentGrid<'a> {
         let gathers = results.x.is_some() || results.y.is_some() || results.positions.is_some();
         let cells = || self.targets().levels.iter().flat_map(|level| &level.cells);
         let mut tasks =
-            results.split_into_tasks(&self.targets().rows, cells().flat_map(|cell| parts(&cell.points, TASK)));
+            results.split_into_tasks(&self.targets().rows, cells().flat_map(|cell| pieces(cell.points.clone(), TASK)));
         let mut by_log_scale = [0.0; 3];
         for vectors in slices {
             let slice = &Slice::new(isa, pass, vectors);

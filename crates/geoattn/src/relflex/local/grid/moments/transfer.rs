@@ -7,10 +7,11 @@ use rayon::prelude::*;
 use super::basis::{Basis, RUN};
 use super::octree::{Cell, Lattice, Octree};
 use super::translate::{Link, Rows, TO_CHILD, TO_PARENT, Translation};
-use crate::parallel::{accumulate, parts, reduce_in_order};
+use crate::parallel::{accumulate, reduce_in_order};
 use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
+use crate::tile::pieces;
 
 /// The most points of one task. A crowded cell is cut up, which keeps every core busy under a wide mask, and float32's
 /// chains of sums short.
@@ -61,11 +62,14 @@ impl Transfer<'_> {
                 self.spread(points.clone(), degree, &mut part);
                 part
             };
-            let sum =
-                reduce_in_order(&mut parts(&cell.points, TASK).collect::<Vec<_>>(), &one_part, &|mut left, right| {
+            let sum = reduce_in_order(
+                &mut pieces(cell.points.clone(), TASK).collect::<Vec<_>>(),
+                &one_part,
+                &|mut left, right| {
                     accumulate(&mut left, &right);
                     left
-                });
+                },
+            );
             to.copy_from_slice(&sum);
         }
         if let Some(below) = below.filter(|_| !cell.children.is_empty()) {
@@ -130,7 +134,7 @@ impl Transfer<'_> {
         self.scratch.with(RUN * (terms + width), |scratch| {
             let (values, channels) = scratch.split_at_mut(RUN * terms);
             let mut ahead = Lookahead::default();
-            for run in parts(&points, RUN) {
+            for run in pieces(points.clone(), RUN) {
                 let (rows, shape) = (&all[run.clone()], [terms, run.len(), self.slice.len()]);
                 self.basis().evaluate(self.isa, degree, (self.octree.offsets(run.start), run.len()), None, values);
                 ahead.clear();
@@ -155,7 +159,7 @@ impl Transfer<'_> {
                 let (values, rest) = scratch.split_at_mut(RUN * terms);
                 let (field, channels) = rest.split_at_mut(RUN * width);
                 let mut ahead = Lookahead::default();
-                for run in parts(&(task.first..task.first + task.count), RUN) {
+                for run in pieces(task.first..task.first + task.count, RUN) {
                     let (rows, first) = (&self.octree.rows[run.clone()], run.start - task.first);
                     ahead.clear();
                     self.slice.look_ahead_of_results(self.side, rows, task, first, &mut ahead);

@@ -23,11 +23,11 @@ use rayon::prelude::*;
 
 use super::channels::{self, Slice};
 use super::{GridBudget, MOST_CELLS, NoGrid};
-use crate::parallel::parts;
 use crate::relflex::local::pass::{Pass, Results};
 use crate::relflex::local::profile::Profile;
 use crate::relflex::local::tree::{Bounds, Tree, Trees};
 use crate::simd::*;
+use crate::tile::pieces;
 use blocks::Lattice;
 use cells::Cells;
 pub(in crate::relflex::local) use design::Splines;
@@ -141,7 +141,7 @@ impl<'a> SplineGrid<'a> {
         }
         let kernel = |x: DVec3| design::far_part(profile, design.near.as_ref(), x * sign);
         let spectrum = fourier.transform(&fourier.tiled.taps(&targets.lattice, kernel, design.radius));
-        let mut tasks = results.split_into_tasks(&targets.rows, parts(&(0..targets.rows.len()), transfer::TASK));
+        let mut tasks = results.split_into_tasks(&targets.rows, pieces(0..targets.rows.len(), transfer::TASK));
         self.for_each_slice(pass, |slice, spread, field| {
             fourier.convolve(&spectrum, slice.width(), spread, field);
             let one_task = |task: &mut _| transfer::gather(isa, targets, pass.targets, slice, field, task);

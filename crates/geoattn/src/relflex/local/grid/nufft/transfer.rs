@@ -5,10 +5,11 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::cells::{Cells, RUN};
-use crate::parallel::{accumulate, parts, reduce_in_order};
+use crate::parallel::{accumulate, reduce_in_order};
 use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
+use crate::tile::pieces;
 
 /// The points of one gathering task, and the fewest for which spreading starts a task of its own.
 pub(super) const TASK: usize = 1024;
@@ -37,7 +38,7 @@ pub(super) fn spread(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
             values.fill(0.0);
             return slab.add(points, values);
         }
-        let mut parts: Vec<_> = parts(&points, part).collect();
+        let mut parts: Vec<_> = pieces(points.clone(), part).collect();
         let one_part = |points: &mut Range<usize>| {
             let mut copy = Buffer::new(values.len());
             slab.add(points.clone(), &mut copy);
@@ -79,7 +80,7 @@ impl Slab<'_> {
             let clip = |layer: i32| (layer - x).clamp(0, lattice.orders[0] as i32) as usize;
             let layers = clip(self.layer)..clip(self.layer + lattice.edges()[0] as i32);
             let layer_points = cells.layers(x..=x);
-            for run in parts(&(layer_points.start.max(points.start)..layer_points.end.min(points.end)), RUN) {
+            for run in pieces(layer_points.start.max(points.start)..layer_points.end.min(points.end), RUN) {
                 cells.weights(self.isa, run.clone(), layers.clone(), None, &mut weights);
                 let in_place = self.slice.in_place(self.side);
                 if in_place.is_none() {
@@ -124,7 +125,7 @@ pub(super) fn gather(isa: InstructionSet, cells: &Cells, side: Side, slice: &Sli
     let (mut weights, mut field) = (Buffer::new(lattice.footprint() * RUN), Buffer::new(RUN * width));
     let mut channels = Buffer::new(if task.positions.is_empty() { 0 } else { RUN * width });
     let mut ahead = Lookahead::default();
-    for run in parts(&(task.first..task.first + task.count), RUN) {
+    for run in pieces(task.first..task.first + task.count, RUN) {
         let (rows, first) = (&cells.rows[run.clone()], run.start - task.first);
         ahead.clear();
         slice.look_ahead_of_results(side, rows, task, first, &mut ahead);
