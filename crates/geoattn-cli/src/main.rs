@@ -1,23 +1,19 @@
 //! The `geoattn` program: arguments in, one report out.
 
 mod commands;
-mod figure;
 mod heap;
 mod input;
-mod interrupt;
 mod limits;
 mod masks;
-mod names;
-mod numbers;
 mod output;
-mod report;
 mod rig;
-mod scores;
 
 use std::process::ExitCode;
 
 use anyhow::Context;
 use clap::Parser;
+use geoattn_console::flags::CommonFlags;
+pub(crate) use geoattn_console::{figure, interrupt, names, numbers, report, scores};
 
 /// Attention for tokens that have a place in space.
 #[derive(Parser)]
@@ -26,13 +22,8 @@ struct Arguments {
     #[command(subcommand)]
     command: commands::Command,
 
-    /// Print one JSON object on standard output
-    #[arg(long, global = true)]
-    json: bool,
-
-    /// Number of worker threads [default: one for each core]
-    #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
+    #[command(flatten)]
+    common: CommonFlags,
 }
 
 fn main() -> ExitCode {
@@ -46,13 +37,13 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> anyhow::Result<()> {
-    input::silence_decoder_panics();
+    report::silence_decoder_panics();
     interrupt::listen()?;
-    if let Some(threads) = arguments.threads {
+    if let Some(threads) = arguments.common.threads {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.into());
         pool.build_global().with_context(|| format!("cannot start {threads} threads"))?;
     }
-    arguments.command.run(arguments.json)
+    arguments.command.run(arguments.common.json)
 }
 
 /// 2 for bad input, as clap gives for bad arguments, and 1 for a failure that other input would not cure.

@@ -74,7 +74,7 @@ impl Profile {
     }
 
     /// The `settings` that the task reads and that are set.
-    pub(crate) fn table_of(&self, settings: &Settings) -> Table {
+    pub fn table_of(&self, settings: &Settings) -> Table {
         let names = self.setting_names();
         table_of(settings).into_iter().filter(|(name, _)| names.contains(&name.as_str())).collect()
     }

@@ -1,5 +1,6 @@
 //! What a task supplies to a trainer, and what it asks of a network.
 
+use std::ops::Range;
 use std::path::PathBuf;
 
 use crate::config::Config;
@@ -38,6 +39,16 @@ pub trait Recipe: Sized + Send + Sync {
     /// Reads the training data, and completes `config` from it.
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self>;
 
+    /// What the survey found that took long, and that the config does not hold.
+    fn notes(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// The same training data in another process, from the complete config and the [`notes`](Self::notes).
+    fn reopen(config: &Config, _notes: &[u8]) -> Result<Self> {
+        survey_again(config)
+    }
+
     /// A batch with one random example for each generator, augmented.
     fn batch(&self, randoms: Vec<Random>) -> Result<Self::Batch>;
 
@@ -53,11 +64,15 @@ pub trait Recipe: Sized + Send + Sync {
     ) -> Result<Option<Metrics>>;
 }
 
-/// The batch of a step, counted from 0. It follows from the seed alone, so any process can make any step's.
+/// A batch of some of a run's examples, which count from 0 through all its steps. Each follows from the seed and its
+/// number alone, so any process can make any.
+pub fn batch_of_draws<T: Recipe>(data: &T, config: &Config, draws: Range<usize>) -> Result<T::Batch> {
+    data.batch(draws.map(|draw| random(config.settings.seed, draw as u64)).collect())
+}
+
+/// The batch of a step, counted from 0.
 pub fn batch_of_step<T: Recipe>(data: &T, config: &Config, step: usize) -> Result<T::Batch> {
-    let settings = &config.settings;
-    let draws = step * settings.batch..(step + 1) * settings.batch;
-    data.batch(draws.map(|draw| random(settings.seed, draw as u64)).collect())
+    batch_of_draws(data, config, step * config.settings.batch..(step + 1) * config.settings.batch)
 }
 
 /// Reads the training data of a recorded run again, and refuses it if it has changed.

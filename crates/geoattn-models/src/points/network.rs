@@ -15,12 +15,10 @@ use geoattn_burn::{LayerNorm, Linear, Mlp, cross_entropy, max_pool, unpool};
 use geoattn_tasks::Result;
 use geoattn_tasks::config::Config;
 use geoattn_tasks::points::{
-    Batch, GROUND_FEATURES, Layout, Level, PointTask, class_weights, definite_targets, over_ground,
+    Batch, GROUND_FEATURES, Layout, Level, PointTask, class_weights, definite_targets, mask_seeds, over_ground,
 };
-use geoattn_tasks::random::random;
 use geoattn_tasks::settings::Settings;
 use ndarray::Array2;
-use rand::Rng;
 
 use super::block::Block;
 use crate::network::Network;
@@ -90,10 +88,10 @@ fn array(tensor: Tensor<2>) -> Array2<f32> {
 
 impl PointNetwork {
     fn with_layout(settings: &Settings, layout: Layout, device: &Device) -> Result<Self> {
-        let (widths, mut random) = (&settings.widths, random(settings.seed, u64::MAX));
+        let (widths, mut next_seed) = (&settings.widths, mask_seeds(settings.seed));
         let mut stage = |from: Option<usize>, level: usize, count: usize, is_down: bool| -> Result<Stage> {
             let extent = layout.extent / f64::from(1 << level);
-            let blocks = (0..count).map(|_| Block::new(settings, widths[level], extent, random.random(), device));
+            let blocks = (0..count).map(|_| Block::new(settings, widths[level], extent, next_seed(), device));
             Ok(Stage {
                 norm: from.map(|from| LayerNorm::new(widths[from], device)),
                 linear: from.map(|from| Linear::new(widths[from], widths[level], device)),

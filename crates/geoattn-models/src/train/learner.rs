@@ -3,25 +3,15 @@
 use burn::tensor::Device;
 use geoattn_burn::Weights;
 use geoattn_tasks::config::Config;
-use geoattn_tasks::random::{hash, random};
-use geoattn_tasks::run::{Arrays, Checkpoint};
+use geoattn_tasks::run::{Arrays, Checkpoint, draw_matrices};
 use geoattn_tasks::{Error, Result};
-use rand::Rng;
 
 use super::optimiser;
 use crate::network::{Architecture, Network};
 
 /// The weights of a new network, which follow from the seed and their names alone.
 pub(super) fn first_weights<T: Architecture>(config: &Config) -> Result<Arrays> {
-    let mut weights = Weights::of(&T::Network::new(config, &Device::flex())?).0;
-    // Burn's generator is shared by all threads, and is the same for every variant only by chance.
-    for (name, matrix) in weights.iter_mut().filter(|(_, weight)| weight.ndim() == 2) {
-        let name = name.replace("softmax", "relflex");
-        let mut random = random(config.settings.seed, hash(name.bytes().map(u64::from)));
-        let bound = (matrix.shape()[1] as f32).powf(-0.5);
-        matrix.map_inplace(|x| *x = random.random_range(-bound..bound));
-    }
-    Ok(weights)
+    Ok(draw_matrices(Weights::of(&T::Network::new(config, &Device::flex())?).0, config.settings.seed))
 }
 
 /// A network that tracks gradients, and the state whose weights it has.

@@ -24,6 +24,13 @@ pub struct Trained {
 #[derive(Clone, Debug)]
 pub struct Training(Request);
 
+#[doc(hidden)]
+impl From<Request> for Training {
+    fn from(request: Request) -> Self {
+        Self(request)
+    }
+}
+
 impl Training {
     /// A training on procedural scenes, with the task's defaults.
     pub fn new(task: Task, folder: impl Into<PathBuf>) -> Self {
@@ -80,7 +87,9 @@ fn train<T: Architecture>(request: &Request, report: &mut (dyn FnMut(Event) + Se
             stepped?;
             // Most steps have no validation, and need no copy without gradients.
             let network = LazyLock::new(|| learner.network.valid());
-            session.finish_step(&mut learner.state, &|input| network.predict(input), report)?;
+            if session.finish_step(&mut learner.state, &|input| network.predict(input), report)? {
+                session.save(&learner.state, report)?;
+            }
         }
         Ok(Trained { history: learner.state.history, metrics: session.metrics.take() })
     })

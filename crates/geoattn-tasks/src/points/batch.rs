@@ -11,7 +11,7 @@ use crate::random::Random;
 use crate::settings::{Attention, Settings};
 
 /// The most tokens that softmax attends over, as in Point Transformer V3.
-const WINDOW: usize = 1024;
+pub const WINDOW: usize = 1024;
 
 /// The bits of a cell's number along one axis.
 const BITS: u32 = 21;
@@ -59,8 +59,9 @@ pub struct Batch {
     pub features: Array2<f32>,
     /// Each target's place among the config's `choices`.
     pub targets: Vec<Option<u16>>,
-    /// Each point's position in its sample, and each sample's `cell_size`.
+    /// Each point's position and cell in its sample, and each sample's `cell_size`.
     pub positions: Vec<Vec3>,
+    pub cells: Vec<UVec3>,
     pub cell_sizes: Vec<f32>,
     pub levels: Vec<Level>,
     /// Each sample's cumulative end in the last level.
@@ -120,6 +121,11 @@ impl Batch {
             orders.push(sorted.into_iter().map(|(_, point)| point).collect::<Vec<_>>());
         }
         let positions = nodes.iter().map(|node| node.position).collect();
+        let cells = samples
+            .iter()
+            .zip(&orders)
+            .flat_map(|(sample, order)| order.iter().map(|&at| sample.cells[at as usize]))
+            .collect();
         let cell_sizes = samples.iter().map(|sample| sample.cell_size).collect();
         let (mut levels, mut clouds) = (Vec::new(), Vec::new());
         for _ in &settings.widths {
@@ -144,7 +150,7 @@ impl Batch {
             features.extend_from_slice(offset);
         }
         let features = Array2::from_shape_vec((rows, width + 3), features).expect("a row for each point");
-        Ok(Self { features, targets, positions, cell_sizes, levels, clouds, orders })
+        Ok(Self { features, targets, positions, cells, cell_sizes, levels, clouds, orders })
     }
 }
 

@@ -97,17 +97,24 @@ pub fn over_ground(batch: &Batch, logits: ArrayView2<f32>, ground: usize) -> Arr
         row[ground]
     };
     let rows = logits.as_slice().expect("rows end to end").chunks_exact(logits.ncols());
-    let (ground, mut features) =
-        (Vec::from_iter(rows.map(probability)), Array2::zeros((logits.nrows(), GROUND_FEATURES)));
+    let samples = batch.orders.iter().map(Vec::len).zip(batch.cell_sizes.iter().copied());
+    over_likely_ground(&batch.positions, &Vec::from_iter(rows.map(probability)), samples)
+}
+
+/// As [`over_ground`], given the probability that each point is `ground`, and each sample's length and `cell_size`.
+pub fn over_likely_ground(
+    positions: &[Vec3],
+    ground: &[f32],
+    samples: impl Iterator<Item = (usize, f32)>,
+) -> Array2<f32> {
+    let mut features = Array2::zeros((positions.len(), GROUND_FEATURES));
     let (mut rest, mut start, mut parts) = (features.as_slice_mut().expect("a new array"), 0, Vec::new());
-    for (order, &metres) in batch.orders.iter().zip(&batch.cell_sizes) {
-        let part = rest.split_off_mut(..order.len() * GROUND_FEATURES).expect("a row for each point");
-        parts.push((start..start + order.len(), metres, part));
-        start += order.len();
+    for (length, metres) in samples {
+        let part = rest.split_off_mut(..length * GROUND_FEATURES).expect("a row for each point");
+        parts.push((start..start + length, metres, part));
+        start += length;
     }
-    parts
-        .into_par_iter()
-        .for_each(|(rows, metres, part)| fill(&batch.positions[rows.clone()], &ground[rows], metres, part));
+    parts.into_par_iter().for_each(|(rows, metres, part)| fill(&positions[rows.clone()], &ground[rows], metres, part));
     features
 }
 

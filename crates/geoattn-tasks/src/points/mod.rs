@@ -5,8 +5,8 @@ mod ground;
 mod prediction;
 mod tally;
 
-pub use batch::{Batch, Level, Sample};
-pub use ground::{GROUND_FEATURES, over_ground};
-pub use prediction::{Layout, Model, PointTask, class_weights, definite_targets};
+pub use batch::{Batch, Level, Sample, WINDOW};
+pub use ground::{GROUND_FEATURES, over_ground, over_likely_ground};
+pub use prediction::{Layout, Model, PointTask, class_weights, definite_targets, mask_seeds};
 pub(crate) use prediction::{likeliest, probabilities};
 pub(crate) use tally::Tally;

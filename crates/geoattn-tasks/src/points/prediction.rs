@@ -1,10 +1,12 @@
 //! What a task with classes asks of its network, and how it reads the answer.
 
 use ndarray::{Array2, ArrayView1, ArrayView2};
+use rand::Rng;
 
 use super::batch::{Batch, Sample};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
+use crate::random::random;
 use crate::recipe::{self, Recipe};
 
 /// A network that gives a batch its logits: `[targets, classes]`, in the order of the batch's targets.
@@ -27,6 +29,12 @@ pub struct Layout {
 /// A task whose network takes a [`Batch`] of points to logits.
 pub trait PointTask: Recipe<Batch = Batch, Input = Batch, Output = Array2<f32>> {
     fn layout(config: &Config) -> Result<Layout>;
+}
+
+/// The seed of each block's sampled mask, in the order of the network's blocks.
+pub fn mask_seeds(seed: u32) -> impl FnMut() -> u64 {
+    let mut random = random(seed, u64::MAX);
+    move || random.random()
 }
 
 /// The weight of each class in the loss. Rare classes count for more.

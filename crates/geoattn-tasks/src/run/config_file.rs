@@ -39,12 +39,17 @@ pub(super) fn check_format(table: &Table) -> Result<()> {
 pub(super) fn read_config(folder: &Path) -> Result<(Task, Config)> {
     let path = &folder.join(CONFIG);
     if is_built_in(folder) {
-        return parse_config(CONFIG_TEXT.parse().expect("TOML that a training wrote"));
+        return config_from_text(CONFIG_TEXT);
     }
     if !path.is_file() {
         return Err(unsuitable!("{}: not a run: it has no {CONFIG}", folder.display()));
     }
     parse_config(read_toml(path)?).map_err(in_file(path))
+}
+
+/// The task and the config that [`config_text`] has written.
+pub fn config_from_text(text: &str) -> Result<(Task, Config)> {
+    parse_config(text.parse().map_err(|cause: toml::de::Error| unsuitable!("not a config: {}", cause.message()))?)
 }
 
 fn parse_config(mut table: Table) -> Result<(Task, Config)> {
@@ -87,7 +92,7 @@ fn is_consistent(task: Task, Config { found, settings, .. }: &Config) -> bool {
 }
 
 /// The text of a run's `config.toml`.
-pub(super) fn config_text(task: Task, config: &Config) -> Result<String> {
+pub fn config_text(task: Task, config: &Config) -> Result<String> {
     let mut table =
         Table::try_from(config).map_err(|cause| unsuitable!("the data's paths cannot be recorded: {cause}"))?;
     table.insert("task".into(), task.to_string().into());

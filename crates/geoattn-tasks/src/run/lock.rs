@@ -7,7 +7,7 @@ use crate::error::{Result, in_file, unsuitable};
 
 /// The system's lock on a run's folder. It ends with the process, however that ends, and leaves nothing to clear away.
 pub(super) struct Lock {
-    handle: File,
+    handle: Option<File>,
     /// The folders that were made for it, innermost first. They go again if no run starts in them.
     made: Vec<PathBuf>,
 }
@@ -28,12 +28,18 @@ impl Lock {
                 folder.display()
             )),
             // A file system without locks should not keep anyone from training.
-            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self { handle, made }),
+            Ok(()) | Err(TryLockError::Error(_)) => Ok(Self { handle: Some(handle), made }),
         }
     }
 
     pub fn keep_folder(&mut self) {
         self.made.clear();
+    }
+
+    /// Closes a forked child's copy of the handle without unlocking, so that the lock ends with the parent alone.
+    pub fn leave(mut self) {
+        self.keep_folder();
+        self.handle = None;
     }
 }
 
@@ -41,6 +47,6 @@ impl Drop for Lock {
     fn drop(&mut self) {
         let _ = self.made.iter().try_for_each(fs::remove_dir);
         // Closing is not enough while a child process that is starting holds a copy of the handle.
-        let _ = self.handle.unlock();
+        let _ = self.handle.as_ref().map(File::unlock);
     }
 }

@@ -15,10 +15,11 @@ mod weights;
 
 pub use built_in::is_built_in;
 pub use checkpoint::{Checkpoint, History};
-pub use config_file::is_run;
+pub use config_file::{config_from_text, config_text, is_run};
 pub use overrides::Overrides;
+pub use parent::inherit_weights;
 pub use request::{Preset, Request, Start};
-pub use session::{Event, Session};
+pub use session::{Event, Session, validates_after};
 pub use sources::training_files;
 pub use stored::StoredRun;
-pub use weights::{Arrays, read_safetensors};
+pub use weights::{Arrays, draw_matrices, read_safetensors};

@@ -44,7 +44,7 @@ pub(super) fn inherit_settings(task: Task, config: &mut Config) -> Result<()> {
 }
 
 /// Replaces a new network's `weights` by its parent's, if it has one. A class that the parent lacks keeps its new weights.
-pub(super) fn inherit_weights(config: &Config, weights: &mut Arrays) -> Result<()> {
+pub fn inherit_weights(config: &Config, weights: &mut Arrays) -> Result<()> {
     let Some(folder) = &config.settings.from else { return Ok(()) };
     let parent = StoredRun::open(folder)?;
     let target = parent.config.targets();

@@ -1,5 +1,6 @@
 //! A training in progress, as any trainer sees it.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::checkpoint::{Checkpoint, History};
@@ -20,8 +21,11 @@ use crate::settings::table_of;
 /// The number of validations in a run. Each comes with a checkpoint.
 const VALIDATIONS: usize = 5;
 
-/// The most work that a kill can lose.
+/// The time between checkpoints, which is the work that a kill can lose.
 const SAVE_EVERY: Duration = Duration::from_secs(30);
+
+/// A large model is saved less often, so that it trains for this many times as long as saving takes.
+const WORK_PER_SAVE: u32 = 20;
 
 /// What a training reports as it goes.
 #[derive(Debug)]
@@ -51,17 +55,23 @@ pub enum Event<'a> {
 
 /// A run that is being trained: its config, its data and its locked folder.
 ///
-/// For each step a trainer takes the [`batch`](Self::batch), updates the [`Checkpoint`], and calls
-/// [`finish_step`](Self::finish_step).
-pub struct Session<'a, T> {
+/// For each step a trainer takes the [`batch`](Self::batch), records the loss in the [`Checkpoint`], and calls
+/// [`finish_step`](Self::finish_step). When that asks for it, the trainer brings the checkpoint up to date and
+/// [saves](Self::save) it.
+pub struct Session<T> {
     pub config: Config,
     /// The scores of the latest validation, if any data is held out.
     pub metrics: Option<Metrics>,
-    data: T,
-    saved: Instant,
+    pub data: Arc<T>,
+    next_save: Instant,
     // The store is dropped first, since it may have to clear the folder while that is still locked.
-    store: Store<'a>,
-    _lock: Lock,
+    store: Store,
+    lock: Lock,
+}
+
+/// Whether a run of so many `steps` validates when so many are `done`.
+pub fn validates_after(done: usize, steps: usize) -> bool {
+    done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps
 }
 
 /// Refuses a network that the system has no memory for. Each weight is in it, thrice in the checkpoint, and has a gradient.
@@ -73,13 +83,13 @@ fn check_memory(profile: &Profile, config: &Config) -> Result<()> {
     Err(unsuitable!("the model needs over {} MB, which the system refuses; make it smaller", bytes / 1_000_000))
 }
 
-impl<'a, T: Recipe> Session<'a, T> {
+impl<T: Recipe> Session<T> {
     /// Locks the folder, reads the data, and returns the state to train from. `first_weights` makes those of a new network.
     ///
     /// # Panics
     /// If `T` is not the request's task.
     pub fn begin(
-        request: &'a Request,
+        request: &Request,
         first_weights: &dyn Fn(&Config) -> Result<Arrays>,
         report: &mut dyn FnMut(Event),
     ) -> Result<(Self, Checkpoint)> {
@@ -124,23 +134,27 @@ impl<'a, T: Recipe> Session<'a, T> {
             parameters: state.weights.values().map(|array| array.len()).sum(),
             chosen: &Vec::from_iter(chosen.map(|(name, value)| format!("{name} = {value}"))),
         });
-        Ok((Self { config, metrics: None, data, saved: Instant::now(), store, _lock: lock }, state))
+        Ok((
+            Self { config, metrics: None, data: data.into(), next_save: Instant::now() + SAVE_EVERY, store, lock },
+            state,
+        ))
     }
 
     /// The batch of a step, counted from 0.
     pub fn batch(&self, step: usize) -> Result<T::Batch> {
-        batch_of_step(&self.data, &self.config, step)
+        batch_of_step(&*self.data, &self.config, step)
     }
 
-    /// Reports the step whose loss is the last in the history. When they are due, it validates the `network` and saves.
+    /// Reports the step whose loss is the last in the history, and validates the `network` when that is due.
+    /// Returns whether a checkpoint is due.
     pub fn finish_step(
         &mut self,
         state: &mut Checkpoint,
         network: &(dyn Fn(&T::Input) -> Result<T::Output> + Sync),
         report: &mut dyn FnMut(Event),
-    ) -> Result<()> {
-        let (done, steps) = (state.history.losses.len(), state.history.steps);
-        let validates = done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps;
+    ) -> Result<bool> {
+        let done = state.history.losses.len();
+        let validates = validates_after(done, state.history.steps);
         if validates {
             self.metrics = self.data.validate(Model { config: &self.config, network })?;
             let main =
@@ -148,12 +162,22 @@ impl<'a, T: Recipe> Session<'a, T> {
             state.history.scores.extend(main.map(|scores| (done, scores)));
         }
         report(Event::Step(&state.history));
-        if validates || self.saved.elapsed() > SAVE_EVERY {
-            report(Event::Saving);
-            self.store.save(state.files(T::PROFILE.scores, &self.config.settings))?;
-            report(Event::Saved(&state.history));
-            self.saved = Instant::now();
-        }
+        Ok(validates || Instant::now() > self.next_save)
+    }
+
+    /// Writes the log and the checkpoint or, after the last step, the weights.
+    pub fn save(&mut self, state: &Checkpoint, report: &mut dyn FnMut(Event)) -> Result<()> {
+        let start = Instant::now();
+        report(Event::Saving);
+        self.store.save(state.files(T::PROFILE.scores, &self.config.settings))?;
+        report(Event::Saved(&state.history));
+        self.next_save = Instant::now() + SAVE_EVERY.max(WORK_PER_SAVE * start.elapsed());
         Ok(())
+    }
+
+    /// Ends a forked child's copy of the session. The folder and its lock stay the parent's.
+    pub fn leave(self) {
+        self.store.leave();
+        self.lock.leave();
     }
 }

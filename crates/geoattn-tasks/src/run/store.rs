@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use geoattn_data::write_whole;
 
@@ -48,15 +48,15 @@ fn is_log(path: &Path) -> Result<bool> {
 }
 
 /// Writes the files of one run into its folder.
-pub(super) struct Store<'a> {
-    folder: &'a Path,
+pub(super) struct Store {
+    folder: PathBuf,
     /// The config of a run that has yet to take another's place.
     waiting: Option<String>,
     /// Whether the folder holds only this run's config, which goes if the run fails so that it can be tried again.
     is_bare: bool,
 }
 
-impl Drop for Store<'_> {
+impl Drop for Store {
     fn drop(&mut self) {
         if self.is_bare {
             // The run's own error is the one to report.
@@ -70,33 +70,38 @@ fn write(folder: &Path, files: &[(&str, Vec<u8>)]) -> Result<()> {
     Ok(write_whole(&Vec::from_iter(paths.iter().zip(files).map(|(path, (_, bytes))| (path.as_path(), &bytes[..]))))?)
 }
 
-impl<'a> Store<'a> {
+impl Store {
     /// Starts a new run's folder. An earlier run stays until this one has something to save.
-    pub fn fresh(folder: &'a Path, config: String) -> Result<Self> {
+    pub fn fresh(folder: &Path, config: String) -> Result<Self> {
         if folder.join(CONFIG).exists() {
-            return Ok(Self { folder, waiting: Some(config), is_bare: false });
+            return Ok(Self { folder: folder.into(), waiting: Some(config), is_bare: false });
         }
         write(folder, &[(CONFIG, config.into_bytes())])?;
-        Ok(Self { folder, waiting: None, is_bare: true })
+        Ok(Self { folder: folder.into(), waiting: None, is_bare: true })
     }
 
-    pub fn resumed(folder: &'a Path, new_config: Option<String>) -> Result<Self> {
+    pub fn resumed(folder: &Path, new_config: Option<String>) -> Result<Self> {
         write(folder, &Vec::from_iter(new_config.map(|text| (CONFIG, text.into_bytes()))))?;
-        Ok(Self { folder, waiting: None, is_bare: false })
+        Ok(Self { folder: folder.into(), waiting: None, is_bare: false })
+    }
+
+    /// Lets go of the folder as it is, even if nothing has been saved.
+    pub fn leave(mut self) {
+        self.is_bare = false;
     }
 
     /// Writes the `files`, which appear in their order. Weights make the checkpoint needless, so it is removed.
     pub fn save(&mut self, mut files: Vec<(&str, Vec<u8>)>) -> Result<()> {
         let Some(config) = self.waiting.take() else {
-            write(self.folder, &files)?;
+            write(&self.folder, &files)?;
             self.is_bare = false;
             if files.iter().any(|&(name, _)| name == WEIGHTS) {
-                self.pass_on_mode(WEIGHTS, &[CHECKPOINT], self.folder);
+                self.pass_on_mode(WEIGHTS, &[CHECKPOINT], &self.folder);
                 self.remove(&[CHECKPOINT])?;
             }
             return Ok(());
         };
-        let staging = tempfile::tempdir_in(self.folder)?;
+        let staging = tempfile::tempdir_in(&self.folder)?;
         files.insert(0, (CONFIG, config.into_bytes()));
         write(staging.path(), &files)?;
         for &(name, _) in &files {

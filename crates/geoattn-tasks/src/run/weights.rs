@@ -1,4 +1,4 @@
-//! A run's weights and its checkpoint as files: safetensors, with a checksum in the header's metadata.
+//! A network's weights: their first values, and their files, which are safetensors with a checksum in the metadata.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -6,14 +6,28 @@ use std::io::{self, BufReader, Read};
 use std::path::Path;
 
 use ndarray::ArrayD;
+use rand::Rng;
 use safetensors::tensor::{Dtype, Metadata, SafeTensors, TensorView};
 
 use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
 use crate::profile::Profile;
+use crate::random::{hash, random};
 
 /// Arrays under PyTorch's names for a network's weights, such as `blocks.0.attn.qkv.weight`.
 pub type Arrays = BTreeMap<String, ArrayD<f32>>;
+
+/// Gives a new network's matrices their first values, which follow from the `seed` and their names alone. So they are the
+/// same in every framework, and under every attention.
+pub fn draw_matrices(mut weights: Arrays, seed: u32) -> Arrays {
+    for (name, matrix) in weights.iter_mut().filter(|(_, weight)| weight.ndim() == 2) {
+        let name = name.replace("softmax", "relflex");
+        let mut random = random(seed, hash(name.bytes().map(u64::from)));
+        let bound = (matrix.shape()[1] as f32).powf(-0.5);
+        matrix.iter_mut().for_each(|x| *x = random.random_range(-bound..bound));
+    }
+    weights
+}
 
 const CHECKSUM: &str = "crc32";
 

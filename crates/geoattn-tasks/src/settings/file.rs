@@ -27,7 +27,7 @@ pub(crate) fn read_toml(path: &Path) -> Result<Table> {
 }
 
 /// Turns a table into a struct. An error names the key, and no type of Rust's.
-pub(crate) fn parse<T: DeserializeOwned>(table: Table) -> Result<T> {
+pub fn parse<T: DeserializeOwned>(table: Table) -> Result<T> {
     const KINDS: [(&str, &str); 6] = [
         ("usize", "a whole number from 0 on"),
         ("u32", "a whole number from 0 to 4,294,967,295"),

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use toml::Table;
 
 use crate::error::{Result, unsuitable};
-pub(crate) use file::{MOST_BYTES, parse, read_toml};
+pub use file::parse;
+pub(crate) use file::{MOST_BYTES, read_toml};
 pub use reading::Reading;
 
 /// The number of channels in a head of the network for points.

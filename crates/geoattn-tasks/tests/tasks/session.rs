@@ -21,11 +21,10 @@ fn train(folder: &Path, start: Start, break_after: usize) -> Result<()> {
         let sum = session.batch(step)?.features.sum();
         state.weights.values_mut().for_each(|weight| *weight += sum);
         state.history.losses.push(sum);
-        session.finish_step(
-            &mut state,
-            &|batch: &Batch| Ok(Array2::zeros((batch.orders.len(), classes))),
-            &mut |_| (),
-        )?;
+        let network = |batch: &Batch| Ok(Array2::zeros((batch.orders.len(), classes)));
+        if session.finish_step(&mut state, &network, &mut |_| ())? {
+            session.save(&state, &mut |_| ())?;
+        }
     }
     Ok(())
 }

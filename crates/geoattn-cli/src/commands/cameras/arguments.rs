@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use geoattn::Anchors;
+use geoattn_console::flags::RigFlags;
 use geoattn_data::Rig;
 
 use crate::input::bad_input;
 use crate::output::OutputFolder;
-use crate::rig::RigFlags;
 
 /// The most anchors. Each gets a head and a colour of its own.
 const MOST_ANCHORS: u8 = 16;

@@ -6,7 +6,9 @@ mod rig;
 
 use std::path::PathBuf;
 
-use crate::input::SweepWidth;
+use geoattn_console::flags::SweepWidth;
+
+use crate::input::load;
 use crate::report::print;
 
 #[derive(clap::Args)]
@@ -29,6 +31,6 @@ pub fn run(arguments: &Arguments, json: bool) -> anyhow::Result<()> {
             }
             rig => print(&rig::describe(&rig?)?, json),
         },
-        path => print(&cloud::describe(&arguments.width.load(path)?), json),
+        path => print(&cloud::describe(&load(path, &arguments.width)?), json),
     }
 }

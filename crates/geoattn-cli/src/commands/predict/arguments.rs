@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf, absolute};
 
+use geoattn_console::flags::ReadingFlags;
 use geoattn_models::Task;
 use geoattn_tasks::tiles::Options;
 
-use crate::input::{ReadingFlags, bad_input};
+use crate::input::bad_input;
 use crate::output;
 
 #[derive(clap::Args)]

@@ -26,6 +26,7 @@ pub fn listen() -> std::io::Result<()> {
 pub struct Hold(());
 
 impl Hold {
+    #[expect(clippy::new_without_default, reason = "it has an effect")]
     pub fn new() -> Self {
         MAY_STOP.store(false, SeqCst);
         Self(())

@@ -3,10 +3,9 @@
 use std::path::Path;
 
 use geoattn::statistics::quantiles;
-use geoattn_models::{History, Task};
+use geoattn_tasks::{Error, History, Task};
 
 use crate::figure::{Axis, BLUE, Canvas, Chart, Frame, GREEN, Key, MARGIN, ORANGE, PURPLE, Text, WIDTH, legend};
-use crate::input::bad_input;
 use crate::numbers::{grouped, spread};
 
 /// The most dots, and the corners of the line through their means.
@@ -24,14 +23,12 @@ pub fn check_replaceable(path: &Path) -> anyhow::Result<()> {
     };
     // Whether that is a sound config is for the training to say.
     let is_in_run = path.with_file_name("config.toml").exists();
+    let refusal = |words: &str| Err(Error::Unsuitable(format!("{} {words}", path.display())).into());
     if !(is_in_run && metadata.is_file() && size() == Some((WIDTH as u32, (PANEL.bottom() + MARGIN) as u32))) {
-        return Err(bad_input!(
-            "{} is not a run's, and would be replaced; move it, or choose another --out",
-            path.display()
-        ));
+        return refusal("is not a run's, and would be replaced; move it, or choose another --out");
     }
     if metadata.permissions().readonly() {
-        return Err(bad_input!("{} is read-only; choose another --out", path.display()));
+        return refusal("is read-only; choose another --out");
     }
     Ok(())
 }

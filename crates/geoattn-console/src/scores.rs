@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use geoattn_models::{Class, ClassMetrics, DetectMetrics, Metrics, Score, Task};
+use geoattn_tasks::{Class, ClassMetrics, DetectMetrics, Metrics, Score, Task};
 
 use crate::names::shortened;
 use crate::numbers::{counted, grouped};

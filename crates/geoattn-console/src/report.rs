@@ -35,3 +35,14 @@ pub fn table(f: &mut fmt::Formatter, lines: &[(&str, String)]) -> fmt::Result {
     let width = lines.iter().map(|(name, _)| name.chars().count()).max().unwrap_or_default();
     lines.iter().try_for_each(|(name, value)| writeln!(f, "{name:width$}  {value}"))
 }
+
+/// The decoders of LAZ and E57 panic on some damaged files. The readers turn that into an error, which is all that a user needs.
+pub fn silence_decoder_panics() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        if !panic.location().is_some_and(|location| ["laz-", "e57-"].iter().any(|name| location.file().contains(name)))
+        {
+            report(panic);
+        }
+    }));
+}

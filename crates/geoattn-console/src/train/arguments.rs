@@ -3,9 +3,10 @@
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
-use geoattn_models::{Overrides, Preset, Start, Task, Training};
+use geoattn_tasks::run::Request;
+use geoattn_tasks::{Overrides, Preset, Start, Task};
 
-use crate::input::ReadingFlags;
+use crate::flags::ReadingFlags;
 
 fn task_parser() -> impl TypedValueParser<Value = Task> {
     let names = Task::ALL.iter().map(|&(task, summary)| PossibleValue::new(task.profile().name).help(summary));
@@ -19,7 +20,7 @@ pub struct Arguments {
     pub task: Task,
 
     /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: procedural scenes]
-    data: Vec<PathBuf>,
+    pub data: Vec<PathBuf>,
 
     /// The run's folder, created if missing
     #[arg(long, value_name = "RUN", default_value = "run")]
@@ -58,6 +59,10 @@ pub struct Arguments {
     #[arg(long, value_name = "N")]
     steps: Option<u32>,
 
+    /// The crops, shapes, frames or examples in a step [default: the task's own]
+    #[arg(long, value_name = "N")]
+    batch: Option<u32>,
+
     /// For the first weights, the batches and the augmentation [default: 0]
     #[arg(long, value_name = "N")]
     seed: Option<u32>,
@@ -79,7 +84,7 @@ pub struct Arguments {
 }
 
 impl Arguments {
-    pub fn training(&self) -> anyhow::Result<Training> {
+    pub fn request(&self) -> anyhow::Result<Request> {
         self.reading.check(self.task)?;
         let mut overrides = self.config.as_ref().map(Overrides::read).transpose()?.unwrap_or_default();
         macro_rules! flags {
@@ -89,17 +94,20 @@ impl Arguments {
                 }
             )*};
         }
-        flags!(from, classes, attention, rotary, encoding, memory, steps, seed);
+        flags!(from, classes, attention, rotary, encoding, memory, steps, batch, seed);
         let start = match (self.resume, self.overwrite) {
             (true, _) => Start::Resume,
             (_, true) => Start::Overwrite,
             _ => Start::New,
         };
-        Ok(Training::new(self.task, &self.out)
-            .data(&self.data)
-            .preset(self.preset.as_ref().map(|_| Preset::Paper))
-            .overrides(overrides)
-            .reading(self.reading.get())
-            .start(start))
+        Ok(Request {
+            task: self.task,
+            folder: self.out.clone(),
+            data: self.data.clone(),
+            overrides,
+            reading: self.reading.get(),
+            start,
+            preset: self.preset.as_ref().map(|_| Preset::Paper),
+        })
     }
 }
