@@ -58,10 +58,10 @@ pub struct Profile {
 impl Profile {
     fn setting_names(&self) -> Vec<&'static str> {
         let shared = match self.family {
-            Family::Points => ["balance", "smoothing", "attention", "rotary", "widths", "blocks", "tol"],
-            Family::Images => ["encoding", "width", "layers", "heads", "expansion", "anchors", "image_width"],
+            Family::Points => &["balance", "smoothing", "attention", "rotary", "mask", "widths", "blocks", "tol"][..],
+            Family::Images => &["encoding", "width", "layers", "heads", "expansion", "anchors", "image_width"],
         };
-        [&COMMON[..], &shared, self.settings].concat()
+        [&COMMON[..], shared, self.settings].concat()
     }
 
     /// Refuses a name in a `table` of settings that the task would not read.

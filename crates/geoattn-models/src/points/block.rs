@@ -7,7 +7,7 @@ use burn::tensor::{Device, Tensor};
 use geoattn::{Mask, PointIndex, Rope, Spectral};
 use geoattn_burn::{LayerNorm, Mlp, RelFlex, RelFlexAttention, SoftmaxAttention};
 use geoattn_tasks::Result;
-use geoattn_tasks::settings::{Attention, HEAD_SIZE, Rotary, Settings};
+use geoattn_tasks::settings::{Attention, HEAD_SIZE, MaskShape, Rotary, Settings};
 
 /// The scales that the first and the last head start with, in the level's cells.
 const SCALES: [f64; 2] = [0.8, 2.5];
@@ -32,12 +32,17 @@ impl Block {
             Rotary::String => Some(geoattn_burn::Rotary::string(heads, HEAD_SIZE, 3, 100.0, device)?),
         };
         let scale = |head: usize| SCALES[0] * (SCALES[1] / SCALES[0]).powf(head as f64 / (heads.max(2) - 1) as f64);
+        let local = || {
+            let scales = Vec::from_iter((0..heads).map(scale));
+            match settings.mask.unwrap_or(MaskShape::Gaussian) {
+                MaskShape::Gaussian => Mask::gaussian(scales),
+                MaskShape::Laplace => Mask::laplace(scales),
+            }
+        };
         let mask = match settings.attention {
             Attention::Softmax => None,
             Attention::Performer => Some(RelFlex::new(&Mask::uniform(), heads, device)?),
-            Attention::Relflex => {
-                Some(RelFlex::new(&Mask::gaussian((0..heads).map(scale).collect::<Vec<_>>())?, heads, device)?)
-            }
+            Attention::Relflex => Some(RelFlex::new(&local()?, heads, device)?),
             Attention::RelflexSampled => {
                 let paper = Spectral::paper(heads, 3, 1.0, seed)?;
                 let (frequencies, weights, _) = paper.parameters();

@@ -10,10 +10,11 @@ use super::weights::Arrays;
 use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
 use crate::list::Task;
-use crate::settings::{Settings, parse, table_of};
+use crate::settings::{MaskShape, Settings, parse, table_of};
 
 /// The settings that shape a network or its inputs, which a new run therefore shares with its parent.
-const INHERITED: [&str; 8] = ["airborne", "attention", "rotary", "widths", "blocks", "attributes", "voxel", "crop"];
+const INHERITED: [&str; 9] =
+    ["airborne", "attention", "rotary", "mask", "widths", "blocks", "attributes", "voxel", "crop"];
 
 /// The layers whose weight and bias have a row for each class.
 const CLASS_LAYERS: [&str; 2] = ["head.fc2", "ground.guess"];
@@ -31,6 +32,7 @@ pub(super) fn inherit_settings(task: Task, config: &mut Config) -> Result<()> {
         return Err(unsuitable!("{}: its task is {parent_task}; expected {task}", folder.display()));
     }
     parent.settings.airborne = Some(parent.is_airborne());
+    parent.settings.mask.get_or_insert(MaskShape::Gaussian);
     let (mut settings, inherited) = (table_of(&config.settings), table_of(&parent.settings));
     for (name, value) in inherited.into_iter().filter(|(name, _)| INHERITED.contains(&name.as_str())) {
         if !config.given.insert(name.clone()) && settings[&name] != value {

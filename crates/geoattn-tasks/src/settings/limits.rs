@@ -1,6 +1,6 @@
 //! The range of each setting, and the most tokens in a step.
 
-use super::{HEAD_SIZE, MOST_CONTEXT, Settings, table_of};
+use super::{Attention, HEAD_SIZE, MOST_CONTEXT, MaskShape, Settings, table_of};
 use crate::classes::MOST_CLASSES;
 use crate::error::{Result, unsuitable};
 
@@ -22,6 +22,8 @@ impl Settings {
         let meanings = Vec::from_iter(self.meanings.iter().flat_map(|files| files.values()).flatten());
         let are_meanings =
             meanings.len() <= MOST_CLASSES && meanings.iter().all(|(code, _)| code.parse::<i64>().is_ok());
+        let lacks_local_mask =
+            matches!(self.attention, Attention::Softmax | Attention::Performer | Attention::RelflexSampled);
         let checks = [
             ("steps", (1..=10_000_000).contains(&self.steps), "1 to 10,000,000"),
             ("batch", (1..=1024).contains(&self.batch), "1 to 1,024"),
@@ -39,6 +41,11 @@ impl Settings {
                 "blocks",
                 self.blocks.len() == self.widths.len() && self.blocks.iter().all(|&count| count <= 32),
                 "0 to 32 for each of the widths",
+            ),
+            (
+                "mask",
+                !lacks_local_mask || self.mask != Some(MaskShape::Laplace),
+                "none, as this `attention` has no local mask",
             ),
             ("tol", (1e-5..=1e-2).contains(&self.tol), "1e-5 to 1e-2"),
             ("classes", self.classes.as_ref().is_none_or(are_codes), "2 to 1,024 distinct codes, none negative"),

@@ -29,6 +29,14 @@ pub enum Attention {
     RelflexSampled,
 }
 
+/// The formula of a local mask.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MaskShape {
+    Gaussian,
+    Laplace,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Rotary {
@@ -67,6 +75,8 @@ pub struct Settings {
     pub validation: f64,
     pub attention: Attention,
     pub rotary: Rotary,
+    /// The local mask of an attention that has one. Without it, that is a Gaussian.
+    pub mask: Option<MaskShape>,
     pub widths: Vec<usize>,
     pub blocks: Vec<usize>,
     pub tol: f64,
@@ -95,6 +105,8 @@ pub struct Settings {
     pub anchors_by: AnchorsBy,
     pub context: usize,
     pub stride: usize,
+    /// Whether a rig that holds out frames validates on others than it tests. Runs that lack the setting do not.
+    pub validate_apart: Option<bool>,
     pub candidates: usize,
     pub queries: usize,
     pub memory: bool,
@@ -117,6 +129,7 @@ impl Settings {
             validation: 0.15,
             attention: Attention::Relflex,
             rotary: Rotary::None,
+            mask: None,
             widths: vec![32, 64, 96],
             blocks: vec![1, 2, 2],
             tol: 1e-2,
@@ -142,6 +155,7 @@ impl Settings {
             anchors_by: AnchorsBy::Head,
             context: 2,
             stride: 1,
+            validate_apart: None,
             candidates: 32,
             queries: 96,
             memory: false,
