@@ -142,7 +142,8 @@ fn every_command_refuses_flipped_poses_until_a_flag_reads_them() {
     let trained = train(right);
     assert_eq!(train(&format!("{flipped} --axes opencv"))["metrics"], trained["metrics"]);
     assert_eq!(folder.report("eval run")["metrics"], trained["metrics"]);
-    assert_eq!(folder.report(&format!("eval run {flipped} --axes opencv --context 2"))["metrics"], trained["metrics"]);
+    let tested = folder.report(&format!("eval run {right}"));
+    assert_eq!(folder.report(&format!("eval run {flipped} --axes opencv --context 2"))["metrics"], tested["metrics"]);
     for line in ["train views --out new", "eval run", "predict run --out new"] {
         folder.refuses(&format!("{line} {flipped}"), "try --pose camera_to_world --axes opencv");
     }

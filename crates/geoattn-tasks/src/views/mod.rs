@@ -52,6 +52,12 @@ pub struct Views {
     cache: Cache<Array3<u8>>,
 }
 
+impl Views {
+    fn training_parts(&self, scene: &Scene) -> Frames {
+        scene.training_parts(self.settings.validate_apart == Some(true))
+    }
+}
+
 /// How a test differs from training, as in the URoPE paper's studies. By default it does not.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[non_exhaustive]
@@ -149,7 +155,13 @@ fn render_frames(
     Ok(all)
 }
 
-fn score(model: Model, scenes: &[Scene], study: &Study) -> Result<Option<Metrics>> {
+/// Scores the targets among each scene's `parts`.
+fn score(
+    model: Model,
+    scenes: &[Scene],
+    parts: impl Fn(&Scene) -> Frames + Sync,
+    study: &Study,
+) -> Result<Option<Metrics>> {
     let scores = |Rendered { image, context, truth, .. }: &Rendered| {
         let truth = truth.as_ref()?.view();
         // A context image of another shape is stretched.
@@ -164,7 +176,7 @@ fn score(model: Model, scenes: &[Scene], study: &Study) -> Result<Option<Metrics
         Some([psnr(image.view(), truth), ssim(image.view(), truth), mean(&context[..1]), mean(context)])
     };
     let one = |scene: &Scene| {
-        Ok(render_frames(model, scene, &scene.parts(), study)?.iter().filter_map(scores).collect::<Vec<_>>())
+        Ok(render_frames(model, scene, &parts(scene), study)?.iter().filter_map(scores).collect::<Vec<_>>())
     };
     let mut all = Vec::new();
     for group in scenes.chunks(4 * rayon::current_num_threads()) {
@@ -196,7 +208,7 @@ fn score_under(
     }
     if paths.is_empty() {
         let scenes = seeds(Split::Test, TEST_RIGS).into_par_iter().map(|seed| procedural(seed, zoom, &config.settings));
-        return score(model, &scenes.collect::<Result<Vec<_>>>()?, study);
+        return score(model, &scenes.collect::<Result<Vec<_>>>()?, Scene::parts, study);
     }
     let rigs = gather(paths, |path| find_rigs(path, Split::Test))?;
     if !holds_out_frames(config) {
@@ -206,7 +218,7 @@ fn score_under(
             warnings,
         );
     }
-    score(model, &read(&rigs, config, reading, warnings)?, study)
+    score(model, &read(&rigs, config, reading, warnings)?, Scene::parts, study)
 }
 
 /// Scores a model on the data at `paths`, under other conditions than it was trained in.
@@ -248,6 +260,7 @@ fn defaults() -> Settings {
         validation: 0.1,
         layers: 5,
         image_width: Some(32),
+        validate_apart: Some(true),
         ..Settings::common()
     }
 }
@@ -281,7 +294,7 @@ impl Recipe for Views {
         family: Family::Images,
         item: "rig",
         target: "view",
-        settings: &["patch", "anchors_by", "context", "stride"],
+        settings: &["patch", "anchors_by", "context", "stride", "validate_apart"],
         reading: &["pose", "axes", "orientation"],
         scores: ViewMetrics::MAIN,
         unscorable: "none of the data's frames is held out",
@@ -315,7 +328,7 @@ impl Recipe for Views {
 
     fn batch(&self, randoms: Vec<Random>) -> Result<Vec<Example>> {
         let take = |scene: &Scene, key: Option<usize>, random: &mut Random| {
-            let pool = if self.by_frames { scene.parts().pool } else { (0..scene.seen()).collect() };
+            let pool = if self.by_frames { self.training_parts(scene).pool } else { (0..scene.seen()).collect() };
             let target = pool[random.random_range(0..pool.len())];
             let mut frames = scene.nearest(target, &pool);
             frames.truncate(CONTEXT_CHOICE * self.settings.context);
@@ -335,7 +348,11 @@ impl Recipe for Views {
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
-        score(model, if self.by_frames { &self.scenes.training } else { &self.scenes.validation }, &Study::default())
+        if self.by_frames {
+            score(model, &self.scenes.training, |scene| self.training_parts(scene), &Study::default())
+        } else {
+            score(model, &self.scenes.validation, Scene::parts, &Study::default())
+        }
     }
 
     fn score(

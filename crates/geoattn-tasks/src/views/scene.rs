@@ -28,6 +28,15 @@ impl HeldOut {
     pub fn of(config: &Config) -> Self {
         if config.format == 1 { Self::FromMiddle } else { Self::FromFirst }
     }
+
+    /// Whether the frame `at` this place among `count` is held out.
+    fn has(self, at: usize, count: usize) -> bool {
+        at % TARGET_EVERY
+            == match self {
+                Self::FromFirst => 0,
+                Self::FromMiddle => count.min(TARGET_EVERY) / 2,
+            }
+    }
 }
 
 /// The most cameras from which a rig's depth is estimated.
@@ -79,15 +88,23 @@ impl Scene {
         self.frames.partition_point(Frame::has_image)
     }
 
-    /// The frames with images, of which those that are scored are the targets.
+    /// The frames with images, of which those that are tested are the targets.
     pub fn parts(&self) -> Frames {
         let count = self.seen();
-        let first = match self.held_out {
-            HeldOut::FromFirst => 0,
-            HeldOut::FromMiddle => count.min(TARGET_EVERY) / 2,
-        };
-        let (pool, targets) = (0..count).partition(|at| at % TARGET_EVERY != first);
+        let (pool, targets) = (0..count).partition(|&at| !self.held_out.has(at, count));
         Frames { pool, targets }
+    }
+
+    /// The frames that training learns from, and those that validate it as the targets.
+    ///
+    /// If they are `apart` from the test's, they lie halfway between those, and a rig that cannot spare them has none.
+    pub fn training_parts(&self, apart: bool) -> Frames {
+        let (tested, count) = (self.parts(), self.seen());
+        if !apart {
+            return tested;
+        }
+        let (pool, targets): (Vec<_>, _) = tested.pool.iter().partition(|&&at| !HeldOut::FromMiddle.has(at, count));
+        if pool.len() < 2 { Frames { targets: Vec::new(), ..tested } } else { Frames { pool, targets } }
     }
 
     /// The others of the `pool`, by how far their cameras are from the target's, and what they face.

@@ -1,6 +1,9 @@
 //! A network that knows the answer must get full marks, so all that lies around it must agree on frames, orders and units.
 
-use geoattn_data::{Object, random_drive, random_pair};
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use geoattn_data::{Object, random_drive, random_pair, random_rig, read_rig, write_rig};
 use geoattn_tasks::config::Config;
 use geoattn_tasks::detect::{self, Detect, Observation, PreparedKeyframe, Trace};
 use geoattn_tasks::points::{Batch, PointTask};
@@ -10,7 +13,7 @@ use geoattn_tasks::stereo::{self, Stereo, Stereogram};
 use geoattn_tasks::views::{Example, Views};
 use geoattn_tasks::vision::level;
 use geoattn_tasks::{Metrics, Overrides, Reading, Task, classify, rgbd, score_detections};
-use ndarray::{Array2, Axis};
+use ndarray::{Array2, Array3, Axis};
 
 use crate::request;
 
@@ -66,6 +69,44 @@ fn views_scores_the_truth_as_perfect() {
         panic!("no scores")
     };
     assert_eq!((scores.psnr, scores.ssim, scores.scored), (100.0, 1.0, 64));
+}
+
+#[test]
+fn views_learns_validates_and_tests_on_different_frames_of_one_rig() {
+    let (folder, mut rig) = (tempfile::tempdir().unwrap(), random_rig(0, 1.0));
+    write_rig(&folder.path().join("eight"), &rig).unwrap();
+    rig.frames.truncate(3);
+    write_rig(&folder.path().join("three"), &rig).unwrap();
+    // The frames that training sees, those that validation renders and those that a test does. A frame is known by its image.
+    let parts = |name: &str, overrides: Overrides| {
+        let mut request = request(Task::Views, overrides.set("image_width", 16).set("augment", false).set("batch", 64));
+        request.data = vec![folder.path().join(name)];
+        let mut config = request.fresh_config().unwrap();
+        let rigs = Views::survey(&mut config, &mut Vec::new()).unwrap();
+        let images = Vec::from_iter(
+            read_rig(&config.data[0]).unwrap().frames.iter().map(|frame| frame.image([16; 2]).unwrap().unwrap()),
+        );
+        let number = |image: &Arc<Array3<u8>>| images.iter().position(|known| *known == **image).unwrap();
+        let learned = BTreeSet::from_iter(
+            batch_of_step(&rigs, &config, 0).unwrap().iter().flat_map(|example| &example.images).map(number),
+        );
+        let rendered = Mutex::new(Vec::new());
+        let network = |examples: &Vec<Example>| {
+            rendered.lock().unwrap().extend(examples.iter().map(|example| number(&example.images[example.context()])));
+            Ok(examples.iter().flat_map(|example| example.truth(config.settings.patch)).collect())
+        };
+        let model = Model { config: &config, network: &network };
+        rigs.validate(model).unwrap();
+        let validated = std::mem::take(&mut *rendered.lock().unwrap());
+        Views::score(model, &config.data, &Reading::default(), &mut Vec::new()).unwrap();
+        [Vec::from_iter(learned), validated, rendered.into_inner().unwrap()]
+    };
+    assert_eq!(parts("eight", Overrides::default()), [&[1, 2, 3, 5, 6, 7][..], &[4], &[0]]);
+    assert_eq!(
+        parts("eight", Overrides::default().set("validate_apart", false)),
+        [&[1, 2, 3, 4, 5, 6, 7][..], &[0], &[0]]
+    );
+    assert_eq!(parts("three", Overrides::default()), [&[1, 2][..], &[], &[0]]);
 }
 
 #[test]
