@@ -27,8 +27,10 @@ mod camera;
 pub mod dense;
 mod error;
 mod gradients;
+mod head_gradients;
 mod index;
 mod mask;
+mod matrix;
 mod parallel;
 mod random;
 pub mod reference;
@@ -44,6 +46,7 @@ pub mod statistics;
 mod stored;
 mod tensor;
 mod tile;
+mod tree;
 mod urope;
 
 pub use camera::{Axes, Camera, CameraGradient, Cameras, Pose, View};

@@ -1,6 +1,7 @@
 //! The two sides of an attention: the queries' and the keys'.
 
 use ndarray::{Array3, ArrayView2, s};
+use rayon::prelude::*;
 
 use crate::error::{Error, Result};
 use crate::{Cameras, Gradients, Layout, PointIndex};
@@ -102,6 +103,14 @@ pub(crate) struct HeadId {
 impl<'a> Places<'a> {
     pub(crate) fn ends(self) -> Ends<'a> {
         self.map(PointIndex::offsets)
+    }
+
+    /// Sorts every cloud up front. Otherwise each head that starts at once would sort its cloud for itself.
+    pub(crate) fn sort(self) {
+        for index in [self.queries, self.keys] {
+            let slots = (0..index.offsets().len() * index.heads()).into_par_iter();
+            slots.for_each(|slot| _ = index.order(slot / index.heads(), slot));
+        }
     }
 
     /// Checks the two sides against each other, and against the tensors' number of heads.

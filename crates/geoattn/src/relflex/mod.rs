@@ -18,7 +18,6 @@ mod centring;
 mod favor;
 mod feature_map;
 mod features;
-mod gradients;
 mod local;
 mod peaks;
 mod plan;
@@ -30,6 +29,7 @@ use std::sync::Arc;
 use ndarray::{Array, Array1, Array2, ArrayView, Ix3};
 
 use crate::error::{Error, Result};
+use crate::head_gradients::GeometryGradients;
 use crate::mask::Kind;
 use crate::stored::Input;
 use crate::tensor::{Element, Layout, inputs, outputs};
@@ -38,7 +38,6 @@ use call::Call;
 use centring::Centres;
 use feature_map::FeatureMap;
 pub use features::Features;
-use gradients::GeometryGradients;
 use peaks::Peaks;
 pub use plan::{Engine, GridPlan, Plan};
 

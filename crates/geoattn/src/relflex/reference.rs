@@ -4,9 +4,9 @@ use ndarray::{Array, Array1, Array2, ArrayView, ArrayView2, Axis, Ix3, s};
 use rayon::prelude::*;
 
 use super::call::{Call, Clouds};
-use super::gradients::{GeometryGradients, HeadGradients};
 use super::{EPSILON, Features};
 use crate::error::Result;
+use crate::head_gradients::{GeometryGradients, HeadGradients};
 use crate::shapes::find_row;
 use crate::sides::{HeadId, PerSide};
 use crate::tensor::{self, Layout, View};

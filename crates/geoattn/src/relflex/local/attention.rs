@@ -3,23 +3,21 @@
 use ndarray::Ix2;
 use rayon::prelude::*;
 
+use super::Saved;
 use super::backward::backward as passes;
 use super::guard::GuardedSum;
 use super::head::Head;
-use super::pass::{Matrix, Pass, Side};
-use super::{Saved, copy_in, copy_out};
+use super::pass::{Pass, Side};
 use crate::Wanted;
 use crate::gradients::Sinks;
+use crate::head_gradients::HeadGradients;
 use crate::index::Order;
+use crate::matrix::{COPY_ROWS, Matrix, copy_in, copy_out};
 use crate::relflex::EPSILON;
 use crate::relflex::feature_map::HeadMap;
-use crate::relflex::gradients::HeadGradients;
 use crate::sides::PerSide;
 use crate::simd::*;
 use crate::stored::{Input, Output};
-
-/// The rows of one task that copies.
-pub(super) const COPY_ROWS: usize = 512;
 
 /// φ(q), φ(k) and [v, 1], in sorted order.
 fn stage(head: &Head, maps: PerSide<HeadMap>, [q, k, v]: [Input<Ix2>; 3]) -> [Matrix; 3] {

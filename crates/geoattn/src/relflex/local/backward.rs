@@ -2,12 +2,13 @@
 
 use super::guard::Record;
 use super::head::{Head, Sum};
-use super::pass::{Matrix, Pass, Results, Side};
+use super::pass::{Pass, Results, Side};
 use super::planner::Widths;
-use super::tree::Trees;
 use crate::Wanted;
-use crate::relflex::gradients::HeadGradients;
+use crate::head_gradients::HeadGradients;
+use crate::matrix::Matrix;
 use crate::sides::PerSide;
+use crate::tree::Trees;
 
 /// The gradients of φ(q), φ(k) and [v, 1], where they are wanted.
 pub(super) type FeatureGradients = [Option<Matrix>; 3];

@@ -3,13 +3,14 @@
 
 use ndarray::Ix2;
 
+use super::Saved;
 use super::backward::backward as passes;
 use super::guard::{GuardedSum, Record};
 use super::head::Head;
-use super::pass::{Matrix, Pass, Rows, Side};
-use super::{Saved, copy_in, copy_out};
+use super::pass::{Pass, Side};
 use crate::Wanted;
-use crate::relflex::gradients::HeadGradients;
+use crate::head_gradients::HeadGradients;
+use crate::matrix::{Matrix, Rows, copy_in, copy_out};
 use crate::stored::{Input, Output};
 
 fn copy(from: Input<Ix2>) -> Matrix {

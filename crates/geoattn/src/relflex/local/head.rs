@@ -2,24 +2,20 @@
 
 use glam::DVec3;
 use ndarray::ArrayView2;
-use rayon::prelude::*;
 
 use super::grid::{Design, GridBudget, NoGrid, Queries};
 use super::pairs::Pairs;
 use super::pass::{Pass, Results};
 use super::planner::{GridChoice, Schedule, Widths, plan, plan_entries};
 use super::profile::{Form, Profile};
-use super::tree::{GROUP, Point, Tree, Trees};
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::head_gradients::HeadGradients;
 use crate::index::Order;
 use crate::relflex::RelFlex;
-use crate::relflex::gradients::HeadGradients;
 use crate::sides::{HeadId, PerSide};
 use crate::statistics::median;
-use crate::{Places, Scale, Wanted};
-
-/// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
-const FURTHEST: f64 = 1e15;
+use crate::tree::{Frame, GROUP, Tree, Trees};
+use crate::{Places, PointIndex, Scale, Wanted};
 
 /// Between fewer points than this, all pairs cost less than laying grids over the halves.
 const FEWEST_TO_HALVE: usize = 8192;
@@ -55,31 +51,17 @@ impl<'a> Head<'a> {
         let orders = places.map(|index| index.order(cloud, head));
         let scales = scale.of_head(head);
         // The middle key is hardly ever a stray.
-        let keys = places.keys.cloud(cloud, head);
-        let origin = orders.keys.positions[keys.nrows() / 2];
-        let tree = |argument: &'static str, positions: ArrayView2<f64>, order: &Order| {
-            let point = |&position: &DVec3| Point::new((position - origin) / scales);
-            let points: Vec<_> = order.positions.par_iter().with_min_len(8192).map(point).collect();
-            if let Some(at) = points.iter().position(|point| f64::from(point.high.abs().max_element()) > FURTHEST) {
-                let found = format!(
-                    "{:?} at point {} of cloud {cloud}",
-                    positions.row(order.points[at] as usize).to_vec(),
-                    order.points[at]
-                );
-                return Err(Error::value(
-                    argument,
-                    found,
-                    format!("points within {FURTHEST:e} mask scales of each other"),
-                ));
-            }
+        let frame = Frame { origin: orders.keys.positions[orders.keys.points.len() / 2], scales, cloud };
+        let tree = |argument: &'static str, index: &PointIndex, order: &Order| {
+            let points = frame.points(argument, index.cloud(cloud, head), &order.points, &order.positions)?;
             let rows =
                 if row_order == RowOrder::Given { order.points.clone() } else { (0..points.len() as u32).collect() };
             Ok(Tree::new(points, rows))
         };
         let keys = (!std::ptr::eq(places.queries, places.keys))
-            .then(|| tree("key_positions", keys, orders.keys))
+            .then(|| tree("key_positions", places.keys, orders.keys))
             .transpose()?;
-        let queries = tree("positions", places.queries.cloud(cloud, head), orders.queries)?;
+        let queries = tree("positions", places.queries, orders.queries)?;
         Ok(Self { op, profile, orders, scales, queries, keys })
     }
 

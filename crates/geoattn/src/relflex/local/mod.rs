@@ -2,7 +2,7 @@
 //!
 //! Each head of each cloud is a job of its own:
 //!
-//! 1. [`head`] scales the sorted positions and builds a [`tree`] of boxes over them.
+//! 1. [`head`] scales the sorted positions and builds a [`tree`](crate::tree) of boxes over them.
 //! 2. [`planner`] gives each region to [`pairs`] or to a [`grid`]. Both compute the sum that [`pass`] defines.
 //! 3. [`guard`] runs it, rescues the rows that are too small to trust, and checks a sample.
 //! 4. [`backward`] repeats the same schedule from both sides.
@@ -18,32 +18,22 @@ mod pass;
 mod planner;
 mod polynomial;
 mod profile;
-mod tree;
 
-use ndarray::{Array2, Ix2, Ix3};
-use rayon::prelude::*;
+use ndarray::{Array2, Ix3};
 
 use super::call::Clouds;
 use super::feature_map::FeatureMap;
-use super::gradients::GeometryGradients;
 use super::{EPSILON, Outputs, Plan, RelFlex};
-use crate::Places;
 use crate::error::Result;
 use crate::gradients::{Sinks, sinks_by_head};
+use crate::head_gradients::GeometryGradients;
 use crate::mask::Kind;
+use crate::parallel::side_by_side;
 use crate::sides::HeadId;
-use crate::simd::Buffer;
 use crate::stored::{Input, Output};
-use attention::COPY_ROWS;
 use guard::Record;
 use head::{Head, RowOrder};
-use pass::Matrix;
 use profile::Profile;
-
-/// Jobs run side by side until their working copies take this many bytes. That hides each one's serial steps. A larger
-/// job runs alone in the forward pass, where it sets the peak, and with one other in the backward pass, where the
-/// gradients do.
-const SIDE_BY_SIDE_BYTES: usize = 192 << 20;
 
 /// What the backward pass needs of one job.
 #[derive(Clone, Debug)]
@@ -133,62 +123,17 @@ fn for_each_head<I: Send, R: Send>(
         Kind::Uniform | Kind::Spectral(_) => unreachable!("these go to the spectral engine"),
     };
     let profiles: Vec<_> = (0..shape.heads()).map(|head| Profile::new(shape, head, all.places.keys.axes())).collect();
-    let (mut batches, mut bytes) = (vec![Vec::new()], 0);
+    let mut jobs = Vec::new();
     for (cloud, items) in items.into_iter().enumerate().filter(|(cloud, _)| all.has_work(*cloud)) {
         let (keys, values) = (all.v[cloud].tokens(), all.v[cloud].width());
-        let job_bytes =
+        let bytes =
             (all.places.queries.range(cloud).len() + keys) * (map.map_or(0, FeatureMap::stride) + values + 16) * 4;
-        for (head, item) in items.into_iter().enumerate() {
-            bytes += job_bytes;
-            if bytes > SIDE_BY_SIDE_BYTES && batches.last().is_some_and(|batch| batch.len() >= fewest) {
-                bytes = job_bytes;
-                batches.push(Vec::new());
-            }
-            batches.last_mut().expect("there is a batch").push((HeadId { cloud, head }, item));
-        }
+        jobs.extend(items.into_iter().enumerate().map(|(head, item)| (bytes, (HeadId { cloud, head }, item))));
     }
-    sort_all(all.places);
+    all.places.sort();
     let row_order = if map.is_some() { RowOrder::Sorted } else { RowOrder::Given };
     let one_job = |(id, item): (HeadId, I)| {
         Ok(job(&Head::new(op, &profiles[id.head % profiles.len()], scale, all.places, id, row_order)?, id, item))
     };
-    let one_batch = |batch: Vec<_>| batch.into_par_iter().with_max_len(1).map(&one_job).collect::<Vec<_>>();
-    crate::simd::recycling(|| batches.into_iter().flat_map(one_batch).collect())
-}
-
-/// Sorts every cloud up front. Otherwise each head that starts at once would sort its cloud for itself.
-fn sort_all(places: Places) {
-    for index in [places.queries, places.keys] {
-        let slots = (0..index.offsets().len() * index.heads()).into_par_iter();
-        slots.for_each(|slot| _ = index.order(slot / index.heads(), slot));
-    }
-}
-
-/// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time from those rows of `sources`.
-fn copy_in(
-    sources: &[Input<Ix2>],
-    rows: &[u32],
-    width: usize,
-    stride: usize,
-    fill: impl Fn(&[u32], &mut [f32]) + Sync,
-) -> Matrix {
-    const RUN: usize = 32;
-    // Only padding is left unwritten.
-    let values = if width == stride { Buffer::dirty(rows.len() * stride) } else { Buffer::new(rows.len() * stride) };
-    let mut matrix = Matrix { values, width, stride };
-    matrix.values.par_chunks_mut(COPY_ROWS * stride).zip(rows.par_chunks(COPY_ROWS)).for_each(|(to, rows)| {
-        let next = rows.chunks(RUN).skip(1).chain([&[][..]]);
-        for ((to, rows), next) in to.chunks_mut(RUN * stride).zip(rows.chunks(RUN)).zip(next) {
-            sources.iter().for_each(|source| source.fetch(next));
-            fill(rows, to);
-        }
-    });
-    matrix
-}
-
-/// Fills each row of `to` from the row of `from` that `source` names.
-fn copy_out(from: &Matrix, source: impl Fn(usize) -> u32 + Sync, to: Output<Ix2>) {
-    to.into_runs(COPY_ROWS).into_par_iter().enumerate().for_each(|(run, mut to)| {
-        to.write((run * COPY_ROWS..run * COPY_ROWS + to.tokens()).map(|row| from.rows().row(source(row))));
-    });
+    side_by_side(jobs, fewest, one_job).into_iter().collect()
 }

@@ -5,14 +5,15 @@
 
 use fearless_simd::u32x16;
 
-use super::pass::{Pass, Results, Rows, TaskRows};
+use super::pass::{Pass, Results, TaskRows};
 use super::polynomial::Near;
 use super::profile::{Form, Offsets, Profile, VectorMask};
-use super::tree::{GROUP, Point, Tree, Trees};
 use crate::mask::{Formula, OnGrid, with_formula};
+use crate::matrix::Rows;
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::*;
 use crate::tile::pieces;
+use crate::tree::{GROUP, Point, Tree, Trees};
 
 /// The sources in one round of products. Their rows and weights together stay in the first-level cache.
 const BATCH: usize = 96;

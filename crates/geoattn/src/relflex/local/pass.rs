@@ -14,57 +14,9 @@
 
 use std::ops::Range;
 
-use ndarray::{ArrayView2, ArrayViewMut2};
+use ndarray::ArrayViewMut2;
 
-use crate::simd::Buffer;
-
-/// A matrix with a row for each point.
-#[derive(Clone, Copy)]
-pub(super) struct Rows<'a> {
-    pub values: &'a [f32],
-    pub width: usize,
-    pub stride: usize,
-}
-
-impl<'a> Rows<'a> {
-    #[inline(always)]
-    pub fn row(&self, row: u32) -> &'a [f32] {
-        &self.values[row as usize * self.stride..][..self.width]
-    }
-
-    /// A row with its padding, which is zero.
-    #[inline(always)]
-    pub fn padded_row(&self, row: u32) -> &'a [f32] {
-        &self.values[row as usize * self.stride..][..self.stride]
-    }
-}
-
-/// A working copy of one head's vectors.
-#[derive(Clone)]
-pub(super) struct Matrix {
-    pub values: Buffer,
-    pub width: usize,
-    pub stride: usize,
-}
-
-impl Matrix {
-    pub fn zeros(rows: usize, width: usize, stride: usize) -> Self {
-        Self { values: Buffer::new(rows * stride), width, stride }
-    }
-
-    pub fn rows(&self) -> Rows<'_> {
-        Rows { values: &self.values, width: self.width, stride: self.stride }
-    }
-
-    /// The matrix as an array, with its padding.
-    pub fn view(&self) -> ArrayView2<'_, f32> {
-        ArrayView2::from_shape((self.values.len() / self.stride, self.stride), &self.values).expect("whole rows")
-    }
-
-    pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {
-        ArrayViewMut2::from_shape((self.values.len() / self.stride, self.stride), &mut self.values).expect("whole rows")
-    }
-}
+use crate::matrix::Rows;
 
 /// One side's vectors. The rows of x are padded to whole vectors.
 #[derive(Clone, Copy)]

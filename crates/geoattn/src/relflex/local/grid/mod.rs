@@ -10,9 +10,9 @@ pub(super) mod nufft;
 use super::pass::{Pass, Results};
 use super::polynomial::Near;
 use super::profile::{Form, Profile};
-use super::tree::{Tree, Trees};
 use crate::Wanted;
 use crate::simd::InstructionSet;
+use crate::tree::{Tree, Trees};
 use moments::{Ladder, MomentGrid};
 use nufft::{SplineGrid, Splines};
 

@@ -13,7 +13,7 @@ use crate::relflex::local::head::Head;
 use crate::relflex::local::pass::Pass;
 use crate::relflex::local::planner::Schedule;
 use crate::relflex::local::profile::Form;
-use crate::relflex::local::tree::{GROUP, Tree};
+use crate::tree::{GROUP, Tree};
 
 /// The share of its sum, in tolerances, that a row's error bound may reach. The row is then within twice as many
 /// tolerances of max |v|, and the promise is ten.

@@ -11,11 +11,11 @@ use rayon::prelude::*;
 
 use super::envelope::Envelope;
 use super::masses::{Masses, OpeningCriterion};
+use crate::matrix::Rows;
 use crate::relflex::local::head::Head;
-use crate::relflex::local::pass::Rows;
 use crate::relflex::local::planner::Schedule;
-use crate::relflex::local::tree::{Bounds, GROUP, Tree};
 use crate::simd::*;
+use crate::tree::{Bounds, GROUP, Tree};
 
 /// The share at which the keys in reach of a row's tile count as lost.
 ///

@@ -5,10 +5,11 @@ use rayon::prelude::*;
 
 use super::masses::Masses;
 use super::sample::{root_mean_square, subsample};
-use crate::relflex::local::pass::{Pass, Rows};
-use crate::relflex::local::tree::{Tree, Trees};
+use crate::matrix::Rows;
+use crate::relflex::local::pass::Pass;
 use crate::simd::*;
 use crate::statistics::median;
+use crate::tree::{Tree, Trees};
 
 /// A value is an outlier if its norm is over so many times the median. Errors in the weights of the others average out as
 /// those values themselves do.

@@ -4,9 +4,9 @@
 //! that they weigh, and a bound by norms could not tell.
 
 use super::envelope::Envelope;
-use crate::relflex::local::pass::Rows;
-use crate::relflex::local::tree::{Bounds, Tree, within};
+use crate::matrix::Rows;
 use crate::simd::*;
+use crate::tree::{Bounds, Tree, within};
 
 /// What the keys under each box of their tree add up to. A key's mass is its x, times its weight if it has one.
 pub(super) struct Masses<'a> {

@@ -2,9 +2,9 @@
 
 use rayon::prelude::*;
 
-use crate::relflex::local::pass::Rows;
-use crate::relflex::local::tree::{Bounds, Node, Tree};
+use crate::matrix::Rows;
 use crate::simd::*;
+use crate::tree::{Bounds, Node, Tree};
 
 /// A tile whose diagonal is over this share of the reach is tested point by point. Rescued rows lie scattered, so their
 /// tiles' boxes may span much that none of them reaches.

@@ -10,9 +10,9 @@ use crate::relflex::Engine;
 use crate::relflex::local::head::{Head, Sum};
 use crate::relflex::local::pass::Pass;
 use crate::relflex::local::planner::{GridChoice, Schedule, Widths, plan_tail};
-use crate::relflex::local::tree::{GROUP, Tree, Trees};
 use crate::sides::PerSide;
 use crate::simd::LANES;
+use crate::tree::{GROUP, Tree, Trees};
 
 /// The tiles whose pairs are counted to price all.
 const PROBES: usize = 64;

@@ -5,11 +5,12 @@ use std::sync::OnceLock;
 
 use ndarray::{ArrayView2, s};
 
+use crate::matrix::{Matrix, Rows};
 use crate::relflex::EPSILON;
 use crate::relflex::local::head::Head;
-use crate::relflex::local::pass::{Matrix, Pass, Results, Rows, Side};
-use crate::relflex::local::tree::{Tree, Trees};
+use crate::relflex::local::pass::{Pass, Results, Side};
 use crate::simd::LANES;
+use crate::tree::{Tree, Trees};
 
 /// An output under this share of the values' size counts as that size.
 pub(super) const LEAST_OUTPUT: f32 = 1e-3;

@@ -1,7 +1,7 @@
 //! Quick estimates of how many points there are around a group of queries, at any radius.
 
-use crate::relflex::local::tree::{Bounds, Tree};
 use crate::simd::{InstructionSet, LANES};
+use crate::tree::{Bounds, Tree};
 
 /// How much further than a reach the sources of a tile lie from its middle, in diagonals of the tile.
 const TILE_MARGIN: f64 = 0.4;

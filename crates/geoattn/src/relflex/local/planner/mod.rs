@@ -13,10 +13,10 @@ use super::grid::nufft::Splines;
 use super::grid::{Design, active_axes};
 use super::pass::Pass;
 use super::profile::{Form, Profile};
-use super::tree::Trees;
 use crate::mask::Lookup;
 use crate::relflex::{Engine, RelFlex};
 use crate::simd::LANES;
+use crate::tree::Trees;
 
 /// How often a sum is repeated when its sample is off, before it is taken exactly.
 const RETRIES: i32 = 3;

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 
 use glam::{DVec3, Vec3};
 
-use crate::relflex::local::tree::{Bounds, GROUP, Tree};
 use crate::simd::LANES;
+use crate::tree::{Bounds, GROUP, Tree};
 
 /// The points in one leaf. Smaller leaves follow sparse regions more closely, and take longer to count.
 const LEAF: usize = 4 * LANES;

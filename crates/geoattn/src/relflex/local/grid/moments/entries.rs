@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::ladder::Ladder;
 use crate::relflex::local::grid::Queries;
-use crate::relflex::local::tree::Tree;
 use crate::simd::InstructionSet;
+use crate::tree::Tree;
 
 /// A run of a tree's points that enter at one level.
 pub(super) struct Entry {

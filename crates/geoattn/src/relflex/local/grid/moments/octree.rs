@@ -8,8 +8,8 @@ use super::entries::Entry;
 use super::ladder::Level;
 use super::patch::Patch;
 use crate::relflex::local::grid::MOST_CELLS;
-use crate::relflex::local::tree::{Bounds, Point, Tree};
 use crate::simd::LANES;
+use crate::tree::{Bounds, Point, Tree};
 
 /// Where the cells are. Its own axes, x, y and z, are those of the points along which they differ, the longest first.
 #[derive(Clone, Copy)]

@@ -2,7 +2,7 @@
 
 use glam::DVec3;
 
-use crate::relflex::local::tree::Point;
+use crate::tree::Point;
 
 /// The nodes along one side of a block. Smaller blocks waste fewer nodes around a thin surface, and take longer
 /// to find.

@@ -6,8 +6,8 @@ use rayon::prelude::*;
 
 use super::blocks::{Blocks, EDGE, Key, Lattice, block_of};
 use super::spline::{HIGHEST_ORDER, vector_weights};
-use crate::relflex::local::tree::Tree;
 use crate::simd::*;
+use crate::tree::Tree;
 
 /// The points whose weights are formed together.
 pub(super) const RUN: usize = 4 * LANES;

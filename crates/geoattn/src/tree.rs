@@ -1,16 +1,22 @@
 //! Bounding boxes over sorted points, sixteen to a node, so that one vector tests all of a node's children.
 
 use glam::{DVec3, Vec3};
+use ndarray::ArrayView2;
+use rayon::prelude::*;
 
+use crate::error::{Error, Result};
 use crate::simd::*;
 
+/// The furthest that a point may be from the others, in scales. Squared distances must fit a float.
+const FURTHEST: f64 = 1e15;
+
 /// The points under one box of level 2. The planner picks an engine for each such group.
-pub(super) const GROUP: usize = LANES * LANES;
+pub(crate) const GROUP: usize = LANES * LANES;
 
 /// A position in multiples of the mask's scale, as the sum of two floats. The difference of two is as exact as a
 /// float can hold it, however far both are from the origin.
 #[derive(Clone, Copy)]
-pub(super) struct Point {
+pub(crate) struct Point {
     pub high: Vec3,
     pub low: Vec3,
 }
@@ -25,8 +31,37 @@ impl Point {
     }
 }
 
+/// The origin and the units in which one head's trees hold one cloud.
+#[derive(Clone, Copy)]
+pub(crate) struct Frame {
+    pub origin: DVec3,
+    pub scales: DVec3,
+    /// The cloud's number, for errors.
+    pub cloud: usize,
+}
+
+impl Frame {
+    /// The `sorted` positions in this frame. They are the listed `rows` of those `given` as `argument`.
+    pub fn points(
+        self,
+        argument: &'static str,
+        given: ArrayView2<f64>,
+        rows: &[u32],
+        sorted: &[DVec3],
+    ) -> Result<Vec<Point>> {
+        let point = |&position: &DVec3| Point::new((position - self.origin) / self.scales);
+        let points: Vec<_> = sorted.par_iter().with_min_len(8192).map(point).collect();
+        let Some(at) = points.iter().position(|point| f64::from(point.high.abs().max_element()) > FURTHEST) else {
+            return Ok(points);
+        };
+        let found =
+            format!("{:?} at point {} of cloud {}", given.row(rows[at] as usize).to_vec(), rows[at], self.cloud);
+        Err(Error::value(argument, found, format!("points within {FURTHEST:e} mask scales of each other")))
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Bounds {
+pub(crate) struct Bounds {
     pub min: Vec3,
     pub max: Vec3,
 }
@@ -49,7 +84,7 @@ impl Bounds {
 
 /// Sixteen boxes. Lanes past the last one are empty, and infinitely far from everything.
 #[derive(Clone, Copy)]
-pub(super) struct Node {
+pub(crate) struct Node {
     min: [[f32; LANES]; 3],
     max: [[f32; LANES]; 3],
 }
@@ -112,7 +147,7 @@ impl Node {
 }
 
 /// A node as a walk meets it. Its boxes are `first..first + 16` of `level`; those of level 0 are single points.
-pub(super) struct Visit<'a, S: Simd> {
+pub(crate) struct Visit<'a, S: Simd> {
     pub level: usize,
     pub first: usize,
     pub node: &'a Node,
@@ -122,7 +157,7 @@ pub(super) struct Visit<'a, S: Simd> {
 
 /// The trees of the two sides of a pass.
 #[derive(Clone, Copy)]
-pub(super) struct Trees<'a> {
+pub(crate) struct Trees<'a> {
     pub targets: &'a Tree,
     pub sources: &'a Tree,
 }
@@ -154,7 +189,7 @@ impl Trees<'_> {
 }
 
 /// Sorted points, under levels of bounding boxes.
-pub(super) struct Tree {
+pub(crate) struct Tree {
     pub points: Vec<Point>,
     /// Each point's row in the matrices of a pass.
     pub rows: Vec<u32>,
@@ -287,6 +322,6 @@ impl Tree {
 
 /// A bit for each squared distance that is below `reach`².
 #[inline(always)]
-pub(super) fn within<S: Simd>(squares: Vector<S>, reach: f64) -> u32 {
+pub(crate) fn within<S: Simd>(squares: Vector<S>, reach: f64) -> u32 {
     squares.simd_lt((reach * reach) as f32).to_bitmask() as u32
 }

@@ -7,7 +7,7 @@ use crate::tensor::Layout;
 use crate::{Gradients, Mask, Places, Wanted};
 
 /// The sums, over heads and clouds, of the gradients of positions and mask parameters.
-pub(super) struct GeometryGradients {
+pub(crate) struct GeometryGradients {
     positions: Option<PositionGradients>,
     /// `[H, parameters]`.
     mask: Option<Array2<f64>>,
@@ -15,7 +15,7 @@ pub(super) struct GeometryGradients {
 
 /// One head's share of [`GeometryGradients`] in one cloud. What was not wanted is empty.
 #[derive(Default)]
-pub(super) struct HeadGradients {
+pub(crate) struct HeadGradients {
     /// The positions' gradients, `[L, n]`.
     pub positions: PerSide<Vec<f64>>,
     pub mask: Vec<f64>,

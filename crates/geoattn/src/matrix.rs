@@ -1,0 +1,87 @@
+//! Float32 working copies of one head's vectors, in the order that an engine wants.
+
+use ndarray::{ArrayView2, ArrayViewMut2, Ix2};
+use rayon::prelude::*;
+
+use crate::simd::Buffer;
+use crate::stored::{Input, Output};
+
+/// The rows of one task that copies.
+pub(crate) const COPY_ROWS: usize = 512;
+
+/// A matrix with a row for each point.
+#[derive(Clone, Copy)]
+pub(crate) struct Rows<'a> {
+    pub values: &'a [f32],
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl<'a> Rows<'a> {
+    #[inline(always)]
+    pub fn row(&self, row: u32) -> &'a [f32] {
+        &self.values[row as usize * self.stride..][..self.width]
+    }
+
+    /// A row with its padding, which is zero.
+    #[inline(always)]
+    pub fn padded_row(&self, row: u32) -> &'a [f32] {
+        &self.values[row as usize * self.stride..][..self.stride]
+    }
+}
+
+/// A working copy of one head's vectors.
+#[derive(Clone)]
+pub(crate) struct Matrix {
+    pub values: Buffer,
+    pub width: usize,
+    pub stride: usize,
+}
+
+impl Matrix {
+    pub fn zeros(rows: usize, width: usize, stride: usize) -> Self {
+        Self { values: Buffer::new(rows * stride), width, stride }
+    }
+
+    pub fn rows(&self) -> Rows<'_> {
+        Rows { values: &self.values, width: self.width, stride: self.stride }
+    }
+
+    /// The matrix as an array, with its padding.
+    pub fn view(&self) -> ArrayView2<'_, f32> {
+        ArrayView2::from_shape((self.values.len() / self.stride, self.stride), &self.values).expect("whole rows")
+    }
+
+    pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {
+        ArrayViewMut2::from_shape((self.values.len() / self.stride, self.stride), &mut self.values).expect("whole rows")
+    }
+}
+
+/// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time from those rows of `sources`.
+pub(crate) fn copy_in(
+    sources: &[Input<Ix2>],
+    rows: &[u32],
+    width: usize,
+    stride: usize,
+    fill: impl Fn(&[u32], &mut [f32]) + Sync,
+) -> Matrix {
+    const RUN: usize = 32;
+    // Only padding is left unwritten.
+    let values = if width == stride { Buffer::dirty(rows.len() * stride) } else { Buffer::new(rows.len() * stride) };
+    let mut matrix = Matrix { values, width, stride };
+    matrix.values.par_chunks_mut(COPY_ROWS * stride).zip(rows.par_chunks(COPY_ROWS)).for_each(|(to, rows)| {
+        let next = rows.chunks(RUN).skip(1).chain([&[][..]]);
+        for ((to, rows), next) in to.chunks_mut(RUN * stride).zip(rows.chunks(RUN)).zip(next) {
+            sources.iter().for_each(|source| source.fetch(next));
+            fill(rows, to);
+        }
+    });
+    matrix
+}
+
+/// Fills each row of `to` from the row of `from` that `source` names.
+pub(crate) fn copy_out(from: &Matrix, source: impl Fn(usize) -> u32 + Sync, to: Output<Ix2>) {
+    to.into_runs(COPY_ROWS).into_par_iter().enumerate().for_each(|(run, mut to)| {
+        to.write((run * COPY_ROWS..run * COPY_ROWS + to.tokens()).map(|row| from.rows().row(source(row))));
+    });
+}
