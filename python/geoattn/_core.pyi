@@ -56,7 +56,8 @@ class Operator:
     def linear(
         places: tuple[Index, Index | None],
         mask: Mask,
-        features: tuple[str, int, int] | None,
+        key_mask: Array | None,
+        features: tuple[str, int, int, bool] | None,
         tol: float,
         engine: str,
         all_reduce: Callable[[Array], object] | None,

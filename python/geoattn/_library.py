@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from . import _backend, _core
+from . import _backend, _core, _transforms
 from ._device import call as on_device
 from ._device.checks import Build
 from ._limits import check_room
@@ -29,7 +29,7 @@ if hasattr(torch.Tag, "cudagraph_unsafe"):
 _WATCHERS = (
     torch._C._len_torch_dispatch_stack,
     torch._C._is_torch_function_mode_enabled,
-    torch._C._are_functorch_transforms_active,
+    _transforms.are_active,
     torch._C._get_tracing_state,
     torch._C._autograd._profiler_enabled,
 )
@@ -78,6 +78,10 @@ def define(
         gradients = backward(named(values), out, grad_out, [names[at] for at in wanted])
         return [_like(gradients[names[at]], values[at]) for at in wanted]
 
+    def fake_forward(*values: Any) -> Tensor:
+        _transforms.refuse_onnx(name)
+        return fake(named(values))
+
     def fake_backward(_grad_out: Tensor, _out: Tensor | None, bits: int, *values: Any) -> list[Tensor]:
         return [values[at].new_empty(values[at].shape) for at in chosen(bits)]
 
@@ -92,9 +96,12 @@ def define(
         for at, tensor in zip(tensors, saved, strict=True):
             values[at] = tensor
         bits = sum(1 << at for at in tensors if ctx.needs_input_grad[at])
-        # The operator refuses a second derivative, which grad mode asks for.
-        is_direct = not torch.is_grad_enabled() and _is_unwatched([grad_out, *saved])
-        found = (run_backward if is_direct else backward_operator)(grad_out, out, bits, *values)
+        _transforms.refuse_batched_gradients(name, grad_out)
+        if torch.is_grad_enabled() or _transforms.are_active():
+            found = recorded_backward(grad_out, out, bits, *values)
+        else:
+            is_direct = _is_unwatched([grad_out, *saved])
+            found = (run_backward if is_direct else backward_operator)(grad_out, out, bits, *values)
         gradients = dict(zip(chosen(bits), found, strict=True))
         return tuple(map(gradients.get, range(len(values))))
 
@@ -105,7 +112,8 @@ def define(
     backward_operator = torch.library.custom_op(
         f"geoattn::{name}_backward", run_backward, schema=backward_schema, **_OPTIONS
     )
-    operator.register_fake(lambda *values: fake(named(values)))
+    recorded_backward = _transforms.first_order(name, backward_operator)
+    operator.register_fake(fake_forward)
     backward_operator.register_fake(fake_backward)
     operator.register_autograd(differentiate, setup_context=setup)
     overload = getattr(torch.ops.geoattn, name).default
@@ -126,13 +134,21 @@ def define(
 
         backward = staticmethod(differentiate)
 
+    transformed = _transforms.transformable(name, overload, setup, differentiate)
+
     def call(*values: Any) -> Tensor:
+        if torch.compiler.is_compiling():
+            return run_forward(*values)
+        if _transforms.are_active():
+            return transformed(*values)
+        if torch._C._get_tracing_state():
+            _transforms.refuse_onnx(name)
         is_recorded = False
-        for at in () if torch.compiler.is_compiling() else tensors:
+        for at in tensors:
             if (tensor := values[at]) is not None:
                 # PyTorch would drop the tangent, which reads as a derivative of zero.
                 if unpack_dual(tensor).tangent is not None:
-                    raise NotImplementedError(f"`{names[at]}` has a tangent; geoattn has reverse-mode gradients only")
+                    _transforms.refuse_forward_mode(name)
                 is_recorded = is_recorded or (tensor.requires_grad and torch.is_grad_enabled())
         out: Tensor = Recorded.apply(*values) if is_recorded else run_forward(*values)
         return out

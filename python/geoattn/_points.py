@@ -106,6 +106,13 @@ class Points(NamedTuple):
         handle = _handles.new(self.positions, self.offsets) if self.handle is None else self.handle
         return Points(self.positions, self.offsets, self.stacked, handle)
 
+    def packed(self) -> "Points":
+        """The same points with their clouds end to end."""
+        if not self.stacked:
+            return self
+        ends = torch.arange(1, self.positions.shape[0] + 1, device="cpu") * self.positions.shape[-2]
+        return Points(self.positions.movedim(-2, 1).flatten(0, 1), ends, False)
+
     def check_rounding(self, features: Tensor, lengths: float, what: str) -> None:
         """Refuses positions that are too coarse for the `lengths` that `what` names. While tracing it cannot."""
         if is_real(self.positions) and _backend.takes_rust(features):

@@ -8,8 +8,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._cameras import Cameras
-from ._points import Points
-from ._tensors import Arguments, Array, token_axis
+from ._tensors import Arguments, Array
 
 ProcessGroup: TypeAlias = dist.ProcessGroup
 
@@ -81,18 +80,6 @@ def gather(group: ProcessGroup, *pairs: tuple[Tensor, int]) -> list[Tensor]:
 def total(tensor: Tensor, group: ProcessGroup, device: torch.device) -> Tensor:
     """The sum over the ranks, with its gradient. It travels by the features' `device`, which the group serves."""
     return gather(group, (tensor.unsqueeze(0).to(device), 0))[0].sum(0).to(tensor.device)
-
-
-def gather_points(k: Tensor, v: Tensor, keys: Points, group: ProcessGroup) -> tuple[Tensor, Tensor, Points]:
-    """All ranks' keys, with the parts of each cloud side by side."""
-    axis, positions = token_axis(k), keys.positions.double()
-    if keys.offsets is None:
-        k, v, positions = gather(group, (k, axis), (v, axis), (positions, positions.dim() - 2 if keys.stacked else 0))
-        return k, v, Points(positions, None, keys.stacked)
-    pairs = [(x, 0) for x in (k, v, positions, keys.clouds(), keys.offsets.long().unsqueeze(0))]
-    k, v, positions, clouds, offsets = gather(group, *pairs)
-    order = clouds.argsort(stable=True)
-    return k[order], v[order], Points(positions[order], offsets.sum(0), False)
 
 
 def gather_views(

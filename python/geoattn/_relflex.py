@@ -3,18 +3,22 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
+from operator import itemgetter
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from . import _core, _masks, _points, _ranks
+from . import _core, _halo, _masks, _points, _ranks
 from ._device import local, spectral
 from ._device.call import Passes
 from ._device.favor import with_favor
-from ._library import define_kernel, like_queries
+from ._device.keys import with_keys
+from ._library import check_call, define_kernel
 from ._masks import Mask, Spectral, Uniform, as_mask
-from ._points import Offsets, Positions, as_key_points, as_points
+from ._points import Offsets, Points, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
+from ._rope import as_key_mask
 from ._rounding import is_rounded
 from ._tensors import Arguments, as_features, count, is_real
 
@@ -33,6 +37,7 @@ class Favor:
 
 
 _MASK_ARGUMENTS = "mask", "scale", "table", "frequencies", "weights", "phases", "floor"
+_FEATURE_ARGUMENTS = "features", "count", "seed"
 
 
 def _check_rounding(arguments: Arguments) -> None:
@@ -44,14 +49,20 @@ def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     places = _points.places(arguments)
     mask = _masks.build(*[arguments[name] for name in _MASK_ARGUMENTS])
     _check_rounding(arguments)
-    features = (arguments["features"], arguments["count"], arguments["seed"]) if "q" in arguments else None
+    features = itemgetter(*_FEATURE_ARGUMENTS, "row_sums")(arguments) if "q" in arguments else None
+    kept = None if arguments["key_mask"] is None else arguments["key_mask"].reshape(-1).cpu().numpy()
     all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
-    return _core.Operator.linear(places[:2], mask, features, arguments["tol"], arguments["engine"], all_reduce), places
+    settings = arguments["tol"], arguments["engine"], all_reduce
+    return _core.Operator.linear(places[:2], mask, kept, features, *settings), places
 
 
 def _passes(arguments: Arguments) -> Passes:
-    passes = spectral.PASSES if arguments["scale"] is None else local.PASSES
+    passes = with_keys(spectral.PASSES if arguments["scale"] is None else local.PASSES)
     return with_favor(passes) if arguments.get("features") == "Favor" else passes
+
+
+def _attention_shape(arguments: Arguments) -> Sequence[int]:
+    return (*arguments["q"].shape[:-1], arguments["v"].shape[-1] + int(arguments["row_sums"]))
 
 
 def _product_shape(arguments: Arguments) -> Sequence[int]:
@@ -59,15 +70,9 @@ def _product_shape(arguments: Arguments) -> Sequence[int]:
     return (positions.shape[0], *u.shape[1:]) if u.dim() == 3 else (*u.shape[:2], positions.shape[-2], u.shape[-1])
 
 
-_SHARED = f"{_points.SCHEMA}, {_masks.SCHEMA}, float tol, str engine"
-_attention = define_kernel(
-    "relflex_attention",
-    f"Tensor q, Tensor k, Tensor v, {_SHARED}, str features, int count, int seed, str group",
-    like_queries,
-    _build,
-    _passes,
-    agree=_ranks.on_any,
-)
+_SHARED = f"{_points.SCHEMA}, {_masks.SCHEMA}, Tensor? key_mask, float tol, str engine"
+_SCHEMA = f"Tensor q, Tensor k, Tensor v, {_SHARED}, str features, int count, int seed, bool row_sums, str group"
+_attention = define_kernel("relflex_attention", _SCHEMA, _attention_shape, _build, _passes, agree=_ranks.on_any)
 _fast_mult = define_kernel("fast_mult", f"Tensor v, {_SHARED}", _product_shape, _build, _passes)
 
 
@@ -81,6 +86,7 @@ def relflex_attention(
     key_positions: Positions | None = None,
     offsets: Offsets = None,
     key_offsets: Offsets = None,
+    key_mask: Tensor | None = None,
     features: str | Favor = "relu",
     tol: float = 1e-3,
     engine: str = "auto",
@@ -90,7 +96,8 @@ def relflex_attention(
 
     Args:
         q: `[L, H, D]` or `[B, H, L, D]`, with D up to 256.
-        k: Like `q`, with a row for each key.
+        k: Like `q`, with a row for each key. It may have fewer heads, by a whole factor: consecutive query heads then
+            share one, without a copy. Positions and the mask count the queries' heads.
         v: Like `k`, of any width.
         positions: Those of the queries, or a `PointIndex`: `[L, n]` or `[L, H, n]` when packed, and `[B, L, n]` or
             `[B, H, L, n]` when stacked. Local masks take n from 1 to 3.
@@ -98,6 +105,8 @@ def relflex_attention(
         key_positions: Those of the keys, in cross attention.
         offsets: `[clouds]`, each packed cloud's cumulative end.
         key_offsets: The same among the keys, in cross attention.
+        key_mask: `[L]` or `[B, L]`; True attends. Another key may hold anything, NaN included, and its gradients are
+            zero. Its position must still be finite.
         features: φ: `"relu"`, `"elu"` (elu + 1), `"identity"` or a `Favor`.
         tol: The output's largest relative L2 error, from 1e-5 to 1e-2. Gradients are within ten times that.
         engine: `"auto"`, or `"spectral"`, `"grid"` or `"pairs"` to overrule the planner.
@@ -108,25 +117,65 @@ def relflex_attention(
     """
     q, k, v = as_features(("q", q), ("k", k), ("v", v))
     queries, keys = as_points(q, positions, offsets), as_key_points(k, key_positions, key_offsets)
-    flat_mask, group = as_mask(mask)._flatten(queries.positions.shape[-1]), ""
-    if process_group is not None and is_real(q):
+    return attend(
+        q, k, v, queries, keys, mask, as_key_mask(key_mask, k), Settings(features, tol, engine, process_group)
+    )
+
+
+class Settings(NamedTuple):
+    """The options of `relflex_attention` that all of a layer's calls share."""
+
+    features: str | Favor
+    tol: float
+    engine: str
+    process_group: ProcessGroup | None
+
+
+def _flatten_features(features: str | Favor) -> tuple[str, int, int]:
+    if isinstance(features, Favor):
+        return "Favor", count("count", features.count), count("seed", features.seed)
+    if not isinstance(features, str):
+        raise TypeError(f"`features` is {type(features).__name__}; expected a name or a geoattn.Favor")
+    return features, 0, 0
+
+
+def attend(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    queries: Points,
+    keys: Points | None,
+    mask: Mask,
+    key_mask: Tensor | None,
+    settings: Settings,
+    row_sums: bool = False,
+) -> Tensor:
+    """`relflex_attention` on checked features. With `row_sums`, one more channel holds each row's Σⱼ wᵢⱼ."""
+    flat_mask, feature_map = as_mask(mask)._flatten(queries.positions.shape[-1]), _flatten_features(settings.features)
+    (_, tol, engine, ranks), group, stacked_as = settings, "", None
+    if ranks is not None and is_real(q):
         # Between ranks the positions travel in float64.
         sides = {"positions": queries.positions, "key_positions": None if keys is None else keys.positions}
         _check_rounding(dict(zip(_MASK_ARGUMENTS, flat_mask, strict=True)) | sides)
     # The float64 reference has no states to sum.
-    if process_group is not None and isinstance(mask, (Spectral, Uniform)) and q.dtype != torch.float64:
-        sums = _ranks.total((queries if keys is None else keys).sums().detach(), process_group, q.device)
+    if ranks is not None and isinstance(mask, (Spectral, Uniform)) and q.dtype != torch.float64:
+        sums = _ranks.total((queries if keys is None else keys).sums().detach(), ranks, q.device)
         queries, keys = queries.centred(sums), None if keys is None else keys.centred(sums)
-        group = process_group.group_name
-    elif process_group is not None:
-        k, v, keys = _ranks.gather_points(k, v, queries if keys is None else keys, process_group)
-    if isinstance(features, Favor):
-        feature_map = "Favor", count("count", features.count), count("seed", features.seed)
-    elif isinstance(features, str):
-        feature_map = features, 0, 0
-    else:
-        raise TypeError(f"`features` is {type(features).__name__}; expected a name or a geoattn.Favor")
-    return _attention(q, k, v, *_points.flatten(queries, keys), *flat_mask, tol, engine, *feature_map, group)
+        group = ranks.group_name
+    elif ranks is not None:
+        values = q, k, v, *_points.flatten(queries, keys), *flat_mask, key_mask, tol, engine, *feature_map, row_sums, ""
+        check_call(_SCHEMA, _build, *values)
+        if queries.stacked:
+            stacked_as = q.shape[0], q.shape[2]
+            q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (q, k, v))
+            key_mask = None if key_mask is None else key_mask.flatten()
+        own = _halo.Keys(k, v, (queries if keys is None else keys).packed(), key_mask)
+        given = dict(zip([*_MASK_ARGUMENTS, *_FEATURE_ARGUMENTS, "tol"], [*flat_mask, *feature_map, tol], strict=True))
+        queries = queries.packed()
+        k, v, keys, key_mask = _halo.with_halo(q, queries, own, given, ranks)
+    flat = *_points.flatten(queries, keys), *flat_mask, key_mask
+    out = _attention(q, k, v, *flat, tol, engine, *feature_map, row_sums, group)
+    return out if stacked_as is None else out.unflatten(0, stacked_as).transpose(1, 2)
 
 
 def fast_mult(
@@ -137,6 +186,7 @@ def fast_mult(
     key_positions: Positions | None = None,
     offsets: Offsets = None,
     key_offsets: Offsets = None,
+    key_mask: Tensor | None = None,
     tol: float = 1e-3,
     engine: str = "auto",
 ) -> Tensor:
@@ -154,4 +204,4 @@ def fast_mult(
     (u,) = as_features(("u", u))
     queries, keys = as_points(u, positions, offsets), as_key_points(u, key_positions, key_offsets)
     flat_mask = as_mask(mask)._flatten(queries.positions.shape[-1])
-    return _fast_mult(u, *_points.flatten(queries, keys), *flat_mask, tol, engine)
+    return _fast_mult(u, *_points.flatten(queries, keys), *flat_mask, as_key_mask(key_mask, u), tol, engine)

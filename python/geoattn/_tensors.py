@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from . import _transforms
 from ._limits import check_room
 
 Array: TypeAlias = NDArray[Any]
@@ -120,8 +121,10 @@ def count(name: str, value: int, least: int = 0) -> int:
 
 
 def is_real(tensor: Tensor) -> bool:
-    """Whether a tensor has values, which it has not while tracing."""
-    return not torch.compiler.is_compiling() and type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
+    """Whether a tensor's values can be read, which they cannot while tracing or under `torch.func`."""
+    if torch.compiler.is_compiling() or _transforms.are_active():
+        return False
+    return type(tensor) in (Tensor, torch.nn.Parameter) and not tensor.is_meta
 
 
 def token_axis(features: Tensor) -> int:

@@ -94,10 +94,10 @@ impl<T: Fast> Feature for T {
 impl Feature for f64 {
     fn forward<D: Layout>(kind: &Kind, qkv: Qkv<f64, D>) -> geoattn::Result<Kept<f64, D>> {
         Ok(Kept::Out(match kind {
-            Kind::Linear(sides, linear) => match linear.features {
-                Some(features) => reference::relflex_attention(qkv, places(sides), &linear.mask.get().mask, features),
-                None => reference::fast_mult(qkv[2], places(sides), &linear.mask.get().mask),
-            },
+            Kind::Linear(sides, linear) => linear.with(|relflex| match linear.features {
+                Some(_) => reference::Exact(relflex).attention(qkv, places(sides)),
+                None => reference::Exact(relflex).fast_mult(qkv[2], places(sides)),
+            }),
             Kind::Turn(index, rope) => reference::rope(qkv[2], &index.get().0, rope),
             Kind::Rope(sides, rope, softmax) => reference::rope_attention(qkv, places(sides), &softmax.rope(rope)),
             Kind::URope(sides, lifting, softmax) => {
@@ -114,12 +114,10 @@ impl Feature for f64 {
         wanted: Wanted,
     ) -> Option<geoattn::Result<Gradients<f64, D>>> {
         Some(match kind {
-            Kind::Linear(sides, linear) => match (linear.features, &linear.mask.get().mask) {
-                (Some(features), mask) => {
-                    reference::relflex_attention_backward(qkv, places(sides), mask, features, pull, wanted)
-                }
-                (None, mask) => reference::fast_mult_backward(qkv[2], places(sides), mask, pull, wanted),
-            },
+            Kind::Linear(sides, linear) => linear.with(|relflex| match linear.features {
+                Some(_) => reference::Exact(relflex).attention_backward(qkv, places(sides), pull, wanted),
+                None => reference::Exact(relflex).fast_mult_backward(qkv[2], places(sides), pull, wanted),
+            }),
             Kind::Turn(index, rope) => reference::rope_backward(qkv[2], &index.get().0, rope, pull, wanted),
             Kind::Rope(sides, rope, softmax) => {
                 reference::rope_attention_backward(qkv, places(sides), &softmax.rope(rope), pull, wanted)
@@ -155,13 +153,13 @@ fn borrow<'py, T: Carried, D: Layout>(
 
 /// The bytes that a pass may allocate beside the core's large arrays.
 fn allowance<T, D: Layout>(kind: &Kind, qkv: Qkv<T, D>, wanted: Wanted) -> usize {
-    let heads = qkv[2].shape()[1];
+    let heads = qkv[0].shape()[1];
     let rows_of = |x: &ArrayView<T, D>| x.shape()[0] * if x.ndim() == 4 { x.shape()[2] } else { 1 };
     let queries = if let Kind::Linear((queries, _), _) = kind { queries.get().0.len() } else { rows_of(&qkv[0]) };
     let extent = Extent { rows: queries + rows_of(&qkv[2]), heads };
-    // Rotations hold float64 positions for each head, and so do the gradients of any geometry.
+    // Rotations hold float64 positions for each head, and so do the gradients of any geometry and a key mask's index.
     let (positions, table) = match kind {
-        Kind::Linear(_, linear) => (0, linear.mask.get().table_bytes(heads)),
+        Kind::Linear(_, linear) => (if linear.has_key_mask() { 96 } else { 0 }, linear.mask.get().table_bytes(heads)),
         Kind::Turn(..) | Kind::Rope(..) | Kind::URope(..) => (32, 0),
     };
     let gradients = if [Wanted::POSITIONS, Wanted::CAMERAS].iter().any(|&one| wanted | one == wanted) { 64 } else { 0 };

@@ -65,6 +65,8 @@ pub enum Kind {
 pub struct Linear {
     pub mask: Py<Mask>,
     pub features: Option<Features>,
+    key_mask: Option<Vec<bool>>,
+    has_row_sums: bool,
     tol: f64,
     engine: Engine,
     /// Sums a NumPy array over all ranks, in place.
@@ -104,12 +106,13 @@ fn softmax((rotate_values, scale, key_mask): SoftmaxArguments) -> Softmax {
 
 #[pymethods]
 impl Operator {
-    /// `features` is a name, and FAVOR's count and seed.
+    /// `features` is a name, FAVOR's count and seed, and whether the row sums are wanted.
     #[staticmethod]
     fn linear(
         places: Sides<Index>,
         mask: Py<Mask>,
-        features: Option<(String, usize, u64)>,
+        key_mask: Option<PyReadonlyArray1<bool>>,
+        features: Option<(String, usize, u64, bool)>,
         tol: f64,
         engine: &str,
         all_reduce: Option<Py<PyAny>>,
@@ -119,15 +122,17 @@ impl Operator {
             .find(|known| known.to_string() == engine);
         let engine =
             known.ok_or_else(|| refusal(format!("`engine` is {engine:?}; expected auto, spectral, grid or pairs")))?;
-        let features = features.map(|(name, count, seed)| match name.as_str() {
+        let has_row_sums = features.as_ref().is_some_and(|features| features.3);
+        let features = features.map(|(name, count, seed, _)| match name.as_str() {
             "relu" => Ok(Features::Relu),
             "elu" => Ok(Features::Elu),
             "identity" => Ok(Features::Identity),
             "Favor" => Ok(Features::Favor { count, seed }),
             _ => Err(refusal(format!("`features` is {name:?}; expected relu, elu, identity or a geoattn.Favor"))),
         });
+        let (features, key_mask) = (features.transpose()?, key_mask.map(|mask| mask.as_array().to_vec()));
         let linear =
-            Linear { mask, features: features.transpose()?, tol, engine, all_reduce, failure: OnceLock::new() };
+            Linear { mask, features, key_mask, has_row_sums, tol, engine, all_reduce, failure: OnceLock::new() };
         Ok(Self(Kind::Linear(places, linear)))
     }
 
@@ -160,9 +165,15 @@ impl Linear {
         if let Some(Features::Favor { count, .. }) = self.features { count } else { 0 }
     }
 
+    /// Whether the core copies the keys that a key mask keeps.
+    pub fn has_key_mask(&self) -> bool {
+        self.key_mask.is_some()
+    }
+
     pub fn with<R>(&self, work: impl FnOnce(RelFlex) -> R) -> R {
         let relflex = RelFlex::new(&self.mask.get().mask).features(self.features.unwrap_or_default());
-        let relflex = relflex.tol(self.tol).engine(self.engine);
+        let relflex = relflex.row_sums(self.has_row_sums).tol(self.tol).engine(self.engine);
+        let relflex = self.key_mask.iter().fold(relflex, |relflex, mask| relflex.key_mask(mask));
         let Some(all_reduce) = &self.all_reduce else { return work(relflex) };
         let sum = |values: &mut [f32]| {
             let summed = Python::attach(|py| {

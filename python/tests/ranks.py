@@ -1,6 +1,7 @@
 """Run by each of three ranks, of which the second holds nothing. Each compares its shard with the whole."""
 
 import copy
+from unittest import mock
 
 import geoattn
 import torch
@@ -82,6 +83,40 @@ def points(rank):
     )
 
 
+def halos(rank):
+    """Clouds that lie end to end, so that a rank needs only a few of the others' keys."""
+    rows = [slice(0, 300), slice(300, 300), slice(300, 700)][rank]
+    line = normal(700, 3) * 0.3 + torch.arange(700)[:, None] * torch.tensor([0.1, 0, 0]) + 6e6
+    is_kept = normal(700, seed=5) > -1
+    q, k, v = (x.float() for x in qkv((700, 4, 6), (700, 2, 6), 5))
+    k[~is_kept], v[~is_kept] = torch.nan, torch.nan
+    # The first rank's queries lie five to six scales from the nearest keys, which the last rank holds.
+    apart = line + (torch.arange(700) >= 300)[:, None] * torch.tensor([2.5, 0, 0])
+    for name, mask, positions, kept, features in [
+        ("gaussian", masks.Gaussian([[0.5, 1, 1]] * 4), line, is_kept, "relu"),
+        ("laplace", masks.Laplace([0.1, 0.2, 0.3, 0.3]), line[:, None] + normal(4, 3), is_kept, "elu"),
+        ("table", masks.Radial(torch.linspace(1, 0, 9), 3.0), line, is_kept, "relu"),
+        ("tail", masks.Gaussian(0.5), apart, is_kept & (torch.arange(700) >= 300), "relu"),
+        ("peaks", masks.Gaussian(0.5), apart, is_kept & (torch.arange(700) >= 300), geoattn.Favor(9)),
+    ]:
+
+        def attend(group, *inputs, mask=mask, kept=kept, features=features):
+            options = {"key_mask": kept[rows] if group else kept, "features": features, "tol": 1e-5}
+            return geoattn.relflex_attention(*inputs, mask, **options, process_group=group)
+
+        with mock.patch.object(dist, "all_to_all_single", wraps=dist.all_to_all_single) as exchange:
+            compare(name, attend, [(x, rows) for x in (q, k, v, positions)], [], rows, 1e-4)
+        received = len(exchange.call_args_list[0].args[0])
+        assert received < 220 and (received > 0 or rank > 0), (name, received)
+
+    # A NaN shows on every rank, as it does in every row of one process.
+    k[699], v[699], is_kept[699] = 1, 1, True
+    v[699, 0, 0] = torch.nan
+    options = {"key_mask": is_kept[rows], "process_group": dist.group.WORLD}
+    out = geoattn.relflex_attention(q[rows], k[rows], v[rows], line[rows], masks.Gaussian(0.5), **options)
+    assert out[:, 0, 0].isnan().all() and out[:, 2:].isfinite().all()
+
+
 def views(rank):
     of_rank, tokens = [slice(0, 1), slice(1, 1), slice(1, 3)][rank], [slice(0, 7), slice(7, 7), slice(7, 19)][rank]
     view_mask, key_mask = torch.ones(3, 3).tril().bool(), normal(2, 19) > -1
@@ -122,7 +157,7 @@ def data_parallel(rank):
 
 if __name__ == "__main__":
     dist.init_process_group("gloo")
-    for part in (points, views, data_parallel):
+    for part in (points, halos, views, data_parallel):
         part(dist.get_rank())
     with geoattn.backend("torch"):
         points(dist.get_rank())

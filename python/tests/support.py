@@ -56,6 +56,11 @@ def _spectral(q, k, v, positions, key_positions, frequencies, weights, phases):
     )
 
 
+def _grouped(q, k, v, positions, scale):
+    mask = torch.arange(13) % 3 > 0
+    return geoattn.relflex_attention(q, k, v, positions, masks.Laplace(scale), offsets=[1, 5, 13], key_mask=mask)
+
+
 def _fast_mult(u, positions, key_positions, table):
     return geoattn.fast_mult(u, positions, masks.Radial(table, 3.0), key_positions=key_positions)
 
@@ -87,6 +92,7 @@ def _lift(intrinsics, poses):
 # For each: the function, its features, and its geometry.
 CASES = {
     "gaussian": (_gaussian, qkv((13, 2, 5), values=3), [normal(13, 3), normal(2, 3).abs() + 1]),
+    "grouped": (_grouped, qkv((13, 4, 9), (13, 2, 9), 3), [normal(13, 3), normal(4).abs() + 1]),
     "spectral": (
         _spectral,
         qkv((2, 2, 5, 4), (2, 2, 7, 4)),

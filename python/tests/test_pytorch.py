@@ -15,7 +15,6 @@ import pytest
 import torch
 from geoattn import _core, _library, _points, masks
 from support import CASES, assert_same, cameras, case, normal, qkv, results, rig
-from torch.autograd import forward_ad
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.checkpoint import checkpoint
 
@@ -137,23 +136,6 @@ def test_fused_features_reach_the_core_in_place(dtype, monkeypatch):
     monkeypatch.setattr(_core, "forward", lambda *given: seen.append(given[1]) or forward(*given))
     geoattn.relflex_attention(*fused.unbind(1), normal(50, 3), masks.Gaussian(1)).sum().backward()
     assert [[x.ctypes.data for x in call] for call in seen] == [[x.data_ptr() for x in fused.unbind(1)]]
-
-
-def test_a_second_derivative_is_an_error():
-    function, inputs = case("rope")
-    (gradient,) = torch.autograd.grad(function(*inputs).square().sum(), inputs[0], create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
-        gradient.sum().backward()
-
-
-@pytest.mark.parametrize("name", CASES)
-def test_forward_mode_is_an_error(name):
-    function, inputs = case(name)
-    *rest, last = (x.detach() for x in inputs)
-    with forward_ad.dual_level():
-        assert torch.equal(function(*rest, last), function(*inputs))
-        with pytest.raises(NotImplementedError, match="reverse-mode gradients only"):
-            function(*rest, forward_ad.make_dual(last, torch.ones_like(last)))
 
 
 def test_what_is_kept_goes_with_the_output():

@@ -27,10 +27,10 @@ SIGNATURES = {
     "PointIndex": "positions, offsets=None",
     "PointIndex.to": "self, device",
     "backend": "name",
-    "fast_mult": f"u, positions, mask, *, {CLOUDS}, tol=0.001, engine='auto'",
+    "fast_mult": f"u, positions, mask, *, {CLOUDS}, key_mask=None, tol=0.001, engine='auto'",
     "lift": "cameras, anchors, heads",
-    "relflex_attention": f"q, k, v, positions, mask, *, {CLOUDS}, features='relu', tol=0.001, engine='auto', "
-    "process_group=None",
+    "relflex_attention": f"q, k, v, positions, mask, *, {CLOUDS}, key_mask=None, features='relu', tol=0.001, "
+    "engine='auto', process_group=None",
     "rope": f"x, positions, *, {ROTARY}",
     "rope_attention": f"q, k, v, positions, *, {CLOUDS}, key_mask=None, {ROTARY}, rotate_values=False, scale=None, "
     "dropout_p=0.0",

@@ -32,7 +32,9 @@ struct Options {
     /// The name and shape of each weight, in the core's order.
     shapes: Vec<(&'static str, IxDyn)>,
     heads: usize,
+    key_mask: Option<Vec<bool>>,
     features: Features,
+    has_row_sums: bool,
     tol: f64,
     engine: Engine,
 }
@@ -63,7 +65,9 @@ impl RelFlex {
                 start: mask.clone(),
                 shapes,
                 heads,
+                key_mask: None,
                 features: Features::Relu,
+                has_row_sums: false,
                 tol: 1e-3,
                 engine: Engine::Auto,
             },
@@ -73,6 +77,19 @@ impl RelFlex {
     /// Sets the feature map; ReLU by default.
     pub fn features(mut self, features: Features) -> Self {
         self.options.features = features;
+        self
+    }
+
+    /// Says which keys are attended to, through all clouds. Another key may hold anything, and its gradients are zero.
+    /// A clone shares its weights, so each batch's mask can go on a clone.
+    pub fn key_mask(mut self, mask: Vec<bool>) -> Self {
+        self.options.key_mask = Some(mask);
+        self
+    }
+
+    /// Says whether attention's output gets one more channel, as in [`geoattn::RelFlex::row_sums`].
+    pub fn row_sums(mut self, has_row_sums: bool) -> Self {
+        self.options.has_row_sums = has_row_sums;
         self
     }
 
@@ -101,7 +118,7 @@ impl RelFlex {
         all.into_iter().flatten().zip(&self.options.shapes).map(value).map(|tensor| input("mask", tensor))
     }
 
-    /// Computes attention under the mask, on `[L, H, D]`.
+    /// Computes attention under the mask, on `[L, H, D]`. k and v may have fewer heads than q, by a whole factor.
     pub fn attention<'a>(&self, qkv: [Tensor<3>; 3], places: impl Into<Sides<'a, PointIndex>>) -> Result<Tensor<3>> {
         self.attend(Qkv::Apart(qkv), places.into())
     }
@@ -166,8 +183,9 @@ fn parameter(name: &str, weight: f32) -> [f64; 2] {
 }
 
 impl Options {
-    fn operator<'a>(&self, mask: &'a Mask) -> geoattn::RelFlex<'a> {
-        geoattn::RelFlex::new(mask).features(self.features).tol(self.tol).engine(self.engine)
+    fn operator<'a>(&'a self, mask: &'a Mask) -> geoattn::RelFlex<'a> {
+        let operator = geoattn::RelFlex::new(mask).features(self.features).row_sums(self.has_row_sums);
+        self.key_mask.iter().fold(operator.tol(self.tol).engine(self.engine), |operator, mask| operator.key_mask(mask))
     }
 
     fn mask(&self, weights: &[Values]) -> Result<Mask> {

@@ -133,14 +133,32 @@ impl PointIndex {
 
     /// The same clouds, each moved so that its mean is the origin. Heads with positions of their own share one mean.
     pub fn centred(&self) -> Self {
+        self.centred_on(self)
+    }
+
+    /// The same clouds, each moved so that the mean of the matching cloud of `other` is the origin.
+    #[doc(hidden)]
+    pub fn centred_on(&self, other: &Self) -> Self {
         let mut centred = self.clone();
-        for cloud in 0..self.ends.len() {
-            let mut points = centred.positions.slice_mut(s![self.range(cloud), .., ..]);
-            if let Some(mean) = points.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
+        for cloud in (0..self.ends.len().min(other.ends.len())).filter(|_| self.axes() == other.axes()) {
+            let theirs = other.positions.slice(s![other.range(cloud), .., ..]);
+            if let Some(mean) = theirs.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
+                let mut points = centred.positions.slice_mut(s![self.range(cloud), .., ..]);
                 points -= &mean;
             }
         }
         centred
+    }
+
+    /// The same clouds, packed, with only the points whose entry of `keeps` is true.
+    #[doc(hidden)]
+    pub fn filtered(&self, keeps: &[bool]) -> Self {
+        let rows: Vec<_> = (0..self.len()).zip(keeps).filter_map(|(row, keeps)| keeps.then_some(row)).collect();
+        let shape = (rows.len(), self.heads(), self.axes());
+        let positions = Array3::from_shape_fn(shape, |(row, head, axis)| self.positions[(rows[row], head, axis)]);
+        let ends = self.ends.iter().map(|&end| rows.partition_point(|&row| row < end)).collect();
+        let orders = vec![OnceLock::new(); self.orders.len()];
+        Self { shape: positions.shape().to_vec(), positions, ends, stacked: false, orders }
     }
 
     /// The number of heads that have positions, which is 1 where they share them.

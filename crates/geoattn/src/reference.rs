@@ -12,6 +12,8 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
-pub use crate::relflex::reference::{fast_mult, fast_mult_backward, relflex_attention, relflex_attention_backward};
+pub use crate::relflex::reference::{
+    Exact, fast_mult, fast_mult_backward, relflex_attention, relflex_attention_backward,
+};
 pub use crate::rope::reference::{rope, rope_attention, rope_attention_backward, rope_backward};
 pub use crate::urope::reference::{urope_attention, urope_attention_backward};

@@ -31,8 +31,10 @@ pub(crate) fn check_qkv<T, D: Layout>([q, k, v]: &[ArrayView<T, D>; 3], Ends { q
     }
     check_rows("q", q.shape(), queries)?;
     check_rows("k", k.shape(), keys)?;
-    if k.shape()[1] != q.shape()[1] || width(k.shape()) != size {
-        return Err(Error::dimensions("k", k.shape(), format!("{} heads of {size} channels, as q", q.shape()[1])));
+    let [heads, key_heads] = [q, k].map(|x| x.shape()[1]);
+    if !heads.is_multiple_of(key_heads) || key_heads > heads || width(k.shape()) != size {
+        let expected = format!("{heads} heads of {size} channels, as q, or a number of heads that divides {heads}");
+        return Err(Error::dimensions("k", k.shape(), expected));
     }
     if with_width(v.raw_dim(), size) != k.raw_dim() {
         return Err(Error::dimensions("v", v.shape(), format!("that of k, {:?}, but for the last axis", k.shape())));

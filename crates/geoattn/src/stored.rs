@@ -94,6 +94,11 @@ impl<'a> Input<'a, Ix2> {
         values
     }
 
+    /// The first channel of one row, widened.
+    pub(crate) fn first_of(self, row: usize) -> f32 {
+        typed!(Input, self, view => f64::from(view[(row, 0)]) as f32)
+    }
+
     /// All values in place, if they are contiguous `f32`.
     pub(crate) fn as_f32(self) -> Option<&'a [f32]> {
         if let Self::F32(view) = self { view.to_slice() } else { None }
@@ -165,6 +170,22 @@ impl Output<'_, Ix2> {
     #[inline]
     pub(crate) fn write<'f>(&mut self, from: impl IntoIterator<Item = &'f [f32]>) {
         self.write_rows(0..self.tokens(), from);
+    }
+
+    /// Runs `write` on these rows or, if it `adds`, on rows of zeros that are then added to these. Query heads that
+    /// share a key head sum its gradient so.
+    pub(crate) fn write_or_add(&mut self, adds: bool, write: impl FnOnce(Output<Ix2>)) {
+        if !adds {
+            return typed!(Output, self, view => write(Stored::output(view.view_mut())));
+        }
+        let (tokens, width) = (self.tokens(), self.as_input().width());
+        let (mut share, mut sums) = (crate::simd::zeros::<f32, _>(Ix2(tokens, width)), vec![0.0; width]);
+        write(Output::F32(share.view_mut()));
+        for (row, share) in share.as_slice().expect("a new array").chunks(width.max(1)).enumerate() {
+            self.as_input().read_rows([row], &mut sums, width);
+            crate::parallel::accumulate(&mut sums, share);
+            self.write_rows([row], [&sums[..]]);
+        }
     }
 
     /// The same memory, if it is `f32`.

@@ -11,12 +11,12 @@ from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
 from .. import _backend
-from .._tensors import Arguments, Array, doubles
+from .._tensors import Arguments, Array, doubles, qkv_of
 from . import alarms, checks
 from .checks import Build
 from .index import Clouds
 from .rig import Rig
-from .tensors import moved, precise, precise_device
+from .tensors import for_query_heads, like_features, moved, precise, precise_device
 
 EPSILON = 1e-6
 
@@ -34,6 +34,17 @@ class Call(NamedTuple):
     def device(self) -> torch.device:
         device: torch.device = self.arguments["v"].device
         return device
+
+    @property
+    def heads(self) -> int:
+        """The number of the queries' heads."""
+        heads: int = qkv_of(self.arguments)[0].shape[1]
+        return heads
+
+    @property
+    def group(self) -> int:
+        """The number of consecutive query heads that share a head of k and v."""
+        return max(1, self.heads // max(1, int(self.arguments["v"].shape[1])))
 
     @property
     def dtype(self) -> torch.dtype:
@@ -83,8 +94,8 @@ class Call(NamedTuple):
         if checks.is_on_host(scale, v) and (lengths := np.atleast_1d(doubles(scale)).min(0)).min() > 0:
             self.check_rounding(lengths, "the mask's scale")
         scale = moved(scale.detach(), precise_device(self.device))
-        by_axis = (scale if scale.dim() == 2 else scale.reshape(-1, 1)).expand(v.shape[1], axes)
-        to = v.new_empty(v.shape[1], 3, dtype=self.dtype)
+        by_axis = (scale if scale.dim() == 2 else scale.reshape(-1, 1)).expand(self.heads, axes)
+        to = v.new_empty(self.heads, 3, dtype=self.dtype)
         return self._vetted("scale", by_axis, self._finest_lengths(axes), np.full(axes, _LONGEST), to, True)
 
     def table(self) -> Tensor:
@@ -116,7 +127,12 @@ class Call(NamedTuple):
         starts = self.clouds[1].starts()
         to: Tensor = v.new_empty(len(starts) - 1, v.shape[1], v.shape[-1], dtype=self.dtype)
         self.kernels.centres(v, starts, to)
-        return to
+        return for_query_heads(to, self.heads)
+
+
+def with_row_sums(out: Tensor, sums: Tensor) -> Tensor:
+    """The output with one more channel, which holds the `sums`, `[B, L, H]`."""
+    return torch.cat([out, like_features(sums[..., None], out).to(out.dtype)], -1)
 
 
 class Passes(NamedTuple):

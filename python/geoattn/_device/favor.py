@@ -13,7 +13,8 @@ from torch import Tensor
 
 from .. import _core, _ranks, _streams
 from .call import Call, Passes, recording
-from .tensors import by_token, like_features, upload
+from .keys import kept_keys
+from .tensors import by_token, for_query_heads, like_features, upload
 
 
 @_streams.cached(16)
@@ -21,11 +22,17 @@ def _directions(count: int, size: int, seed: int, device: torch.device, dtype: t
     return upload(torch.from_numpy(_core.favor_directions(count, size, seed)).to(dtype).numpy(), device)
 
 
+def key_exponents(k: Tensor, count: int, seed: int) -> Tensor:
+    """The logarithms of the keys' features, before their peaks are taken off."""
+    directions = _directions(count, k.shape[-1], seed, k.device, k.dtype)
+    return k @ directions.T - k.square().sum(-1, keepdim=True) / (2 * math.sqrt(k.shape[-1]))
+
+
 class _Features(NamedTuple):
     q: Tensor
     k: Tensor
     peaks: Tensor
-    """`[clouds, H, count]`, over all ranks. It is a leaf, whose gradient is what the features' does not cancel."""
+    """`[clouds, key heads, count]`, over all ranks. A leaf, whose gradient is what the features' does not cancel."""
     rank_peaks: Tensor
     """The peaks over this rank's keys alone."""
 
@@ -35,7 +42,9 @@ class _Features(NamedTuple):
         directions = _directions(given["count"], size, given["seed"], call.device, call.dtype).T
         queries, keys = by_token(q).to(call.dtype), by_token(k).to(call.dtype)
         query_clouds, key_clouds = (side.cloud_of_each_token() for side in call.clouds)
-        of_keys = keys @ directions - keys.square().sum(-1, keepdim=True) / (2 * math.sqrt(size))
+        kept = kept_keys(call)
+        of_keys = key_exponents(keys if kept is None else keys.where(kept, 0), given["count"], given["seed"])
+        of_keys = of_keys if kept is None else of_keys.where(kept, -torch.inf)
         rows = of_keys.flatten(0, 1)
         rank_peaks = rows.new_full((len(call.clouds[1].ends), *rows.shape[1:]), -torch.inf)
         rank_peaks = rank_peaks.scatter_reduce(0, key_clouds.view(-1, 1, 1).expand_as(rows), rows, "amax")
@@ -44,8 +53,9 @@ class _Features(NamedTuple):
             _ranks.take_largest(given["group"], peaks)
         peaks = peaks.nan_to_num_(0, 0, 0).requires_grad_(torch.is_grad_enabled())
         products = queries @ directions
-        largest = (products + peaks[query_clouds]).max(-1, keepdim=True).values
-        phi_q = (products + peaks.detach()[query_clouds] - largest).exp()
+        of_queries = for_query_heads(peaks, call.heads)[query_clouds]
+        largest = (products + of_queries).max(-1, keepdim=True).values
+        phi_q = (products + of_queries.detach() - largest).exp()
         phi_k = (of_keys - peaks.detach()[key_clouds]).exp()
         return cls(like_features(phi_q, q), like_features(phi_k, k), peaks, rank_peaks)
 

@@ -27,6 +27,16 @@ def like_features(tokens: Tensor, features: Tensor) -> Tensor:
     return tokens.squeeze(0) if features.dim() == 3 else tokens.transpose(1, 2)
 
 
+def for_query_heads(x: Tensor, heads: int, axis: int = 1) -> Tensor:
+    """`x`, with each of the key heads along an axis repeated for the query heads that share it."""
+    return x if x.shape[axis] == heads else x.repeat_interleave(heads // x.shape[axis], axis)
+
+
+def by_query_head(features: Tensor, heads: int) -> tuple[int, ...]:
+    """The shape of the `features` with so many heads."""
+    return features.shape[0], heads, *features.shape[2:]
+
+
 def positions_by_token(positions: Tensor, stacked: bool) -> Tensor:
     """A view as `[B, L, H or 1, n]`."""
     return by_token(positions.unsqueeze(1) if positions.dim() == (3 if stacked else 2) else positions)

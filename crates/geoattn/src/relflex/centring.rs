@@ -7,8 +7,9 @@
 //! outᵢ − m = Σⱼ wᵢⱼ (vⱼ − m) / (Σⱼ wᵢⱼ + ε)  −  m ε / (Σⱼ wᵢⱼ + ε)
 //! ```
 
-use ndarray::{Array2, Ix2, Ix3};
+use ndarray::{Array2, Axis, Ix2, Ix3};
 
+use super::call::Clouds;
 use crate::statistics;
 use crate::stored::{Input, Output};
 
@@ -21,7 +22,7 @@ const TRIES: usize = 32;
 /// Rounding puts about this many steps of the stored type, at the size of the common part, into each vⱼ − outᵢ.
 const ROUNDING_STEPS: f32 = 8.0;
 
-/// The common part of each head's values in each cloud, where it is large enough to matter.
+/// The common part of each key head's values in each cloud, where it is large enough to matter.
 pub(super) struct Centres(Vec<Vec<Option<Vec<f32>>>>);
 
 /// A few rows from all over a head, without those that are zero.
@@ -42,7 +43,7 @@ fn spread(rows: &[Vec<f32>], centre: &[f32]) -> f32 {
 
 impl Centres {
     /// Looks at a few rows of each head's values and outputs.
-    pub fn find(v: &[Input<Ix3>], out: &[Input<Ix3>], tol: f64) -> Self {
+    pub fn find(all: &Clouds, out: &[Input<Ix3>], tol: f64) -> Self {
         let of_head = |v: Input<Ix2>, out: Input<Ix2>| {
             let outputs = sample(out);
             let centre: Vec<_> = (0..out.width()).map(|at| median(outputs.iter().map(|row| row[at]))).collect();
@@ -51,9 +52,10 @@ impl Centres {
             (matters && size.is_finite() && size > 2.0 * spread(&sample(v), &centre)).then_some(centre)
         };
         let of_cloud = |(v, out): (&Input<Ix3>, &Input<Ix3>)| {
-            (0..v.shape()[1]).map(|head| of_head(v.head(head), out.head(head))).collect()
+            let of_group = |head| (0..all.group).find_map(|at| of_head(v.head(head), out.head(head * all.group + at)));
+            (0..v.shape()[1]).map(of_group).collect()
         };
-        Self(v.iter().zip(out).map(of_cloud).collect())
+        Self(all.v.iter().zip(out).map(of_cloud).collect())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -62,9 +64,9 @@ impl Centres {
 
     /// Leaves the heads in which any row has faded as they are. Under a signed mask such a row changes with the common
     /// part itself, by far more than that part's rounding.
-    pub fn keep_faded(&mut self, fading: &[Array2<f32>]) {
+    pub fn keep_faded(&mut self, fading: &[Array2<f32>], group: usize) {
         for (centres, fading) in self.0.iter_mut().zip(fading) {
-            for (centre, fading) in centres.iter_mut().zip(fading.columns()) {
+            for (centre, fading) in centres.iter_mut().zip(fading.axis_chunks_iter(Axis(1), group)) {
                 centre.take_if(|_| fading.iter().any(|&share| share > 0.0));
             }
         }
@@ -73,8 +75,10 @@ impl Centres {
     /// Takes each head's centre off its rows, whole or, given each cloud's `[L, H]` of `shares`, times those.
     pub fn subtract(&self, clouds: Vec<Output<Ix3>>, shares: Option<&[Array2<f32>]>) {
         for (cloud, (rows, centres)) in clouds.into_iter().zip(&self.0).enumerate() {
-            for (head, (mut rows, centre)) in rows.into_heads().into_iter().zip(centres).enumerate() {
-                let Some(centre) = centre else { continue };
+            let heads = rows.as_input().shape()[1];
+            for (head, mut rows) in rows.into_heads().into_iter().enumerate() {
+                // An output has a group of heads for each of the values'.
+                let Some(centre) = &centres[head * centres.len() / heads] else { continue };
                 let mut values = vec![0.0; centre.len()];
                 for row in 0..rows.tokens() {
                     let share = shares.map_or(1.0, |shares| shares[cloud][(row, head)]);

@@ -9,7 +9,7 @@
 //! contracted with φ(q).
 //!
 //! [`reference`] reads like these formulas. [`spectral`] is the fast path for masks that are sums of waves, and
-//! [`local`] for all others.
+//! [`local`] for all others. [`passes`] holds the steps that both share.
 
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
@@ -18,7 +18,9 @@ mod centring;
 mod favor;
 mod feature_map;
 mod features;
+mod kept_keys;
 mod local;
+mod passes;
 mod peaks;
 mod plan;
 pub(crate) mod reference;
@@ -26,18 +28,16 @@ mod spectral;
 
 use std::sync::Arc;
 
-use ndarray::{Array, Array1, Array2, ArrayView, Ix3};
+use ndarray::{Array, Array1, ArrayView};
 
 use crate::error::{Error, Result};
-use crate::head_gradients::GeometryGradients;
 use crate::mask::Kind;
-use crate::stored::Input;
-use crate::tensor::{Element, Layout, inputs, outputs};
+use crate::tensor::{Element, Layout};
 use crate::{Gradients, InstructionSet, Mask, Places, Wanted};
 use call::Call;
-use centring::Centres;
-use feature_map::FeatureMap;
 pub use features::Features;
+use kept_keys::KeptKeys;
+use passes::{Outputs, Saved};
 use peaks::Peaks;
 pub use plan::{Engine, GridPlan, Plan};
 
@@ -48,6 +48,9 @@ const EPSILON: f64 = 1e-6;
 ///
 /// Tensors are packed, `[L, H, D]`, or stacked, `[B, H, L, D]`, with any strides. The work runs on the current rayon
 /// pool, and its result does not depend on the number of threads.
+///
+/// `k` and `v` may have fewer heads than `q`, by a whole factor. Consecutive query heads then read one key head, which
+/// is not copied. The mask and any positions for each head count the queries' heads.
 ///
 /// ```
 /// use geoattn::{Mask, PointIndex, RelFlex, Wanted, ndarray::{Array2, Array3}};
@@ -66,7 +69,9 @@ const EPSILON: f64 = 1e-6;
 #[derive(Clone, Copy, Debug)]
 pub struct RelFlex<'a> {
     mask: &'a Mask,
+    key_mask: Option<&'a [bool]>,
     features: Features,
+    has_row_sums: bool,
     tol: f64,
     engine: Engine,
     memory: usize,
@@ -94,21 +99,40 @@ pub struct Forward<T, D: Layout> {
     saved: Saved,
     /// FAVOR's peaks for each cloud and head.
     peaks: Arc<[Vec<Peaks>]>,
+    /// The keys that the engines saw, if the key mask left any out.
+    kept: Option<Arc<KeptKeys>>,
     /// Identifies the call's shapes, so that a backward pass cannot read past what another call saved.
     signature: u64,
-}
-
-#[derive(Clone, Debug)]
-enum Saved {
-    Spectral(Vec<spectral::Saved>),
-    Local(Vec<local::Saved>),
 }
 
 impl<'a> RelFlex<'a> {
     /// The operators under `mask`, with ReLU features and a tolerance of 1e-3.
     pub fn new(mask: &'a Mask) -> Self {
         let (isa, features) = (InstructionSet::best(), Features::Relu);
-        Self { mask, features, tol: 1e-3, engine: Engine::Auto, memory: 512 << 20, isa, shard: None }
+        let (key_mask, has_row_sums) = (None, false);
+        Self {
+            mask,
+            key_mask,
+            features,
+            has_row_sums,
+            tol: 1e-3,
+            engine: Engine::Auto,
+            memory: 512 << 20,
+            isa,
+            shard: None,
+        }
+    }
+
+    /// Leaves out the keys whose entry is false. There is an entry for each key of the whole batch. Such a key may hold
+    /// anything, NaN included, and its gradients are zero.
+    pub fn key_mask(self, mask: &'a [bool]) -> Self {
+        Self { key_mask: Some(mask), ..self }
+    }
+
+    /// Says whether attention's output gets one more channel, which holds each row's Σⱼ wᵢⱼ and has a gradient. With it,
+    /// attention over several sets of keys can be joined into one. FAVOR's features are refused, since they scale each row.
+    pub fn row_sums(self, has_row_sums: bool) -> Self {
+        Self { has_row_sums, ..self }
     }
 
     /// Sets the feature map φ.
@@ -154,7 +178,7 @@ impl<'a> RelFlex<'a> {
         [q, k, v]: [ArrayView<T, D>; 3],
         places: impl Into<Places<'p>>,
     ) -> Result<Forward<T, D>> {
-        self.forward(&Call::attention(self.mask, self.features, [q, k, v], places.into())?)
+        self.forward(&Call::attention(self, [q, k, v], places.into())?)
     }
 
     /// The gradients of [`Self::attention`], given the same arguments, its result, and the gradient of its output.
@@ -166,7 +190,7 @@ impl<'a> RelFlex<'a> {
         grad_out: ArrayView<T, D>,
         wanted: Wanted,
     ) -> Result<Gradients<T, D>> {
-        self.backward(&Call::attention(self.mask, self.features, [q, k, v], places.into())?, forward, grad_out, wanted)
+        self.backward(&Call::attention(self, [q, k, v], places.into())?, forward, grad_out, wanted)
     }
 
     /// FastMult: M u, where `u` has a row for each key. The error is at most `tol` times the norm of M u for random u,
@@ -176,7 +200,7 @@ impl<'a> RelFlex<'a> {
         u: ArrayView<T, D>,
         places: impl Into<Places<'p>>,
     ) -> Result<Forward<T, D>> {
-        self.forward(&Call::fast_mult(self.mask, u, places.into())?)
+        self.forward(&Call::fast_mult(self, u, places.into())?)
     }
 
     /// The gradients of [`Self::fast_mult`]. That of `u` is asked for and returned as that of `v`.
@@ -188,7 +212,7 @@ impl<'a> RelFlex<'a> {
         grad_out: ArrayView<T, D>,
         wanted: Wanted,
     ) -> Result<Gradients<T, D>> {
-        self.backward(&Call::fast_mult(self.mask, u, places.into())?, forward, grad_out, wanted)
+        self.backward(&Call::fast_mult(self, u, places.into())?, forward, grad_out, wanted)
     }
 
     /// One row of a head's attention matrix, exactly: the weight of each key in the cloud of `query`, which counts
@@ -200,7 +224,7 @@ impl<'a> RelFlex<'a> {
         query: usize,
         head: usize,
     ) -> Result<Array1<f64>> {
-        reference::row(&Call::attention(self.mask, self.features, [q, k, k], places.into())?, query, head)
+        reference::row(&Call::attention(self, [q, k, k], places.into())?, query, head)
     }
 
     /// Makes the checks of [`Self::attention`] or, without `qk`, of [`Self::fast_mult`], which only read the shapes.
@@ -212,8 +236,8 @@ impl<'a> RelFlex<'a> {
         places: Places,
     ) -> Result<()> {
         match qk {
-            Some([q, k]) => _ = Call::attention(self.mask, self.features, [q.view(), k.view(), v.view()], places)?,
-            None => _ = Call::fast_mult(self.mask, v.view(), places)?,
+            Some([q, k]) => _ = Call::attention(self, [q.view(), k.view(), v.view()], places)?,
+            None => _ = Call::fast_mult(self, v.view(), places)?,
         }
         self.check()
     }
@@ -242,126 +266,4 @@ impl<'a> RelFlex<'a> {
         }
         Ok(())
     }
-
-    fn forward<T: Element, D: Layout>(&self, call: &Call<T, D>) -> Result<Forward<T, D>> {
-        self.check()?;
-        let mut out = crate::simd::zeros(call.out_shape);
-        let (all, clouds) = (call.inputs(), outputs(out.view_mut(), call.places.queries.offsets()));
-        let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
-        if let Some(map) = map.as_mut().filter(|map| map.is_favor()) {
-            map.peaks = Peaks::find(map, &all, self.shard).into();
-        }
-        let (saved, plans) = match &self.mask.0 {
-            Kind::Local(..) => {
-                let (saved, plans) = local::forward(self, &all, map.as_ref(), clouds)?;
-                (Saved::Local(saved), plans)
-            }
-            Kind::Uniform | Kind::Spectral(_) => {
-                let (saved, plans) = spectral::forward(self, &all, map.as_ref(), clouds);
-                (Saved::Spectral(saved), plans)
-            }
-        };
-        Ok(Forward {
-            out,
-            plans,
-            saved,
-            peaks: map.map(|map| map.peaks).unwrap_or_default(),
-            signature: call.signature(),
-        })
-    }
-
-    fn backward<T: Element, D: Layout>(
-        &self,
-        call: &Call<T, D>,
-        forward: &Forward<T, D>,
-        grad_out: ArrayView<T, D>,
-        wanted: Wanted,
-    ) -> Result<Gradients<T, D>> {
-        self.check()?;
-        if forward.signature != call.signature() || forward.out.raw_dim() != call.out_shape {
-            return Err(Error::value("forward", "the result of another call", "that of the same operator and inputs"));
-        }
-        let mut gradients = call.zero_gradients(&grad_out, wanted)?;
-        let mut map = call.features().map(|(features, size)| FeatureMap::new(features, size, self.isa));
-        map.iter_mut().for_each(|map| map.peaks = forward.peaks.clone());
-        let (ends, map) = (call.places.queries.offsets(), map.as_ref());
-        let outputs = Outputs { out: inputs(forward.out.view(), ends), grad_out: inputs(grad_out, ends) };
-        match self.centred(call, forward, wanted)? {
-            Some((v, forward)) => {
-                let outputs = Outputs { out: inputs(forward.out.view(), ends), grad_out: inputs(grad_out, ends) };
-                self.run_backward(&call.with_values(v.view()), map, &forward.saved, &outputs, wanted, &mut gradients)?;
-            }
-            None => self.run_backward(call, map, &forward.saved, &outputs, wanted, &mut gradients)?,
-        }
-        if let Some(map) = map.filter(|map| map.is_favor()) {
-            let (fading, sinks) = (forward.fading(call), gradients.sinks(call.places.ends()));
-            Peaks::pull_back(map, &call.inputs(), &outputs, &fading, sinks, self.shard);
-        }
-        Ok(gradients)
-    }
-
-    /// The values and the forward result without the values' common part, if that part would drown the gradients.
-    /// Shards would have to agree on it, so they keep it.
-    #[allow(clippy::type_complexity)]
-    fn centred<T: Element, D: Layout>(
-        &self,
-        call: &Call<T, D>,
-        forward: &Forward<T, D>,
-        wanted: Wanted,
-    ) -> Result<Option<(Array<T, D>, Forward<T, D>)>> {
-        if call.features().is_none() || self.shard.is_some() || wanted == Wanted::V {
-            return Ok(None);
-        }
-        let ends = call.places.ends();
-        let mut centres = Centres::find(&call.inputs().v, &inputs(forward.out.view(), ends.queries), self.tol);
-        if !centres.is_empty() && self.mask.spectral().is_some() {
-            centres.keep_faded(&forward.fading(call));
-        }
-        if centres.is_empty() {
-            return Ok(None);
-        }
-        let mut v = crate::simd::zeros(call.v.raw_dim());
-        v.assign(&call.v);
-        centres.subtract(outputs(v.view_mut(), ends.keys), None);
-        let mut centred = self.forward(&call.with_values(v.view()))?;
-        let fading = centred.fading(call);
-        centres.subtract(outputs(centred.out.view_mut(), ends.queries), Some(&fading));
-        Ok(Some((v, centred)))
-    }
-
-    fn run_backward<T: Element, D: Layout>(
-        &self,
-        call: &Call<T, D>,
-        map: Option<&FeatureMap>,
-        saved: &Saved,
-        outputs: &Outputs,
-        wanted: Wanted,
-        gradients: &mut Gradients<T, D>,
-    ) -> Result<()> {
-        let mut geometry = GeometryGradients::new(self.mask, call.places, call.heads, wanted);
-        let (clouds, sinks) = (call.inputs(), gradients.sinks(call.places.ends()));
-        match saved {
-            Saved::Local(saved) => local::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry)?,
-            Saved::Spectral(saved) => spectral::backward(self, &clouds, map, saved, outputs, sinks, &mut geometry),
-        }
-        geometry.finish(self.mask, call.places, gradients);
-        Ok(())
-    }
-}
-
-impl<T: Element, D: Layout> Forward<T, D> {
-    /// For each cloud of attention, `[L, H]`: how far each row has faded. That is the derivative of its output's
-    /// logarithm by that of a factor on all of its weights, which would be zero but for ε.
-    fn fading(&self, call: &Call<T, D>) -> Vec<Array2<f32>> {
-        match &self.saved {
-            Saved::Local(saved) => local::fading(&call.inputs(), saved),
-            Saved::Spectral(saved) => spectral::fading(&call.inputs(), saved),
-        }
-    }
-}
-
-/// The forward pass's output and its gradient, cloud by cloud.
-struct Outputs<'a> {
-    out: Vec<Input<'a, Ix3>>,
-    grad_out: Vec<Input<'a, Ix3>>,
 }

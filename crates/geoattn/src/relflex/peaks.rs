@@ -34,8 +34,10 @@ impl Peaks {
 
     /// The peaks of each head of each cloud.
     pub fn find(map: &FeatureMap, all: &Clouds, shard: Option<AllReduce>) -> Vec<Vec<Self>> {
-        let of_cloud =
-            |k: &Input<Ix3>| (0..all.heads).into_par_iter().map(|head| Self::of_head(map, k.head(head))).collect();
+        let of_cloud = |k: &Input<Ix3>| {
+            let of_head = |head| vec![Self::of_head(map, k.head(head)); all.group];
+            (0..k.shape()[1]).into_par_iter().flat_map_iter(of_head).collect()
+        };
         let mut clouds: Vec<Vec<_>> = all.k.par_iter().map(of_cloud).collect();
         for heads in &mut clouds {
             shard.inspect(|&all_reduce| Self::share(heads, all_reduce));
@@ -134,9 +136,10 @@ impl Peaks {
             };
             let mut by_peaks = (0..all.heads).into_par_iter().map(of_head).collect::<Vec<_>>().concat();
             shard.inspect(|all_reduce| all_reduce.0(&mut by_peaks));
-            let Some(to_k) = to_k else { continue };
-            for (head, (to, by_peaks)) in to_k.into_heads().into_iter().zip(by_peaks.chunks(map.stride())).enumerate() {
-                map.peaks[cloud][head].add_to_keys(map, by_peaks, all.k[cloud].head(head), to);
+            let Some(mut to_k) = to_k else { continue };
+            for (head, by_peaks) in by_peaks.chunks(map.stride()).enumerate() {
+                let to = to_k.part(0..to_k.tokens(), head / all.group);
+                map.peaks[cloud][head].add_to_keys(map, by_peaks, all.k_of(HeadId { cloud, head }), to);
             }
         }
     }

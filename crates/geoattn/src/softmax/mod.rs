@@ -125,6 +125,9 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         check_qkv(&qkv, ends)?;
         let [q, k, v] = qkv;
         let (size, values, keys) = (width(q.shape()), width(v.shape()), ends.keys.last().copied().unwrap_or(0));
+        if k.shape()[1] != q.shape()[1] {
+            return Err(Error::dimensions("k", k.shape(), format!("{} heads, as q", q.shape()[1])));
+        }
         if values == 0 {
             return Err(Error::dimensions("v", v.shape(), "at least one channel a head"));
         }

@@ -6,6 +6,7 @@ mod common;
 mod gradients;
 mod grids;
 mod hard_clouds;
+mod keys;
 mod layouts;
 mod masks;
 mod properties;

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from .. import alarms
-from ..call import Call, Passes, recording
-from ..tensors import by_token, like_positions, positions_by_token
+from ..call import Call, Passes, recording, with_row_sums
+from ..tensors import by_query_head, by_token, like_positions, positions_by_token
 from ..tree import TILE, Tree
 from . import envelopes, masks, proxies
 from .sums import Field, Gradients, Locals, Pass, Side, Sums, padded
@@ -80,10 +80,10 @@ def _side(call: Call, tree: Tree, name: str, has_y: bool) -> Side:
     if name in given:
         # float16 lacks the range of mapped features.
         is_wide = call.products == "fp16" and (given["features"] == "elu" or given[name].dtype != v.dtype)
-        x = v.new_empty(v.shape[1], rows, padded(given[name].shape[-1]), dtype=call.dtype if is_wide else call.operands)
+        x = v.new_empty(call.heads, rows, padded(given[name].shape[-1]), dtype=call.dtype if is_wide else call.operands)
     if has_y:
-        y = v.new_empty(v.shape[1], rows, padded(v.shape[-1]), dtype=call.operands)
-        extras = v.new_empty(v.shape[1], 2, rows, dtype=call.dtype)
+        y = v.new_empty(call.heads, rows, padded(v.shape[-1]), dtype=call.operands)
+        extras = v.new_empty(call.heads, 2, rows, dtype=call.dtype)
     return Side(tree, x, y, extras)
 
 
@@ -99,7 +99,7 @@ def _states(call: Call, this: Pass, extras: int) -> Tensor:
     """`[H, slots, proxies, channels]`: the sources' x ⊗ y, with so many of their extras, on their proxies."""
     sources, v = this.sources, call.arguments["v"]
     channels = (1 if sources.x is None else sources.x.shape[2]) * (v.shape[-1] + extras)
-    shape = v.shape[1], sources.tree.slot_counts[this.field.levels.start], proxies.COUNT, padded(channels)
+    shape = call.heads, sources.tree.slot_counts[this.field.levels.start], proxies.COUNT, padded(channels)
     states: Tensor = v.new_empty(shape, dtype=torch.bfloat16 if this.field.products == "bf16" else call.dtype)
     call.kernels.spread(this, v.shape[-1], extras, states)
     return states
@@ -107,10 +107,10 @@ def _states(call: Call, this: Pass, extras: int) -> Tensor:
 
 def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
     given, kernels, v = call.arguments, call.kernels, call.arguments["v"]
-    (batch, length), heads, values = call.clouds[0].shape, v.shape[1], v.shape[-1]
+    (batch, length), heads, values = call.clouds[0].shape, call.heads, v.shape[-1]
     out = v.new_empty((length, heads, values) if v.dim() == 3 else (batch, heads, length, values))
     if out.numel() == 0 or v.numel() == 0:
-        return out.zero_(), ()
+        return out.new_zeros(*out.shape[:-1], values + given.get("row_sums", False)), ()
     trees = call.clouds[0].tree(), call.clouds[1].tree()
     field, centres, features = _field(call, trees), call.centres(), _features(call)
     queries, keys = _side(call, trees[0], "q", False), _side(call, trees[1], "k", True)
@@ -136,7 +136,15 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
         if field.products == "full" and (field.levels or field.coefficients is None):
             kernels.rescue(this, sums, kernels.refute(this, sums, centres, values))
     kernels.finish(queries, sums, centres, poison, field.inverses, out)
+    if given.get("row_sums"):
+        by_place = sums.extras.new_zeros(heads, batch * length + 1).scatter_(1, _places(call), sums.extras[:, 0])
+        out = with_row_sums(out, by_place[:, 1:].T.unflatten(0, (batch, length)))
     return out, _Kept(field, trees, this.reaches, centres, sums if "q" in given else None)
+
+
+def _places(call: Call) -> Tensor:
+    """`[H, rows]`: one more than the token of each sorted row of the queries, and zero for a row of padding."""
+    return call.clouds[0].tree().tokens.flatten(1).expand(call.heads, -1).long() + 1
 
 
 def _usual_sizes(tree: Tree, sums: Sums) -> Tensor:
@@ -210,12 +218,15 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     field, features = kept.field, _features(call)
     queries, keys = _side(call, kept.trees[0], "q", True), _side(call, kept.trees[1], "k", True)
     kernels.stage_keys(keys, given.get("k"), v, features, kept.centres, None)
-    kernels.stage_pulls(queries, given.get("q"), grad_out, features, kept.sums, kept.centres)
-    named |= {
-        name: torch.empty_like(given[name], memory_format=torch.contiguous_format) for name in "qkv" if name in wanted
-    }
+    kernels.stage_pulls(queries, given.get("q"), grad_out[..., : v.shape[-1]], features, kept.sums, kept.centres)
+    if given.get("row_sums") and queries.extras is not None:
+        by_place = torch.nn.functional.pad(by_token(grad_out)[..., -1].flatten(0, 1).T, (1, 0))
+        queries.extras[:, 0] += by_place.gather(1, _places(call)) / queries.extras[:, 1]
+    named |= {name: given[name].new_empty(by_query_head(given[name], call.heads)) for name in "qkv" if name in wanted}
     moves = [
-        like.new_empty(*like.shape[:-1], 3, dtype=call.dtype) if prefix + "positions" in wanted else None
+        like.new_empty(*by_query_head(like, call.heads)[:-1], 3, dtype=call.dtype)
+        if prefix + "positions" in wanted
+        else None
         for like, prefix in zip((out, v), call.prefixes, strict=True)
     ]
     passes = Pass(field, queries, keys, False, kept.reaches), Pass(field, keys, queries, True, kept.reaches)

@@ -8,9 +8,18 @@ import torch
 from torch import Tensor
 
 from ... import _ranks
-from ..call import Call, Passes
+from ..call import Call, Passes, with_row_sums
 from ..features import FeatureMap
-from ..tensors import by_token, like_positions, moved, positions_by_token, precise, shares
+from ..tensors import (
+    by_query_head,
+    by_token,
+    for_query_heads,
+    like_positions,
+    moved,
+    positions_by_token,
+    precise,
+    shares,
+)
 from .side import SLOPES, Side, tasks
 
 # The numbers in the states of the clouds that are taken together.
@@ -27,7 +36,7 @@ class _Mask(NamedTuple):
 
     @classmethod
     def of(cls, call: Call) -> "_Mask":
-        given, heads = call.arguments, call.arguments["v"].shape[1]
+        given, heads = call.arguments, call.heads
         if given["frequencies"] is None:
             ones = torch.ones(heads, 1, dtype=call.dtype, device=call.device)
             return cls(precise(ones, call.device)[..., None][..., :0], ones, 0 * ones, None)
@@ -77,9 +86,9 @@ class _Kept(NamedTuple):
     """The keys', if all clouds were taken together."""
 
 
-def _planes(like: Tensor, count: int, dtype: torch.dtype) -> Tensor:
-    """`count` numbers for each row of `[B, L, H, ...]`. Tokens run fastest, so that a tile's are loaded together."""
-    batch, length, heads, _ = like.shape
+def _planes(like: Tensor, heads: int, count: int, dtype: torch.dtype) -> Tensor:
+    """`[B, L, heads, count]` for the tokens of `like`. Tokens run fastest, so that a tile's are loaded together."""
+    batch, length = like.shape[:2]
     return like.new_empty(batch, heads, count, length, dtype=dtype).permute(0, 3, 1, 2)
 
 
@@ -93,7 +102,7 @@ def _groups(call: Call, mask: _Mask, centres: Tensor | None) -> Iterator[tuple[S
         if prefix not in waves:
             positions, waves[prefix] = (
                 positions_by_token(points.precise(), points.stacked),
-                _planes(x, 2 * count, call.operands),
+                _planes(x, heads, 2 * count, call.operands),
             )
             call.kernels.waves(positions[..., :axes].expand(-1, -1, heads, -1), mask.frequencies, waves[prefix])
         sides.append((x, features, waves[prefix]))
@@ -117,8 +126,8 @@ def _across_ranks(call: Call, state: Tensor) -> Tensor:
 def _forward(call: Call) -> tuple[Tensor, _Kept]:
     given, kernels, mask, centres = call.arguments, call.kernels, _Mask.of(call), call.centres()
     v, rows = given["v"], call.clouds[0].shape[1]
-    out = v.new_empty((*v.shape[:2], rows, v.shape[3]) if v.dim() == 4 else (rows, *v.shape[1:]))
-    slopes = _planes(by_token(out), SLOPES, call.dtype) if "q" in given else None
+    out = v.new_empty((len(v), call.heads, rows, v.shape[3]) if v.dim() == 4 else (rows, call.heads, v.shape[2]))
+    slopes = _planes(by_token(out), call.heads, SLOPES, call.dtype) if "q" in given else None
     centred, kept = None if centres is None else by_token(torch.empty_like(out, dtype=call.dtype)), None
     for queries, keys, is_alone in _groups(call, mask, centres):
         summed = _across_ranks(call, kernels.summed(keys))
@@ -126,6 +135,9 @@ def _forward(call: Call) -> tuple[Tensor, _Kept]:
         if slopes is not None:
             kernels.normalise(queries, state, mask.guards, slopes)
         kernels.read_y(queries._replace(weights=slopes, centres=keys.centres), state, by_token(out), centred)
+    if given.get("row_sums") and slopes is not None:
+        # The factor is zero only where the sum is.
+        out = with_row_sums(out, (slopes[..., 4] / slopes[..., 0]).where(slopes[..., 0] != 0, 0))
     return out, _Kept(mask, centres, centred, slopes, kept)
 
 
@@ -149,7 +161,7 @@ class _Geometry:
                 self._add_positions(at, side, state)
             if "frequencies" in self.sums:
                 turned = _turned(state, math.tau * ones)
-                for axis, lever in enumerate(self._centred(prefix).expand(*side.x.shape[:3], -1).split(1, -1)):
+                for axis, lever in enumerate(self._centred(prefix).expand(*side.waves.shape[:3], -1).split(1, -1)):
                     weights = lever.expand(-1, -1, -1, 3) if side.weights is None else side.weights * lever
                     moments = self.call.kernels.summed(side._replace(weights=weights))
                     self.sums["frequencies"][..., axis] += precise(_inner(moments, turned), self.call.device)
@@ -162,7 +174,8 @@ class _Geometry:
         return points.relative_to(keys.means(), points.precise()).to(self.mask.weights)
 
     def _add_positions(self, at: int, side: Side, state: Tensor) -> None:
-        phi, axes = side.features(side.x), self.call.arguments["positions"].shape[-1]
+        phi = for_query_heads(side.features(side.x), self.call.heads, 2)
+        axes = self.call.arguments["positions"].shape[-1]
         total = self.positions.setdefault(at, state.new_zeros(*phi.shape[:3], axes))
         by_phi = state.new_zeros(phi.shape)
         for axis, frequencies in enumerate(self.mask.frequencies.to(state).unbind(-1)):
@@ -185,14 +198,17 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     given, kernels, mask = call.arguments, call.kernels, kept.mask
     if given["v"].shape[1] * given["v"].shape[-1] == 0 or not call.clouds[0].ends:
         return {name: torch.zeros_like(given[name]) for name in wanted}
-    grad_out = by_token(grad_out)
+    values = given["v"].shape[-1]
+    out, (grad_out, grad_sums) = out[..., :values], by_token(grad_out).tensor_split([values], -1)
     if kept.slopes is None:
         pulls = torch.eye(4, dtype=call.dtype, device=call.device)[0].expand(*grad_out.shape[:3], 4)
     else:
         centred = by_token(out) if kept.centred is None else kept.centred
         pulls = kernels.pulls(kept.slopes, centred, grad_out, kept.centres, call.clouds[0].cloud_of_each_token())
+    if given.get("row_sums"):
+        pulls[..., 1:2] += grad_sums
 
-    named = {name: given[name].new_empty(given[name].shape) for name in "qkv" if name in wanted}
+    named = {name: given[name].new_empty(by_query_head(given[name], call.heads)) for name in "qkv" if name in wanted}
     geometry = _Geometry(call, mask, wanted)
     for queries, keys, _ in _groups(call, mask, kept.centres):
         queries = queries._replace(y=grad_out, weights=pulls)

@@ -48,7 +48,7 @@ class Side(NamedTuple):
     """Tensors are `[B, L, H, ...]`."""
 
     x: Tensor
-    """The queries or the keys, before the feature map."""
+    """The queries or the keys, before the feature map. The keys' x and y may have a head for each group of heads."""
     features: FeatureMap
     waves: Tensor
     tasks: Tasks

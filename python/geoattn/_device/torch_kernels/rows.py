@@ -10,23 +10,23 @@ from ..tensors import by_token
 from ..tree import GROUP, TILE, Tree
 
 
-def _places(tree: Tree, features: Tensor) -> tuple[tuple[Tensor, ...], Tensor]:
-    """Each row's place in `[B, L, H]`, and whether it has one, as `[H, rows]`."""
-    length, heads = by_token(features).shape[1:3]
+def _places(tree: Tree, features: Tensor, heads: int) -> tuple[tuple[Tensor, ...], Tensor]:
+    """Each row's place in `[B, L, H]`, and whether it has one, as `[heads, rows]`. Heads may share one of H."""
+    length, given = by_token(features).shape[1:3]
     tokens = tree.tokens.flatten(1).expand(heads, -1)
-    head = torch.arange(heads, device=tokens.device)[:, None].expand_as(tokens)
+    head = (torch.arange(heads, device=tokens.device) * given // heads)[:, None].expand_as(tokens)
     return (tokens.clamp(min=0) // length, tokens.clamp(min=0) % length, head), tokens >= 0
 
 
 def _sort(tree: Tree, features: Tensor, to: Tensor, feature_map: str = "identity", less: Tensor | None = None) -> None:
-    places, exists = _places(tree, features)
+    places, exists = _places(tree, features, len(to))
     rows = FeatureMap(feature_map)(by_token(features)[places])
     to.zero_()[..., : rows.shape[2]] = (rows if less is None else rows - less).where(exists[..., None], 0)
 
 
 def unsort(tree: Tree, rows: Tensor, to: Tensor) -> None:
     """Writes sorted rows, without their padding, in the layout of the caller's features."""
-    places, exists = _places(tree, to)
+    places, exists = _places(tree, to, len(rows))
     by_token(to)[tuple(x[exists] for x in places)] = rows[exists][:, : to.shape[-1]].to(to.dtype)
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ..call import EPSILON
 from ..spectral.side import Side
-from ..tensors import shares
+from ..tensors import for_query_heads, shares
 from .chunks import MOST
 
 _Rows: TypeAlias = tuple[int, slice]
@@ -36,7 +36,12 @@ def _outer(waves: Tensor, x: Tensor) -> Tensor:
 
 def _centred(side: Side, cloud: int, rows: _Rows) -> Tensor:
     assert side.y is not None
-    return side.y[rows] if side.centres is None else side.y[rows] - side.centres[cloud]
+    y = for_query_heads(side.y[rows], side.waves.shape[2])
+    return y if side.centres is None else y - side.centres[cloud]
+
+
+def _x(side: Side, rows: _Rows) -> Tensor:
+    return for_query_heads(side.x[rows], side.waves.shape[2])
 
 
 def summed(side: Side) -> Tensor:
@@ -45,7 +50,7 @@ def summed(side: Side) -> Tensor:
     shape = side.tasks.clouds, heads, count + 1, side.x.shape[3], side.y.shape[3] + 1
     state = side.y.new_zeros(shape, dtype=torch.promote_types(side.y.dtype, torch.float32))
     for cloud, rows, waves, weights in _chunks(side, state, side.x.shape[3]):
-        x, (a, b, c) = side.features(side.x[rows]).to(state), weights[..., :3].split(1, -1)
+        x, (a, b, c) = side.features(_x(side, rows)).to(state), weights[..., :3].split(1, -1)
         y = torch.cat([a * _centred(side, cloud, rows), b.expand(*x.shape[:2], 1)], -1)
         state[cloud, :, :-1] += (_outer(waves, x).mT @ y.transpose(0, 1)).unflatten(1, (count, -1))
         state[cloud, :, -1, :, -1] += (c * x).sum(0)
@@ -60,7 +65,7 @@ def normalise(side: Side, state: Tensor, guards: Tensor | None, slopes: Tensor) 
     and the derivative of that by the row sum.
     """
     for cloud, rows, waves, _ in _chunks(side, state, side.x.shape[3]):
-        each = torch.einsum("lhx,hmx->lhm", side.features(side.x[rows]).to(state), state[cloud, ..., -1])
+        each = torch.einsum("lhx,hmx->lhm", side.features(_x(side, rows)).to(state), state[cloud, ..., -1])
         sums, unmasked = (each[..., :-1] * waves).sum(-1), each[..., -1]
         if guards is None:
             factor = 1 / (sums + EPSILON)
@@ -87,7 +92,7 @@ def pulls(slopes: Tensor, out: Tensor, grad_out: Tensor, centres: Tensor | None,
 def read_y(side: Side, state: Tensor, to: Tensor, centred: Tensor | None = None) -> None:
     """Writes Σₘ waveₘ a x · state[m, :, :Y]. If `centred` gets that, `to` gets it with the centres put back."""
     for cloud, rows, waves, weights in _chunks(side, state, side.x.shape[3]):
-        outer = _outer(waves * weights[..., :1], side.features(side.x[rows]).to(state))
+        outer = _outer(waves * weights[..., :1], side.features(_x(side, rows)).to(state))
         found = (outer @ state[cloud, :, :-1, :, :-1].flatten(1, 2)).transpose(0, 1)
         if centred is not None and side.centres is not None:
             centred[rows], found = found, found + weights[..., 4:5] * side.centres[cloud]
@@ -100,4 +105,4 @@ def read_x(side: Side, state: Tensor, to: Tensor) -> None:
         a, b, c = weights[..., :3].split(1, -1)
         y = torch.cat([a * _centred(side, cloud, rows), b.expand(*waves.shape[:2], 1)], -1)
         by_phi = (_outer(waves, y) @ state[cloud, :, :-1].mT.flatten(1, 2)).transpose(0, 1)
-        to[rows] = side.features.pull_back(side.x[rows], by_phi + c * state[cloud, :, -1, :, -1])
+        to[rows] = side.features.pull_back(_x(side, rows), by_phi + c * state[cloud, :, -1, :, -1])

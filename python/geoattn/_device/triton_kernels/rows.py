@@ -64,6 +64,7 @@ def _stage(
     sum_extras: tl.tensor,
     heads: tl.tensor,
     node_count: tl.tensor,
+    SHARING: tl.constexpr,
     ARE_KEYS: tl.constexpr,
     MAP: tl.constexpr,
     X: tl.constexpr,
@@ -80,7 +81,7 @@ def _stage(
     # For a key, the size of its values. For a query, the product of its gradient and its numerators.
     totals = tl.zeros([TILE], tl.float32)
     if y is not None:
-        y_rows = y + token_rows(listed, head, y_length, y_entry, y_token, y_head)
+        y_rows = y + token_rows(listed, head // SHARING, y_length, y_entry, y_token, y_head)
         for first in range(0, PADDED_Y, BLOCK_Y):
             channels = first + tl.arange(0, BLOCK_Y)
             values = load(y_rows, exists, channels, y_channel, Y)
@@ -106,7 +107,7 @@ def _stage(
         tl.store(to_extras + extras, last)
         tl.store(to_extras + extras + rows_in_all(firsts), other)
     if x is not None:
-        x_rows = x + token_rows(listed, head, x_length, x_entry, x_token, x_head)
+        x_rows = x + token_rows(listed, head // SHARING, x_length, x_entry, x_token, x_head)
         for first in range(0, PADDED_X, BLOCK_X):
             lanes = first + tl.arange(0, BLOCK_X)
             pointers, is_given = cells(x_rows, exists, lanes, x_channel, X)
@@ -127,7 +128,8 @@ def _launch_stage(
     widths = [0 if given is None else given.shape[-1] for given in (x, y)]
     padded = [1 if to is None else to.shape[2] for to in (side.x, side.y)]
     tensors = tree.nodes, tree.firsts, tree.tokens, *side[1:], *by_flat_token(x), *by_flat_token(y), *rest
-    constants = are_keys, feature_map, *widths, *padded, block(padded[0], 64), block(padded[1], 64)
+    sharing = heads // next(given.shape[1] for given in (x, y) if given is not None)
+    constants = sharing, are_keys, feature_map, *widths, *padded, block(padded[0], 64), block(padded[1], 64)
     launch(_stage, tree.tiles * heads, *tensors, heads, len(tree.nodes), *constants)
 
 

@@ -94,6 +94,7 @@ def _sum_products(
     y: tl.tensor, y_entry: tl.tensor, y_token: tl.tensor, y_head: tl.tensor, y_channel: tl.tensor,
     centres: tl.tensor, states: tl.tensor,
     COUNT: tl.constexpr, X: tl.constexpr, MAP: tl.constexpr, PRODUCTS: tl.constexpr, IS_HALF: tl.constexpr,
+    SHARING: tl.constexpr,
     Y: tl.constexpr, ROWS: tl.constexpr, BLOCK_W: tl.constexpr, BLOCK_X: tl.constexpr, BLOCK_Y: tl.constexpr,
 ) -> None:  # fmt: skip
     XS: tl.constexpr = (X + BLOCK_X - 1) // BLOCK_X
@@ -101,7 +102,7 @@ def _sum_products(
     part, head, task, cloud, entry, start, end = _task(tasks, heads, (COUNT + BLOCK_W - 1) // BLOCK_W * XS * YS)
     first_wave, first_x = part // YS // XS * BLOCK_W, part // YS % XS * BLOCK_X
     ys, total = part % YS * BLOCK_Y + tl.arange(0, BLOCK_Y), tl.zeros([BLOCK_W * BLOCK_X, BLOCK_Y], tl.float32)
-    x, y = x + entry * x_entry + head * x_head, y + entry * y_entry + head * y_head
+    x, y = x + entry * x_entry + head // SHARING * x_head, y + entry * y_entry + head // SHARING * y_head
     waves += entry * s_entry + head * s_head
     for first in range(start, end, ROWS):
         tokens = first + tl.arange(0, ROWS).to(tl.int64)
@@ -128,13 +129,14 @@ def _sum_last_column(
     waves: tl.tensor, s_entry: tl.tensor, s_token: tl.tensor, s_head: tl.tensor, s_channel: tl.tensor,
     tasks: tl.tensor, heads: tl.tensor, states: tl.tensor,
     COUNT: tl.constexpr, X: tl.constexpr, MAP: tl.constexpr, PRODUCTS: tl.constexpr, IS_HALF: tl.constexpr,
+    SHARING: tl.constexpr,
     Y: tl.constexpr, ROWS: tl.constexpr, BLOCK_X: tl.constexpr,
 ) -> None:  # fmt: skip
     XS: tl.constexpr = (X + BLOCK_X - 1) // BLOCK_X
     part, head, task, _cloud, entry, start, end = _task(tasks, heads, (COUNT + _WAVES - 1) // _WAVES * XS)
     chosen, xs = part // XS * _WAVES + tl.arange(0, _WAVES), part % XS * BLOCK_X + tl.arange(0, BLOCK_X)
     total, flat = tl.zeros([_WAVES, BLOCK_X], tl.float32), tl.zeros([ROWS, BLOCK_X], tl.float32)
-    x, waves = x + entry * x_entry + head * x_head, waves + entry * s_entry + head * s_head
+    x, waves = x + entry * x_entry + head // SHARING * x_head, waves + entry * s_entry + head * s_head
     for first in range(start, end, ROWS):
         tokens = first + tl.arange(0, ROWS).to(tl.int64)
         exists = tokens < end
@@ -174,6 +176,7 @@ def _normalise(
     waves: tl.tensor, s_entry: tl.tensor, s_token: tl.tensor, s_head: tl.tensor, s_channel: tl.tensor,
     tasks: tl.tensor, heads: tl.tensor, columns: tl.tensor, guards: tl.tensor, tiles: tl.tensor,
     COUNT: tl.constexpr, X: tl.constexpr, MAP: tl.constexpr, PRODUCTS: tl.constexpr, IS_HALF: tl.constexpr,
+    SHARING: tl.constexpr,
     ROWS: tl.constexpr, BLOCK_X: tl.constexpr,
 ) -> None:  # fmt: skip
     tile, head, _number, cloud, entry, start, end = _task(tasks, heads, tiles)
@@ -182,7 +185,7 @@ def _normalise(
     tokens = start + tile * ROWS + tl.arange(0, ROWS).to(tl.int64)
     exists, columns = tokens < end, columns + (cloud * heads + head) * ((COUNT + 1) * X)
     x_rows, wave_rows = (
-        x + entry * x_entry + tokens * x_token + head * x_head,
+        x + entry * x_entry + tokens * x_token + head // SHARING * x_head,
         waves + entry * s_entry + tokens * s_token + head * s_head,
     )
     sums, unmasked = tl.zeros([ROWS], tl.float32), tl.zeros([ROWS], tl.float32)
@@ -228,6 +231,7 @@ def _read(
     to: tl.tensor, to_entry: tl.tensor, to_token: tl.tensor, to_head: tl.tensor, to_channel: tl.tensor,
     states: tl.tensor, units: tl.tensor, columns: tl.tensor, centres: tl.tensor, centred: tl.tensor, tiles: tl.tensor,
     COUNT: tl.constexpr, X: tl.constexpr, MAP: tl.constexpr, PRODUCTS: tl.constexpr, IS_HALF: tl.constexpr,
+    SHARING: tl.constexpr,
     Y: tl.constexpr, ROWS: tl.constexpr, BLOCK_X: tl.constexpr, BLOCK_Y: tl.constexpr,
 ) -> None:  # fmt: skip
     """Takes X channels of `x` to Y of `to`. With `columns` it takes those of `y` instead, to the gradient of `x`."""
@@ -238,7 +242,7 @@ def _read(
     tokens, job = start + part // YS * ROWS + tl.arange(0, ROWS).to(tl.int64), cloud * heads + head
     exists, ys, total = tokens < end, part % YS * BLOCK_Y + tl.arange(0, BLOCK_Y), tl.zeros([ROWS, BLOCK_Y], tl.float32)
     x_rows, wave_rows = (
-        x + entry * x_entry + tokens * x_token + head * x_head,
+        x + entry * x_entry + tokens * x_token + head // SHARING * x_head,
         waves + entry * s_entry + tokens * s_token + head * s_head,
     )
     for first in range(0, X, BLOCK_X):
@@ -246,7 +250,7 @@ def _read(
         if columns is None:
             given = factor(_features(x_rows, exists, xs, x_channel, X, MAP), IS_HALF, PRODUCTS)
         else:
-            values = load(y + entry * y_entry + tokens * y_token + head * y_head, exists, xs, y_channel, X)
+            values = load(y + entry * y_entry + tokens * y_token + head // SHARING * y_head, exists, xs, y_channel, X)
             if centres is not None:
                 values -= centres_of(centres, job, xs, X)
             given = factor(values, True, PRODUCTS)
@@ -326,6 +330,7 @@ def _launch(function: Any, side: Side, parts: int, *arguments: Any, **constants:
     tensors = *strided(side.x), *strided(side.weights), *strided(side.waves), side.tasks.rows, heads
     is_half = side.x.dtype == torch.float16 and side.features.name != "elu"
     shared = {"COUNT": count, "MAP": side.features.name, "PRODUCTS": side.products, "IS_HALF": is_half}
+    shared["SHARING"] = heads // side.x.shape[2]
     launch(function, len(side.tasks.rows) * heads * parts, *tensors, *arguments, **shared, **constants)
 
 

@@ -9,7 +9,6 @@ use super::guard::GuardedSum;
 use super::head::Head;
 use super::pass::{Pass, Side};
 use crate::Wanted;
-use crate::gradients::Sinks;
 use crate::head_gradients::HeadGradients;
 use crate::index::Order;
 use crate::matrix::{COPY_ROWS, Matrix, copy_in, copy_out};
@@ -61,11 +60,21 @@ pub(super) struct Backward<'a> {
     pub saved: &'a Saved,
     pub out: Input<'a, Ix2>,
     pub grad_out: Input<'a, Ix2>,
+    /// The gradient of the row sums, `[L, 1]`, if the caller was given those.
+    pub grad_sums: Option<Input<'a, Ix2>>,
+    /// Whether another query head has already written its share of the gradients of k and v.
+    pub adds: bool,
 }
 
 impl Backward<'_> {
-    pub fn run(self, qkv: [Input<Ix2>; 3], [to_q, to_k, to_v]: Sinks<Ix2>, wanted: Wanted) -> HeadGradients {
-        let Self { head, maps, saved, out, grad_out } = self;
+    pub fn run(
+        self,
+        qkv: [Input<Ix2>; 3],
+        to_q: Option<Output<Ix2>>,
+        [to_k, to_v]: [Option<&mut Output<Ix2>>; 2],
+        wanted: Wanted,
+    ) -> HeadGradients {
+        let Self { head, maps, saved, out, grad_out, grad_sums, adds } = self;
         let ([q, k, v], PerSide { queries, keys }) = (stage(head, maps, qkv), head.orders);
         let width = v.width;
         let mut by_sums = copy_in(&[out, grad_out], &queries.points, width, width, |rows, to| {
@@ -77,6 +86,7 @@ impl Backward<'_> {
                 by_sums[width - 1] =
                     -dispatch!(head.op.isa, simd => dot(simd, &out[..width - 1], &by_sums[..width - 1]));
                 by_sums.iter_mut().for_each(|by_sum| *by_sum *= factor);
+                grad_sums.inspect(|grad_sums| by_sums[width - 1] += grad_sums.first_of(row as usize));
             }
         });
         let like = |matrix: &Matrix| Matrix::zeros(matrix.values.len() / matrix.stride, matrix.width, matrix.stride);
@@ -90,10 +100,10 @@ impl Backward<'_> {
             pull_back_features(maps.queries, queries, qkv[0], q, by_phi, to);
         }
         if let Some((to, by_phi)) = to_k.zip(by_k) {
-            pull_back_features(maps.keys, keys, qkv[1], k, by_phi, to);
+            to.write_or_add(adds, |to| pull_back_features(maps.keys, keys, qkv[1], k, by_phi, to));
         }
         if let Some((to, by_v)) = to_v.zip(by_v) {
-            copy_out(&by_v, |row| keys.places[row], to);
+            to.write_or_add(adds, |to| copy_out(&by_v, |row| keys.places[row], to));
         }
         geometry
     }

@@ -7,7 +7,7 @@ use ndarray::Ix3;
 use super::{Job, Saved, Side, TILE, Tile, Waves, for_each_cloud, task_length, tasks};
 use crate::Wanted;
 use crate::gradients::Sinks;
-use crate::head_gradients::{GeometryGradients, HeadGradients};
+use crate::head_gradients::HeadGradients;
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::relflex::call::Clouds;
 use crate::relflex::feature_map::FeatureMap;
@@ -16,6 +16,7 @@ use crate::sides::{HeadId, PerSide};
 use crate::simd::Buffer;
 use crate::stored::{Input, Output};
 
+/// Writes the features' gradients, and returns each head's share of the geometry's that are `wanted`.
 pub(in crate::relflex) fn backward(
     op: &RelFlex,
     all: &Clouds,
@@ -23,20 +24,16 @@ pub(in crate::relflex) fn backward(
     saved: &[Saved],
     outputs: &Outputs,
     sinks: Vec<Sinks>,
-    geometry: &mut GeometryGradients,
-) {
-    let wanted = geometry.wanted();
+    wanted: Wanted,
+) -> Vec<(HeadId, HeadGradients)> {
     let one_cloud = |(cloud, sinks)| {
-        let job = Job::new(op, all, map, cloud)?;
+        let Some(job) = Job::new(op, all, map, cloud) else { return Vec::new() };
         let (out, grad_out) = (outputs.out[cloud], outputs.grad_out[cloud]);
-        Some(Backward { job, saved: &saved[cloud], out, grad_out, wanted }.run(sinks))
+        let grad_sums = outputs.grad_sums.as_ref().map(|clouds| clouds[cloud]);
+        let shares = Backward { job, saved: &saved[cloud], out, grad_out, grad_sums, wanted }.run(sinks);
+        (0..).map(|head| HeadId { cloud, head }).zip(shares).collect()
     };
-    let shares = for_each_cloud(op, sinks, one_cloud);
-    for (cloud, heads) in shares.iter().enumerate() {
-        for (head, share) in heads.iter().flatten().enumerate() {
-            geometry.add(all.places, HeadId { cloud, head }, share);
-        }
-    }
+    for_each_cloud(op, sinks, one_cloud).into_iter().flatten().collect()
 }
 
 struct Backward<'a> {
@@ -44,6 +41,8 @@ struct Backward<'a> {
     saved: &'a Saved,
     out: Input<'a, Ix3>,
     grad_out: Input<'a, Ix3>,
+    /// The gradient of the row sums, `[L, H, 1]`, if the caller was given those.
+    grad_sums: Option<Input<'a, Ix3>>,
     /// Which of the geometry's gradients are wanted.
     wanted: Wanted,
 }
@@ -125,6 +124,10 @@ impl Backward<'_> {
                 grad_out.read_rows(tokens.clone(), tile.y_mut(), shape.y_stride);
                 self.out.head(head).read_rows(tokens.clone(), &mut out, shape.y_stride);
                 let by_unmasked = self.undo_division(tile, head, &tokens, &out, state, &mut partial);
+                if let Some(grad_sums) = self.grad_sums.map(|all| all.head(head)) {
+                    let rows = tile.y_mut().chunks_mut(shape.y_stride).zip(tokens.clone());
+                    rows.for_each(|(y, token)| y[shape.values()] += grad_sums.first_of(token));
+                }
                 if keys_read {
                     tile.add_to_total(&by_unmasked, &mut partial.states[job.state_of(head)]);
                 }
@@ -182,8 +185,9 @@ impl Backward<'_> {
         job.for_each_tile(task, &job.key_inputs(), |tile, head, tokens| {
             let (state, first) = (&states[job.state_of(head)], tokens.start - task.start);
             let rows = || first..first + tokens.len();
+            let (key_head, adds) = (head / job.all.group, !head.is_multiple_of(job.all.group));
             for sink in [&*k, &*v].into_iter().flatten() {
-                sink.as_input().head(head).rows(rows()).look_ahead(&mut tile.ahead);
+                sink.as_input().head(key_head).rows(rows()).look_ahead(&mut tile.ahead);
             }
             job.load_keys(tile, head, &tokens);
             self.pull_back_waves(tile, &job.waves(Side::Keys, head, &tokens), first, state, &mut partial);
@@ -193,10 +197,11 @@ impl Backward<'_> {
             tile.read(state, [k.is_some(), v.is_some()]);
             if let Some(k) = k {
                 tile.add_total(&[1.0; TILE], state);
-                let ((phi, by_phi), x) = (tile.x_and_gradient(), job.all.k[job.cloud].head(head).rows(tokens.clone()));
-                map.of_head(job.id(head)).keys.pull_back(x, phi, by_phi, k.part(rows(), head));
+                let ((phi, by_phi), x) = (tile.x_and_gradient(), job.all.k_of(job.id(head)).rows(tokens.clone()));
+                let map = map.of_head(job.id(head)).keys;
+                k.part(rows(), key_head).write_or_add(adds, |to| map.pull_back(x, phi, by_phi, to));
             }
-            v.iter_mut().for_each(|v| v.part(rows(), head).write(tile.values()));
+            v.iter_mut().for_each(|v| v.part(rows(), key_head).write_or_add(adds, |mut to| to.write(tile.values())));
         });
         partial
     }

@@ -94,6 +94,16 @@ pub(super) fn fading(all: &Clouds, saved: &[Saved]) -> Vec<Array2<f32>> {
     saved.iter().enumerate().map(of_cloud).collect()
 }
 
+/// For each cloud of attention, `[L, H]`: each row's sum of weights.
+pub(super) fn row_sums(all: &Clouds, saved: &[Saved]) -> Vec<Array2<f32>> {
+    let of_cloud = |(cloud, saved): (usize, &Saved)| {
+        let mut sums = crate::simd::zeros(ndarray::Ix2(all.places.queries.range(cloud).len(), all.heads));
+        sums.iter_mut().zip(&saved.sums).for_each(|(to, sum)| *to = *sum);
+        sums
+    };
+    saved.iter().enumerate().map(of_cloud).collect()
+}
+
 /// Runs `work` on each cloud: in parallel, or in order among shards, which must meet their clouds in the same order.
 fn for_each_cloud<I: Send, R: Send>(
     op: &RelFlex,
@@ -160,7 +170,8 @@ impl<'a> Job<'a> {
             for ((head, tokens), input) in
                 tiles.peek().into_iter().flat_map(|next| std::iter::repeat(next).zip(inputs.iter().flatten()))
             {
-                input.head(*head).rows(tokens.clone()).look_ahead(&mut tile.ahead);
+                // The keys' inputs may have a head for each group of the queries'.
+                input.head(head * input.shape()[1] / self.all.heads).rows(tokens.clone()).look_ahead(&mut tile.ahead);
             }
             work(&mut tile, head, tokens);
         }
@@ -187,9 +198,9 @@ impl<'a> Job<'a> {
 
     fn load_keys(&self, tile: &mut Tile, head: usize, tokens: &Range<usize>) {
         tile.place(&self.waves(Side::Keys, head, tokens));
-        let v = self.all.v[self.cloud].head(head);
+        let v = self.all.v_of(self.id(head));
         let Some(map) = self.map else { return v.read_rows(tokens.clone(), tile.x_mut(), self.shape.x_stride) };
-        map.of_head(self.id(head)).keys.load(self.all.k[self.cloud].head(head), tokens.clone(), tile.x_mut());
+        map.of_head(self.id(head)).keys.load(self.all.k_of(self.id(head)), tokens.clone(), tile.x_mut());
         v.read_rows(tokens.clone(), tile.y_mut(), self.shape.y_stride);
         tile.y_mut().chunks_mut(self.shape.y_stride).for_each(|y| y[self.shape.values()] = 1.0);
     }
