@@ -14,7 +14,7 @@ pub struct Arguments {
     /// The folder that `train` made, or `airborne` for the built-in run
     pub run: PathBuf,
 
-    /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: new procedural scenes, or the run's own validation data]
+    /// Labelled files or folders, rigs, pairs or nuScenes' tables [default: new procedural scenes, the split that the run's benchmark scores, or the run's own validation data]
     pub data: Vec<PathBuf>,
 
     /// For views: the number of context views [default: as in training]
@@ -28,6 +28,10 @@ pub struct Arguments {
     /// For views: turn and shift each example's world frame at random
     #[arg(long)]
     move_world: bool,
+
+    /// For views: a new folder for the rendered and the true images
+    #[arg(long, value_name = "DIR")]
+    pub save: Option<PathBuf>,
 
     #[command(flatten)]
     pub reading: ReadingFlags,
@@ -50,7 +54,7 @@ impl Arguments {
         self.reading.check(task)?;
         let mut study = Study::default();
         (study.context, study.zoom, study.move_world) = (self.context, self.zoom, self.move_world);
-        let differs = study != Study::default();
+        let differs = study != Study::default() || self.save.is_some();
         study.reading = self.reading.get();
         Ok(differs.then_some(study))
     }

@@ -20,4 +20,6 @@ pub mod report;
 #[doc(hidden)]
 pub mod scores;
 #[doc(hidden)]
+pub mod submit;
+#[doc(hidden)]
 pub mod train;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use geoattn_tasks::{Class, ClassMetrics, DetectMetrics, Metrics, Score, Task};
+use geoattn_tasks::{Class, ClassMetrics, DetectMetrics, Metrics, Score, StereoMetrics, Task};
 
 use crate::names::shortened;
 use crate::numbers::{counted, grouped};
@@ -37,10 +37,25 @@ pub fn write(f: &mut fmt::Formatter, task: Task, metrics: &Metrics) -> fmt::Resu
             ("PSNR of the context's mean", format!("{:.2} dB", scores.mean_psnr)),
             ("scored", counted(scores.scored, "image")),
         ]),
-        Metrics::Stereo(scores) => lines
-            .extend([("off by over 2 px", format!("{:.1}%", scores.bad2)), ("scored", counted(scores.scored, "pair"))]),
+        Metrics::Stereo(scores) => return depths(f, scores, lines),
     }
     table(f, &lines)
+}
+
+fn depths(f: &mut fmt::Formatter, metrics: &StereoMetrics, mut lines: Lines) -> fmt::Result {
+    lines.extend([
+        ("Sq Rel", format!("{:.4} m", metrics.sq_rel)),
+        ("RMSE log", format!("{:.4}", metrics.rmse_log)),
+        ("off by over 2 px", format!("{:.1}%", metrics.bad2)),
+        ("scored", counted(metrics.scored, "pair")),
+    ]);
+    table(f, &lines)?;
+    if !metrics.subsets.is_empty() {
+        writeln!(f, "\ndata set  Abs Rel   Sq Rel     RMSE  RMSE log  pairs")?;
+    }
+    metrics.subsets.iter().try_for_each(|(name, StereoMetrics { abs_rel, sq_rel, rmse, rmse_log, scored, .. })| {
+        writeln!(f, "{name:8}  {abs_rel:7.4}  {sq_rel:7.4}  {rmse:7.4}  {rmse_log:8.4}  {scored:5}")
+    })
 }
 
 fn objects(f: &mut fmt::Formatter, metrics: &DetectMetrics, mut lines: Lines) -> fmt::Result {

@@ -46,10 +46,13 @@ pub use {
     read::{Area, Extent, Rectangle, Selection},
     rig::{CheckLevel, Convention, Evidence, Findings, PoseFit, PoseFits, affine_of, is_rig},
     scene::{ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape},
-    sets::{FoundTiles, LEDGER, find_shapes, find_tiles, holds_predictions, is_survey},
+    sets::{
+        FoundTiles, LEDGER, ListedView, ListedViews, Part, ViewList, find_scans_of_any_official_part, find_shapes,
+        find_tiles, holds_predictions, is_survey, keep_official_part, scene_name, test_views_of,
+    },
     write::{
-        color_image, depth_image, float_image, label_image, labelled_name, names_output, write_rectified, write_rig,
-        write_whole, write_whole_via,
+        Submission, SubmissionFormat, WholeFolder, color_image, depth_image, float_image, label_image, labelled_name,
+        names_output, write_rectified, write_rig, write_whole, write_whole_via,
     },
 };
 

@@ -112,6 +112,14 @@ pub(crate) fn photograph(path: &Path) -> Result<(DynamicImage, Header), Error> {
     })
 }
 
+/// A photograph without its transparency, and its header.
+pub(crate) fn opaque_photograph(path: &Path) -> Result<(DynamicImage, Header), Error> {
+    open(path, |mut decoder, size| {
+        let header = header_of(&mut decoder, size)?;
+        Ok((all_pixels(decoder)?.into_rgb8().into(), header))
+    })
+}
+
 /// A label image's stored values. The `image` crate would turn a palette's into colours.
 pub(crate) fn codes(path: &Path) -> Result<Array2<u16>, Error> {
     size(path)?;

@@ -64,7 +64,8 @@ impl Run {
 
     /// Scores the run on labelled files or folders. Of a folder with splits, that is `val` or else `test`.
     ///
-    /// Without any, a run of procedural data gets new scenes, and any other its own validation data.
+    /// Without any, a run of procedural data gets new scenes, that of a benchmark the split which it scores, and any
+    /// other its own validation data.
     pub fn evaluate(&self, data: &[PathBuf], reading: &Reading) -> Result<Evaluation> {
         with_recipe!(self.task, T => self.apply::<T, _>(|model| evaluate::<T>(model, data, reading)))
     }

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+use crate::benchmarks::{self, Benchmark};
 use crate::classes::Class;
 use crate::error::{Result, unsuitable};
 use crate::settings::{Reading, Settings};
@@ -80,6 +81,18 @@ impl Config {
     /// Whether the run takes its scans to be from the air. Runs before format 3 do not.
     pub fn is_airborne(&self) -> bool {
         self.settings.airborne == Some(true)
+    }
+
+    /// The benchmark whose rules the run follows.
+    pub fn benchmark(&self) -> Option<&'static Benchmark> {
+        benchmarks::named(self.settings.benchmark.as_deref()?)
+    }
+
+    /// A warning if the run's benchmark scores another number of items of this kind than were `found`.
+    pub(crate) fn size_warning(&self, found: usize, item: &str) -> Option<String> {
+        let benchmark = self.benchmark()?;
+        let of_fold = self.settings.fold.map(|fold| benchmark.folds[fold - 1].scored);
+        benchmark.size_warning(found, of_fold.or(benchmark.scored), item)
     }
 
     /// The places of those of the run's classes that have one of these `codes`.

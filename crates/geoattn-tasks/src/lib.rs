@@ -17,7 +17,10 @@ mod error;
 mod list;
 mod metrics;
 mod plane;
+mod pool;
 
+#[doc(hidden)]
+pub mod benchmarks;
 #[doc(hidden)]
 pub mod config;
 #[doc(hidden)]
@@ -66,6 +69,8 @@ pub use list::Task;
 pub use metrics::{
     ClassMetrics, ClassScore, DetectMetrics, Evaluation, Metrics, ObjectScore, Score, StereoMetrics, ViewMetrics,
 };
+#[doc(hidden)]
+pub use pool::pool;
 pub use rgbd::LabelledFrame;
 pub use run::{Event, History, Overrides, Preset, Start};
 pub use segment::LabelledCloud;

@@ -1,8 +1,12 @@
 //! The scores that a run can have. Each task works out its own.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 
+use crate::benchmarks::Benchmark;
 use crate::classes::Class;
+use crate::numbers::mean;
 
 /// How a run did on labelled data.
 #[derive(Clone, Debug)]
@@ -52,6 +56,18 @@ impl Metrics {
             Self::Detect(scores) => vec![scores.map, scores.nds, scores.amota],
         }
     }
+
+    /// The scores as a `benchmark` averages them over its classes, with its name and the `fold` that they are of.
+    pub(crate) fn by_rules_of(mut self, benchmark: &Benchmark, fold: Option<usize>) -> Self {
+        if let Self::Classes(scores) = &mut self {
+            (scores.benchmark, scores.fold) = (Some(benchmark.name), fold);
+            if benchmark.absent_classes_count {
+                scores.miou = mean(scores.classes.iter().map(|score| score.iou.unwrap_or(0.0)));
+                scores.mean_accuracy = mean(scores.classes.iter().map(|score| score.accuracy.unwrap_or(0.0)));
+            }
+        }
+        self
+    }
 }
 
 /// The scores of a task with classes, in percent.
@@ -70,6 +86,12 @@ pub struct ClassMetrics {
     pub left_out: u64,
     /// The scores of each of the run's classes.
     pub classes: Vec<ClassScore>,
+    /// The benchmark whose rules the scores follow. Those may count every class in the two means.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<&'static str>,
+    /// The benchmark's fold that was scored, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fold: Option<usize>,
 }
 
 impl ClassMetrics {
@@ -91,6 +113,10 @@ pub struct ClassScore {
     pub iou: Option<f64>,
     /// The share of the class's members that were found. None if the data has none.
     pub accuracy: Option<f64>,
+    /// The number of the scored points, pixels or shapes that were given the class.
+    pub predicted: u64,
+    /// The number of those that are of the class.
+    pub correct: u64,
 }
 
 /// The scores of `views`: means over the rendered images, at the run's working size.
@@ -124,14 +150,21 @@ impl ViewMetrics {
 pub struct StereoMetrics {
     /// The mean error of the depth, as a share of it.
     pub abs_rel: f64,
+    /// The mean of the depth's squared error over the depth, in metres.
+    pub sq_rel: f64,
     /// The root mean square error of the depth, in metres.
     pub rmse: f64,
+    /// The root mean square error of the depth's natural logarithm.
+    pub rmse_log: f64,
     /// The end-point error: the mean pixels between the found and the true match. For a rectified pair, that of the disparity.
     pub epe: f64,
     /// The percentage of pixels whose match is off by more than 2.
     pub bad2: f64,
     /// The number of pairs that were scored.
     pub scored: usize,
+    /// The scores on each of the data sets that the run's benchmark consists of, by name.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub subsets: BTreeMap<String, Self>,
 }
 
 impl StereoMetrics {

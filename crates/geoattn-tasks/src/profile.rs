@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use geoattn_data::Split;
 use toml::Table;
 
+use crate::benchmarks;
 use crate::error::{Result, unsuitable};
 use crate::metrics::{Evaluation, Metrics, Score};
 use crate::settings::{Reading, Settings, table_of};
@@ -13,8 +14,8 @@ use crate::settings::{Reading, Settings, table_of};
 const MOST_WEIGHTS: usize = 500_000_000;
 
 /// The settings that every task has.
-const COMMON: [&str; 8] =
-    ["seed", "steps", "batch", "optimiser", "learning_rate", "weight_decay", "augment", "validation"];
+const COMMON: [&str; 9] =
+    ["seed", "steps", "batch", "optimiser", "learning_rate", "weight_decay", "augment", "validation", "benchmark"];
 
 /// The kind of network that a task has, with the settings that all of that kind share.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,7 +47,7 @@ pub struct Profile {
     /// Why data may leave the task nothing to score.
     pub unscorable: &'static str,
     pub defaults: fn() -> Settings,
-    /// The defaults for the paper's model, where it states one.
+    /// The defaults for the paper's model, where that is the same for all of the task's benchmarks.
     pub paper: Option<fn() -> Settings>,
     /// Refuses settings that are each within their range, but do not suit the task.
     pub check: fn(&Settings) -> Result<()>,
@@ -82,6 +83,7 @@ impl Profile {
     /// Refuses settings that are out of range, that make too large a network, or that do not suit the task.
     pub(crate) fn check_settings(&self, settings: &Settings) -> Result<()> {
         settings.check_ranges()?;
+        benchmarks::check(self.name, settings)?;
         let weights = self.least_weights(settings);
         if weights > MOST_WEIGHTS {
             let names = match self.family {
@@ -96,10 +98,10 @@ impl Profile {
 
     /// The number of weights in one attention and one MLP for each block, which are most of a large network's.
     pub(crate) fn least_weights(&self, settings: &Settings) -> usize {
-        let Settings { widths, blocks, layers, expansion, width, .. } = settings;
+        let Settings { widths, blocks, layers, width, .. } = settings;
         match self.family {
             Family::Points => widths.iter().zip(blocks).map(|(width, count)| count * 12 * width * width).sum(),
-            Family::Images => layers * (4 + 2 * expansion) * width * width,
+            Family::Images => layers * (4 * width + 2 * settings.hidden_width()) * width,
         }
     }
 

@@ -86,8 +86,8 @@ pub(crate) fn survey_again<T: Recipe>(config: &Config) -> Result<T> {
     Ok(data)
 }
 
-/// Scores a model on the data at `paths`. Without any, a run of procedural data gets new scenes, and any other its own
-/// validation data.
+/// Scores a model on the data at `paths`. Without any, a run of procedural data gets new scenes, that of a benchmark
+/// its official split, and any other its own validation data.
 pub fn evaluate<T: Recipe>(
     model: Model<T::Input, T::Output>,
     paths: &[PathBuf],
@@ -97,13 +97,19 @@ pub fn evaluate<T: Recipe>(
     if paths.is_empty() {
         reading.check_without_data(&config.data, &config.reading)?;
     }
-    let metrics = if paths.is_empty() && !config.data.is_empty() {
+    let metrics = if paths.is_empty() && config.benchmark().is_some() {
+        T::score(model, &config.data, &config.reading, &mut warnings)?
+    } else if paths.is_empty() && !config.data.is_empty() {
         warnings.push("no data was named, so these are the scores on the run's own validation data".into());
         survey_again::<T>(config)?.validate(model)?
     } else {
         T::score(model, paths, reading, &mut warnings)?
     };
-    T::PROFILE.evaluation(metrics, warnings)
+    let by_rules = |metrics: Metrics| match config.benchmark() {
+        Some(benchmark) => metrics.by_rules_of(benchmark, config.settings.fold),
+        None => metrics,
+    };
+    T::PROFILE.evaluation(metrics.map(by_rules), warnings)
 }
 
 /// Warns if any of the `scored` files are among those that training found. Files that are gone are not.

@@ -8,7 +8,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let run = Run::open(&arguments.run)?;
     let found = match arguments.study(run.task())? {
         None => run.evaluate(&arguments.data, &arguments.reading.get()),
-        Some(study) => run.study(&arguments.data, &study),
+        Some(study) => run.study_and_save(&arguments.data, &study, arguments.save.as_deref()),
     };
     Ok(Report::new(run.task(), found?))
 }

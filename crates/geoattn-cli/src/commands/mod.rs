@@ -6,7 +6,9 @@ mod cameras;
 mod eval;
 mod generate;
 mod info;
+mod pool;
 mod predict;
+mod submit;
 mod train;
 
 use crate::report;
@@ -25,6 +27,10 @@ pub enum Command {
     Eval(eval::Arguments),
     /// Apply a trained run to new data
     Predict(predict::Arguments),
+    /// Label a benchmark's test split, as its server takes it
+    Submit(submit::Arguments),
+    /// Join the scores of a benchmark's folds
+    Pool(pool::Arguments),
     /// Write procedural scenes in the layout of a real data set
     Generate(generate::Arguments),
     /// Measure time and memory against the number of points, and plot them
@@ -40,6 +46,8 @@ impl Command {
             Self::Train(arguments) => report::print(&train::run(&arguments)?, json),
             Self::Eval(arguments) => report::print(&eval::run(&arguments)?, json),
             Self::Predict(arguments) => predict::run(&arguments, json),
+            Self::Submit(arguments) => report::print(&submit::run(&arguments)?, json),
+            Self::Pool(arguments) => report::print(&pool::run(&arguments)?, json),
             Self::Generate(arguments) => report::print(&generate::run(&arguments)?, json),
             Self::Bench(arguments) => report::print(&bench::run(&arguments)?, json),
         }

@@ -2,6 +2,7 @@
 
 mod attend;
 mod bench;
+mod benchmarks;
 mod cameras;
 #[cfg(unix)]
 mod failures;

@@ -51,7 +51,15 @@ pub struct Arguments {
     #[arg(long, num_args = 0, default_missing_value = "true")]
     memory: Option<bool>,
 
-    /// For views: the paper's model size in place of the defaults
+    /// Follow a benchmark's rules: its classes, its splits and its scores
+    #[arg(long, value_name = "NAME", value_parser = PossibleValuesParser::new(geoattn_tasks::benchmarks::NAMES))]
+    benchmark: Option<String>,
+
+    /// For s3dis: the area that is scored, and not learned from [default: 5]
+    #[arg(long, value_name = "N")]
+    fold: Option<u32>,
+
+    /// For a benchmark, or for views: the paper's size and schedule in place of the defaults
     #[arg(long, value_parser = ["paper"])]
     preset: Option<String>,
 
@@ -94,7 +102,7 @@ impl Arguments {
                 }
             )*};
         }
-        flags!(from, classes, attention, rotary, encoding, memory, steps, batch, seed);
+        flags!(benchmark, fold, from, classes, attention, rotary, encoding, memory, steps, batch, seed);
         let start = match (self.resume, self.overwrite) {
             (true, _) => Start::Resume,
             (_, true) => Start::Overwrite,
@@ -108,6 +116,7 @@ impl Arguments {
             reading: self.reading.get(),
             start,
             preset: self.preset.as_ref().map(|_| Preset::Paper),
+            has_perceptual_loss: true,
         })
     }
 }

@@ -26,8 +26,10 @@ pub struct Report {
     /// The mean loss of the last steps.
     loss: f32,
     seconds: f64,
-    /// The scores on the validation data, if any is held out.
+    /// The scores on the benchmark, or else on the validation data, if any is held out.
     metrics: Option<Metrics>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    benchmark: Option<String>,
     warnings: Vec<String>,
 }
 
@@ -43,6 +45,7 @@ pub struct Progress {
     bar: ProgressBar,
     warnings: Vec<String>,
     hold: Option<Hold>,
+    benchmark: Option<String>,
     /// How the last picture went. A failure does not stop the training.
     drawn: anyhow::Result<()>,
 }
@@ -53,7 +56,16 @@ impl Progress {
         picture::check_replaceable(&folder.join(PICTURE))?;
         let style = ProgressStyle::with_template("{bar:32} {pos}/{len}  {msg}  {eta} left")?;
         let (start, bar) = (Instant::now(), ProgressBar::no_length().with_style(style));
-        Ok(Self { task, folder: folder.into(), start, bar, warnings: Vec::new(), hold: None, drawn: Ok(()) })
+        Ok(Self {
+            task,
+            folder: folder.into(),
+            start,
+            bar,
+            warnings: Vec::new(),
+            hold: None,
+            benchmark: None,
+            drawn: Ok(()),
+        })
     }
 
     pub fn show(&mut self, event: Event) {
@@ -79,6 +91,11 @@ impl Progress {
             Event::Saved(history) => {
                 self.drawn = self.draw(history);
                 self.hold = None;
+            }
+            Event::Scoring(benchmark) => {
+                self.bar.finish_and_clear();
+                self.benchmark = Some(benchmark.into());
+                report::progress(format_args!("the run is saved; scoring it on {benchmark}"));
             }
             _ => {}
         }
@@ -112,20 +129,31 @@ impl Progress {
 
     /// The report of a training that has ended with this `history`, and with these `metrics` on its validation data.
     pub fn finish(self, history: &History, metrics: Option<Metrics>) -> anyhow::Result<Report> {
-        let Self { task, folder, start, bar, warnings, drawn, .. } = self;
+        let Self { task, folder, start, bar, warnings, drawn, benchmark, .. } = self;
         bar.finish_and_clear();
         let (steps, loss, seconds) = (history.steps, recent_loss(history), start.elapsed().as_secs_f64());
-        drawn.map(|()| Report { task, run: folder.display().to_string(), steps, loss, seconds, metrics, warnings })
+        drawn.map(|()| Report {
+            task,
+            run: folder.display().to_string(),
+            steps,
+            loss,
+            seconds,
+            metrics,
+            benchmark,
+            warnings,
+        })
     }
 }
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "The run is in {}, after {} and {:.0} s.", self.run, counted(self.steps, "step"), self.seconds)?;
-        let Some(metrics) = &self.metrics else {
-            return writeln!(f, "No data was held out, so it has no scores yet.");
+        let metrics = match (&self.metrics, &self.benchmark) {
+            (None, None) => return writeln!(f, "No data was held out, so it has no scores yet."),
+            (None, Some(_)) => return Ok(()),
+            (Some(metrics), _) => metrics,
         };
-        writeln!(f, "On the validation data:\n")?;
+        writeln!(f, "On {}:\n", self.benchmark.as_deref().unwrap_or("the validation data"))?;
         scores::write(f, self.task, metrics)
     }
 }

@@ -1,7 +1,6 @@
 //! Drives of a vehicle with cameras, and the boxes around it, in nuScenes' terms.
 
 mod read;
-mod splits;
 mod submission;
 mod tables;
 mod write;

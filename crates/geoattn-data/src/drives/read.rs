@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 use ndarray::Array2;
 
 use super::tables::*;
-use super::{CAMERAS, Drive, Keyframe, OBJECT_ATTRIBUTES, Object, add_velocities, splits};
+use super::{CAMERAS, Drive, Keyframe, OBJECT_ATTRIBUTES, Object, add_velocities};
 use crate::paths::{entries, folder_of, portable};
 use crate::rig::{Photo, from_whole_centres, matrix_of};
+use crate::sets::nuscenes::splits;
 use crate::{Direction, Error, Frame, Orientation, Place, Split, limits};
 
 /// The folders of tables that `path` is, or holds.

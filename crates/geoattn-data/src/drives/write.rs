@@ -9,8 +9,9 @@ use ndarray::{Array2, Array3};
 use serde_json::{Value, json};
 
 use super::tables::{CATEGORIES, LIDAR, box_fields, quaternion};
-use super::{Drive, Keyframe, OBJECT_ATTRIBUTES, splits};
+use super::{Drive, Keyframe, OBJECT_ATTRIBUTES};
 use crate::rig::{affine_of, to_whole_centres};
+use crate::sets::nuscenes::splits;
 use crate::write::{StagedFiles, color_image, photograph};
 
 const VERSION: &str = "v1.0-synthetic";

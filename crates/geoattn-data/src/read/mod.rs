@@ -24,6 +24,8 @@ mod unnamed;
 
 use std::path::Path;
 
+use ndarray::Array2;
+
 use crate::error::{Fault, in_words};
 use crate::load::{self, FileEnds};
 use crate::names::CLASSES;
@@ -85,6 +87,7 @@ pub fn read_cloud(path: impl AsRef<Path>) -> Result<Cloud, Error> {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CloudReader {
     floats_per_point: Option<usize>,
+    pub(crate) takes_first_points: bool,
 }
 
 impl CloudReader {
@@ -92,7 +95,13 @@ impl CloudReader {
     ///
     /// Without it the values must show that there are 4, as in KITTI, or 5, as in nuScenes.
     pub fn floats_per_point(self, count: impl Into<Option<usize>>) -> Self {
-        Self { floats_per_point: count.into() }
+        Self { floats_per_point: count.into(), ..self }
+    }
+
+    /// Sets whether a shape in a stack gives its first points, in place of points from all over its order.
+    #[doc(hidden)]
+    pub fn first_points(self, takes_first_points: bool) -> Self {
+        Self { takes_first_points, ..self }
     }
 
     /// Reads the cloud at `path`, as [`read_cloud`] does.
@@ -135,6 +144,17 @@ impl CloudReader {
             cloud.attributes.get(CLASSES).cloned().into_iter().for_each(|classes| cloud.set_classes(classes));
         }
         Ok(cloud)
+    }
+}
+
+/// Reads an NPY file of one matrix.
+pub(crate) fn read_matrix(path: &Path) -> Result<Array2<f64>, Error> {
+    let (shape, column) = load::bytes(path, npy::precheck_plain, npy::read_plain)?;
+    match shape[..] {
+        [rows @ (1..), columns @ (1..)] => {
+            Ok(Array2::from_shape_vec((rows, columns), column.values).expect("as many values"))
+        }
+        _ => Err(Error::unsuitable(path, format!("it has shape {shape:?}; expected rows and columns"))),
     }
 }
 

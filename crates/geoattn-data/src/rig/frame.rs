@@ -211,11 +211,25 @@ impl Frame {
     /// The image resized to `size`, as `[rows, columns, 3]`. Where it is transparent it is white.
     ///
     /// Its EXIF orientation is applied where the calibration is known to be for the turned image.
-    pub fn image(&self, [width, height]: [usize; 2]) -> Result<Option<Array3<u8>>, Error> {
+    pub fn image(&self, size: [usize; 2]) -> Result<Option<Array3<u8>>, Error> {
+        self.resized(size, pixels::photograph)
+    }
+
+    /// As [`Self::image`], but a transparent pixel has the colour that is stored for it.
+    #[doc(hidden)]
+    pub fn stored_colors(&self, size: [usize; 2]) -> Result<Option<Array3<u8>>, Error> {
+        self.resized(size, pixels::opaque_photograph)
+    }
+
+    fn resized(
+        &self,
+        [width, height]: [usize; 2],
+        read: fn(&Path) -> Result<(DynamicImage, Header), Error>,
+    ) -> Result<Option<Array3<u8>>, Error> {
         let resize = |image: &DynamicImage| image.resize_exact(width as u32, height as u32, FilterType::Triangle);
         let resized = match &self.photo {
             Photo::File(path) => {
-                let (mut image, header) = pixels::photograph(path)?;
+                let (mut image, header) = read(path)?;
                 image.apply_orientation(self.turn(header));
                 resize(&image)
             }

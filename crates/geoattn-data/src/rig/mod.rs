@@ -57,6 +57,8 @@ pub enum RigFormat {
     Procedural,
     /// RGB-D frames with poses.
     DepthFrames,
+    /// Zero-1-to-3's renderings of one object.
+    Zero123,
 }
 
 impl fmt::Display for RigFormat {

@@ -16,6 +16,7 @@ const READERS: &[Reader] = &[
     formats::kitti::READER,
     formats::colmap::READER,
     formats::realestate::READER,
+    formats::zero123::READER,
 ];
 
 /// The bytes at the start of a text file that are searched for a format's signature.

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::search::scenes;
-use crate::paths::extension;
+use crate::paths::{extension, first_file, stem};
 use crate::rig::{is_rig_file, main_file, no_rig};
 use crate::{Error, Split};
 
@@ -17,4 +17,10 @@ pub(super) fn is_found_rig(path: &Path) -> bool {
 pub fn find_rigs(path: impl AsRef<Path>, split: Split) -> Result<Vec<PathBuf>, Error> {
     let path = path.as_ref();
     Some(scenes(path, split, 0, &is_found_rig)?).filter(|found| !found.is_empty()).ok_or_else(|| no_rig(path))
+}
+
+/// The `transforms_test.json` of a folder whose rig is its `transforms_train.json`, as in NeRF's synthetic scenes.
+pub fn test_views_of(rig: &Path) -> Option<PathBuf> {
+    first_file([rig.join("transforms_test.json")])
+        .filter(|_| main_file(rig).is_some_and(|file| stem(&file) == "transforms_train"))
 }

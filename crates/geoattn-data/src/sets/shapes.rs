@@ -11,7 +11,7 @@ use super::{Part, Split};
 use crate::error::{Result, excerpt, malformed};
 use crate::paths::{entries, extension, folder_of};
 use crate::read::npz::{self, Archive, POSITION_KEYS};
-use crate::read::off;
+use crate::read::{is_cloud_file, off};
 use crate::{CloudReader, Error, Place, load};
 
 /// The steps of a sequence that fills the unit square evenly.
@@ -62,6 +62,12 @@ impl CloudReader {
 /// The files that [`read_shapes`] reads.
 pub fn find_shapes(path: &Path, split: Split) -> Result<Vec<PathBuf>, Error> {
     let mut files = walk(path, split, 0)?;
+    let is_hdf5 = |file: &&PathBuf| ["h5", "hdf5"].contains(&&extension(file)[..]);
+    let is_other_cloud = |file: &PathBuf| is_cloud_file(file) && extension(file) != "txt";
+    if let Some(file) = files.iter().find(is_hdf5).filter(|_| !files.iter().any(is_other_cloud)) {
+        let remedy = "train with `python -m geoattn.train`, or convert it with `python -m geoattn.hdf5`";
+        return Err(Error::unsuitable(file, format!("only the Python package reads HDF5; {remedy}")));
+    }
     if files != [path] {
         // A data set's lists lie beside the folders of its classes.
         let has_folders = files.iter().any(|file| file.parent() != Some(path));
@@ -76,7 +82,8 @@ pub fn find_shapes(path: &Path, split: Split) -> Result<Vec<PathBuf>, Error> {
 fn read_file(reader: CloudReader, file: &Path, count: usize) -> Result<Vec<Shape>, Error> {
     let name = file.display().to_string();
     let sampled = match &extension(file)[..] {
-        "npz" => match load::bytes(file, npz::precheck, |bytes| stack(bytes, &name, count))? {
+        "npz" => match load::bytes(file, npz::precheck, |bytes| stack(bytes, &name, count, reader.takes_first_points))?
+        {
             Some(shapes) => return Ok(shapes),
             None => None,
         },
@@ -113,7 +120,7 @@ fn surface(triangles: &[[DVec3; 3]], count: usize) -> Option<Array2<f64>> {
 }
 
 /// The shapes in an NPZ archive. `None` if it holds no stack of them.
-fn stack(bytes: &[u8], file: &str, count: usize) -> Result<Option<Vec<Shape>>> {
+fn stack(bytes: &[u8], file: &str, count: usize, takes_first: bool) -> Result<Option<Vec<Shape>>> {
     let mut archive = Archive::new(bytes)?;
     let found = archive.numbers(&[&POSITION_KEYS[..], &["data", "x", "X"]].concat())?;
     let Some((shape, values)) = found.filter(|(shape, _)| shape.len() == 3) else { return Ok(None) };
@@ -139,7 +146,7 @@ fn stack(bytes: &[u8], file: &str, count: usize) -> Result<Option<Vec<Shape>>> {
     let shapes = values.chunks(length * width).enumerate().map(|(at, values)| {
         let finite =
             values.chunks(width).map(|row| [row[0], row[1], row[2]]).filter(|&point| DVec3::from(point).is_finite());
-        let points = Array2::from(finite.collect::<Vec<_>>());
+        let points = Array2::from(finite.take(if takes_first { count } else { length }).collect::<Vec<_>>());
         if points.is_empty() {
             return Err(malformed!(Place::Data, "shape {at} has no finite point"));
         }

@@ -20,11 +20,24 @@ pub enum Split {
 pub(crate) const SEPARATORS: [char; 4] = ['_', '-', '.', ' '];
 
 /// A part of a data set, as its entries are named.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Part {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part {
+    /// The part to learn from.
     Train,
+    /// The part that its makers hold out, and publish with its labels.
     Validation,
+    /// The part for a final score, whose labels may be secret.
     Test,
+}
+
+impl std::fmt::Display for Part {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Train => "train",
+            Self::Validation => "val",
+            Self::Test => "test",
+        })
+    }
 }
 
 impl Part {

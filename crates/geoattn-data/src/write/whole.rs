@@ -30,7 +30,7 @@ fn write_staged(files: &[(&Path, &[u8])], staging: Option<&Path>) -> io::Result<
     staged.finish()
 }
 
-fn failure(path: &Path) -> impl Fn(io::Error) -> io::Error {
+pub(super) fn failure(path: &Path) -> impl Fn(io::Error) -> io::Error {
     move |cause| io::Error::new(cause.kind(), format!("cannot write {}: {cause}", path.display()))
 }
 

@@ -237,3 +237,15 @@ fn another_tools_depth_scale_is_not_passed_over() {
     assert!(depth(r#""depth_scale": 5000"#, None).unwrap_err().contains("add depth_units_per_metre"));
     assert!(depth(r#""width": 4"#, None).unwrap_err().contains("only one side"));
 }
+
+#[test]
+fn a_stack_gives_its_first_points_on_request_and_hdf5_names_its_remedy() {
+    let points = Array::from_shape_fn((1, 4, 3), |(_, point, axis)| f32::from(axis == point / 2 && point % 2 == 0));
+    let stack = crate::numpy::npz(&[("points", npy(points))], zip::CompressionMethod::Stored);
+    let root = folder(&[("stack.npz", stack), ("hdf5/ply_data_train0.h5", vec![]), ("hdf5/shape_names.txt", vec![])]);
+    let first =
+        geoattn_data::CloudReader::default().first_points(true).shapes(root.path().join("stack.npz"), Split::All, 2);
+    assert_eq!(first.unwrap()[0].points, array![[1.0, 0.0, 0.0], [-1.0, 0.0, 0.0]]);
+    let error = read_shapes(root.path().join("hdf5"), Split::Train, 2).unwrap_err().to_string();
+    assert!(error.contains("python -m geoattn.hdf5"), "{error}");
+}

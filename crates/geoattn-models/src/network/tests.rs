@@ -92,6 +92,28 @@ fn the_renderers_gradient_is_the_slope_of_its_loss_under_every_encoding() {
 }
 
 #[test]
+fn qk_norm_undoes_the_scale_of_queries_and_keys_and_has_gradients() {
+    let overrides = Overrides::default().set("layers", 2).set("image_width", 16).set("mlp_width", 24);
+    let fixture = Fixture::<Views>::new(Task::Views, overrides.set("qk_norm", true));
+    fixture.assert_gradients();
+    let loss_with_twice = |start: &str| {
+        let mut weights = Weights::of(&fixture.network);
+        weights.0.iter_mut().filter(|(name, _)| name.starts_with(start)).for_each(|(_, weight)| *weight *= 2.0);
+        weights
+            .load(fixture.network.clone())
+            .unwrap()
+            .loss(&fixture.config, &fixture.batch)
+            .unwrap()
+            .into_scalar::<f32>()
+    };
+    let [still, queries, keys, gain] =
+        ["none", "attention.0.q.", "attention.1.k.", "attention.0.q_gain"].map(loss_with_twice);
+    assert!((queries - still).abs().max((keys - still).abs()) < 1e-5 && (gain - still).abs() > 1e-4, "{gain}, {still}");
+    let gradients = fixture.gradients().0;
+    assert!(gradients["attention.1.k_gain"].pow2().sum() > 0.0 && gradients["feed.0.mlp.fc1.bias"].len() == 24);
+}
+
+#[test]
 fn every_encoding_heeds_the_cameras_and_the_relative_ones_ignore_the_worlds_frame() {
     let motion = DAffine3::from_rotation_translation(DQuat::from_rotation_y(0.4), DVec3::new(0.3, -0.2, 0.1));
     for (encoding, anchors_by, is_relative) in VIEW_ENCODINGS {

@@ -1,6 +1,7 @@
 //! The network of `segment`, and how a run applies it.
 
 use geoattn_data::Cloud;
+use geoattn_tasks::points::Model;
 use geoattn_tasks::segment::{self, Segment};
 use geoattn_tasks::{LabelledCloud, Reading, Result};
 
@@ -35,6 +36,12 @@ impl Run {
         reading: &Reading,
     ) -> Result<LabelledCloud> {
         self.apply::<Segment, _>(|model| segment::label(model, cloud, count, corner, name, reading))
+    }
+
+    /// Calls `apply` with the model of a run of `segment`.
+    #[doc(hidden)]
+    pub fn with_segmenter<R>(&self, apply: impl FnOnce(Model) -> Result<R>) -> Result<R> {
+        self.apply::<Segment, _>(apply)
     }
 
     /// How far around some points a run of `segment` looks to label them, in metres.

@@ -16,7 +16,7 @@ use crate::network::{Architecture, Network};
 pub struct Trained {
     /// The history of all steps, those before a break included.
     pub history: History,
-    /// The scores on the validation data, if any is held out.
+    /// The scores on the run's benchmark, or else on the validation data, if any is held out.
     pub metrics: Option<Metrics>,
 }
 
@@ -69,7 +69,11 @@ impl Training {
 
     // It is not generic, so that callers' crates do not compile every task's trainer again.
     fn run_task(&self, report: &mut (dyn FnMut(Event) + Send)) -> Result<Trained> {
-        with_recipe!(self.0.task, T => train::<T>(&self.0, report))
+        let request = Request { has_perceptual_loss: false, ..self.0.clone() };
+        if request.task == Task::Views && request.preset.is_some() {
+            report(Event::Warning("the paper's perceptual loss is left out; `python -m geoattn.train` has it"));
+        }
+        with_recipe!(request.task, T => train::<T>(&request, report))
     }
 }
 
@@ -91,6 +95,8 @@ fn train<T: Architecture>(request: &Request, report: &mut (dyn FnMut(Event) + Se
                 session.save(&learner.state, report)?;
             }
         }
+        let network = learner.network.valid();
+        session.score_benchmark(&|input| network.predict(input), report);
         Ok(Trained { history: learner.state.history, metrics: session.metrics.take() })
     })
 }

@@ -2,7 +2,7 @@
 
 mod renderer;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use geoattn_data::Rig;
 use geoattn_tasks::views::{self, Views};
@@ -18,7 +18,12 @@ impl Architecture for Views {
 impl Run {
     /// [`Run::evaluate`] for a run of `views`, under other conditions than it was trained in.
     pub fn study(&self, data: &[PathBuf], conditions: &Study) -> Result<Evaluation> {
-        self.apply::<Views, _>(|model| views::study(model, data, conditions))
+        self.study_and_save(data, conditions, None)
+    }
+
+    /// As [`study`](Self::study). The images that are scored go into `rendered` and `true` in the new folder `out`.
+    pub fn study_and_save(&self, data: &[PathBuf], conditions: &Study, out: Option<&Path>) -> Result<Evaluation> {
+        self.apply::<Views, _>(|model| views::study(model, data, conditions, out))
     }
 
     /// Renders the views of a rig that have no image. If all have one, it renders every eighth from the others.

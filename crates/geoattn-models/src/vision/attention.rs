@@ -15,9 +15,19 @@ pub(crate) struct Attention {
     k: Linear,
     v: Linear,
     out: Linear,
+    /// The gains of the RMS norms on each head's queries and keys, under `qk_norm`.
+    q_gain: Option<Param<Tensor<1>>>,
+    k_gain: Option<Param<Tensor<1>>>,
     pub mask: Option<RelFlex>,
     #[module(skip)]
     heads: usize,
+}
+
+/// Scales each head of `x` to a root mean square of 1, and then by the `gain`. Without one, `x` stays as it is.
+fn rms_norm(x: Tensor<3>, gain: &Option<Param<Tensor<1>>>) -> Tensor<3> {
+    const FLOOR: f32 = 1e-5;
+    let Some(gain) = gain else { return x };
+    x.clone() / ((x.clone() * x).mean_dim(2) + FLOOR).sqrt() * gain.val().unsqueeze::<3>()
 }
 
 impl Attention {
@@ -30,12 +40,14 @@ impl Attention {
         layer
     }
 
-    pub fn new(&Settings { width, heads, .. }: &Settings, focus: f32, device: &Device) -> Self {
+    pub fn new(&Settings { width, heads, qk_norm, .. }: &Settings, focus: f32, device: &Device) -> Self {
         let ([q, k], [v, out]) = (
             [(); 2].map(|()| Self::focused(width, width, focus, device)),
             [(); 2].map(|()| Linear::new(width, width, device)),
         );
-        Self { norm: LayerNorm::new(width, device), q, k, v, out, mask: None, heads }
+        let [q_gain, k_gain] = [(); 2]
+            .map(|()| (qk_norm == Some(true)).then(|| Param::from_tensor(Tensor::ones([width / heads], device))));
+        Self { norm: LayerNorm::new(width, device), q, k, v, out, q_gain, k_gain, mask: None, heads }
     }
 
     /// `x`, plus what `queries` find among `sources`. Both have been through a norm.
@@ -50,7 +62,11 @@ impl Attention {
             let [count, width] = x.dims();
             Ok(layer.forward(x)?.reshape([count, self.heads, width / self.heads]))
         };
-        let qkv = [split(&self.q, queries)?, split(&self.k, sources.clone())?, split(&self.v, sources)?];
+        let qkv = [
+            rms_norm(split(&self.q, queries)?, &self.q_gain),
+            rms_norm(split(&self.k, sources.clone())?, &self.k_gain),
+            split(&self.v, sources)?,
+        ];
         Ok(self.out.fused(geometry.attend(qkv, self.mask.as_ref())?.reshape(x.dims()), None, Some(x))?)
     }
 
@@ -68,8 +84,9 @@ pub(crate) struct Feed {
 }
 
 impl Feed {
-    pub fn new(&Settings { width, expansion, .. }: &Settings, device: &Device) -> Self {
-        Self { norm: LayerNorm::new(width, device), mlp: Mlp::new([width, expansion * width, width], device) }
+    pub fn new(settings: &Settings, device: &Device) -> Self {
+        let width = settings.width;
+        Self { norm: LayerNorm::new(width, device), mlp: Mlp::new([width, settings.hidden_width(), width], device) }
     }
 
     pub fn forward(&self, x: Tensor<2>) -> Result<Tensor<2>> {

@@ -51,7 +51,23 @@ pub fn read(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading)
             .map(|seed| random_shape(points, seed))
             .collect());
     }
-    gather(paths, |path| reading.clouds().shapes(path, split, points))
+    let reader = reading.clouds().first_points(config.benchmark().is_some());
+    gather(paths, |path| reader.shapes(path, split, points))
+}
+
+/// The shapes to learn from or to score. Under a benchmark each has the name of one of its classes, in place of any code.
+fn read_labelled(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading) -> Result<Vec<Shape>> {
+    let mut shapes = read(paths, split, config, reading)?;
+    let Some(benchmark) = config.benchmark() else { return Ok(shapes) };
+    for shape in &mut shapes {
+        let label = class_of(shape)?;
+        let (_, name) =
+            benchmark.classes().find(|&(code, name)| name == label || label.parse() == Ok(code)).ok_or_else(|| {
+                unsuitable!("{}: it has the label {label:?}, which {} does not have", shape.name, benchmark.name)
+            })?;
+        shape.class = Some(name.into());
+    }
+    Ok(shapes)
 }
 
 fn class_of(shape: &Shape) -> Result<&str> {
@@ -150,8 +166,8 @@ impl Recipe for Classify {
     type Input = Batch;
     type Output = Array2<f32>;
 
-    fn survey(config: &mut Config, _: &mut Vec<String>) -> Result<Self> {
-        let shapes = read(&config.data, Split::Train, config, &config.reading)?;
+    fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
+        let shapes = read_labelled(&config.data, Split::Train, config, &config.reading)?;
         let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
         for shape in shapes {
             by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
@@ -162,18 +178,22 @@ impl Recipe for Classify {
                 by_class.len()
             ));
         }
-        let classes = by_class.iter().zip(0..).map(|((name, shapes), code)| Class {
-            code,
-            name: name.clone(),
-            count: shapes.len() as u64,
-        });
+        let count = |name: &str| by_class.get(name).map_or(0, |shapes| shapes.len() as u64);
+        let classes = match config.benchmark() {
+            Some(rules) => rules.counted(&rules.classes().map(|(code, name)| (code, count(name))).collect(), warnings),
+            None => by_class
+                .keys()
+                .zip(0..)
+                .map(|(name, code)| Class { code, name: name.clone(), count: count(name) })
+                .collect(),
+        };
         let words = by_class.values().flat_map(|shapes| {
             [shapes.len() as u64]
                 .into_iter()
                 .chain(shapes.iter().flat_map(|shape| &shape.points).map(|x| x.to_bits().into()))
         });
         let (items, digest) = (by_class.values().map(Vec::len).sum(), digest(words));
-        config.found = Found { items, digest, classes: classes.collect(), ..Found::default() };
+        config.found = Found { items, digest, classes, ..Found::default() };
         Ok(Self { config: config.clone(), shapes: Holdout::new(by_class.into_values(), config.settings.validation) })
     }
 
@@ -198,7 +218,9 @@ impl Recipe for Classify {
     ) -> Result<Option<Metrics>> {
         let files = |paths, split| gather(paths, |path| find_shapes(path, split));
         warn_of_seen(files(paths, Split::Test)?, files(&model.config.data, Split::Train).unwrap_or_default(), warnings);
-        score(model, &read(paths, Split::Test, model.config, reading)?)
+        let shapes = read_labelled(paths, Split::Test, model.config, reading)?;
+        warnings.extend(model.config.size_warning(shapes.len(), "shape"));
+        score(model, &shapes)
     }
 }
 

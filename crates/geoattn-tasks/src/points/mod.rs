@@ -9,4 +9,4 @@ pub use batch::{Batch, Level, Sample, WINDOW};
 pub use ground::{GROUND_FEATURES, over_ground, over_likely_ground};
 pub use prediction::{Layout, Model, PointTask, class_weights, definite_targets, mask_seeds};
 pub(crate) use prediction::{likeliest, probabilities};
-pub(crate) use tally::Tally;
+pub(crate) use tally::{Counts, Tally};

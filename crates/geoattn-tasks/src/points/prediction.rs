@@ -39,7 +39,7 @@ pub fn mask_seeds(seed: u32) -> impl FnMut() -> u64 {
 
 /// The weight of each class in the loss. Rare classes count for more.
 pub fn class_weights(config: &Config) -> Vec<f32> {
-    config.found.classes.iter().map(|class| (class.count as f64).powf(-config.settings.balance) as f32).collect()
+    config.found.classes.iter().map(|class| (class.count.max(1) as f64).powf(-config.settings.balance) as f32).collect()
 }
 
 /// Writes the `probabilities` of some `logits`, which are first divided by the `temperature`.

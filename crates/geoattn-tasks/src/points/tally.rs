@@ -5,10 +5,10 @@ use crate::metrics::{ClassMetrics, ClassScore, Metrics};
 use crate::numbers::mean;
 
 #[derive(Clone, Copy, Default)]
-struct Counts {
-    labelled: u64,
-    predicted: u64,
-    both: u64,
+pub(crate) struct Counts {
+    pub labelled: u64,
+    pub predicted: u64,
+    pub both: u64,
 }
 
 /// How often each class was the label, the prediction, and both.
@@ -30,6 +30,16 @@ impl<'a> Tally<'a> {
         self.counts[usize::from(truth)].both += u64::from(truth == guess);
     }
 
+    /// Adds the `counts` of each class in other data, and the number that was `left_out` of it.
+    pub fn add_counts(&mut self, counts: impl Iterator<Item = Counts>, left_out: u64) {
+        for (sum, more) in self.counts.iter_mut().zip(counts) {
+            sum.labelled += more.labelled;
+            sum.predicted += more.predicted;
+            sum.both += more.both;
+        }
+        self.left_out = self.left_out.saturating_add(left_out);
+    }
+
     /// The scores so far. `None` if nothing was scored.
     pub fn metrics(&self) -> Option<Metrics> {
         let percent = |part: u64, whole: u64| 100.0 * part as f64 / whole as f64;
@@ -37,6 +47,8 @@ impl<'a> Tally<'a> {
             class: Class { count: labelled, ..class.clone() },
             iou: (labelled + predicted > 0).then(|| percent(both, labelled + predicted - both)),
             accuracy: (labelled > 0).then(|| percent(both, labelled)),
+            predicted,
+            correct: both,
         };
         let classes: Vec<_> = self.classes.iter().zip(&self.counts).map(score).collect();
         let scored = self.counts.iter().map(|counts| counts.labelled).sum();
@@ -47,6 +59,8 @@ impl<'a> Tally<'a> {
             scored,
             left_out: self.left_out,
             classes,
+            benchmark: None,
+            fold: None,
         }))
     }
 }

@@ -6,11 +6,11 @@ mod unit;
 use std::path::{Path, PathBuf};
 
 use geoattn::statistics::median;
-use geoattn_data::{DepthFrame, FrameFiles, Split, find_frames, random_frame};
+use geoattn_data::{Calibration, DepthFrame, FrameFiles, Split, find_frames, random_frame};
 use ndarray::Array2;
 use rayon::prelude::*;
 
-use crate::classes::{Census, classes_of, room_class};
+use crate::classes::{Census, Class, classes_of, room_class};
 use crate::config::{Config, Found};
 use crate::error::{Result, unsuitable};
 use crate::metrics::{ClassMetrics, Metrics};
@@ -53,11 +53,17 @@ enum Source {
     Seed(u64),
 }
 
-fn sources(paths: &[PathBuf], split: Split, reading: &Reading) -> Result<Vec<Source>> {
+/// What a run takes its frames' cameras to be. The benchmarks' folders keep neither metres nor intrinsics, so a run of
+/// theirs takes all depth as relative.
+pub fn calibration(config: &Config, reading: &Reading) -> Calibration {
+    reading.calibration().relative(config.benchmark().is_some())
+}
+
+fn sources(paths: &[PathBuf], split: Split, config: &Config, reading: &Reading) -> Result<Vec<Source>> {
     if paths.is_empty() {
         return Ok(seeds(split, if split == Split::Train { 600 } else { 100 }).map(Source::Seed).collect());
     }
-    Ok(gather(paths, |path| find_frames(path, split, reading.calibration()))?
+    Ok(gather(paths, |path| find_frames(path, split, calibration(config, reading)))?
         .into_iter()
         .map(|files| Source::Files(files.into()))
         .collect())
@@ -115,6 +121,19 @@ fn add_to(tally: &mut Tally, model: Model, frames: &[DepthFrame]) -> Result<()> 
     Ok(())
 }
 
+/// The classes to learn, given the `census` of the training labels.
+fn classes(config: &Config, census: &Census, warnings: &mut Vec<String>) -> Result<Vec<Class>> {
+    if let Some(benchmark) = config.benchmark() {
+        census.keys().try_for_each(|&label| benchmark.code_of(label, &config.data[0].display()).map(drop))?;
+        return Ok(benchmark.counted(census, warnings));
+    }
+    if config.settings.classes.is_none() && UNLABELLED.iter().all(|code| census.contains_key(code)) {
+        warnings.push("both 0 and 255 are taken to mean no label; if 0 is a class, list the `classes`".into());
+    }
+    let name = |code| room_class(code).filter(|_| config.data.is_empty());
+    classes_of(census, config.settings.classes.as_deref(), &UNLABELLED, name)
+}
+
 fn defaults() -> Settings {
     Settings {
         steps: 1500,
@@ -153,7 +172,7 @@ impl Recipe for Rgbd {
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
         let width = Config::recorded(config.settings.image_width, "image_width")?;
-        let sources = sources(&config.data, Split::Train, &config.reading)?;
+        let sources = sources(&config.data, Split::Train, config, &config.reading)?;
         let frames: Vec<_> = sources.par_iter().map(|source| Ok(resized(&source.labelled()?, width))).collect();
         let frames = Holdout::new([frames.into_iter().collect::<Result<_>>()?], config.settings.validation);
         let mut counts = vec![0; 1 << 16];
@@ -163,11 +182,7 @@ impl Recipe for Rgbd {
             .flat_map(|frame| frame.labels.iter().flatten())
             .for_each(|&code| counts[usize::from(code)] += 1);
         let census: Census = (0..).zip(counts).filter(|&(_, count)| count > 0).collect();
-        if config.settings.classes.is_none() && UNLABELLED.iter().all(|code| census.contains_key(code)) {
-            warnings.push("both 0 and 255 are taken to mean no label; if 0 is a class, list the `classes`".into());
-        }
-        let name = |code| room_class(code).filter(|_| config.data.is_empty());
-        let classes = classes_of(&census, config.settings.classes.as_deref(), &UNLABELLED, name)?;
+        let classes = classes(config, &census, warnings)?;
         let depth = median(frames.training.iter().filter_map(median_depth))
             .ok_or_else(|| unsuitable!("no training frame has any depth"))?;
         let focal = median(frames.training.iter().map(|frame| frame.intrinsics[0])).unwrap_or(1.0);
@@ -210,11 +225,12 @@ impl Recipe for Rgbd {
         let (config, mut tally) = (model.config, Tally::new(&model.config.found.classes));
         let files =
             |sources: &[Source]| sources.iter().filter_map(Source::files).map(|files| files.color.clone()).collect();
-        let scored = sources(paths, Split::Test, reading)?;
+        let scored = sources(paths, Split::Test, config, reading)?;
+        warnings.extend(config.size_warning(scored.len(), "frame"));
         check_depth_unit(config, &Vec::from_iter(scored.iter().filter_map(Source::files)))?;
         warn_of_seen(
             files(&scored),
-            files(&sources(&config.data, Split::Train, &config.reading).unwrap_or_default()),
+            files(&sources(&config.data, Split::Train, config, &config.reading).unwrap_or_default()),
             warnings,
         );
         let mut odd = Vec::new();

@@ -86,7 +86,7 @@ fn is_consistent(task: Task, Config { found, settings, .. }: &Config) -> bool {
     spacing.iter().chain(unit).chain(density).chain(depth).all(|length| (1e-30..1e30).contains(length))
         && (settings.airborne != Some(true) || classes.iter().any(|class| Some(class.code) == *ground))
         && attributes.iter().all(is_whole)
-        && classes.iter().all(|class| class.count > 0)
+        && (settings.benchmark.is_some() || classes.iter().all(|class| class.count > 0))
         && (2..=MOST_CLASSES).contains(&classes.len()) == task.has_classes()
         && settings.classes.as_ref().is_none_or(|codes| codes.iter().eq(classes.iter().map(|class| &class.code)))
 }

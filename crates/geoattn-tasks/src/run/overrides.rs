@@ -50,6 +50,11 @@ impl Overrides {
         self.file.iter().flat_map(|(_, table)| table.keys()).chain(self.set.keys()).cloned().collect()
     }
 
+    /// The text that a setting is overridden with.
+    pub(super) fn text(&self, name: &str) -> Option<&str> {
+        self.set.get(name).or_else(|| self.file.as_ref()?.1.get(name))?.as_str()
+    }
+
     /// Lays the overrides over a task's `defaults`, and checks the result.
     pub(super) fn over(&self, defaults: &Settings, profile: &Profile) -> Result<Settings> {
         let lay = |table: &Table, under: &Settings| {

@@ -2,14 +2,17 @@
 
 use std::path::PathBuf;
 
+use toml::Table;
+
 use super::config_file::{CONFIG, is_run, read_config};
 use super::overrides::Overrides;
 use super::parent;
 use super::store::{self, WEIGHTS};
+use crate::benchmarks;
 use crate::config::{Config, FORMAT, Found};
 use crate::error::{Result, in_file, unsuitable};
 use crate::list::Task;
-use crate::settings::{Reading, read_toml, table_of};
+use crate::settings::{Reading, Settings, parse, read_toml, table_of};
 
 /// What to do about a run that is already in the folder.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,7 +31,7 @@ pub enum Start {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Preset {
-    /// The paper's model size, which only [`Task::Views`] has.
+    /// The size and the schedule of the paper's model for the run's `benchmark`. [`Task::Views`] has one without that too.
     Paper,
 }
 
@@ -42,13 +45,15 @@ pub struct Request {
     pub reading: Reading,
     pub start: Start,
     pub preset: Option<Preset>,
+    /// Whether the trainer has a perceptual loss. Without one, a preset does without it.
+    pub has_perceptual_loss: bool,
 }
 
 impl Request {
     /// Asks for a new run on procedural scenes, with the task's defaults.
     pub fn new(task: Task, folder: PathBuf) -> Self {
         let (overrides, reading, start) = Default::default();
-        Self { task, folder, data: Vec::new(), overrides, reading, start, preset: None }
+        Self { task, folder, data: Vec::new(), overrides, reading, start, preset: None, has_perceptual_loss: true }
     }
 
     /// Refuses a folder that does not suit the request, and says whether it has a run to resume.
@@ -78,26 +83,50 @@ impl Request {
         self.data.iter().map(|path| std::path::absolute(path).map_err(in_file(path))).collect()
     }
 
+    /// The defaults under the benchmark and the preset, and the names of those that these two fix.
+    fn defaults(&self) -> Result<(Settings, Vec<String>)> {
+        let profile = self.task.profile();
+        let benchmark =
+            self.overrides.text("benchmark").map(|name| benchmarks::of_task(profile.name, name)).transpose()?;
+        if let Some(benchmark) = benchmark.filter(|_| self.data.is_empty()) {
+            return Err(unsuitable!("no data is named; expected the folder of {}", benchmark.name));
+        }
+        let (base, sizes) = match (self.preset, profile.paper, benchmark) {
+            (None, ..) => (profile.defaults, None),
+            (Some(Preset::Paper), None, None) => {
+                return Err(unsuitable!("{} has no preset from the paper without a `benchmark`", self.task));
+            }
+            (Some(Preset::Paper), paper, _) => (paper.unwrap_or(profile.defaults), benchmark.map(|rules| &rules.paper)),
+        };
+        let fixed: Table =
+            benchmark.map(|rules| &rules.settings).into_iter().chain(sizes).flat_map(Table::clone).collect();
+        let mut defaults: Settings = parse(table_of(&base()).into_iter().chain(fixed.clone()).collect())?;
+        defaults.perceptual = defaults.perceptual.filter(|_| self.has_perceptual_loss);
+        Ok((defaults, fixed.keys().cloned().collect()))
+    }
+
+    /// Refuses `settings` with a loss that the trainer lacks.
+    fn checked_loss(&self, settings: Settings) -> Result<Settings> {
+        if settings.perceptual.is_some_and(|weight| weight > 0.0) && !self.has_perceptual_loss {
+            return Err(unsuitable!("`perceptual` needs a pretrained network; train with `python -m geoattn.train`"));
+        }
+        Ok(settings)
+    }
+
     /// The config of a new run, which the task's survey is yet to complete.
     pub fn fresh_config(&self) -> Result<Config> {
         if self.data.is_empty() {
             self.reading.check_without_data(&[], &Reading::default())?;
         }
-        let profile = self.task.profile();
-        let defaults = match self.preset {
-            None => profile.defaults,
-            Some(Preset::Paper) => {
-                profile.paper.ok_or_else(|| unsuitable!("{} has no preset from the paper", self.task))?
-            }
-        };
-        let settings = self.overrides.over(&defaults(), profile)?;
+        let (defaults, fixed) = self.defaults()?;
+        let settings = self.checked_loss(self.overrides.over(&defaults, self.task.profile())?)?;
         let mut config = Config {
             format: FORMAT,
             data: self.absolute_data()?,
             reading: self.reading,
             settings,
             found: Found::default(),
-            given: self.overrides.names(),
+            given: self.overrides.names().into_iter().chain(fixed).collect(),
         };
         parent::inherit_settings(self.task, &mut config).map(|()| config)
     }
@@ -111,7 +140,7 @@ impl Request {
         if task != self.task {
             return Err(differs("task", &task));
         }
-        let mut settings = self.overrides.over(&stored.settings, task.profile())?;
+        let mut settings = self.checked_loss(self.overrides.over(&stored.settings, task.profile())?)?;
         settings.from = settings.from.as_deref().map(parent::recorded).transpose()?;
         let asked = [table_of(&settings), table_of(&self.reading)];
         for (asked, recorded) in asked.iter().zip([table_of(&stored.settings), table_of(&stored.reading)]) {

@@ -15,7 +15,7 @@ use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
 use crate::metrics::Metrics;
 use crate::profile::Profile;
-use crate::recipe::{Model, Recipe, batch_of_step, survey_again};
+use crate::recipe::{Model, Recipe, batch_of_step, evaluate, survey_again};
 use crate::settings::table_of;
 
 /// The number of validations in a run. Each comes with a checkpoint.
@@ -51,6 +51,8 @@ pub enum Event<'a> {
     Saving,
     /// The checkpoint, or the last weights, have been written.
     Saved(&'a History),
+    /// The run is complete, and is being scored by the rules of the benchmark with this name.
+    Scoring(&'a str),
 }
 
 /// A run that is being trained: its config, its data and its locked folder.
@@ -173,6 +175,28 @@ impl<T: Recipe> Session<T> {
         report(Event::Saved(&state.history));
         self.next_save = Instant::now() + SAVE_EVERY.max(WORK_PER_SAVE * start.elapsed());
         Ok(())
+    }
+
+    /// Once the last weights are saved, scores the run of a benchmark on the whole of its official split. A failure is
+    /// only a warning, since the run is complete.
+    pub fn score_benchmark(
+        &mut self,
+        network: &(dyn Fn(&T::Input) -> Result<T::Output> + Sync),
+        report: &mut dyn FnMut(Event),
+    ) {
+        let Some(benchmark) = self.config.benchmark() else { return };
+        report(Event::Scoring(benchmark.name));
+        let warnings = match evaluate::<T>(Model { config: &self.config, network }, &[], &self.config.reading) {
+            Ok(evaluation) => {
+                self.metrics = Some(evaluation.metrics);
+                evaluation.warnings
+            }
+            Err(error) => {
+                self.metrics = None;
+                vec![format!("the run is complete, but could not be scored: {error}")]
+            }
+        };
+        warnings.iter().for_each(|warning| report(Event::Warning(warning)));
     }
 
     /// Ends a forked child's copy of the session. The folder and its lock stay the parent's.

@@ -199,6 +199,12 @@ impl ScreenedCloud {
     }
 }
 
+/// The warnings of the first of some clouds that are `odd`, and a count of the others.
+pub(super) fn summed_up(odd: Vec<Vec<String>>) -> impl Iterator<Item = String> {
+    let others = (odd.len() > 1).then(|| format!("{} more clouds are unlike training's", odd.len() - 1));
+    odd.into_iter().take(1).flatten().chain(others)
+}
+
 /// The class of each of the first `count` points of a cloud, which messages call `name`. `geoattn_models::Run::segment` says
 /// which are kept. `corner` is the least x and y of the survey that the cloud is part of.
 pub fn label(
@@ -214,7 +220,9 @@ pub fn label(
     let replaced = labels.filter(|_| cloud.attributes.contains_key("classification"));
     let screened = ScreenedCloud::new(model, cloud, corner, name, reading)?;
     let code_before = |point: usize| before.as_ref().map(|codes| codes[point]).filter(|&code| code >= 0);
-    let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && target(code).is_none());
+    // A benchmark's labels need not be the codes of its classes.
+    let is_unlearned = |code| model.config.benchmark().is_none() && target(code).is_none();
+    let keeps = |point| code_before(point).is_some_and(|code| !UNCLASSIFIED.contains(&code) && is_unlearned(code));
     let mut classes = screened.classes(model, |point| point < count && !keeps(point))?;
     classes.truncate(count);
     classes.iter_mut().enumerate().filter(|(point, _)| keeps(*point)).for_each(|(_, class)| *class = None);

@@ -18,6 +18,7 @@ mod screening;
 mod source;
 mod stages;
 mod strays;
+mod submission;
 mod summary;
 mod survey;
 mod units;
@@ -44,6 +45,7 @@ use scan::Sizes;
 use screening::Absence;
 pub use screening::sound_rows;
 use source::Source;
+pub use submission::{Submitted, submit};
 pub(crate) use units::metres;
 
 /// The task `segment`, with its training scans.
@@ -70,6 +72,8 @@ impl Recipe for Segment {
             "meanings",
             "temperature",
             "other_threshold",
+            "fold",
+            "official_splits",
         ],
         reading: &["unit", "floats-per-point"],
         scores: ClassMetrics::MAIN,
@@ -103,9 +107,14 @@ impl Recipe for Segment {
         reading: &Reading,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
-        let (config, sources) = (model.config, Source::all(paths, Split::Test)?);
+        let (config, sources) = (model.config, Source::all(paths, Split::Test, model.config)?);
         let files = |sources: &[Source]| sources.iter().filter_map(Source::path).collect();
-        warn_of_seen(files(&sources), files(&Source::all(&config.data, Split::Train).unwrap_or_default()), warnings);
+        warn_of_seen(
+            files(&sources),
+            files(&Source::all(&config.data, Split::Train, config).unwrap_or_default()),
+            warnings,
+        );
+        warnings.extend(config.size_warning(sources.len(), "scan"));
         let (mut tally, target) = (Tally::new(&config.found.classes), config.targets());
         let (mut odd, mut empty) = (Vec::new(), Vec::new());
         for source in &sources {
@@ -118,7 +127,10 @@ impl Recipe for Segment {
             let screened = ScreenedCloud::new(model, cloud, None, &name, reading)?;
             let guesses = screened.classes(model, |point| target(codes[point]).is_some())?;
             for ((code, guess), absence) in codes.into_iter().zip(guesses).zip(&screened.absences) {
-                if *absence != Some(Absence::NoReturn) {
+                if config.benchmark().is_some() {
+                    // A benchmark scores every labelled point, with the class that a submission gives it.
+                    tally.add(target(code), guess.unwrap_or_default().class);
+                } else if *absence != Some(Absence::NoReturn) {
                     tally.add(guess.and(target(code)), guess.unwrap_or_default().class);
                 }
             }
@@ -126,8 +138,7 @@ impl Recipe for Segment {
             odd.extend((!screened.warnings.is_empty()).then_some(screened.warnings));
         }
         warnings.extend(source::pass_over(&empty, sources.len())?);
-        warnings.extend(odd.first().into_iter().flatten().cloned());
-        warnings.extend((odd.len() > 1).then(|| format!("{} more clouds are unlike training's", odd.len() - 1)));
+        warnings.extend(labelling::summed_up(odd));
         Ok(tally.metrics())
     }
 }

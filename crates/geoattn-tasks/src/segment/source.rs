@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use geoattn_data::{Cloud, ScanFiles, Split, find_scans, random_room};
+use geoattn_data::{Cloud, Part, ScanFiles, Split, find_scans_of_any_official_part, keep_official_part, random_room};
 use ndarray::Array2;
 
 use super::asprs::{HIGH_NOISE, LOW_NOISE};
@@ -22,11 +22,35 @@ pub(super) enum Source {
 }
 
 impl Source {
-    pub fn all(paths: &[PathBuf], split: Split) -> Result<Vec<Self>> {
+    /// The scans of a split under `paths`, by the rules of the run with this `config`.
+    pub fn all(paths: &[PathBuf], split: Split, config: &Config) -> Result<Vec<Self>> {
         if paths.is_empty() {
             return Ok(seeds(split, if split == Split::Train { 60 } else { 10 }).map(Self::Seed).collect());
         }
-        Ok(gather(paths, |path| find_scans(path, split))?.into_iter().map(Self::Files).collect())
+        let mut scans = gather(paths, |path| find_scans_of_any_official_part(path, split))?;
+        // A new run has no classes yet. One that began without the setting has learned from the validation sweeps.
+        if split != Split::Train || config.settings.official_splits.unwrap_or(config.found.classes.is_empty()) {
+            keep_official_part(&mut scans, split);
+        }
+        if let Some((benchmark, fold)) = config.benchmark().zip(config.settings.fold) {
+            let folds = scans.iter().map(|scan| benchmark.fold_of(&scan.cloud)).collect::<Result<Vec<_>>>()?;
+            let mut folds = folds.into_iter();
+            scans.retain(|_| (folds.next() == Some(fold)) == (split != Split::Train));
+            if scans.is_empty() {
+                let (side, name) =
+                    (if split == Split::Train { "outside" } else { "in" }, &benchmark.folds[fold - 1].name);
+                return Err(unsuitable!(
+                    "{}: it has no scans {side} {name}, which the run is scored on",
+                    paths[0].display()
+                ));
+            }
+        }
+        Ok(scans.into_iter().map(Self::Files).collect())
+    }
+
+    /// The part of its driving data set that the scan belongs to.
+    pub fn official_part(&self) -> Option<Part> {
+        if let Self::Files(files) = self { files.official } else { None }
     }
 
     pub fn path(&self) -> Option<PathBuf> {
@@ -104,14 +128,17 @@ pub(super) fn codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Option
     values.column(0).iter().map(code).collect::<Result<_>>().map(Some)
 }
 
+/// Each point's class, in the codes of the run's benchmark if it has one.
 pub(super) fn required_codes(cloud: &Cloud, name: &str, config: &Config) -> Result<Vec<i64>> {
     // The reader leaves out a LAS field that is zero throughout.
     let zeros =
         || (cloud.format.is_las() && config.settings.labels.is_none()).then(|| vec![0; cloud.positions.nrows()]);
-    codes(cloud, name, config)?.or_else(zeros).ok_or_else(|| {
+    let labels = codes(cloud, name, config)?.or_else(zeros).ok_or_else(|| {
         let (wanted, present) = (label_names(&config.settings)[0], Vec::from_iter(cloud.attributes.keys()));
         unsuitable!(
             "{name}: it has no labels: no `{wanted}` among its attributes {present:?}, and no label file beside it; if one of those holds them, set `labels`"
         )
-    })
+    })?;
+    let Some(benchmark) = config.benchmark() else { return Ok(labels) };
+    labels.into_iter().map(|label| benchmark.code_of(label, &name)).collect()
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use geoattn::statistics::median;
-use geoattn_data::{Format, Split};
+use geoattn_data::{Format, Part, Split};
 use rayon::prelude::*;
 
 use super::asprs::{GROUND, HIGH_NOISE, LAS_CLASSES, LOW_NOISE, OVERLAP};
@@ -24,7 +24,7 @@ const SPACINGS_PER_VOXEL: f64 = 3.5;
 
 /// The training scans that have points, and what each says.
 fn read(config: &Config, warnings: &mut Vec<String>) -> Result<(Vec<Source>, Vec<Summary>)> {
-    let (sources, mut all) = (Source::all(&config.data, Split::Train)?, Vec::new());
+    let (sources, mut all) = (Source::all(&config.data, Split::Train, config)?, Vec::new());
     let summary = |&at: &usize| {
         let Some(cloud) = sources[at].read(&config.reading)? else { return Ok(None) };
         Summary::new(&cloud, &sources[at].name(), config, at.is_multiple_of(sources.len().div_ceil(MOST_SAMPLED_SCANS)))
@@ -46,6 +46,9 @@ fn read(config: &Config, warnings: &mut Vec<String>) -> Result<(Vec<Source>, Vec
 /// The classes that the settings choose, or else those that the labels hold and that mean a kind of thing.
 fn classes(config: &Config, all: &[Summary], warnings: &mut Vec<String>) -> Result<Vec<Class>> {
     let (chosen, mut census) = (config.settings.classes.as_deref(), joined(all.iter().map(|scan| &scan.trained)));
+    if let Some(benchmark) = config.benchmark() {
+        return Ok(benchmark.counted(&census, warnings));
+    }
     // A class of noise may have no other points.
     for (code, count) in joined(all.iter().map(|scan| &scan.strays)) {
         if chosen.is_some_and(|codes| codes.contains(&code)) {
@@ -144,6 +147,19 @@ fn ground(classes: &[Class], all: &[Summary]) -> Option<i64> {
     classes.iter().map(|class| class.code).max_by_key(|code| (has_las_codes && *code == GROUND, lowest.get(code)))
 }
 
+/// Notes in a new run's config that official splits have chosen its `sources`, or warns that they could not.
+fn record_official_splits(config: &mut Config, sources: &[Source], warnings: &mut Vec<String>) {
+    let of_part = |part| sources.iter().find(|source| source.official_part() == Some(part));
+    if config.settings.official_splits == Some(false) {
+        return;
+    }
+    if of_part(Part::Train).is_some() {
+        config.settings.official_splits = Some(true);
+    } else if let Some(source) = of_part(Part::Validation) {
+        warnings.push(format!("{} is for validation in its data set, and the run learns from it", source.name()));
+    }
+}
+
 pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Scans> {
     let (sources, all) = read(config, warnings)?;
     let digest = digest(all.iter().map(|scan| scan.digest));
@@ -152,6 +168,7 @@ pub(super) fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<
         config.found.digest = digest;
         return Scans::new(config, sources, all);
     }
+    record_official_splits(config, &sources, warnings);
     let is_airborne = *config.settings.airborne.get_or_insert_with(|| look_airborne(&all));
     let classes = classes(config, &all, warnings)?;
     // A network that is fine-tuned needs its inputs on the scale that it knows.

@@ -12,12 +12,7 @@ use crate::error::{Result, in_file, unsuitable};
 pub(crate) const MOST_BYTES: usize = 16 << 20;
 
 pub(crate) fn read_toml(path: &Path) -> Result<Table> {
-    let (file, mut bytes) = (std::fs::File::open(path).map_err(in_file(path))?, Vec::new());
-    file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(in_file(path))?;
-    if bytes.len() > MOST_BYTES {
-        return Err(unsuitable!("{}: it has over 16 MiB; expected a TOML file of settings", path.display()));
-    }
-    let text = encoding_rs::UTF_8.decode(&bytes).0;
+    let text = read_text(path, "a TOML file of settings")?;
     text.parse().map_err(|cause: toml::de::Error| {
         let start = cause.span().map_or(0, |span| span.start);
         let number = text.bytes().take(start).filter(|&byte| byte == b'\n').count();
@@ -41,4 +36,14 @@ pub fn parse<T: DeserializeOwned>(table: Table) -> Result<T> {
             |text: String, (name, words)| text.replace(&format!("expected {name}"), &format!("expected {words}"));
         unsuitable!("{}", KINDS.into_iter().fold(cause.to_string(), plain).trim_end().replace('\n', ", "))
     })
+}
+
+/// The text of a small file, which messages say should be `what`.
+pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
+    let (file, mut bytes) = (std::fs::File::open(path).map_err(in_file(path))?, Vec::new());
+    file.take(MOST_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(in_file(path))?;
+    if bytes.len() > MOST_BYTES {
+        return Err(unsuitable!("{}: it has over 16 MiB; expected {what}", path.display()));
+    }
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }

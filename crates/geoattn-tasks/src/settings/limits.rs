@@ -67,6 +67,8 @@ impl Settings {
                 "up to 2,048, and for each of the `heads` a multiple of 8 from 16 on",
             ),
             ("expansion", (1..=8).contains(&self.expansion), "1 to 8"),
+            ("mlp_width", self.mlp_width.is_none_or(|width| (16..=16_384).contains(&width)), "16 to 16,384"),
+            ("perceptual", self.perceptual.is_none_or(|weight| (0.0..=100.0).contains(&weight)), "0 to 100"),
             ("patch", (2..=16).contains(&self.patch), "2 to 16"),
             ("anchors", self.heads.is_multiple_of(self.anchors), "a divisor of `heads`"),
             ("context", (1..=MOST_CONTEXT).contains(&self.context), "1 to 32"),

@@ -12,6 +12,7 @@ use toml::Table;
 
 use crate::error::{Result, unsuitable};
 pub use file::parse;
+pub(crate) use file::read_text;
 pub(crate) use file::{MOST_BYTES, read_toml};
 pub use reading::Reading;
 
@@ -73,6 +74,15 @@ pub struct Settings {
     pub smoothing: f64,
     pub augment: bool,
     pub validation: f64,
+    /// The name of the benchmark whose rules the run follows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub benchmark: Option<String>,
+    /// The benchmark's fold that is scored, and not learned from, counted from 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fold: Option<usize>,
+    /// Whether training leaves out the driving sets' validation sweeps. Runs that do not say have learned from them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub official_splits: Option<bool>,
     pub attention: Attention,
     pub rotary: Rotary,
     /// The local mask of an attention that has one. Without it, that is a Gaussian.
@@ -100,6 +110,15 @@ pub struct Settings {
     pub layers: usize,
     pub heads: usize,
     pub expansion: usize,
+    /// An MLP's hidden width, in place of the `expansion`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mlp_width: Option<usize>,
+    /// Whether each head's queries and keys go through an RMS norm.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub qk_norm: Option<bool>,
+    /// The weight of a perceptual loss beside the squared error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub perceptual: Option<f64>,
     pub patch: usize,
     pub anchors: usize,
     pub anchors_by: AnchorsBy,
@@ -127,6 +146,9 @@ impl Settings {
             smoothing: 0.0,
             augment: true,
             validation: 0.15,
+            benchmark: None,
+            fold: None,
+            official_splits: None,
             attention: Attention::Relflex,
             rotary: Rotary::None,
             mask: None,
@@ -150,6 +172,9 @@ impl Settings {
             layers: 3,
             heads: 4,
             expansion: 2,
+            mlp_width: None,
+            qk_norm: None,
+            perceptual: None,
             patch: 4,
             anchors: 4,
             anchors_by: AnchorsBy::Head,
@@ -161,6 +186,11 @@ impl Settings {
             memory: false,
             reach: None,
         }
+    }
+
+    /// The hidden width of an MLP in a network for images.
+    pub fn hidden_width(&self) -> usize {
+        self.mlp_width.unwrap_or(self.expansion * self.width)
     }
 
     /// The one of a `task`'s encodings that the settings name.

@@ -155,21 +155,23 @@ pub fn depth(model: Model, pair: &Pair, reading: &Reading) -> Result<Depth> {
 
 fn score(model: Model, pairs: &[Pair], reading: &Reading, warnings: &mut Vec<String>) -> Result<Option<Metrics>> {
     let (mut all, mut known, mut outside) = (Vec::new(), 0, 0);
+    let rules = model.config.benchmark().and_then(|benchmark| benchmark.stereo.as_ref());
     for pair in pairs {
         let Some(truth) = pair.depth()? else { continue };
         let found = predict(model, pair, Some([truth.ncols(), truth.nrows()]), reading)?;
-        all.extend(StereoMetrics::of_pair(&found.cameras, &found.depth, &truth));
+        let scores = StereoMetrics::of_pair(&found.cameras, &found.depth, &truth, rules);
+        all.extend(scores.map(|scores| (pair.frames[0].image_path().unwrap_or("".as_ref()), scores)));
         let ([near, far], depths) = (depth_range(pair, reading)?, truth.iter().filter(|&&depth| depth > 0.0));
         known += depths.clone().count();
         outside += depths.filter(|&&depth| !(near..=far).contains(&depth.into())).count();
     }
-    if outside as f64 > MOST_OUTSIDE * known as f64 {
+    if rules.is_none() && outside as f64 > MOST_OUTSIDE * known as f64 {
         let percent = 100.0 * outside as f64 / known as f64;
         warnings.push(format!(
             "{percent:.0}% of the true depths are outside the range that was searched; widen --depth-range"
         ));
     }
-    Ok(StereoMetrics::mean(&all).map(Metrics::Stereo))
+    Ok(StereoMetrics::mean(&all, rules).map(Metrics::Stereo))
 }
 
 fn read(paths: &[PathBuf], split: Split, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Pair>> {

@@ -1,12 +1,16 @@
 //! The image of a camera, from those of others.
 
+mod drawing;
 mod example;
+mod framing;
 mod quality;
+mod reading;
+mod rendered;
 mod scene;
 
 use std::path::{Path, PathBuf};
 
-use geoattn_data::{CheckLevel, Rig, Split, find_rigs, random_rig, read_rig};
+use geoattn_data::{Rig, Split, ViewList, WholeFolder, find_rigs, random_rig, read_rig, test_views_of};
 use glam::{DAffine3, DQuat, DVec3};
 use ndarray::Array3;
 use rand::Rng;
@@ -21,11 +25,13 @@ use crate::profile::{Family, Files, Profile};
 use crate::random::{Random, digest, random};
 use crate::recipe::{self, Recipe, warn_of_seen};
 use crate::settings::{AnchorsBy, MOST_CONTEXT, Optimiser, Reading, Settings};
-use crate::split::{Holdout, gather, seeds};
+use crate::split::{Holdout, seeds};
 use crate::vision::{Cache, image_paths};
 pub use example::{Encoding, Example, inputs};
 pub use quality::{psnr, ssim};
-use scene::{Frames, HeldOut, Scene};
+use reading::Rigs;
+pub use rendered::Rendered;
+use scene::{Frames, HeldOut, Rules, Scene};
 
 /// A network that gives the targets of some examples their pixels, end to end and as [`Example::truth`] has them.
 pub type Model<'a> = recipe::Model<'a, Vec<Example>, Vec<f32>>;
@@ -36,12 +42,6 @@ const GROUP: usize = 4;
 /// The numbers of procedural rigs in a validation and in a test.
 const VALIDATION_RIGS: u64 = 64;
 const TEST_RIGS: u64 = 500;
-
-/// How many times as many of the nearest frames as it needs training chooses its context from.
-const CONTEXT_CHOICE: usize = 3;
-
-/// The most warnings about single rigs that are passed on.
-const MOST_WARNINGS: usize = 8;
 
 /// The task `views`, with its training rigs.
 pub struct Views {
@@ -72,20 +72,6 @@ pub struct Study {
     pub reading: Reading,
 }
 
-/// One view that a run has made. Images are `[rows, columns, 3]`.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Rendered {
-    /// The name of the frame that was rendered.
-    pub name: String,
-    /// The rendering, at the run's working size.
-    pub image: Array3<u8>,
-    /// The images that the rendering was made from, the nearest first.
-    pub context: Vec<Array3<u8>>,
-    /// The frame's own image, if it has one.
-    pub truth: Option<Array3<u8>>,
-}
-
 fn check_context(context: Option<usize>) -> Result<()> {
     match context {
         None | Some(1..=MOST_CONTEXT) => Ok(()),
@@ -97,40 +83,27 @@ fn check_context(context: Option<usize>) -> Result<()> {
 /// same one.
 fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
     let settings = Settings { stride: 1, ..settings.clone() };
-    Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle)
+    Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle, Rules::Own)
 }
 
-fn read(paths: &[PathBuf], config: &Config, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Scene>> {
-    let one = |(at, path): (usize, &PathBuf)| {
-        let mut rig = read_rig(path)?.checked(path, &reading.rigs(), CheckLevel::in_set(at, paths.len()))?;
-        let views = rig.frames.len();
-        rig.frames.retain(geoattn_data::Frame::has_image);
-        let missing = views - rig.frames.len();
-        let left_out = (missing > 0).then(|| format!("{missing} of its {views} views have no image, and are left out"));
-        let warnings: Vec<_> =
-            rig.warnings.drain(..).chain(left_out).map(|words| format!("{}: {words}", path.display())).collect();
-        Ok((Scene::new(rig, &path.display(), &config.settings, HeldOut::of(config))?, warnings))
-    };
-    let all: Vec<Result<_>> = paths.par_iter().enumerate().map(one).collect();
-    let (scenes, found): (Vec<_>, Vec<_>) = all.into_iter().collect::<Result<_>>()?;
-    let found = found.concat();
-    let more = found.len().saturating_sub(MOST_WARNINGS);
-    warnings.extend(found.into_iter().take(MOST_WARNINGS));
-    warnings.extend((more > 0).then(|| format!("other rigs have {more} more warnings")));
-    Ok(scenes)
-}
-
-/// Renders each of the targets from the nearest frames of the pool.
+/// Renders each of the targets from the nearest frames of the pool, or from those that a list names.
 fn render_frames(
     model: Model,
     scene: &Scene,
     Frames { pool, targets }: &Frames,
     study: &Study,
 ) -> Result<Vec<Rendered>> {
-    let context = study.context.unwrap_or(model.config.settings.context);
+    let (pool, context) = match (scene.listed(), study.context) {
+        (Some(_), Some(wanted)) if wanted > pool.len() => {
+            return Err(unsuitable!("`context` is {wanted}, but {} has {} in its list", scene.name, pool.len()));
+        }
+        (Some(_), wanted) => (&pool[..wanted.unwrap_or(pool.len())], usize::MAX),
+        (None, wanted) => (&pool[..], wanted.unwrap_or(model.config.settings.context)),
+    };
     let example = |&target: &usize| {
         let frames: Vec<_> = scene.nearest(target, pool).into_iter().take(context).chain([target]).collect();
         let mut example = scene.example(&frames, &Cache::default(), None)?;
+        example.zoom(frames.iter().map(|&frame| scene.zoom(frame)));
         if study.move_world {
             let random = &mut random(0, example.target().pose.translation.x.to_bits());
             let [i, j, k, w, x, y, z] = [(); 7].map(|()| random.sample(rand_distr::StandardNormal));
@@ -155,12 +128,13 @@ fn render_frames(
     Ok(all)
 }
 
-/// Scores the targets among each scene's `parts`.
+/// Scores the targets among each scene's `parts`. Their images go into the folder `saved`, if there is one.
 fn score(
     model: Model,
     scenes: &[Scene],
     parts: impl Fn(&Scene) -> Frames + Sync,
     study: &Study,
+    saved: Option<&WholeFolder>,
 ) -> Result<Option<Metrics>> {
     let scores = |Rendered { image, context, truth, .. }: &Rendered| {
         let truth = truth.as_ref()?.view();
@@ -175,11 +149,19 @@ fn score(
         };
         Some([psnr(image.view(), truth), ssim(image.view(), truth), mean(&context[..1]), mean(context)])
     };
-    let one = |scene: &Scene| {
-        Ok(render_frames(model, scene, &parts(scene), study)?.iter().filter_map(scores).collect::<Vec<_>>())
+    let one = |&(at, scene): &(usize, &Scene)| {
+        let views = render_frames(model, scene, &parts(scene), study)?;
+        saved.map(|folder| rendered::save(folder, at, &scene.name, &views)).transpose()?;
+        let mut rows = Vec::from_iter(views.iter().filter_map(scores));
+        // The benchmarks take one PSNR over all of a scene's targets.
+        for column in [0, 2, 3].into_iter().filter(|_| scene.rules.is_some()) {
+            let joint = quality::joint_psnr(rows.iter().map(|row| row[column]));
+            rows.iter_mut().for_each(|row| row[column] = joint);
+        }
+        Ok(rows)
     };
     let mut all = Vec::new();
-    for group in scenes.chunks(4 * rayon::current_num_threads()) {
+    for group in Vec::from_iter(scenes.iter().enumerate()).chunks(4 * rayon::current_num_threads()) {
         all.extend(group.par_iter().map(one).collect::<Result<Vec<_>>>()?.concat());
     }
     let [psnr, ssim, nearest_psnr, mean_psnr] = means(&all);
@@ -197,6 +179,7 @@ fn score_under(
     paths: &[PathBuf],
     study: &Study,
     reading: &Reading,
+    saved: Option<&WholeFolder>,
     warnings: &mut Vec<String>,
 ) -> Result<Option<Metrics>> {
     check_context(study.context)?;
@@ -208,21 +191,19 @@ fn score_under(
     }
     if paths.is_empty() {
         let scenes = seeds(Split::Test, TEST_RIGS).into_par_iter().map(|seed| procedural(seed, zoom, &config.settings));
-        return score(model, &scenes.collect::<Result<Vec<_>>>()?, Scene::parts, study);
+        return score(model, &scenes.collect::<Result<Vec<_>>>()?, Scene::parts, study, saved);
     }
-    let rigs = gather(paths, |path| find_rigs(path, Split::Test))?;
+    let rigs = Rigs::find(paths, Split::Test, config)?;
     if !holds_out_frames(config) {
-        warn_of_seen(
-            rigs.clone(),
-            gather(&config.data, |path| find_rigs(path, Split::Train)).unwrap_or_default(),
-            warnings,
-        );
+        let trained = Rigs::find(&config.data, Split::Train, config).map(|rigs| rigs.paths);
+        warn_of_seen(rigs.without_test_views(), trained.unwrap_or_default(), warnings);
     }
-    score(model, &read(&rigs, config, reading, warnings)?, Scene::parts, study)
+    score(model, &rigs.read(config, reading, warnings)?, Scene::parts, study, saved)
 }
 
-/// Scores a model on the data at `paths`, under other conditions than it was trained in.
-pub fn study(model: Model, paths: &[PathBuf], conditions: &Study) -> Result<Evaluation> {
+/// Scores a model on the data at `paths`, under other conditions than it was trained in. `out` names a new folder for
+/// the images that are scored.
+pub fn study(model: Model, paths: &[PathBuf], conditions: &Study, out: Option<&Path>) -> Result<Evaluation> {
     let (config, mut warnings) = (model.config, Vec::new());
     let (paths, reading) = if paths.is_empty() {
         conditions.reading.check_without_data(&config.data, &config.reading)?;
@@ -230,14 +211,18 @@ pub fn study(model: Model, paths: &[PathBuf], conditions: &Study) -> Result<Eval
     } else {
         (paths, &conditions.reading)
     };
-    let metrics = score_under(model, paths, conditions, reading, &mut warnings)?;
-    Views::PROFILE.evaluation(metrics, warnings)
+    let saved = out.map(WholeFolder::new).transpose()?;
+    let metrics = score_under(model, paths, conditions, reading, saved.as_ref(), &mut warnings)?;
+    let evaluation = Views::PROFILE.evaluation(metrics, warnings)?;
+    saved.map(WholeFolder::finish).transpose()?;
+    Ok(evaluation)
 }
 
 /// Renders the views of a rig that have no image, or else those that a run holds out. Messages call the rig `name`.
 pub fn render(model: Model, rig: Rig, name: &str, context: Option<usize>) -> Result<Vec<Rendered>> {
     check_context(context)?;
-    let scene = Scene::new(rig, &name, &model.config.settings, HeldOut::of(model.config))?;
+    let rules = model.config.benchmark().and_then(|rules| rules.views.as_ref()).map_or(Rules::Own, Rules::ImagesOf);
+    let scene = Scene::new(rig, &name, &model.config.settings, HeldOut::of(model.config), rules)?;
     let (seen, all) = (scene.seen(), scene.frames.len());
     let frames =
         if seen < all { Frames { pool: (0..seen).collect(), targets: (seen..all).collect() } } else { scene.parts() };
@@ -247,7 +232,11 @@ pub fn render(model: Model, rig: Rig, name: &str, context: Option<usize>) -> Res
 /// Whether the frames that are scored are held out of each rig, as there are too few rigs to spare a whole one.
 fn holds_out_frames(config: &Config) -> bool {
     let share = config.settings.validation;
-    !config.data.is_empty() && share > 0.0 && (config.found.items as f64) * share < 1.0
+    // A list's targets are what training learns from.
+    !config.data.is_empty()
+        && !config.data.iter().any(|path| ViewList::is_at(path))
+        && share > 0.0
+        && (config.found.items as f64) * share < 1.0
 }
 
 fn defaults() -> Settings {
@@ -265,10 +254,24 @@ fn defaults() -> Settings {
     }
 }
 
+/// The model and the schedule of URoPE's code, with the batch of one of its GPUs.
 fn paper() -> Settings {
-    let size =
-        Settings { layers: 6, width: 768, heads: 16, expansion: 4, patch: 8, image_width: Some(256), ..defaults() };
-    Settings { batch: 1, learning_rate: 4e-4, optimiser: Optimiser::Adamw, ..size }
+    Settings {
+        layers: 6,
+        width: 768,
+        heads: 16,
+        mlp_width: Some(1024),
+        qk_norm: Some(true),
+        patch: 8,
+        image_width: Some(256),
+        steps: 80_000,
+        batch: 8,
+        optimiser: Optimiser::Adamw,
+        learning_rate: 4e-4,
+        weight_decay: 0.5,
+        perceptual: Some(0.5),
+        ..defaults()
+    }
 }
 
 fn check(settings: &Settings) -> Result<()> {
@@ -281,8 +284,11 @@ fn check(settings: &Settings) -> Result<()> {
 }
 
 fn files(path: &Path, split: Split, _: &Reading) -> Files {
+    if ViewList::is_at(path) {
+        return Ok(vec![path.to_owned()]);
+    }
     let mut files = Vec::new();
-    for rig in find_rigs(path, split)? {
+    for rig in find_rigs(path, split)?.into_iter().flat_map(|rig| test_views_of(&rig).into_iter().chain([rig])) {
         files.extend(image_paths(&read_rig(rig)?.frames));
     }
     Ok(files)
@@ -294,7 +300,7 @@ impl Recipe for Views {
         family: Family::Images,
         item: "rig",
         target: "view",
-        settings: &["patch", "anchors_by", "context", "stride", "validate_apart"],
+        settings: &["patch", "anchors_by", "context", "stride", "validate_apart", "mlp_width", "qk_norm", "perceptual"],
         reading: &["pose", "axes", "orientation"],
         scores: ViewMetrics::MAIN,
         unscorable: "none of the data's frames is held out",
@@ -309,16 +315,16 @@ impl Recipe for Views {
     type Output = Vec<f32>;
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
-        let (settings, paths) = (config.settings.clone(), gather(&config.data, |path| find_rigs(path, Split::Train))?);
-        let all = read(&paths, config, &config.reading, warnings)?;
+        let (settings, rigs) = (config.settings.clone(), Rigs::find(&config.data, Split::Train, config)?);
+        let all = rigs.read(config, &config.reading, warnings)?;
         let digest =
             digest(all.iter().flat_map(|scene| &scene.frames).flat_map(|frame| &frame.pose).map(|x| x.to_bits()));
         config.found = Found { items: all.len(), digest, ..Found::default() };
         let by_frames = holds_out_frames(config);
-        if let Some((_, path)) = all.iter().zip(&paths).find(|(scene, _)| by_frames && scene.parts().pool.len() < 2) {
+        if let Some(scene) = all.iter().find(|scene| by_frames && scene.parts().pool.len() < 2) {
             return Err(unsuitable!(
                 "{}: it has too few images to hold one out; add some, or set `validation = 0`",
-                path.display()
+                scene.name
             ));
         }
         let scenes =
@@ -329,13 +335,11 @@ impl Recipe for Views {
     fn batch(&self, randoms: Vec<Random>) -> Result<Vec<Example>> {
         let take = |scene: &Scene, key: Option<usize>, random: &mut Random| {
             let pool = if self.by_frames { self.training_parts(scene).pool } else { (0..scene.seen()).collect() };
-            let target = pool[random.random_range(0..pool.len())];
-            let mut frames = scene.nearest(target, &pool);
-            frames.truncate(CONTEXT_CHOICE * self.settings.context);
-            frames.shuffle(random);
-            frames.truncate(self.settings.context);
-            frames.push(target);
+            let frames = drawing::random_frames(scene, &pool, self.settings.context, random);
             let mut example = scene.example(&frames, &self.cache, key)?;
+            if let Some([least, most]) = scene.rules.and_then(|rules| rules.zoom) {
+                example.zoom(frames.iter().map(|_| random.random_range(least..most)));
+            }
             if self.settings.augment && key.is_some() {
                 let mut channels = [0, 1, 2];
                 channels.shuffle(random);
@@ -349,9 +353,9 @@ impl Recipe for Views {
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
         if self.by_frames {
-            score(model, &self.scenes.training, |scene| self.training_parts(scene), &Study::default())
+            score(model, &self.scenes.training, |scene| self.training_parts(scene), &Study::default(), None)
         } else {
-            score(model, &self.scenes.validation, Scene::parts, &Study::default())
+            score(model, &self.scenes.validation, Scene::parts, &Study::default(), None)
         }
     }
 
@@ -361,6 +365,6 @@ impl Recipe for Views {
         reading: &Reading,
         warnings: &mut Vec<String>,
     ) -> Result<Option<Metrics>> {
-        score_under(model, paths, &Study::default(), reading, warnings)
+        score_under(model, paths, &Study::default(), reading, None, warnings)
     }
 }

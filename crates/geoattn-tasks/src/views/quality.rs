@@ -11,6 +11,11 @@ pub fn psnr(image: ArrayView3<u8>, truth: ArrayView3<u8>) -> f64 {
     -10.0 * (sum / (image.len() as f64 * 255.0 * 255.0)).max(1e-10).log10()
 }
 
+/// The PSNR of several images of one size taken together, from that of each.
+pub(super) fn joint_psnr(each: impl Iterator<Item = f64> + Clone) -> f64 {
+    -10.0 * crate::numbers::mean(each.map(|psnr| 10f64.powf(-psnr / 10.0))).log10()
+}
+
 /// The structural similarity of two `[rows, columns, channels]` of one shape, as Wang et al. define it.
 ///
 /// The window is a Gaussian of σ = 1.5 on 11 × 11 pixels, and lies wholly inside the image. A smaller image gives NaN.

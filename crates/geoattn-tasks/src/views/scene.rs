@@ -1,11 +1,13 @@
 //! A rig at the working size and in its own unit of length, and the examples that are cut from it.
 
 use geoattn::{Anchors, Cameras};
-use geoattn_data::{Frame, Rig};
+use geoattn_data::{Frame, ListedViews, Rig};
 use glam::{DAffine3, DMat3, DVec3};
-use ndarray::Array3;
+use ndarray::{Array2, Array3};
 
 use super::example::Example;
+use super::framing::{square_image, square_viewpoint};
+use crate::benchmarks::ViewRules;
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::settings::Settings;
@@ -47,6 +49,50 @@ pub(super) struct Scene {
     /// The frames' cameras, in a unit that makes the scene's median depth 1.
     pub viewpoints: Vec<Viewpoint>,
     held_out: HeldOut,
+    /// What messages call the scene.
+    pub name: String,
+    /// The rules of the run's benchmark.
+    pub rules: Option<&'static ViewRules>,
+    /// The scene's unit, in that of its rig.
+    unit: f64,
+    targets: Targets,
+}
+
+/// Which of a scene's frames are rendered for its score.
+enum Targets {
+    /// Those that are [`HeldOut`], from the nearest of the others.
+    HeldOut,
+    /// The frames from `first` on, which a file of their own holds, from the nearest of the others.
+    Tested { first: usize },
+    /// The frames from `first` on, from all the others, as a list says. It gives each frame's focal length a factor too.
+    Listed { first: usize, zooms: Vec<f64> },
+}
+
+/// Whose rules a scene follows.
+#[derive(Clone, Copy)]
+pub(super) enum Rules {
+    Own,
+    /// The scene is one of a benchmark's, whose depths are known.
+    Benchmark(&'static ViewRules),
+    /// The scene is any rig, for a run of this benchmark.
+    ImagesOf(&'static ViewRules),
+}
+
+fn viewpoint(frame: &Frame, settings: &Settings, is_square: bool) -> Result<Viewpoint> {
+    let (width, patch) = (Config::recorded(settings.image_width, "image_width")?, settings.patch);
+    let size = fitted(frame, width, patch);
+    if is_square { square_viewpoint(frame, size[0]) } else { Viewpoint::new(frame, size) }
+}
+
+/// The median depth of what some `viewpoints` see, from the scene's `points` or else from where they look.
+fn median_depth(viewpoints: &[Viewpoint], points: &Array2<f64>, name: &dyn std::fmt::Display) -> Result<f64> {
+    let views = viewpoints
+        .iter()
+        .step_by(viewpoints.len().div_ceil(SURVEYED))
+        .map(|viewpoint| Ok(viewpoint.camera()?.patches([4, 4])));
+    let cameras = Cameras::new(views.collect::<Result<Vec<_>>>()?)?;
+    let depth = Anchors::propose(&cameras, (!points.is_empty()).then(|| points.view()), 1);
+    Ok(depth.map_err(|cause| unsuitable!("{name}: its depth cannot be estimated: {cause}"))?.depths()[0])
 }
 
 /// Some of a scene's frames to render, and those that they may be rendered from.
@@ -57,7 +103,13 @@ pub(super) struct Frames {
 
 impl Scene {
     /// Keeps every `stride`-th frame of a rig that has an image, and then those that have none.
-    pub fn new(rig: Rig, name: &dyn std::fmt::Display, settings: &Settings, held_out: HeldOut) -> Result<Self> {
+    pub fn new(
+        rig: Rig,
+        name: &dyn std::fmt::Display,
+        settings: &Settings,
+        held_out: HeldOut,
+        rules: Rules,
+    ) -> Result<Self> {
         let (seen, unseen): (Vec<_>, Vec<_>) = rig.frames.into_iter().partition(Frame::has_image);
         let mut frames: Vec<_> = seen.into_iter().step_by(settings.stride).collect();
         if frames.len() + unseen.len().min(1) < 2 || frames.is_empty() {
@@ -67,20 +119,48 @@ impl Scene {
             ));
         }
         frames.extend(unseen);
-        let width = Config::recorded(settings.image_width, "image_width")?;
-        let mut viewpoints = frames
-            .iter()
-            .map(|frame| Viewpoint::new(frame, fitted(frame, width, settings.patch)))
-            .collect::<Result<Vec<_>>>()?;
-        let views = viewpoints
-            .iter()
-            .step_by(viewpoints.len().div_ceil(SURVEYED))
-            .map(|viewpoint| Ok(viewpoint.camera()?.patches([4, 4])));
-        let cameras = Cameras::new(views.collect::<Result<Vec<_>>>()?)?;
-        let depth = Anchors::propose(&cameras, (!rig.points.is_empty()).then(|| rig.points.view()), 1);
-        let depth = depth.map_err(|cause| unsuitable!("{name}: its depth cannot be estimated: {cause}"))?.depths()[0];
-        viewpoints.iter_mut().for_each(|viewpoint| viewpoint.pose.translation /= depth);
-        Ok(Self { frames, viewpoints, held_out })
+        let (rules, known) = match rules {
+            Rules::Own => (None, None),
+            Rules::Benchmark(rules) => (Some(rules), Some((rules.depths[0] * rules.depths[1]).sqrt())),
+            Rules::ImagesOf(rules) => (Some(rules), None),
+        };
+        let mut viewpoints =
+            frames.iter().map(|frame| viewpoint(frame, settings, rules.is_some())).collect::<Result<Vec<_>>>()?;
+        let unit = known.map_or_else(|| median_depth(&viewpoints, &rig.points, name), Ok)?;
+        viewpoints.iter_mut().for_each(|viewpoint| viewpoint.pose.translation /= unit);
+        Ok(Self { frames, viewpoints, held_out, name: name.to_string(), rules, unit, targets: Targets::HeldOut })
+    }
+
+    /// The scene with more `frames`, which are its targets. All frames must have images.
+    pub fn with_test_views(mut self, frames: Vec<Frame>, settings: &Settings) -> Result<Self> {
+        self.targets = Targets::Tested { first: self.frames.len() };
+        for frame in frames {
+            let mut viewpoint = viewpoint(&frame, settings, self.rules.is_some())?;
+            viewpoint.pose.translation /= self.unit;
+            self.viewpoints.push(viewpoint);
+            self.frames.push(frame);
+        }
+        Ok(self)
+    }
+
+    /// The scene of a list's `views`. Its frames must be their context and then their targets.
+    pub fn with_listed(self, views: &ListedViews) -> Self {
+        let zooms = views.context.iter().chain(&views.targets).map(|view| view.zoom).collect();
+        Self { targets: Targets::Listed { first: views.context.len(), zooms }, ..self }
+    }
+
+    fn parted_at(&self, first: usize) -> Frames {
+        Frames { pool: (0..first).collect(), targets: (first..self.frames.len()).collect() }
+    }
+
+    /// The context and the targets that a list names, if one does.
+    pub fn listed(&self) -> Option<Frames> {
+        if let Targets::Listed { first, .. } = self.targets { Some(self.parted_at(first)) } else { None }
+    }
+
+    /// The factor on a frame's focal length when it is scored.
+    pub fn zoom(&self, frame: usize) -> f64 {
+        if let Targets::Listed { zooms, .. } = &self.targets { zooms[frame] } else { 1.0 }
     }
 
     /// The number of frames with images. Those come first.
@@ -90,6 +170,9 @@ impl Scene {
 
     /// The frames with images, of which those that are tested are the targets.
     pub fn parts(&self) -> Frames {
+        if let Targets::Tested { first } | Targets::Listed { first, .. } = self.targets {
+            return self.parted_at(first);
+        }
         let count = self.seen();
         let (pool, targets) = (0..count).partition(|&at| !self.held_out.has(at, count));
         Frames { pool, targets }
@@ -132,7 +215,10 @@ impl Scene {
         let turn = DMat3::from_cols(right, forward.cross(right), forward);
         let map = DAffine3::from_mat3_translation(turn, mean(|pose| pose.translation)).inverse();
         let image = |&at: &usize| {
-            cache.get(key.map(|key| [key, at]), Array3::len, || self.viewpoints[at].image(&self.frames[at]))
+            let (viewpoint, frame) = (&self.viewpoints[at], &self.frames[at]);
+            let read =
+                || if self.rules.is_some() { square_image(frame, viewpoint.size[0]) } else { viewpoint.image(frame) };
+            cache.get(key.map(|key| [key, at]), Array3::len, read)
         };
         Ok(Example {
             viewpoints: frames.iter().map(|&at| self.viewpoints[at].moved(map)).collect(),

@@ -1,5 +1,6 @@
 //! The tasks from outside, with stand-ins for their networks.
 
+mod benchmarks;
 mod oracles;
 mod scans;
 mod scores;

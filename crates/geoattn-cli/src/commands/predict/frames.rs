@@ -16,7 +16,7 @@ const DRAWN: usize = 4;
 
 pub fn predict(run: &Run, arguments: &Arguments) -> anyhow::Result<Outcome> {
     let (all, out) =
-        (find_frames(&arguments.input, Split::All, arguments.reading.get().calibration())?, &arguments.out);
+        (find_frames(&arguments.input, Split::All, run.calibration(&arguments.reading.get()))?, &arguments.out);
     let paths: Vec<PathBuf> = match (has_extension(out, "png"), all.len()) {
         (true, 1) => vec![out.clone()],
         (true, count) => {

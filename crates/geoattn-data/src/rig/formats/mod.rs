@@ -6,6 +6,7 @@ pub(super) mod middlebury;
 pub(super) mod realestate;
 mod reduced;
 pub(super) mod transforms;
+pub(super) mod zero123;
 
 use std::path::{Path, PathBuf};
 

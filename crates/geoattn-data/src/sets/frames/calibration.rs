@@ -11,6 +11,9 @@ use crate::rig::orientation::has_proportions;
 use crate::rig::{Orientation, is_off_centre, lens};
 use crate::{Error, Place, load};
 
+/// The focal length of a camera that states none, in widths of its image. It is that of NYU v2's Kinect.
+const NOMINAL_FOCAL: f64 = 0.81;
+
 /// What is known of a depth camera. The default is nothing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Calibration {
@@ -24,6 +27,8 @@ pub struct Calibration {
     /// A depth image's units in a metre.
     pub(super) units: Option<f64>,
     pub(super) orientation: Option<Orientation>,
+    /// Whether depth counts only against the rest of its image.
+    pub(super) is_relative: bool,
 }
 
 /// A [`Calibration`] for one size of image.
@@ -46,6 +51,13 @@ impl Calibration {
         Self { orientation: orientation.into(), ..self }
     }
 
+    /// Sets whether each depth image is stretched to a nominal range, and gets nominal intrinsics where none are known.
+    /// Its file may then be of 8 bits.
+    #[doc(hidden)]
+    pub fn relative(self, is_relative: bool) -> Self {
+        Self { is_relative, ..self }
+    }
+
     /// Whether the caller has stated the intrinsics or the unit.
     pub(in crate::sets) fn is_stated(&self) -> bool {
         self.is_given || self.units.is_some()
@@ -61,15 +73,17 @@ impl Calibration {
         let found = load::text(file, |text| parse(text, self.units))?;
         let known = if self.intrinsics.is_some() { self } else { found };
         let (units, distortion) = (self.units.or(found.units), self.distortion.or(found.distortion));
-        Ok(Self { units, distortion, orientation: self.orientation, ..known })
+        Ok(Self { units, distortion, orientation: self.orientation, is_relative: self.is_relative, ..known })
     }
 
     /// Scales the calibration to an image of this size, and checks it. Depth is in millimetres unless another unit is
     /// stated.
     pub(super) fn for_image(&self, size: [usize; 2], image: &Path) -> Result<Sensor, Error> {
         let missing = "no intrinsics: put an intrinsics.json with fx, fy, cx and cy beside the images, or state them";
-        let [fx, fy, cx, cy] = self.intrinsics.ok_or_else(|| Error::unsuitable(image, missing))?;
         let ([width, height], units) = (size.map(|side| side as f64), self.units.unwrap_or(1000.0));
+        let focal = NOMINAL_FOCAL * width;
+        let nominal = self.is_relative.then_some([focal, focal, (width - 1.0) / 2.0, (height - 1.0) / 2.0]);
+        let [fx, fy, cx, cy] = self.intrinsics.or(nominal).ok_or_else(|| Error::unsuitable(image, missing))?;
         if let Some([across, down]) = self.size.filter(|&stated| !has_proportions(size, stated)) {
             let cause = format!(
                 "it is {width} × {height}, but its intrinsics are for {across} × {down}; it has been turned, cropped or \

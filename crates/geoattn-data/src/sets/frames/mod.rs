@@ -15,6 +15,9 @@ pub use calibration::Calibration;
 use calibration::Sensor;
 pub use find::find_frames;
 
+/// The depths that stand for the nearest and the furthest pixel of an image with relative depth, in metres.
+const NOMINAL_RANGE: [f32; 2] = [1.0, 5.0];
+
 /// An image, and how far away each of its pixels is.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -54,7 +57,7 @@ impl FrameFiles {
 
     /// Whether the caller or a file states the depth's unit. If not, it is taken for millimetres.
     pub fn states_depth_unit(&self) -> bool {
-        self.calibration.units.is_some()
+        self.calibration.units.is_some() || self.calibration.is_relative
     }
 
     /// The turn that lines the colour image up with the depth, whose own pixels are taken as they are stored.
@@ -88,19 +91,38 @@ impl FrameFiles {
                 return Err(Error::unsuitable(path, cause));
             }
         }
-        let DynamicImage::ImageLuma16(depth) = pixels::decode(&self.depth)? else {
-            let cause = "it is not 16-bit grey; a depth image of 8 bits has lost its distances, so export it anew";
-            return Err(Error::unsuitable(&self.depth, cause));
+        let raw = match pixels::decode(&self.depth)? {
+            DynamicImage::ImageLuma16(depth) => depth.into_raw(),
+            // One is added, since no level means that the depth is missing.
+            other if self.calibration.is_relative => {
+                other.into_luma8().iter().map(|&level| u16::from(level) + 1).collect()
+            }
+            _ => {
+                let cause = "it is not 16-bit grey; a depth image of 8 bits has lost its distances, so export it anew";
+                return Err(Error::unsuitable(&self.depth, cause));
+            }
         };
-        let depth = Array2::from_shape_vec(size, depth.into_raw()).expect("the size was compared");
+        let mut raw = Array2::from_shape_vec(size, raw).expect("the size was compared");
+        raw.mapv_inplace(|raw| if raw == u16::MAX { 0 } else { raw });
         let labels = self.labels.as_deref().map(pixels::codes).transpose()?;
         let Sensor { intrinsics, distortion, units_per_metre } = self.sensor([size.1, size.0])?;
         Ok(DepthFrame {
             color: Array3::from_shape_vec((size.0, size.1, 3), color.into_raw()).expect("three bytes a pixel"),
-            depth: depth.mapv(|raw| if raw == u16::MAX { 0.0 } else { (f64::from(raw) / units_per_metre) as f32 }),
+            depth: match self.calibration.is_relative {
+                true => stretched(&raw),
+                false => raw.mapv(|raw| (f64::from(raw) / units_per_metre) as f32),
+            },
             labels,
             intrinsics,
             distortion,
         })
     }
+}
+
+/// Maps the least and the greatest of some `raw` depths to the ends of the [`NOMINAL_RANGE`]. 0 stays for a missing one.
+fn stretched(raw: &Array2<u16>) -> Array2<f32> {
+    let known = || raw.iter().copied().filter(|&raw| raw > 0);
+    let (least, most, [near, far]) = (known().min().unwrap_or(0), known().max().unwrap_or(0), NOMINAL_RANGE);
+    let step = (far - near) / f32::from((most - least).max(1));
+    raw.mapv(|raw| if raw == 0 { 0.0 } else { near + step * f32::from(raw - least) })
 }

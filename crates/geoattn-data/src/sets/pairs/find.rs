@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use super::checks::Checks;
-use super::{DepthSource, Pair, middlebury, neighbours, posed};
+use super::{DepthSource, Pair, demon, middlebury, neighbours, posed};
 use crate::rig::main_file;
 use crate::sets::rigs::is_found_rig;
 use crate::sets::search::scenes;
@@ -11,8 +11,8 @@ use crate::{Calibration, CheckLevel, Error, Rig, RigFormat, RigReading, Split, r
 
 /// The pairs in a scene, or in all scenes under a folder.
 ///
-/// A scene is a Middlebury folder of any year from 2005 on, a folder for [`find_frames`](crate::find_frames) with
-/// poses, or any rig. In the last two, each frame is paired with the next.
+/// A scene is a Middlebury folder of any year from 2005 on, one of DeMoN's, a folder for
+/// [`find_frames`](crate::find_frames) with poses, or any rig. In the last two, each frame is paired with the next.
 ///
 /// Poses are taken to be in their format's convention. [`find_checked_pairs`] makes sure of that.
 pub fn find_pairs(path: impl AsRef<Path>, split: Split, given: Calibration) -> Result<Vec<Pair>, Error> {
@@ -40,7 +40,9 @@ pub fn find_checked_pairs(
 }
 
 fn find(path: &Path, split: Split, given: Calibration, reading: Option<&RigReading>) -> Result<FoundPairs, Error> {
-    let is_scene = |path: &Path| middlebury::is_uncalibrated(path) || posed::has_poses(path) || is_found_rig(path);
+    let is_scene = |path: &Path| {
+        middlebury::is_uncalibrated(path) || posed::has_poses(path) || demon::is_scene(path) || is_found_rig(path)
+    };
     let (scenes, mut all) = (scenes(path, split, 0, &is_scene)?, Vec::new());
     let mut checks = Checks { reading, level: CheckLevel::Full, warnings: Vec::new() };
     if reading.is_some() && given.is_stated() && !scenes.iter().any(|scene| posed::has_poses(scene)) {
@@ -53,6 +55,8 @@ fn find(path: &Path, split: Split, given: Calibration, reading: Option<&RigReadi
             vec![middlebury::uncalibrated(scene, reading.and_then(|reading| reading.orientation))?]
         } else if posed::has_poses(scene) {
             posed::pairs(scene, given, &mut checks)?
+        } else if demon::is_scene(scene) {
+            demon::pairs(scene, &mut checks)?
         } else {
             of_rig(checks.apply(read_rig(scene)?, scene)?, scene)?
         };
@@ -63,7 +67,8 @@ fn find(path: &Path, split: Split, given: Calibration, reading: Option<&RigReadi
             Pair { name: if name.is_empty() { "pair".into() } else { name }, ..pair }
         }));
     }
-    let cause = "no pairs: expected Middlebury scenes, RGB-D frames with a pose.txt, or a rig with two images";
+    let cause =
+        "no pairs: expected Middlebury's or DeMoN's scenes, RGB-D frames with a pose.txt, or a rig with two images";
     if all.is_empty() {
         Err(Error::unsuitable(path, cause))
     } else {

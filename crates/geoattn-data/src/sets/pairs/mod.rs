@@ -1,6 +1,7 @@
 //! Two posed views, and the true depth of the first.
 
 mod checks;
+mod demon;
 mod find;
 mod middlebury;
 mod posed;
@@ -9,9 +10,13 @@ use std::path::{Path, PathBuf};
 
 use ndarray::Array2;
 
+use crate::read::read_matrix;
 use crate::rig::Photo;
 use crate::{Error, Frame, FrameFiles, pfm, pixels};
 pub use find::{FoundPairs, find_checked_pairs, find_pairs};
+
+/// The depths that a sensor measures indoors, in metres.
+const INDOOR_RANGE: [f64; 2] = [0.5, 10.0];
 
 /// Two views of one scene. Lengths are in metres or, for a rig that states no unit, in its own.
 #[derive(Clone, Debug)]
@@ -36,6 +41,8 @@ pub(crate) enum DepthSource {
     Cast,
     /// The depth image of an RGB-D frame.
     Sensor(Box<FrameFiles>),
+    /// An NPY of depths.
+    Npy(PathBuf),
     /// A PFM of disparities.
     Pfm(PathBuf),
     /// A PNG of disparities, and its units in a pixel.
@@ -57,7 +64,7 @@ impl Pair {
     pub fn files(&self) -> impl Iterator<Item = &Path> {
         let truth = match &self.truth {
             DepthSource::Sensor(files) => Some(files.depth.as_path()),
-            DepthSource::Pfm(path) | DepthSource::Png(path, _) => Some(path.as_path()),
+            DepthSource::Npy(path) | DepthSource::Pfm(path) | DepthSource::Png(path, _) => Some(path.as_path()),
             DepthSource::None | DepthSource::Cast => None,
         };
         self.frames.iter().filter_map(Frame::image_path).chain(truth)
@@ -65,15 +72,24 @@ impl Pair {
 
     /// The first view's true depth along its axis, which is 0 where it is unknown.
     pub fn depth(&self) -> Result<Option<Array2<f32>>, Error> {
+        let known = |depth: f32| if depth > 0.0 && depth.is_finite() { depth } else { 0.0 };
         let disparities = match (&self.truth, &self.frames[0].photo) {
             (DepthSource::Cast, Photo::Cast(camera)) => return Ok(Some(camera.depth(camera.size))),
             (DepthSource::Sensor(files), _) => return Ok(Some(files.read()?.depth)),
+            (DepthSource::Npy(path), _) => {
+                let (depths, [width, height]) = (read_matrix(path)?, self.frames[0].size.unwrap_or_default());
+                if depths.dim() != (height, width) {
+                    let cause =
+                        format!("it has shape {:?}; expected [{height}, {width}], as its image", depths.shape());
+                    return Err(Error::unsuitable(path, cause));
+                }
+                return Ok(Some(depths.mapv(|depth| known(depth as f32))));
+            }
             (DepthSource::Pfm(path), _) => pfm::read(path)?,
             (DepthSource::Png(path, units), _) => png_disparities(path, *units)?,
             _ => return Ok(None),
         };
         let depth = depth_from_disparity(&self.frames, [disparities.ncols(), disparities.nrows()]);
-        let known = |depth: f32| if depth > 0.0 && depth.is_finite() { depth } else { 0.0 };
         Ok(Some(disparities.mapv(|disparity| known(depth(disparity.into()) as f32))))
     }
 }

@@ -6,15 +6,12 @@ use glam::{DAffine3, DQuat};
 use ndarray::Array2;
 
 use super::checks::Checks;
-use super::{DepthSource, Pair, neighbours};
+use super::{DepthSource, INDOOR_RANGE, Pair, neighbours};
 use crate::error::{Result, malformed};
 use crate::parse::{number, values};
 use crate::paths::first_file;
 use crate::rig::{Photo, from_whole_centres, matrix_of, pinhole};
 use crate::{Calibration, Direction, Error, Frame, FrameFiles, Place, Rig, RigFormat, Split, find_frames, load};
-
-/// The depths that a sensor measures indoors, in metres.
-const RANGE: [f64; 2] = [0.5, 10.0];
 
 /// The poses of a folder of RGB-D frames: one file for all frames, or a folder with a file for each.
 fn poses_in(folder: &Path) -> Option<PathBuf> {
@@ -117,7 +114,7 @@ pub(super) fn pairs(folder: &Path, given: Calibration, checks: &mut Checks) -> R
         Pair::new(
             files.name.clone(),
             both.map(|at| rig.frames[at].clone()),
-            Some(RANGE),
+            Some(INDOOR_RANGE),
             DepthSource::Sensor(files.into()),
         )
     };

@@ -7,7 +7,7 @@ use std::path::Path;
 use crate::sets::{Part, SEPARATORS};
 use crate::{Error, Split, load};
 
-pub(super) const FILE: &str = "splits.json";
+pub(crate) const FILE: &str = "splits.json";
 
 /// The numbers of the validation scenes of `v1.0-trainval`, and of `v1.0-mini`.
 #[rustfmt::skip]
@@ -19,7 +19,7 @@ const VALIDATION: [RangeInclusive<u32>; 26] = [
 const MINI_VALIDATION: [RangeInclusive<u32>; 2] = [103..=103, 916..=916];
 
 /// Says for each of the scenes' `names` whether it is in the split. Tables that have no splits give all.
-pub(super) fn chosen(folder: &Path, split: Split, names: &[&str]) -> Result<Vec<bool>, Error> {
+pub(crate) fn chosen(folder: &Path, split: Split, names: &[&str]) -> Result<Vec<bool>, Error> {
     let parts: &[Part] = match split {
         Split::Train => &[Part::Train],
         Split::Test => &[Part::Validation, Part::Test],
