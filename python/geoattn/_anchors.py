@@ -10,7 +10,7 @@ from . import _core, _tensors
 from ._cameras import Cameras
 from ._tensors import Numbers, as_constant, as_number, doubles
 
-SCHEMA = "float[] depths, int plain_heads"
+SCHEMA = "float[] anchors, int plain_heads"
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
@@ -21,12 +21,16 @@ def _spaced(spacing: str, near: float, far: float, count: int) -> tuple[float, .
 
 def _listed(depths: Tensor) -> list[float]:
     if depths.shape[:-1].numel() != 1:
-        raise _tensors.shape_error("depths", depths, "[A], one list for all scenes of a batch")
+        raise _tensors.shape_error(
+            "depths",
+            depths,
+            "[A], one list for all scenes of a batch; pass those of each scene as `depths=`, [B, H, 1]",
+        )
     return depths.reshape(-1).tolist()
 
 
 class Anchors:
-    """Depth anchors, along the optical axis and in the world's units.
+    """Depth anchors, in the world's units: along a pinhole's optical axis, and along each ray of another lens.
 
     Consecutive heads share one, so the heads must divide evenly among them. The spaced constructors start at `near`
     and stop one step short of `far`, as the paper's do.

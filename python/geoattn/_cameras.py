@@ -28,13 +28,17 @@ class Cameras:
     it once, when they are built, and the calls that take them never do.
 
     Args:
-        intrinsics: `[B, V, 3, 3]`, in pixels. Any invertible K will do, and leading axes may be left out.
+        intrinsics: `[B, V, 3, 3]`, in pixels. Any invertible K will do, and leading axes may be left out. A
+            panorama's is not used, so a rig of panoramas may pass `None`.
         poses: `[B, V, 4, 4]`, `[B, V, 3, 4]` or `[V, ...]`, rigid to within 1e-3.
         size: The images' (width, height), or one such for each view.
         patches: The grid's (columns, rows), or one such for each view.
         axes: `"opencv"` (x right, y down, z forward) or `"opengl"` (x right, y up, z backward).
         pose: `"world_to_camera"` or `"camera_to_world"`.
-        distortion: `[B, V, k]`: 4, 5 or 8 coefficients in OpenCV's order. Leading axes may be left out.
+        lens: `"pinhole"`, `"fisheye"` (OpenCV's and COLMAP's) or `"panorama"` (equirectangular), or a list with one for
+            each view. Under the last two, rays may pass 90°, and anchors and depths are distances along each ray.
+        distortion: `[B, V, k]`, whose leading axes may be left out. A pinhole has 4, 5 or 8 radial-tangential
+            coefficients in OpenCV's order. A fisheye has k1 to k4 and a panorama none, and zeros may follow those.
         extra_tokens: Class and register tokens before each view's patches, or a number for each view.
         pixels: `[B, V, N, 2]`, or a list with `[B, N, 2]` or `None` for each view: tokens at these (x, y) in place of
             the grid's, which still sets the size of a patch.
@@ -47,13 +51,14 @@ class Cameras:
 
     def __init__(
         self,
-        intrinsics: Numbers,
+        intrinsics: Numbers | None,
         poses: Numbers,
         size: Pairs,
         patches: Pairs,
         *,
         axes: str,
         pose: str,
+        lens: str | Sequence[str] = "pinhole",
         distortion: Numbers | None = None,
         extra_tokens: int | Sequence[int] = 0,
         pixels: Pixels = None,
@@ -62,14 +67,16 @@ class Cameras:
             raise ValueError(f"`axes` is {axes!r}; expected 'opencv' or 'opengl'")
         if pose not in ("world_to_camera", "camera_to_world"):
             raise ValueError(f"`pose` is {pose!r}; expected 'world_to_camera' or 'camera_to_world'")
-        if intrinsics is None:
-            raise TypeError("`intrinsics` is None; give whole projection matrices to Cameras.from_projection")
         self._poses, self._convention = _as_matrices("poses", poses), f"{pose} {axes}"
-        leading = list(self._poses.shape[:2])
+        leading, lenses = list(self._poses.shape[:2]), _lenses(lens, self._poses.shape[1])
+        if intrinsics is None:
+            if any(code != _views.PANORAMA for code in lenses):
+                raise TypeError("`intrinsics` is None; give whole projection matrices to Cameras.from_projection")
+            intrinsics = torch.eye(3, dtype=torch.float64, device=self._poses.device)
         self._intrinsics = _spread("intrinsics", as_geometry("intrinsics", intrinsics), leading, [3, 3])
         if distortion is not None:
             self._distortion = _spread("distortion", as_constant("distortion", distortion), leading, [-1])
-        self._place_tokens(size, patches, extra_tokens, pixels)
+        self._place_tokens(size, patches, extra_tokens, pixels, lenses)
 
     @classmethod
     def from_projection(
@@ -88,7 +95,7 @@ class Cameras:
         """
         cameras = object.__new__(cls)
         cameras._poses, cameras._convention = _as_matrices("matrices", matrices), "projection"
-        cameras._place_tokens(size, patches, extra_tokens, pixels)
+        cameras._place_tokens(size, patches, extra_tokens, pixels, [_views.PINHOLE] * cameras._poses.shape[1])
         return cameras
 
     @property
@@ -107,7 +114,9 @@ class Cameras:
         rigs, views = self._poses.shape[:2]
         return f"<Cameras: {rigs} × {views} views, {sum(self.view_tokens)} tokens a rig>"
 
-    def _place_tokens(self, size: Pairs, patches: Pairs, extra_tokens: int | Sequence[int], pixels: Pixels) -> None:
+    def _place_tokens(
+        self, size: Pairs, patches: Pairs, extra_tokens: int | Sequence[int], pixels: Pixels, lenses: list[int]
+    ) -> None:
         """The last step of construction."""
         rigs, views = self._poses.shape[:2]
         self._pixels, counts = _pixels(pixels, rigs, views)
@@ -117,7 +126,13 @@ class Cameras:
             raise ValueError(f"`extra_tokens` has {len(extras)} entries; expected a number, or {views} of them")
         self._layout: list[int] = []
         for view in range(views):
-            self._layout += [*sizes[view], *grids[view], count("extra_tokens", extras[view]), counts[view]]
+            self._layout += [
+                *sizes[view],
+                *grids[view],
+                count("extra_tokens", extras[view]),
+                counts[view],
+                lenses[view],
+            ]
         self._prepare()
 
     def _prepare(self) -> None:
@@ -180,6 +195,16 @@ def _spread(name: str, tensor: Tensor, leading: list[int], trailing: list[int]) 
     if not fits:
         raise shape_error(name, tensor, f"{shape}, to go with the poses".replace("-1", "any"))
     return tensor.expand(shape)
+
+
+def _lenses(lens: str | Sequence[str], views: int) -> list[int]:
+    names = list(lens) if isinstance(lens, Sequence) and not isinstance(lens, str) else [lens] * views
+    if len(names) != views:
+        raise ValueError(f"`lens` has {len(names)} entries; expected a name, or one for each of {views} views")
+    for name in names:
+        if name not in _views.LENSES:
+            raise ValueError(f"`lens` is {name!r}; expected 'pinhole', 'fisheye' or 'panorama'")
+    return [_views.LENSES.index(name) for name in names]
 
 
 def _for_each_view(name: str, pairs: Any, views: int) -> list[list[int]]:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 
-from . import _backend, _core, _transforms
+from . import _backend, _core, _depths, _transforms
 from ._device import call as on_device
 from ._device.checks import Build
 from ._limits import check_room
@@ -208,7 +208,8 @@ def define_kernel(
         check_room("the gradients", sum(arguments[x].nbytes for x in wanted))
         # The gradient of a sum is one number with strides of zero, which the kernels would read one by one.
         grad_out = grad_out if grad_out.stride(-1) == 1 else grad_out.contiguous()
-        return _core.backward(operator, qkv, saved, to_core(grad_out), wanted, threads)
+        found = _core.backward(operator, qkv, saved, to_core(grad_out), wanted, threads)
+        return _depths.reshaped(found, arguments) if "depths" in wanted else found
 
     def fake(arguments: Arguments) -> Tensor:
         empty: Tensor = arguments["v"].new_empty(shape(arguments))

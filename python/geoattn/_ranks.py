@@ -83,9 +83,9 @@ def total(tensor: Tensor, group: ProcessGroup, device: torch.device) -> Tensor:
 
 
 def gather_views(
-    k: Tensor, v: Tensor, key_mask: Tensor | None, cameras: Cameras, group: ProcessGroup
-) -> tuple[Tensor, Tensor, Tensor, Cameras]:
-    """All ranks' keys, key mask and cameras. `k` is `[B, H, L, D]`, and the mask `[B, L]`."""
+    k: Tensor, v: Tensor, key_mask: Tensor | None, depths: Tensor | None, cameras: Cameras, group: ProcessGroup
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Cameras]:
+    """All ranks' keys `[B, H, L, D]`, values, key mask `[B, L]`, any depths `[B, H or 1, L]`, and cameras."""
     poses, joined = cameras._poses.double(), copy.copy(cameras)
     # Ranks may differ in which of these they have.
     key_mask = k.new_ones(k.shape[0], k.shape[2], dtype=torch.bool) if key_mask is None else key_mask
@@ -96,9 +96,11 @@ def gather_views(
     pairs = [(k, 2), (v, 2), (key_mask, 1), (poses, 1), (lenses, 1), (pixels, 1)]
     pairs.append((torch.tensor(cameras._layout, dtype=torch.int64), 0))
     pairs.extend([] if cameras._intrinsics is None else [(cameras._intrinsics.double(), 1)])
-    k, v, key_mask, joined._poses, joined._distortion, joined._pixels, layout, *intrinsics = gather(group, *pairs)
-    joined._layout, joined._intrinsics, joined._handle = layout.tolist(), next(iter(intrinsics), None), None
-    return k, v, key_mask, joined
+    pairs.extend([] if depths is None else [(depths.double(), 2)])
+    k, v, key_mask, joined._poses, joined._distortion, joined._pixels, layout, *rest = gather(group, *pairs)
+    depths = None if depths is None else rest.pop()
+    joined._layout, joined._intrinsics, joined._handle = layout.tolist(), next(iter(rest), None), None
+    return k, v, key_mask, depths, joined
 
 
 def own_rows(view_mask: Tensor, views: int, group: ProcessGroup, device: torch.device) -> Tensor:

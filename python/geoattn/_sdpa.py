@@ -10,6 +10,13 @@ def check_dropout(dropout_p: float) -> None:
         raise ValueError(f"`dropout_p` is {dropout_p}; expected a probability")
 
 
+def joined(mask: Tensor | None, attended: Tensor | None) -> Tensor | None:
+    """A mask of PyTorch's, which may hold numbers to add to the logits, with only the `attended` pairs left."""
+    if mask is None or attended is None:
+        return attended if mask is None else mask
+    return mask & attended if mask.dtype == torch.bool else torch.where(attended, mask, -torch.inf)
+
+
 def attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, scale: float | None) -> Tensor:
     """Attention on `[B, H, L, D]`, the only layout that the fused kernels take. A query with no key gets zeros.
 

@@ -6,33 +6,34 @@ import torch
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
-from . import _anchors, _core, _ranks, _sdpa, _views
+from . import _anchors, _core, _depths, _ranks, _sdpa, _views
 from ._anchors import Anchors, Depths, as_anchors
 from ._cameras import Cameras, as_cameras
-from ._device import rotary
+from ._device import lenses, rotary
+from ._device.tensors import for_query_heads
 from ._library import check_call, define_kernel, like_queries
 from ._lift import anchors_of, lift, projections
 from ._ranks import ProcessGroup
 from ._rope import SOFTMAX, as_key_mask, softmax_settings, turned
-from ._tensors import Arguments, as_booleans, as_features, as_number, shape_error
+from ._tensors import Arguments, Numbers, as_booleans, as_features, as_number, shape_error
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     rigs = _views.build(arguments), None if arguments["key_poses"] is None else _views.build(arguments, "key_")
     mask = None if arguments["view_mask"] is None else arguments["view_mask"].cpu().numpy()
-    return _core.Operator.urope(rigs, anchors_of(arguments), arguments["base"], mask, softmax_settings(arguments)), rigs
+    lifting = anchors_of(arguments), arguments["base"], mask, _depths.for_core(arguments["depths"])
+    return _core.Operator.urope(rigs, *lifting, softmax_settings(arguments)), rigs
 
 
 _SCHEMA = (
-    f"Tensor q, Tensor k, Tensor v, {_views.schema()}, {_views.schema('key_')}, {_anchors.SCHEMA}, float base, "
-    f"Tensor? view_mask, {SOFTMAX}"
+    f"Tensor q, Tensor k, Tensor v, {_views.schema()}, {_views.schema('key_')}, {_anchors.SCHEMA}, "
+    f"Tensor? depths, float base, Tensor? view_mask, {SOFTMAX}"
 )
 _attention = define_kernel("urope_attention", _SCHEMA, like_queries, _build, lambda _: rotary.UROPE)
 
 
-# By name, as PyTorch 2.5 cannot trace a `|` or a `list[int]` in the annotations of an inner function.
+# By name, as PyTorch 2.5 cannot trace a `|` in the annotations of an inner function.
 _Mask: TypeAlias = Tensor | None
-_Grid: TypeAlias = list[int]
 
 
 class Settings(NamedTuple):
@@ -49,6 +50,7 @@ def urope_attention(
     cameras: Cameras,
     anchors: Depths,
     *,
+    depths: Numbers | None = None,
     key_cameras: Cameras | None = None,
     view_mask: Tensor | None = None,
     key_mask: Tensor | None = None,
@@ -65,10 +67,13 @@ def urope_attention(
 
     Args:
         q: `[B, H, L, D]`, or the rigs end to end as `[B · L, H, D]`, with D from 4 to 256.
-        k: Like `q`, with a row for each key.
+        k: Like `q`, with a row for each key. It may have fewer heads, each of which serves a run of `q`'s.
         v: Like `k`, and of any width if it is not turned.
         cameras: Those of the queries.
         anchors: `Anchors`, or a list of depths.
+        depths: Each key's own depth in place of its head's anchor, with gradients: `[B, L]` or `[B, H, L]`, where H
+            counts `q`'s heads and an axis of length 1 serves all. Beside packed features `[B · L]` or `[B · L, H]` will
+            do too. 0 or NaN is a hole, and takes the anchor. A negative or infinite one is an error, or NaN on a device.
         key_cameras: Those of the keys, in cross attention.
         view_mask: `[V, V']` or `[B, V, V']`, the queries' views by the keys'. True attends, and the rest costs nothing.
         key_mask: `[B, L]`; True attends.
@@ -78,6 +83,7 @@ def urope_attention(
         dropout_p: Above zero, the tokens are turned a view at a time and PyTorch's own attention does the rest.
         process_group: The ranks that each hold some of the views, with their cameras. `view_mask` then has a column
             for every rank's views, in the order of the ranks, and a row for all of those or for this rank's alone.
+            All ranks give `depths` for as many heads, or none does.
 
     Returns:
         A row for each query, as wide as `v`.
@@ -91,9 +97,10 @@ def urope_attention(
     if is_packed:
         q, k, v = (_stacked(name, x, rigs) for name, x in (("q", q), ("k", k), ("v", v)))
         key_mask = None if key_mask is None else key_mask.reshape(rigs, k.shape[2])
+    known = _depths.as_depths(depths, rigs, q.shape[1], k.shape[2], is_packed)
     if process_group is not None:
         of_rank = (cameras if key_cameras is None else key_cameras)._expanded(rigs)
-        k, v, key_mask, key_cameras = _ranks.gather_views(k, v, key_mask, of_rank, process_group)
+        k, v, key_mask, known, key_cameras = _ranks.gather_views(k, v, key_mask, known, of_rank, process_group)
         view_mask = (
             None if view_mask is None else _ranks.own_rows(view_mask, cameras._poses.shape[1], process_group, q.device)
         )
@@ -101,12 +108,13 @@ def urope_attention(
         view_mask = view_mask[0]
     if dropout_p == 0 or q.shape[2] == 0:
         flat = *cameras._flatten(rigs), *(_views.ABSENT if key_cameras is None else key_cameras._flatten(rigs))
-        out = _attention(q, k, v, *flat, *anchors._flatten(), base, view_mask, rotate_values, scale, key_mask)
+        out = _attention(q, k, v, *flat, *anchors._flatten(), known, base, view_mask, rotate_values, scale, key_mask)
     else:
         key_cameras = cameras if key_cameras is None else key_cameras
         view_mask, key_mask = (None if x is None else x.to(q.device) for x in (view_mask, key_mask))
         masks = _masks_by_view(cameras, key_cameras, view_mask, key_mask)
-        out = unfused(q, k, v, cameras, key_cameras, anchors, masks, Settings(base, rotate_values, scale, dropout_p))
+        settings = Settings(base, rotate_values, scale, dropout_p)
+        out = unfused(q, k, v, cameras, key_cameras, anchors, masks, settings, known)
     return out.transpose(1, 2).flatten(0, 1) if is_packed else out
 
 
@@ -137,6 +145,7 @@ def unfused(
     anchors: Anchors,
     masks: list[Tensor | None],
     settings: Settings,
+    depths: Tensor | None = None,
 ) -> Tensor:
     """URoPE on PyTorch's attention, with one of its masks for each view of the queries.
 
@@ -144,30 +153,48 @@ def unfused(
     """
     _sdpa.check_dropout(settings.dropout_p)
     flat = *cameras._flatten(q.shape[0]), *key_cameras._flatten(q.shape[0]), *anchors._flatten()
-    check_call(_SCHEMA, _build, q, k, v, *flat, settings.base, None, settings.rotate_values, settings.scale, None)
-    heads, views = q.shape[1], projections(cameras)
-    points = lift(key_cameras, anchors, heads).to(q.device)
+    options = settings.base, None, settings.rotate_values, settings.scale, None
+    check_call(_SCHEMA, _build, q, k, v, *flat, depths, *options)
+    heads, grids, kinds = q.shape[1], _views.grids(cameras._layout), _views.lenses(cameras._layout)
+    centres, before, after, bends, positions = (x.to(q.device) for x in projections(cameras)[:5])
+    points = lift(key_cameras, anchors, heads, depths=depths).to(q.device)
     # URoPE turns by −ωp, and plain heads not at all.
     signs = -(torch.arange(heads, device=q.device) < heads - anchors.plain_heads).double()[:, None, None]
     as_authors = "authors" in cameras._convention
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, places: Tensor, landed: Tensor, mask: _Mask) -> Tensor:
-        q, k = turned(q, places, settings.base), turned(k, landed, settings.base)
-        v = turned(v, landed, settings.base) if settings.rotate_values else v
-        out = _sdpa.attend(q, k, v, mask, settings.dropout_p, settings.scale)
-        return turned(out, -places, settings.base) if settings.rotate_values else out
+    def landed(at: int) -> Tensor:
+        g = (points - centres[:, at, None, None]) @ before[:, at, None].mT
+        g = lenses.to_patches(kinds[at], g, after[:, at, None], bends[:, at, None, None])
+        least = 5e-6 * min(anchors.depths) if kinds[at] == _views.PINHOLE else 0.0
+        x, y = (g[..., :2] / (g[..., 2:].abs() + 1e-5 if as_authors else g[..., 2:].abs().clamp(min=least))).unbind(-1)
+        high = [96, 96] if as_authors else [grids[at][0] + 64, grids[at][1] + 64]
+        return torch.stack([x.clamp(-64, high[0]), y.clamp(-64, high[1])], -1)
 
-    def one_view(q: Tensor, places: Tensor, centre: Tensor, matrix: Tensor, grid: _Grid, mask: _Mask) -> Tensor:
-        g = (points - centre[:, None, None]) @ matrix[:, None].mT
-        depths = g[..., 2:].abs() + 1e-5 if as_authors else g[..., 2:].abs().clamp(min=5e-6 * min(anchors.depths))
-        x, y = (g[..., :2] / depths).unbind(-1)
-        high = [96, 96] if as_authors else [grid[0] + 64, grid[1] + 64]
-        landed = torch.stack([x.clamp(-64, high[0]), y.clamp(-64, high[1])], -1)
-        return attend(q, k, v, signs * places[:, None], signs * landed, mask)
+    def one_view(q: Tensor, places: Tensor, at: int, mask: _Mask) -> Tensor:
+        def turn(x: Tensor, positions: Tensor) -> Tensor:
+            is_round = kinds[at] == _views.PANORAMA
+            return (
+                _turned_around(x, positions, settings.base, grids[at][0])
+                if is_round
+                else turned(x, positions, settings.base)
+            )
+
+        ours, theirs = signs * places[:, None], signs * landed(at)
+        keys, values = turn(for_query_heads(k, heads), theirs), for_query_heads(v, heads)
+        values = turn(values, theirs) if settings.rotate_values else values
+        out = _sdpa.attend(turn(q, ours), keys, values, mask, settings.dropout_p, settings.scale)
+        return turn(out, -ours) if settings.rotate_values else out
 
     outs, lengths = [], cameras.view_tokens
-    centres, matrices, positions = (x.to(q.device) for x in views[:3])
     for at, (rows, places) in enumerate(zip(q.split(lengths, 2), positions.split(lengths, 1), strict=True)):
-        arguments = rows, places, centres[:, at], matrices[:, at], _views.grids(cameras._layout)[at], masks[at]
-        outs.append(checkpoint(one_view, *arguments, use_reentrant=False))
+        outs.append(checkpoint(one_view, rows, places, at, masks[at], use_reentrant=False))
     return torch.cat(outs, 2)
+
+
+def _turned_around(x: Tensor, positions: Tensor, base: float, columns: int) -> Tensor:
+    """2D RoPE in a panorama with so many `columns` of patches, across which each pair makes whole turns."""
+    pairs = x.shape[-1] // 4
+    across, down, rest = x.split([2 * pairs, 2 * pairs, x.shape[-1] - 4 * pairs], -1)
+    frequencies = lenses.seamless(base ** -(torch.arange(pairs, dtype=torch.float64, device="cpu") / pairs), columns)
+    across = turned(across, positions[..., :1], frequencies=frequencies[None, :, None])
+    return torch.cat([across, turned(down, positions[..., 1:], base), rest], -1)

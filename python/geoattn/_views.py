@@ -13,9 +13,15 @@ from ._tensors import Arguments, doubles
 
 NAMES = "intrinsics", "poses", "distortion", "pixels", "layout", "convention"
 
-# The numbers in a layout for each view: width, height, columns, rows, extra tokens, and the number of given pixels, or
-# −1 for the grid.
-FIELDS = 6
+LENSES = "pinhole", "fisheye", "panorama"
+PINHOLE, FISHEYE, PANORAMA = range(len(LENSES))
+
+# The numbers in a layout for each view: width, height, columns, rows, extra tokens, the number of given pixels or −1
+# for the grid, and the lens.
+FIELDS = 7
+
+# The numbers of the flat form of `Projections`, for each view and for each token.
+VIEW_NUMBERS, TOKEN_NUMBERS = 26, 8
 
 # The arguments of `schema` for cameras that are not given.
 ABSENT = None, None, None, None, None, "", None
@@ -27,8 +33,12 @@ _TOKEN_BYTES = 40
 class Projections(NamedTuple):
     centres: Tensor
     """`[B, V, 3]`, each camera's centre in the world."""
-    to_patches: Tensor
-    """`[B, V, 3, 3]`, from a direction in the world to homogeneous patches."""
+    before: Tensor
+    """`[B, V, 3, 3]`, from a direction in the world to the camera's frame or, for a pinhole, to homogeneous patches."""
+    after: Tensor
+    """`[B, V, 3, 3]`, from the image plane of a fisheye or a panorama to homogeneous patches."""
+    bends: Tensor
+    """`[B, V, 5]`, a fisheye's k₁ to k₄ and its widest angle."""
     positions: Tensor
     """`[B, L, 2]`, each token's position in its own view."""
     starts: Tensor
@@ -38,10 +48,12 @@ class Projections(NamedTuple):
 
     @classmethod
     def of(cls, flat: Tensor, views: int) -> "Projections":
-        """The parts of the flat form, `[B, 12 V + 8 L]`."""
-        by_view = flat[:, : 12 * views].unflatten(1, (views, 4, 3))
-        by_token = flat[:, 12 * views :].unflatten(1, ((flat.shape[1] - 12 * views) // 8, 8))
-        return cls(by_view[:, :, 0], by_view[:, :, 1:], *by_token.split([2, 3, 3], -1))
+        """The parts of the flat form, which has each rig's views and then its tokens."""
+        first = VIEW_NUMBERS * views
+        centres, before, after, bends = flat[:, :first].unflatten(1, (views, VIEW_NUMBERS)).split([3, 9, 9, 5], -1)
+        by_token = flat[:, first:].unflatten(1, ((flat.shape[1] - first) // TOKEN_NUMBERS, TOKEN_NUMBERS))
+        matrices = before.unflatten(-1, (3, 3)), after.unflatten(-1, (3, 3))
+        return cls(centres, *matrices, bends, *by_token.split([2, 3, 3], -1))
 
 
 def schema(prefix: str = "") -> str:
@@ -79,9 +91,14 @@ def _built(contents: tuple[Any, ...], layout: tuple[int, ...], convention: str) 
 def view_tokens(layout: Sequence[int]) -> list[int]:
     """The number of tokens in each view."""
     views = [layout[at : at + FIELDS] for at in range(0, len(layout), FIELDS)]
-    return [extra + (columns * rows if pixels < 0 else pixels) for _, _, columns, rows, extra, pixels in views]
+    return [extra + (columns * rows if pixels < 0 else pixels) for _, _, columns, rows, extra, pixels, _ in views]
 
 
 def grids(layout: Sequence[int]) -> list[list[int]]:
     """Each view's columns and rows."""
     return [list(layout[at + 2 : at + 4]) for at in range(0, len(layout), FIELDS)]
+
+
+def lenses(layout: Sequence[int]) -> list[int]:
+    """Each view's lens, as its place in `LENSES`."""
+    return list(layout[FIELDS - 1 :: FIELDS])

@@ -162,7 +162,11 @@ fn allowance<T, D: Layout>(kind: &Kind, qkv: Qkv<T, D>, wanted: Wanted) -> usize
         Kind::Linear(_, linear) => (if linear.has_key_mask() { 96 } else { 0 }, linear.mask.get().table_bytes(heads)),
         Kind::Turn(..) | Kind::Rope(..) | Kind::URope(..) => (32, 0),
     };
-    let gradients = if [Wanted::POSITIONS, Wanted::CAMERAS].iter().any(|&one| wanted | one == wanted) { 64 } else { 0 };
+    let gradients = if [Wanted::POSITIONS, Wanted::CAMERAS, Wanted::DEPTHS].iter().any(|&one| wanted | one == wanted) {
+        64
+    } else {
+        0
+    };
     // The float64 references copy whole heads, and their features.
     let features = if let Kind::Linear(_, linear) = kind { linear.random_features() } else { 0 };
     let channels = qkv.iter().map(|x| x.shape()[x.ndim() - 1]).fold(features, usize::saturating_add);
@@ -224,6 +228,7 @@ pub fn backward<'py>(
         "v" => Wanted::V,
         "positions" => Wanted::POSITIONS,
         "poses" | "intrinsics" => Wanted::CAMERAS,
+        "depths" => Wanted::DEPTHS,
         _ if matches!(operator.0, Kind::Linear(..)) => Wanted::MASK,
         _ => Wanted::FREQUENCIES,
     };
@@ -256,6 +261,7 @@ fn named<'py, T: Carried, D: Layout>(
 ) -> PyResult<Bound<'py, PyDict>> {
     let mut geometry = vec![("positions", all.positions), ("key_positions", all.key_positions)];
     geometry.push(("frequencies", all.frequencies.map(Array::into_dyn)));
+    geometry.push(("depths", all.depths.map(Array::into_dyn)));
     match all.mask {
         Some(MaskGradient::Scale(scale)) => geometry.push(("scale", Some(scale))),
         Some(MaskGradient::Table(table)) => geometry.push(("table", Some(table))),

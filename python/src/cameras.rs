@@ -1,8 +1,8 @@
 //! Cameras and anchors, and the operators that take nothing else.
 
-use geoattn::{Axes, Camera, CameraGradient, Pose, View};
+use geoattn::{Axes, Camera, CameraGradient, Lens, Pose, View};
 use ndarray::{Array4, s};
-use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray3, PyReadonlyArray4};
+use numpy::{IntoPyArray, PyArray1, PyArray3, PyReadonlyArray2, PyReadonlyArray3, PyReadonlyArray4};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
@@ -13,6 +13,8 @@ use crate::refusal;
 /// About the most that the core takes for a view, and for a token's ray with its gradient.
 const VIEW_BYTES: usize = 1024;
 const TOKEN_BYTES: usize = 128;
+
+const LENSES: [Lens; 3] = [Lens::Pinhole, Lens::Fisheye, Lens::Panorama];
 
 #[pyclass(frozen)]
 pub struct Anchors(pub geoattn::Anchors);
@@ -55,8 +57,8 @@ pub struct Cameras {
 
 #[pymethods]
 impl Cameras {
-    /// `layout` has, for each view: width, height, columns, rows, extra tokens, and its number of `pixels`, or −1 for
-    /// the grid. `convention` is "projection", or the pose's direction, its axes and perhaps "authors".
+    /// `layout` has, for each view: width, height, columns, rows, extra tokens, its number of `pixels` or −1 for the
+    /// grid, and its lens's place in [`LENSES`]. `convention` is "projection", or the pose's direction, its axes and perhaps "authors".
     #[new]
     fn new(
         intrinsics: Option<PyReadonlyArray4<f64>>,
@@ -66,19 +68,19 @@ impl Cameras {
         layout: Vec<isize>,
         convention: &str,
     ) -> PyResult<Self> {
-        let (poses, layout) = (poses.as_array(), layout.as_chunks::<6>().0);
+        let (poses, layout) = (poses.as_array(), layout.as_chunks::<7>().0);
         let axes = if convention.contains("opengl") { Axes::OpenGl } else { Axes::OpenCv };
         let posed = if convention.contains("camera_to_world") { Pose::camera_to_world } else { Pose::world_to_camera };
         let view = |rig: usize, at: usize, first_pixel: &mut usize| -> geoattn::Result<View> {
-            let [width, height, columns, rows, extra, count] = layout[at].map(|number| number.max(0) as usize);
+            let [width, height, columns, rows, extra, count, lens] = layout[at].map(|number| number.max(0) as usize);
             let (matrix, size) = (poses.slice(s![rig, at, .., ..]), [width, height]);
-            let mut camera = match &intrinsics {
+            let camera = match &intrinsics {
+                Some(_) if LENSES[lens] == Lens::Panorama => Camera::panorama(posed(matrix, axes)?, size)?,
                 Some(all) => Camera::new(all.as_array().slice(s![rig, at, .., ..]), posed(matrix, axes)?, size)?,
                 None => Camera::from_projection(matrix, size)?,
             };
-            if let Some(all) = &distortion {
-                camera = camera.distortion(&all.as_array().slice(s![rig, at, ..]).to_vec())?;
-            }
+            let coefficients = distortion.as_ref().map(|all| all.as_array().slice(s![rig, at, ..]).to_vec());
+            let camera = camera.with_lens(LENSES[lens], &coefficients.unwrap_or_default())?;
             let view = camera.patches([columns, rows]).extra_tokens(extra);
             let Some(all) = pixels.as_ref().filter(|_| layout[at][5] >= 0) else { return Ok(view) };
             *first_pixel += count;
@@ -90,7 +92,7 @@ impl Cameras {
                 |at| view(rig, at, &mut first_pixel).map_err(|error| refusal(format!("{error} (view [{rig}, {at}])")));
             (0..layout.len()).map(located).collect::<PyResult<Vec<_>>>()
         };
-        let of_view = |&[_, _, columns, rows, extra, pixels]: &[isize; 6]| {
+        let of_view = |&[_, _, columns, rows, extra, pixels, _]: &[isize; 7]| {
             let tokens = extra as f64 + if pixels < 0 { columns as f64 * rows as f64 } else { pixels as f64 };
             VIEW_BYTES as f64 + tokens * TOKEN_BYTES as f64
         };
@@ -107,20 +109,32 @@ impl Cameras {
         Ok(Self { all: all.map_err(refusal)?, shape: poses.dim() })
     }
 
-    /// Each token's position at each head's anchor, `[B · L, H, 3]`.
-    fn lift<'py>(&self, py: Python<'py>, anchors: &Anchors, heads: usize) -> PyResult<Bound<'py, PyArray3<f64>>> {
-        let lifted = guarded(self.bytes(), || py.detach(|| geoattn::lift(&self.all, &anchors.0, heads)))?;
-        Ok(lifted.map_err(refusal)?.into_pyarray(py))
+    /// Each token's position for each head, `[B · L, H, 3]`.
+    fn lift<'py>(
+        &self,
+        py: Python<'py>,
+        anchors: &Anchors,
+        heads: usize,
+        depths: Option<PyReadonlyArray2<f64>>,
+    ) -> PyResult<Bound<'py, PyArray3<f64>>> {
+        let depths = depths.as_ref().map(|depths| depths.as_array());
+        let lift = || geoattn::lift_to_depths(&self.all, &anchors.0, heads, depths);
+        Ok(guarded(self.bytes(), || py.detach(lift))?.map_err(refusal)?.into_pyarray(py))
     }
 
     fn lift_backward<'py>(
         &self,
         anchors: &Anchors,
+        depths: Option<PyReadonlyArray2<f64>>,
         grad_out: PyReadonlyArray3<'py, f64>,
     ) -> PyResult<Bound<'py, PyDict>> {
-        let (py, grad_out) = (grad_out.py(), grad_out.as_array());
-        let views = guarded(self.bytes(), || py.detach(|| geoattn::lift_backward(&self.all, &anchors.0, grad_out)))?;
-        self.named(py, "", &views.map_err(refusal)?)
+        let (py, grad_out, depths) = (grad_out.py(), grad_out.as_array(), depths.as_ref().map(|all| all.as_array()));
+        let pull_back = || geoattn::lift_to_depths_backward(&self.all, &anchors.0, depths, grad_out);
+        let bytes = self.bytes() + depths.map_or(0, |depths| 8 * depths.len());
+        let gradients = guarded(bytes, || py.detach(pull_back))?.map_err(refusal)?;
+        let named = self.named(py, "", &gradients.cameras)?;
+        named.set_item("depths", gradients.depths.map(|gradient| gradient.into_pyarray(py)))?;
+        Ok(named)
     }
 
     fn projections<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray1<f64>>> {

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use geoattn::{Engine, Features, Places, PointIndex, RelFlex, Rigs, Rope, RopeAttention, URope};
-use ndarray::ArrayD;
-use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArrayDyn};
+use ndarray::{Array2, Array4, ArrayD};
+use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray4, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
 
 use crate::cameras::{Anchors, Cameras};
@@ -79,12 +79,16 @@ pub struct Lifting {
     anchors: Py<Anchors>,
     base: f64,
     view_mask: Option<ArrayD<bool>>,
+    depths: Option<Array2<f64>>,
 }
 
 pub struct Softmax {
     rotate_values: bool,
     scale: Option<f64>,
     key_mask: Option<Vec<bool>>,
+    /// Only RoPE attention has these two.
+    is_causal: bool,
+    attn_mask: Option<Array4<bool>>,
 }
 
 /// A base, two wavelengths, or learned frequencies.
@@ -101,7 +105,8 @@ pub fn rope((base, wavelengths, frequencies): RopeArguments) -> PyResult<Rope> {
 }
 
 fn softmax((rotate_values, scale, key_mask): SoftmaxArguments) -> Softmax {
-    Softmax { rotate_values, scale, key_mask: key_mask.map(|mask| mask.as_array().to_vec()) }
+    let key_mask = key_mask.map(|mask| mask.as_array().to_vec());
+    Softmax { rotate_values, scale, key_mask, is_causal: false, attn_mask: None }
 }
 
 #[pymethods]
@@ -142,8 +147,15 @@ impl Operator {
     }
 
     #[staticmethod]
-    fn rope(places: Sides<Index>, frequencies: RopeArguments, settings: SoftmaxArguments) -> PyResult<Self> {
-        Ok(Self(Kind::Rope(places, rope(frequencies)?, softmax(settings))))
+    fn rope(
+        places: Sides<Index>,
+        frequencies: RopeArguments,
+        settings: SoftmaxArguments,
+        is_causal: bool,
+        attn_mask: Option<PyReadonlyArray4<bool>>,
+    ) -> PyResult<Self> {
+        let attn_mask = attn_mask.map(|mask| mask.as_array().to_owned());
+        Ok(Self(Kind::Rope(places, rope(frequencies)?, Softmax { is_causal, attn_mask, ..softmax(settings) })))
     }
 
     #[staticmethod]
@@ -152,10 +164,12 @@ impl Operator {
         anchors: Py<Anchors>,
         base: f64,
         view_mask: Option<PyReadonlyArrayDyn<bool>>,
+        depths: Option<PyReadonlyArray2<f64>>,
         settings: SoftmaxArguments,
     ) -> Self {
         let view_mask = view_mask.map(|mask| mask.as_array().to_owned());
-        Self(Kind::URope(rigs, Lifting { anchors, base, view_mask }, softmax(settings)))
+        let depths = depths.map(|depths| depths.as_array().to_owned());
+        Self(Kind::URope(rigs, Lifting { anchors, base, view_mask, depths }, softmax(settings)))
     }
 }
 
@@ -199,11 +213,13 @@ macro_rules! set {
 
 impl Softmax {
     pub fn rope<'a>(&'a self, rope: &'a Rope) -> RopeAttention<'a> {
-        set!(self, RopeAttention::new(rope))
+        let attention = RopeAttention::new(rope).causal(self.is_causal);
+        set!(self, self.attn_mask.iter().fold(attention, |attention, mask| attention.attn_mask(mask.view())))
     }
 
     pub fn urope<'a>(&'a self, lifting: &'a Lifting) -> URope<'a> {
         let urope = URope::new(&lifting.anchors.get().0).base(lifting.base);
+        let urope = lifting.depths.iter().fold(urope, |urope, depths| urope.depths(depths.view()));
         set!(self, lifting.view_mask.iter().fold(urope, |urope, mask| urope.view_mask(mask.view())))
     }
 }

@@ -121,22 +121,24 @@ def views(rank):
     of_rank, tokens = [slice(0, 1), slice(1, 1), slice(1, 3)][rank], [slice(0, 7), slice(7, 7), slice(7, 19)][rank]
     view_mask, key_mask = torch.ones(3, 3).tril().bool(), normal(2, 19) > -1
 
-    def attend(group, q, k, v, intrinsics, poses):
+    def attend(group, q, k, v, intrinsics, poses, depths):
         shard = cameras(
             intrinsics,
             poses,
             patches=[(3, 2), (2, 2), (4, 2)][of_rank if group else slice(3)],
             extra_tokens=[1, 0, 0][of_rank if group else slice(3)],
+            lens=["pinhole", "fisheye", "panorama"][of_rank if group else slice(3)],
         )
         options = {
             "view_mask": view_mask,
             "key_mask": key_mask[:, tokens] if group else key_mask,
             "process_group": group,
         }
-        return geoattn.urope_attention(q, k, v, shard, [2, 6], **options)
+        return geoattn.urope_attention(q, k, v, shard, [2, 6], depths=depths, **options)
 
     rows = ..., tokens, slice(None)
     split = [*((x.float(), rows) for x in qkv((2, 2, 19, 8))), *((x, (slice(None), of_rank)) for x in rig(2, 3))]
+    split.append((normal(2, 19).abs() + 1, (..., tokens)))
     compare("views", attend, split, [], rows, 2e-5)
 
 

@@ -40,6 +40,15 @@ def cameras(intrinsics, poses, **options):
     return geoattn.Cameras(intrinsics, poses, **options)
 
 
+def mixed_cameras(intrinsics, poses, **options):
+    """A distorted pinhole, a fisheye of 200°, a panorama, and a fisheye whose corners lie past its fold: 36 tokens."""
+    lenses = ["pinhole", "fisheye", "panorama", "fisheye"]
+    distortion = [[-0.1, 0.01, 0.003, 0.002], [-0.03, 0.01, -0.001, 0.0001], [0] * 4, [-1 / 12, 0, 0, 0]]
+    widening = torch.tensor([[1, 1, 1], [0.33, 0.33, 1], [1, 1, 1], [0.3, 0.3, 1]]).to(intrinsics)[:, None]
+    options = {"patches": [(3, 2), (4, 3), (5, 2), (4, 2)], "lens": lenses, "distortion": distortion, **options}
+    return cameras(intrinsics * widening, poses, **options)
+
+
 def qkv(queries, keys=None, values=None):
     keys = keys or queries
     return [normal(*queries, seed=1), normal(*keys, seed=2), normal(*keys[:-1], values or keys[-1], seed=3)]
@@ -85,6 +94,11 @@ def _urope_across(q, k, v, intrinsics, poses, matrices):
     return geoattn.urope_attention(q, k, v, views, [3.0], key_cameras=keys, view_mask=mask, rotate_values=False)
 
 
+def _urope_mixed(q, k, v, intrinsics, poses, depths):
+    holed = depths * (torch.arange(36, device=depths.device) % 5 > 0)
+    return geoattn.urope_attention(q, k, v, mixed_cameras(intrinsics, poses), [2.0, 5.0], depths=holed)
+
+
 def _lift(intrinsics, poses):
     return geoattn.lift(cameras(intrinsics, poses, axes="opengl", pose="camera_to_world"), [2.0, 5.0], 4)
 
@@ -107,6 +121,7 @@ CASES = {
         qkv((2, 1, 6, 8), (2, 1, 7, 8), 3),
         [*rig(2, 1), rig(2, 2)[0] @ rig(2, 2, 5)[1][..., :3, :]],
     ),
+    "urope_mixed": (_urope_mixed, qkv((1, 2, 36, 4), (1, 1, 36, 4)), [*rig(1, 4), normal(1, 2, 36).abs() + 2]),
     "lift": (_lift, [], list(rig(2, 2))),
 }
 

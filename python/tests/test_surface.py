@@ -20,7 +20,8 @@ SIGNATURES = {
     "Anchors.log": SPACED,
     "Anchors.propose": "cameras, count, *, points=None, plain_heads=0",
     "Anchors.uniform": SPACED,
-    "Cameras": "intrinsics, poses, size, patches, *, axes, pose, distortion=None, extra_tokens=0, pixels=None",
+    "Cameras": "intrinsics, poses, size, patches, *, axes, pose, lens='pinhole', distortion=None, "
+    "extra_tokens=0, pixels=None",
     "Cameras.from_projection": "matrices, size, patches, *, extra_tokens=0, pixels=None",
     "Cameras.to": "self, device",
     "Favor": "count, seed=0",
@@ -28,13 +29,13 @@ SIGNATURES = {
     "PointIndex.to": "self, device",
     "backend": "name",
     "fast_mult": f"u, positions, mask, *, {CLOUDS}, key_mask=None, tol=0.001, engine='auto'",
-    "lift": "cameras, anchors, heads",
+    "lift": "cameras, anchors, heads, *, depths=None",
     "relflex_attention": f"q, k, v, positions, mask, *, {CLOUDS}, key_mask=None, features='relu', tol=0.001, "
     "engine='auto', process_group=None",
     "rope": f"x, positions, *, {ROTARY}",
-    "rope_attention": f"q, k, v, positions, *, {CLOUDS}, key_mask=None, {ROTARY}, rotate_values=False, scale=None, "
-    "dropout_p=0.0",
-    "urope_attention": f"q, k, v, cameras, anchors, *, {VIEWS}, {SOFTMAX}, process_group=None",
+    "rope_attention": f"q, k, v, positions, *, {CLOUDS}, key_mask=None, attn_mask=None, is_causal=False, {ROTARY}, "
+    "rotate_values=False, scale=None, dropout_p=0.0",
+    "urope_attention": f"q, k, v, cameras, anchors, *, depths=None, {VIEWS}, {SOFTMAX}, process_group=None",
     "masks.Custom": "table, reach",
     "masks.Custom.from_function": "f, reach, *, axes=3",
     "masks.Gaussian": "scale",

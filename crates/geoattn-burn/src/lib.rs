@@ -2,7 +2,7 @@
 //!
 //! Tokens are packed: `[L, channels]` for layers, and `[L, H, D]` for operators. A stacked batch reshapes to that, with
 //! a [`PointIndex`](geoattn::PointIndex) or [`Cameras`](geoattn::Cameras) that say where each entry ends. Geometry stays
-//! in those float64 types, so it has no gradient here.
+//! in those float64 types, so it has no gradient here. [`URope::depths`] are a tensor, and have one.
 //!
 //! | Layers, with the weights of `geoattn.nn` | Operators |
 //! | --- | --- |

@@ -1,9 +1,11 @@
 //! Rotary embeddings along any number of axes, alone and under softmax attention.
 
+use std::sync::Arc;
+
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor, TensorData};
 use geoattn::{PointIndex, Result, Rope, RopeAttention, Sides, Wanted};
-use ndarray::Ix3;
+use ndarray::{Array3, Axis, Ix3};
 
 use crate::attention::{KeptSides, Qkv, unwrap_backward};
 use crate::bridge::{Input, Values, apply, input, value_error};
@@ -17,18 +19,56 @@ pub struct Rotary {
     #[module(skip)]
     rope: Rope,
     #[module(skip)]
+    options: Options,
+}
+
+/// The settings of a [`Rotary`]'s attention.
+#[derive(Clone, Debug, Default)]
+struct Options {
     rotate_values: bool,
+    is_causal: bool,
+    attn_mask: Option<Arc<Array3<bool>>>,
+    key_mask: Option<Vec<bool>>,
+}
+
+impl Options {
+    fn operator<'a>(&'a self, rope: &'a Rope) -> RopeAttention<'a> {
+        let mut operator = RopeAttention::new(rope).rotate_values(self.rotate_values).causal(self.is_causal);
+        if let Some(mask) = &self.attn_mask {
+            operator = operator.attn_mask(mask.view().insert_axis(Axis(0)));
+        }
+        self.key_mask.iter().fold(operator, |operator, mask| operator.key_mask(mask))
+    }
 }
 
 impl Rotary {
     /// An embedding with fixed frequencies. `Rope::default()` over voxels is PointRoPE.
     pub fn new(rope: Rope) -> Self {
-        Self { frequencies: None, skew: None, rope, rotate_values: false }
+        Self { frequencies: None, skew: None, rope, options: Options::default() }
     }
 
     /// Says whether attention turns values too, and its output back. By default it does not.
-    pub fn rotate_values(self, rotate_values: bool) -> Self {
-        Self { rotate_values, ..self }
+    pub fn rotate_values(mut self, rotate_values: bool) -> Self {
+        self.options.rotate_values = rotate_values;
+        self
+    }
+
+    /// Says whether query i of each cloud attends only to its keys 0 to i.
+    pub fn causal(mut self, is_causal: bool) -> Self {
+        self.options.is_causal = is_causal;
+        self
+    }
+
+    /// Says which queries attend to which keys: `[H or 1, queries, keys]`, through all clouds. True attends.
+    pub fn attn_mask(mut self, mask: Array3<bool>) -> Self {
+        self.options.attn_mask = Some(Arc::new(mask));
+        self
+    }
+
+    /// Says which keys are attended to, through all clouds.
+    pub fn key_mask(mut self, mask: Vec<bool>) -> Self {
+        self.options.key_mask = Some(mask);
+        self
     }
 
     /// STRING for heads of `size` channels. It starts as `Rope::base(base)` in another order of the channels.
@@ -37,7 +77,7 @@ impl Rotary {
         if each == 0 {
             return Err(value_error("size", size, format!("at least a pair of channels for each of {axes} axes")));
         }
-        let start = ndarray::Array3::from_shape_fn((heads, size / 2, axes), |(_, pair, axis)| {
+        let start = Array3::from_shape_fn((heads, size / 2, axes), |(_, pair, axis)| {
             if pair / each == axis { base.powf(-((pair % each) as f64) / each as f64) as f32 } else { 0.0 }
         });
         let frequencies = TensorData::new(start.into_raw_vec_and_offset().0, [heads, size / 2, axes]);
@@ -46,7 +86,7 @@ impl Rotary {
     }
 
     pub(crate) fn rotates_values(&self) -> bool {
-        self.rotate_values
+        self.options.rotate_values
     }
 
     /// STRING's P for each head.
@@ -96,8 +136,8 @@ impl Rotary {
         })
     }
 
-    /// Softmax attention between turned q and k, on `[L, H, D]`.
-    /// Over [`PointIndex::unplaced`] a fixed one turns nothing.
+    /// Softmax attention between turned q and k, on `[L, H, D]`. Under fixed frequencies `k` and `v` may have fewer heads
+    /// than `q`. Over [`PointIndex::unplaced`] a fixed one turns nothing.
     pub fn attention<'a>(
         &self,
         [q, k, v]: [Tensor<3>; 3],
@@ -111,11 +151,11 @@ impl Rotary {
         inputs.extend(self.inputs());
         apply(inputs, |inputs, keeps| {
             let (rope, kept) = (self.rope(inputs.get(packing.count()))?, KeptSides::new(places, keeps));
-            let rotates = self.rotate_values;
-            let forward = RopeAttention::new(&rope).rotate_values(rotates).attention(packing.views(inputs), places)?;
+            let options = self.options.clone();
+            let forward = options.operator(&rope).attention(packing.views(inputs), places)?;
             let out = forward.out.clone().into();
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) = (RopeAttention::new(&rope).rotate_values(rotates), kept.sides());
+                let (operator, places) = (options.operator(&rope), kept.sides());
                 let all = packing.wanted(wanted) | Wanted::FREQUENCIES.when(wanted[packing.count()..] == [true]);
                 let mut found = unwrap_backward(operator.attention_backward(
                     packing.views(inputs),

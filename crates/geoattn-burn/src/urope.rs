@@ -1,11 +1,11 @@
 //! URoPE attention across cameras.
 
 use burn::tensor::Tensor;
-use geoattn::{Anchors, Cameras, Result, Sides};
-use ndarray::{Array, ArrayD, Dimension};
+use geoattn::{Anchors, Cameras, Result, Sides, Wanted};
+use ndarray::{Array, Array2, ArrayD, Dimension, Ix2};
 
 use crate::attention::{KeptSides, Qkv, unwrap_backward};
-use crate::bridge::{Values, apply};
+use crate::bridge::{Values, apply, input};
 
 /// The operator [`geoattn::URope`], with the same options and defaults. It has no weights.
 #[derive(Clone, Debug)]
@@ -16,12 +16,13 @@ pub struct URope {
     scale: Option<f64>,
     view_mask: Option<ArrayD<bool>>,
     key_mask: Option<Vec<bool>>,
+    depths: Option<Tensor<2>>,
 }
 
 impl URope {
     /// URoPE in the paper's setting: a base of 100, turned values, and logits scaled by 1/√D.
     pub fn new(anchors: Anchors) -> Self {
-        Self { anchors, base: 100.0, rotate_values: true, scale: None, view_mask: None, key_mask: None }
+        Self { anchors, base: 100.0, rotate_values: true, scale: None, view_mask: None, key_mask: None, depths: None }
     }
 
     /// Sets the frequencies' base.
@@ -49,7 +50,13 @@ impl URope {
         Self { key_mask: Some(mask), ..self }
     }
 
-    fn operator(&self) -> geoattn::URope<'_> {
+    /// Lifts each key to its own depth, as [`geoattn::URope::depths`] does: `[L, 1]` or `[L, H]`, with 0 or NaN for a hole.
+    /// Gradients reach the depths, so a network can learn them.
+    pub fn depths(self, depths: Tensor<2>) -> Self {
+        Self { depths: Some(depths), ..self }
+    }
+
+    fn operator<'a>(&'a self, depths: &'a Option<Array2<f64>>) -> geoattn::URope<'a> {
         let mut operator = geoattn::URope::new(&self.anchors).base(self.base).rotate_values(self.rotate_values);
         if let Some(scale) = self.scale {
             operator = operator.scale(scale);
@@ -60,29 +67,29 @@ impl URope {
         if let Some(mask) = &self.key_mask {
             operator = operator.key_mask(mask);
         }
-        operator
+        depths.iter().fold(operator, |operator, depths| operator.depths(depths.view()))
     }
 
-    /// Computes attention across the cameras, on `[L, H, D]`.
+    /// Computes attention across the cameras, on `[L, H, D]`. `k` and `v` may have fewer heads than `q`.
     pub fn attention<'a>(&self, qkv: [Tensor<3>; 3], rigs: impl Into<Sides<'a, Cameras>>) -> Result<Tensor<3>> {
         self.attend(Qkv::Apart(qkv), rigs.into())
     }
 
     pub(crate) fn attend(&self, qkv: Qkv, rigs: Sides<Cameras>) -> Result<Tensor<3>> {
-        let (inputs, packing) = qkv.into_inputs();
+        let (mut inputs, packing) = qkv.into_inputs();
+        inputs.extend(self.depths.clone().map(|depths| input("depths", depths)));
         apply(inputs, |inputs, keeps| {
-            let forward = self.operator().attention(packing.views(inputs), rigs)?;
-            let (out, settings, kept) = (forward.out.clone().into(), self.clone(), KeptSides::new(rigs, keeps));
+            let depths = inputs.get(packing.count()).map(|depths| depths.view::<Ix2>().mapv(f64::from));
+            let forward = self.operator(&depths).attention(packing.views(inputs), rigs)?;
+            let (out, kept) = (forward.out.clone().into(), KeptSides::new(rigs, keeps));
+            // The graph owns the pullback, which therefore must not own a tensor of that graph.
+            let settings = Self { depths: None, ..self.clone() };
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (qkv, rigs) = (packing.views(inputs), kept.sides());
-                let found = settings.operator().attention_backward(
-                    qkv,
-                    rigs,
-                    &forward,
-                    grad_out.view(),
-                    packing.wanted(wanted),
-                );
-                packing.gradients(&mut unwrap_backward(found))
+                let (qkv, operator) = (packing.views(inputs), settings.operator(&depths));
+                let all = packing.wanted(wanted) | Wanted::DEPTHS.when(wanted[packing.count()..] == [true]);
+                let mut found =
+                    unwrap_backward(operator.attention_backward(qkv, kept.sides(), &forward, grad_out.view(), all));
+                [packing.gradients(&mut found), vec![found.depths.as_ref().map(Values::narrowed)]].concat()
             };
             Ok((out, Box::new(pullback)))
         })

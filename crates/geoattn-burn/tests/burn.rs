@@ -294,3 +294,34 @@ fn bad_arguments_are_named() {
         assert!(error.as_ref().is_some_and(|error| error.to_string().contains(message)), "{error:?}");
     }
 }
+
+#[test]
+fn urope_learns_depths_under_shared_key_heads() {
+    let (anchors, rig, grad_out) = (Anchors::new([2.0, 6.0]).unwrap(), cameras(), numbers(&[18, 4, 8], 4));
+    let qkv = [(4, 1), (2, 2), (2, 3)].map(|(heads, seed)| numbers(&[18, heads, 8], seed));
+    let depths = numbers(&[18, 4], 5).mapv(|x| if x < -0.8 { 0.0 } else { 3.0 + x });
+    let (tensors, learned) = (qkv.each_ref().map(leaf::<3>), leaf::<2>(&depths));
+    let out = URope::new(anchors.clone()).depths(learned.clone()).attention(tensors.clone(), &rig).unwrap();
+    let (qkv, depths) = (qkv.each_ref().map(wide::<Ix3>), wide::<Ix2>(&depths));
+    let (qkv, urope) = (qkv.each_ref().map(|x| x.view()), geoattn::URope::new(&anchors).depths(depths.view()));
+    assert_close(&values(out.clone()), &reference::urope_attention(qkv, &rig, &urope).unwrap(), "out");
+    let (gradients, wanted) = ((out * leaf(&grad_out)).sum().backward(), Wanted::K | Wanted::DEPTHS);
+    let exact = reference::urope_attention_backward(qkv, &rig, &urope, wide(&grad_out).view(), wanted).unwrap();
+    assert_close(&values(tensors[1].grad(&gradients).unwrap()), &exact.k.unwrap(), "k");
+    assert_close(&values(learned.grad(&gradients).unwrap()), &exact.depths.unwrap(), "depths");
+}
+
+#[test]
+fn rotary_attention_takes_all_three_masks() {
+    let index = PointIndex::packed(wide::<Ix2>(&numbers(&[9, 2], 1)).view(), &[4, 9]).unwrap();
+    let (table, padding) =
+        (wide::<Ix3>(&numbers(&[2, 9, 9], 2)).mapv(|x| x > -0.5), Vec::from_iter((0..9).map(|key| key != 5)));
+    let (x, rope) = (numbers(&[9, 2, 4], 3), Rope::default());
+    let (rotary, v) = (Rotary::new(rope.clone()).causal(true).attn_mask(table.clone()), leaf::<3>(&x));
+    let out = rotary.key_mask(padding.clone()).attention([leaf(&x), leaf(&x), v.clone()], &index).unwrap();
+    let (attention, exact) = (geoattn::RopeAttention::new(&rope).causal(true).key_mask(&padding), wide::<Ix3>(&x));
+    let (attention, qkv) = (attention.attn_mask(table.view().insert_axis(Axis(0))), [exact.view(); 3]);
+    assert_close(&values(out.clone()), &reference::rope_attention(qkv, &index, &attention).unwrap(), "out");
+    let by = reference::rope_attention_backward(qkv, &index, &attention, exact.view(), Wanted::V).unwrap();
+    assert_close(&values(v.grad(&(out * leaf(&x)).sum().backward()).unwrap()), &by.v.unwrap(), "v");
+}

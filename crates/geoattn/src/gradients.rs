@@ -2,7 +2,7 @@
 
 use std::ops::BitOr;
 
-use ndarray::{Array, Array3, ArrayD, ArrayView, ArrayViewMut3, Ix2, Ix3};
+use ndarray::{Array, Array2, Array3, ArrayD, ArrayView, ArrayViewMut3, Ix2, Ix3};
 
 use crate::error::{Error, Result};
 use crate::sides::Ends;
@@ -34,6 +34,8 @@ impl Wanted {
     pub const FREQUENCIES: Self = Self(32);
     /// The gradients of the poses and intrinsics of the queries' and the keys' cameras.
     pub const CAMERAS: Self = Self(64);
+    /// The gradient of the keys' [known depths](crate::URope::depths).
+    pub const DEPTHS: Self = Self(128);
 
     /// Whether the two sets have a gradient in common.
     pub(crate) fn has(self, other: Self) -> bool {
@@ -52,6 +54,7 @@ impl Wanted {
             (Self::MASK, "mask parameters"),
             (Self::FREQUENCIES, "learned frequencies"),
             (Self::CAMERAS, "cameras"),
+            (Self::DEPTHS, "depths"),
         ];
         match names.into_iter().find(|&(one, _)| self.has(one) && !geometry.has(one)) {
             Some((_, name)) => {
@@ -93,6 +96,8 @@ pub struct Gradients<T, D: Layout> {
     pub cameras: Option<Vec<CameraGradient>>,
     /// The gradients of the keys' cameras, in cross attention.
     pub key_cameras: Option<Vec<CameraGradient>>,
+    /// The gradient of the keys' known depths, which is zero at their holes.
+    pub depths: Option<Array2<f64>>,
 }
 
 /// Where the gradients of q, k and v go, for one cloud or for one of its heads. Those that are not wanted are `None`.
@@ -116,8 +121,8 @@ impl<T: bytemuck::Zeroable, D: Layout> Gradients<T, D> {
         }
         let [q, k, v] = [(qkv[0], Wanted::Q), (qkv[1], Wanted::K), (qkv[2], Wanted::V)]
             .map(|(shape, which)| shape.filter(|_| wanted.has(which)).map(crate::simd::zeros));
-        let (positions, key_positions, cameras, key_cameras) = Default::default();
-        Ok(Self { q, k, v, positions, key_positions, mask: None, frequencies: None, cameras, key_cameras })
+        let (positions, key_positions, cameras, key_cameras, depths) = Default::default();
+        Ok(Self { q, k, v, positions, key_positions, mask: None, frequencies: None, cameras, key_cameras, depths })
     }
 
     /// The gradients of q, k and v for each cloud, each `[L, H, D]`.

@@ -49,7 +49,7 @@ mod tile;
 mod tree;
 mod urope;
 
-pub use camera::{Axes, Camera, CameraGradient, Cameras, Pose, View};
+pub use camera::{Axes, Camera, CameraGradient, Cameras, Lens, Pose, View};
 pub use error::{Error, Result};
 pub use gradients::{Gradients, Wanted};
 pub use half;
@@ -66,4 +66,4 @@ pub use simd::InstructionSet;
 pub use simd::reserve;
 pub use softmax::SoftmaxForward;
 pub use tensor::{Element, Layout};
-pub use urope::{Anchors, URope, lift, lift_backward};
+pub use urope::{Anchors, LiftGradients, URope, lift, lift_backward, lift_to_depths, lift_to_depths_backward};

@@ -39,6 +39,16 @@ impl Rotation {
         Self { pairs: (0..half).map(|pair| [pair, pair + half]).collect(), frequencies: frequencies.to_owned() }
     }
 
+    /// The same rotation with each frequency along the first axis moved to the nearest that makes whole turns in
+    /// `period`, and at least one.
+    pub fn periodic(&self, period: f64) -> Self {
+        let mut rotation = self.clone();
+        for frequency in rotation.frequencies.column_mut(0).into_iter().filter(|frequency| **frequency != 0.0) {
+            *frequency = (TAU / period * (frequency.abs() * period / TAU).round().max(1.0)).copysign(*frequency);
+        }
+        rotation
+    }
+
     /// Turns one token in float64: forwards for a `sign` of 1, back for −1, and not at all for 0.
     pub fn turn(&self, mut x: ArrayViewMut1<f64>, position: ArrayView1<f64>, sign: f64) {
         for (&[a, b], frequencies) in self.pairs.iter().zip(self.frequencies.outer_iter()).filter(|_| sign != 0.0) {
@@ -89,7 +99,8 @@ impl Coordinates {
 /// A [`Rotation`]'s sines and cosines at the tokens of one tile.
 pub(crate) struct TileRotation<'a> {
     isa: InstructionSet,
-    rotation: &'a Rotation,
+    /// It may be replaced by one with the same pairs and axes. Call [`Self::set_angles`] after that.
+    pub rotation: &'a Rotation,
     /// The tokens' positions. Call [`Self::set_angles`] after changing them.
     pub positions: Coordinates,
     tokens: usize,

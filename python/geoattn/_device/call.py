@@ -150,12 +150,19 @@ def recording() -> Iterator[None]:
 
 
 def matrix_gradients(
-    rig: Rig, grad_out: Tensor, function: Callable[[Tensor], Tensor] = lambda flat: flat
+    rig: Rig,
+    grad_out: Tensor,
+    function: Callable[[Tensor], Tensor] = lambda flat: flat,
+    others: Mapping[str, Tensor] | None = None,
 ) -> dict[str, Tensor]:
-    """The gradients of a rig's matrices by name, from that of its projections or of a `function` of them."""
+    """The gradients of a rig's matrices by name, from that of its projections or of a `function` of them.
+
+    `others` are further leaves that the function reads, whose gradients are returned too.
+    """
     leaves = {name: x.detach().requires_grad_() for name, x in rig.matrices().items()}
     with recording():
         out = function(rig.project(leaves))
+    leaves |= others or {}
     return dict(zip(leaves, torch.autograd.grad(out, list(leaves.values()), grad_out), strict=True))
 
 

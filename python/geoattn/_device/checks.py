@@ -49,7 +49,10 @@ def _form(arguments: Arguments, build: Build) -> Hashable:
 def _stand_ins(arguments: Arguments, sides: dict[str, Clouds | Rig]) -> Arguments:
     shown = dict(arguments)
     for name, value in arguments.items():
-        if isinstance(value, Tensor) and name not in ("q", "k", "v") and not is_on_host(value, arguments["v"]):
+        if not isinstance(value, Tensor) or name in ("q", "k", "v"):
+            continue
+        # Depths change from call to call, so the first call must not be the only one that refuses bad ones.
+        if name == "depths" or not is_on_host(value, arguments["v"]):
             shown[name] = torch.ones((), dtype=value.dtype, device="cpu").expand(value.shape)
     for prefix, side in sides.items():
         if isinstance(side, Rig):

@@ -9,13 +9,11 @@ from torch.nn.functional import pad
 
 from .. import _handles, _streams, _views
 from .._tensors import Arguments
-from .._views import Projections
+from .._views import FISHEYE, PANORAMA, PINHOLE, Projections
+from . import lenses
 from .tensors import precise, precise_device, upload
 
 _TENSORS = "intrinsics", "poses", "distortion", "pixels"
-
-# Newton's method starts from the rays that the core found, so it only follows what the intrinsics have learned since.
-_NEWTON_STEPS = 3
 
 
 class _Tokens(NamedTuple):
@@ -27,6 +25,8 @@ class _Tokens(NamedTuple):
     """`[V, 3]`: from homogeneous pixels to homogeneous patches."""
     pixels: Tensor
     """`[B or 1, L, 3]`, homogeneous."""
+    lenses: Tensor
+    """`[L, 1]`: each token's lens."""
 
 
 def _tokens(layout: list[int], pixels: Tensor | None, device: torch.device) -> _Tokens:
@@ -35,7 +35,7 @@ def _tokens(layout: list[int], pixels: Tensor | None, device: torch.device) -> _
     table = upload(np.column_stack([fields, lengths.cumsum() - lengths, given.cumsum() - given]), device)
     tokens = torch.arange(int(lengths.sum()), device=device)
     views = torch.searchsorted(upload(lengths.cumsum(), device), tokens, right=True)
-    sizes, grids, extra, count, start, first_given = table[views].split([2, 2, 1, 1, 1, 1], 1)
+    sizes, grids, extra, count, kinds, start, first_given = table[views].split([2, 2, 1, 1, 1, 1, 1], 1)
     places = tokens[:, None] - start - extra
     cells = torch.cat([places % grids[:, :1], places // grids[:, :1]], 1).double()
     found = ((cells + 0.5) * sizes / grids)[None]
@@ -43,7 +43,7 @@ def _tokens(layout: list[int], pixels: Tensor | None, device: torch.device) -> _
         chosen = precise(pixels, device)[:, (first_given + places).clamp(0, pixels.shape[1] - 1)[:, 0]]
         found = torch.where(count < 0, found, chosen)
     gains = upload(np.column_stack([fields[:, 2:4] / fields[:, :2], np.ones(len(fields))]), device)
-    return _Tokens(views, gains, pad(torch.where(places < 0, sizes.double() / 2, found), (0, 1), value=1))
+    return _Tokens(views, gains, pad(torch.where(places < 0, sizes.double() / 2, found), (0, 1), value=1), kinds)
 
 
 def _inverse(matrices: Tensor) -> Tensor:
@@ -59,21 +59,6 @@ def _times(matrices: Tensor, vectors: Tensor) -> Tensor:
 
 def _with_unit_depth(matrices: Tensor) -> Tensor:
     return matrices / matrices[..., 2:, :].square().sum(-1, keepdim=True).sqrt()
-
-
-def _newton_step(point: Tensor, seen: Tensor, coefficients: Tensor) -> Tensor:
-    """Moves `point` towards the one that OpenCV's radial-tangential model takes to `seen`."""
-    k1, k2, p1, p2, k3, k4, k5, k6 = coefficients.unbind(-1)
-    (x, y), square = point.unbind(-1), point.square().sum(-1)
-    below = 1 + square * (k4 + square * (k5 + square * k6))
-    factor = (1 + square * (k1 + square * (k2 + square * k3))) / below
-    slope = (k1 + square * (2 * k2 + 3 * square * k3) - factor * (k4 + square * (2 * k5 + 3 * square * k6))) / below
-    shared = factor + 2 * (p1 * y + p2 * x)
-    off_x, off_y = seen[..., 0] - (x * shared + p2 * square), seen[..., 1] - (y * shared + p1 * square)
-    along_x, along_y = shared + x * (2 * slope * x + 4 * p2), shared + y * (2 * slope * y + 4 * p1)
-    mixed = 2 * (slope * x * y + p1 * x + p2 * y)
-    step = torch.stack([along_y * off_x - mixed * off_y, along_x * off_y - mixed * off_x], -1)
-    return point + step / (along_x * along_y - mixed * mixed)[..., None]
 
 
 def _on_host(tensors: list[Tensor | None]) -> list[Tensor | None]:
@@ -94,12 +79,21 @@ class Built:
         self.on_host = given | dict(zip(_TENSORS, _on_host([given[name] for name in _TENSORS]), strict=True))
         self.ideal: Tensor | None = None
         """With distortion, `[B, L, 2]`: where each token would lie in its own view without it, in patches."""
-        if given["distortion"] is None:
+        self.fisheyes: tuple[Tensor, Tensor] | None = None
+        """With fisheyes: each view's bend, `[B, V, 5]`, and each token's angle from its axis, `[B, L, 1]`."""
+        kinds = _views.lenses(given["layout"])
+        if given["distortion"] is None and FISHEYE not in kinds:
             _views.check(self.on_host)
-        else:
-            flat = torch.from_numpy(_views.build(self.on_host).projections())
-            rigs, views = given["poses"].shape[:2]
-            self.ideal = precise(Projections.of(flat.view(rigs, len(flat) // max(rigs, 1)), views).positions, device)
+            return
+        flat, (rigs, views) = torch.from_numpy(_views.build(self.on_host).projections()), given["poses"].shape[:2]
+        found = Projections.of(flat.view(rigs, len(flat) // max(rigs, 1)), views)
+        if given["distortion"] is not None and PINHOLE in kinds:
+            self.ideal = precise(found.positions, device)
+        if FISHEYE in kinds:
+            lengths = torch.tensor(_views.view_tokens(given["layout"]), device="cpu")
+            rays = _times(found.before.repeat_interleave(lengths, 1), found.rays)
+            angles = torch.atan2(rays[..., :2].norm(dim=-1, keepdim=True), rays[..., 2:])
+            self.fisheyes = precise(found.bends, device), precise(angles, device)
 
 
 class Rig(NamedTuple):
@@ -150,6 +144,11 @@ class Rig(NamedTuple):
             turns = _with_unit_depth(block) if convention == "projection" else flip * block
         if (k := matrices.get("intrinsics")) is None:
             k = torch.eye(3, dtype=block.dtype, device=device).expand_as(block)
+        fields = np.reshape(given["layout"], (-1, _views.FIELDS))
+        if PANORAMA in (kinds := fields[:, -1, None, None]):
+            k = torch.where(
+                upload(kinds == PANORAMA, device), upload(lenses.panorama_intrinsics(fields[:, :2]), device), k
+            )
         k = _with_unit_depth(k) * k[..., 2:, 2:].sign()
         starts, lifting = centres, k
         if "authors" in convention:
@@ -161,17 +160,43 @@ class Rig(NamedTuple):
         else:
             to_world = _inverse(turns)
 
-        unproject, gains = _inverse(lifting)[:, tokens.views], tokens.gains[tokens.views]
-        rays, places = _times(unproject, tokens.pixels), (tokens.pixels * gains)[..., :2].expand(len(block), -1, -1)
-        if self.built.ideal is not None:
-            coefficients = pad(precise(given["distortion"], device), (0, 8))[:, tokens.views, :8]
-            ideal = _times(unproject.detach(), pad(self.built.ideal, (0, 1), value=1) / gains)
-            ideal = ideal[..., :2] * (rays[..., 2:].detach() / ideal[..., 2:])
-            for _ in range(_NEWTON_STEPS):
-                ideal = _newton_step(ideal.detach(), rays[..., :2], coefficients)
-            rays = torch.cat([ideal, rays[..., 2:]], -1)
-            places = _times(k[:, tokens.views], rays) * gains
-            places = places[..., :2] / places[..., 2:]
-        by_view = torch.cat([centres, (tokens.gains[..., None] * (k @ turns)).flatten(2)], 2)
+        rays, places = self._rays(tokens, k, lifting)
+        before, after = tokens.gains[..., None] * (k @ turns), upload(np.eye(3), device).expand_as(k)
+        if (kinds != PINHOLE).any():
+            is_pinhole = upload(kinds == PINHOLE, device)
+            before, after = (
+                torch.where(is_pinhole, before, turns),
+                torch.where(is_pinhole, after, tokens.gains[..., None] * k),
+            )
+        bends = upload(np.zeros(5), device) if self.built.fisheyes is None else self.built.fisheyes[0]
+        by_view = torch.cat([centres, before.flatten(2), after.flatten(2), bends.expand(*k.shape[:2], -1)], 2)
         by_token = torch.cat([places, starts[:, tokens.views], _times(to_world[:, tokens.views], rays)], 2)
         return torch.cat([by_view.flatten(1), by_token.flatten(1)], 1)
+
+    def _rays(self, tokens: _Tokens, k: Tensor, lifting: Tensor) -> tuple[Tensor, Tensor]:
+        """Each token's ray in its camera's frame, and where that lands in its own view. `lifting` is the K for rays."""
+        built, unproject, gains = self.built, _inverse(lifting)[:, tokens.views], tokens.gains[tokens.views]
+        rays = landed = image = _times(unproject, tokens.pixels)
+        if built.ideal is not None:
+            coefficients = pad(precise(self.given["distortion"], built.device), (0, 8))[:, tokens.views, :8]
+            start = _times(unproject.detach(), pad(built.ideal, (0, 1), value=1) / gains)
+            start = start[..., :2] * (image[..., 2:].detach() / start[..., 2:])
+            ideal = lenses.undistorted(start, image[..., :2], coefficients * (tokens.lenses == PINHOLE))
+            rays = landed = torch.cat([ideal, image[..., 2:]], -1)
+        if built.fisheyes is not None:
+            is_fisheye, bends = tokens.lenses == FISHEYE, built.fisheyes[0][:, tokens.views]
+            bent = lenses.fisheye_rays(built.fisheyes[1], image, bends)
+            rays, landed = (
+                torch.where(is_fisheye, bent, rays),
+                torch.where(is_fisheye, lenses.fisheye_landing(bent, bends), landed),
+            )
+        if PANORAMA in _views.lenses(self.given["layout"]):
+            is_panorama, bent = tokens.lenses == PANORAMA, lenses.panorama_rays(image)
+            rays, landed = (
+                torch.where(is_panorama, bent, rays),
+                torch.where(is_panorama, lenses.panorama_landing(bent), landed),
+            )
+        if landed is image:
+            return rays, (tokens.pixels * gains)[..., :2].expand(len(k), -1, -1)
+        places = _times(k[:, tokens.views], landed) * gains
+        return rays, places[..., :2] / places[..., 2:]

@@ -5,6 +5,7 @@ import warnings
 import torch
 from torch import Tensor
 
+from .. import _sdpa
 from .._anchors import Anchors
 from .._cameras import Cameras
 from .._tensors import as_features, as_number, shape_error
@@ -21,7 +22,7 @@ class URoPEDotProductAttention(torch.nn.Module):
     - `attn_mask` may have PyTorch's shapes, as well as their `[B·V, 1, P, L]`.
     - `axes="opencv"` is for hosts whose poses are so. Theirs are always taken as OpenGL's.
     - `freq_base` and `freq_scale` are ignored, as in theirs, but with a warning.
-    - `enable_gqa` has no effect: k and v must have as many heads as q.
+    - k and v may have fewer heads than q, with or without `enable_gqa`.
     - Geometry is float64, and a pose more than 1e-3 from rigid is refused.
     """
 
@@ -101,9 +102,6 @@ def _rows(mask: Tensor | None, is_causal: bool, q: Tensor, view: int, views: int
         if mask.shape[-2] == length:
             mask = mask[..., view * each : (view + 1) * each, :]
         mask = mask.to(q.dtype) if mask.is_floating_point() else mask
-    if not is_causal:
-        return mask
-    causal = torch.ones(each, length, dtype=torch.bool, device=q.device).tril(view * each)
-    if mask is None:
-        return causal
-    return mask & causal if mask.dtype == torch.bool else torch.where(causal, mask, -torch.inf)
+    return _sdpa.joined(
+        mask, torch.ones(each, length, dtype=torch.bool, device=q.device).tril(view * each) if is_causal else None
+    )

@@ -17,7 +17,7 @@ import geoattn
 import torch
 import triton
 from geoattn import _backend, masks
-from support import cameras, normal, qkv, results, rig
+from support import cameras, mixed_cameras, normal, qkv, results, rig
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
@@ -56,6 +56,12 @@ def others():
     def turned(q, k, v, positions):
         return geoattn.rope_attention(q, k, v, positions, key_mask=normal(70) > 0)
 
+    def ordered(*inputs):
+        return geoattn.rope_attention(*inputs, offsets=[9, 70], is_causal=True, attn_mask=normal(70, 70) > 0)
+
+    def mixed(q, k, v, depths):
+        return geoattn.urope_attention(q, k, v, mixed_cameras(*rig(1, 4)), [2, 4], depths=depths)
+
     points, wide, waves = normal(70, 3), qkv((70, 2, 256)), [normal(2, 9, 3), normal(2, 9)]
     many, half = normal(300, 3), torch.float16
     run(partial(attend, masks.Spectral, features="elu"), wide, [points, *waves], torch.float32)
@@ -70,6 +76,9 @@ def others():
     run(partial(product, lambda table: masks.Custom(table, 2.0)), [normal(70, 1, 5)], [points, torch.ones(7, 8, 9)])
     run(partial(urope, 2, key_mask=normal(2, 32) > 0), qkv((2, 4, 32, 256)), dtype=torch.float32)
     run(turned, qkv((70, 2, 256)), [points])
+    run(ordered, qkv((70, 2, 16), (70, 1, 16)), [points])
+    for dtype in (torch.bfloat16, torch.float32):
+        run(mixed, qkv((1, 4, 36, 16), (1, 2, 36, 16)), [normal(1, 36).abs()], dtype)
     run(turned, qkv((70, 2, 6), values=3), [points], half)
 
 

@@ -6,7 +6,7 @@ import torch
 from checks import DEVICE, check, kept
 from geoattn import _lift, _views, masks
 from geoattn._device import checks, tree
-from support import CASES, cameras, normal, qkv, relative, rig
+from support import CASES, cameras, mixed_cameras, normal, qkv, relative, rig
 
 X = normal(40, 2, 6).float().to(DEVICE)
 
@@ -128,6 +128,8 @@ RIGS = {
     "opengl": lambda k, poses: cameras(-3 * k, poses, axes="opengl", pose="camera_to_world", patches=[(3, 2), (1, 4)]),
     "lens": lambda k, poses: cameras(k, poses, distortion=[-0.3, 0.1, 0.01, -0.02, 0.01, 0.05, 0.01, 0.003]),
     "pixels": lambda k, poses: cameras(k, poses, pixels=[None, normal(2, 5, 2) * 9 + 20], extra_tokens=1),
+    "fisheye": lambda k, poses: cameras(k * torch.tensor([0.2, 0.2, 1]).to(k), poses, lens="fisheye", extra_tokens=1),
+    "mixed": lambda k, poses: mixed_cameras(k.repeat(1, 2, 1, 1), poses.repeat(1, 2, 1, 1), extra_tokens=1),
     "projection": lambda k, poses: geoattn.Cameras.from_projection(7 * k @ poses[..., :3, :], (48, 32), (3, 2)),
 }
 
@@ -144,7 +146,7 @@ def test_rays_on_a_device_are_the_cores(name):
     (on_host, exact), (views, got) = lifted("rust", "cpu"), lifted("torch", DEVICE)
     assert all(relative(a.cpu(), b) < 1e-12 for a, b in zip(got, exact, strict=True))
     flat = torch.from_numpy(on_host._build().projections()).view(2, -1)
-    for a, b in zip(_lift.projections(views), _views.Projections.of(flat, 2), strict=True):
+    for a, b in zip(_lift.projections(views), _views.Projections.of(flat, len(views.view_tokens)), strict=True):
         assert relative(a.cpu(), b) < 1e-12
 
 
@@ -161,6 +163,21 @@ def test_cameras_follow_their_matrices(backend, is_learned):
         relative(after, geoattn.urope_attention(*features, cameras(*rig(1, 2, seed=5), distortion=lens), [3.0])) < 1e-6
     )
     assert relative(after, before) > 0.01
+
+
+def test_a_fisheye_follows_its_intrinsics():
+    def lifted(views):
+        return geoattn.lift(views, [3.0], 1).cpu()
+
+    intrinsics, poses = (x.to(DEVICE).requires_grad_() for x in rig(1, 2))
+    options = {"lens": "fisheye", "distortion": [-1 / 12, 0, 0, 0], "patches": (6, 4)}
+    intrinsics.data[..., :2, :2] *= 0.35
+    with geoattn.backend("torch"):
+        views = cameras(intrinsics, poses, **options)
+        # Some pixels that were past the fold are now within it.
+        intrinsics.data[..., :2, :2] *= 1.2
+        got = lifted(views)
+    assert relative(got, lifted(cameras(intrinsics.cpu(), poses.cpu(), **options))) < 1e-9
 
 
 def test_a_tables_gradient_is_refused_where_results_must_repeat():

@@ -5,7 +5,7 @@ import pytest
 import torch
 from checks import DEVICE, HALVES, check, kept
 from geoattn._device.rotary import fused, groups
-from support import cameras, normal, qkv, results, rig
+from support import cameras, mixed_cameras, normal, qkv, results, rig
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 PATCHES = [(3, 2), (3, 2), (3, 2), (5, 3)]
@@ -121,3 +121,62 @@ def test_keys_that_are_masked_out_may_hold_anything(backend):
     out = geoattn.rope_attention(q, *spoilt, normal(150, 3), key_mask=mask)
     assert torch.equal(out, geoattn.rope_attention(q, k, v, normal(150, 3), key_mask=mask))
     assert all(x.isfinite().all() for x in torch.autograd.grad(out.sum(), spoilt))
+
+
+def with_holes(depths):
+    places = torch.arange(depths.shape[-1], device=depths.device)
+    return depths.masked_fill(places % 5 == 1, 0).masked_fill(places % 7 == 2, torch.nan)
+
+
+@pytest.mark.parametrize(("key_heads", "share"), [(1, 0.2), (2, 0.1), (3, 2.0)])
+def test_lenses_depths_and_shared_heads_in_any_cut(backend, monkeypatch, key_heads, share):
+    def attend(q, k, v, intrinsics, poses, depths):
+        anchors, views = geoattn.Anchors([2, 7], plain_heads=2), mixed_cameras(intrinsics, poses)
+        return geoattn.urope_attention(q, k, v, views, anchors, depths=with_holes(depths), base=9)
+
+    monkeypatch.setattr(groups, "FEWEST_NUMBERS", 0)
+    monkeypatch.setattr(groups, "_SHARE", share)
+    intrinsics, poses = (x[:1] for x in wide_rig())
+    check(attend, qkv((1, 6, 36, 10), (1, key_heads, 36, 10)), [intrinsics, poses, normal(1, 6, 36).abs() + 1])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_pixels_past_a_fisheyes_rim_land_on_themselves(backend, dtype):
+    intrinsics, poses = rig(1, 1)
+    intrinsics[..., :2, :2] /= 8
+
+    def attend(*features):
+        return geoattn.urope_attention(*features, cameras(intrinsics, poses, lens="fisheye", patches=(4, 3)), [3])
+
+    check(attend, qkv((1, 1, 12, 8)), [], dtype)
+
+
+def test_lift_takes_depths():
+    def lifted(intrinsics, poses, depths):
+        return geoattn.lift(
+            mixed_cameras(intrinsics, poses), geoattn.Anchors([2], plain_heads=1), 3, depths=with_holes(depths)
+        )
+
+    with geoattn.backend("torch"):
+        check(lifted, [], [*rig(1, 4), normal(2, 36).abs() + 1], torch.float64)
+
+
+@pytest.mark.parametrize("bad", [-1.0, torch.inf])
+def test_a_bad_depth_spoils_its_head_alone(backend, bad):
+    depths, anchors = torch.ones(1, 3, 36), geoattn.Anchors([2], plain_heads=1)
+    depths[0, 1:, 7] = bad
+    features = [x.float().to(DEVICE) for x in qkv((1, 3, 36, 4))]
+    out = geoattn.urope_attention(*features, mixed_cameras(*rig(1, 4)), anchors, depths=depths.to(DEVICE))
+    assert out[0, 1].isnan().all() and out[0, ::2].isfinite().all()
+
+
+@pytest.mark.parametrize("names", ["is_causal", "is_causal key_mask", "attn_mask", "is_causal key_mask attn_mask"])
+@pytest.mark.parametrize("is_packed", [False, True])
+def test_masks_on_pairs(backend, monkeypatch, names, is_packed):
+    monkeypatch.setattr(groups, "MOST_LOGITS", 3000)
+    masks = {"is_causal": True, "key_mask": torch.arange(90) % 7 > 0, "attn_mask": normal(2, 80, 90) > -0.5}
+    options = {name: masks[name] for name in names.split()} | {"key_positions": normal(90, 2, seed=5)}
+    options |= {"offsets": [5, 80], "key_offsets": [21, 90]} if is_packed else {}
+    features = qkv((80, 2, 6), (90, 1, 6)) if is_packed else qkv((1, 2, 80, 6), (1, 1, 90, 6))
+    for dtype in [torch.float32] if backend == "triton" else [torch.float32, torch.float64]:
+        check(lambda *x: geoattn.rope_attention(*x, **options), features, [normal(80, 2)], dtype)

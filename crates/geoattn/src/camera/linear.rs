@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayView2};
 use crate::error::{Error, Result, check_entries};
 
 /// The outer product a bᵀ.
+#[inline(always)]
 pub(super) fn outer(a: DVec3, b: DVec3) -> DMat3 {
     DMat3::from_cols(a * b.x, a * b.y, a * b.z)
 }

@@ -6,7 +6,7 @@
 //!
 //! Inside, R takes the world to OpenCV's axes, the first pixel's centre is (0.5, 0.5), and z is depth along the
 //! optical axis. A whole projection matrix is a camera with K = I whose R is no rotation. A [`lens`] other than
-//! a pinhole bends the ray between K and R.
+//! a pinhole bends the ray between K and R. Under a fisheye or a panorama the ray has unit length, so z is a distance.
 
 mod flat;
 mod lens;
@@ -20,7 +20,8 @@ use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 use ndarray::{Array2, ArrayView2};
 
 use crate::error::{Error, Result};
-use lens::{Lens, Pinhole};
+pub use lens::Lens;
+use lens::{Model, Panorama, Pinhole};
 use linear::{invertible, pull_back_unit_depth, rows, to_array, with_unit_depth};
 pub use pose::{Axes, Pose};
 pub(crate) use projection::{Projection, ViewMatrices};
@@ -45,7 +46,7 @@ pub struct Camera {
     intrinsics: Option<DMat3>,
     pose: Pose,
     size: [usize; 2],
-    lens: Lens,
+    model: Model,
     /// K, R and o, ready for use.
     k: DMat3,
     rotation: DMat3,
@@ -56,7 +57,8 @@ pub struct Camera {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct CameraGradient {
-    /// The gradient of the intrinsics. `None` for a camera that was made from a projection matrix.
+    /// The gradient of the intrinsics. `None` for a camera that was made from a projection matrix, and zero for a
+    /// panorama, which does not use them.
     pub intrinsics: Option<Array2<f64>>,
     /// The gradient of the pose, or of the projection matrix. Every entry counts as free, so it is not confined to
     /// rigid motions.
@@ -84,16 +86,49 @@ impl Camera {
         if size.contains(&0) {
             return Err(Error::value("size", format!("{size:?}"), "a width and a height of at least 1 pixel"));
         }
-        let k = intrinsics.map_or(DMat3::IDENTITY, |k| with_unit_depth(k) * k.z_axis.z.signum());
-        Ok(Self {
-            intrinsics,
-            pose,
-            size,
-            lens: Lens::Pinhole(Pinhole),
-            k,
-            rotation: pose.rotation(),
-            origin: pose.origin(),
-        })
+        let (model, k) = (Model::Pinhole(Pinhole), ready_intrinsics(intrinsics));
+        Ok(Self { intrinsics, pose, size, model, k, rotation: pose.rotation(), origin: pose.origin() })
+    }
+
+    /// A camera whose image is an equirectangular panorama of the whole sphere. The optical axis is in its middle.
+    pub fn panorama(pose: Pose, size: [usize; 2]) -> Result<Self> {
+        Self::build(Some(Panorama::intrinsics(size)), pose, size)?.with_lens(Lens::Panorama, &[])
+    }
+
+    /// Sets the lens, and its `distortion`, which may be empty.
+    ///
+    /// A pinhole has 4, 5 or 8 radial-tangential coefficients in OpenCV's order, k1 k2 p1 p2 k3 k4 k5 k6. A fisheye has
+    /// k1 to k4 and a panorama has none; zeros may follow those.
+    ///
+    /// ```
+    /// use geoattn::{Axes, Camera, Lens, Pose, ndarray::{Array2, array}};
+    ///
+    /// let intrinsics = array![[100.0, 0.0, 320.0], [0.0, 100.0, 320.0], [0.0, 0.0, 1.0]];
+    /// let pose = Pose::world_to_camera(Array2::eye(4).view(), Axes::OpenCv)?;
+    /// let camera = Camera::new(intrinsics.view(), pose, [640, 640])?.with_lens(Lens::Fisheye, &[])?;
+    /// let [u, _] = camera.project([1.0, 0.0, -1.0]).unwrap(); // 135° from the axis
+    /// assert!((u - 320.0 - 100.0 * 135f64.to_radians()).abs() < 1e-9);
+    /// # Ok::<(), geoattn::Error>(())
+    /// ```
+    pub fn with_lens(self, lens: Lens, distortion: &[f64]) -> Result<Self> {
+        let model = Model::new(lens, distortion)?;
+        if self.intrinsics.is_none() && model != Model::Pinhole(Pinhole) {
+            let argument = if lens == Lens::Pinhole { "distortion" } else { "lens" };
+            return Err(Error::unsupported(argument, "a lens on a projection matrix", "give intrinsics and a pose"));
+        }
+        let k =
+            if lens == Lens::Panorama { Panorama::intrinsics(self.size) } else { ready_intrinsics(self.intrinsics) };
+        Ok(Self { model, k, ..self })
+    }
+
+    /// Sets the coefficients of the lens that the camera has, as in [`Self::with_lens`]. A new camera is a pinhole.
+    pub fn distortion(self, coefficients: &[f64]) -> Result<Self> {
+        self.with_lens(self.lens(), coefficients)
+    }
+
+    /// The camera's lens.
+    pub fn lens(&self) -> Lens {
+        self.model.get().lens()
     }
 
     /// Cuts the image into a grid of `[columns, rows]` patches, with a token for each.
@@ -111,25 +146,26 @@ impl Camera {
         self.origin.into()
     }
 
-    /// A world point's depth along the optical axis, which is negative behind the camera.
+    /// A world point's depth. A pinhole's runs along the optical axis, and is negative behind the camera. Under the other
+    /// lenses it is the distance from the camera's centre.
     pub fn depth(&self, point: [f64; 3]) -> f64 {
-        self.lens.model().depth(self.k, self.in_camera(point))
+        self.model.get().depth(self.k, self.in_camera(point))
     }
 
-    /// The pixel where a world point appears, inside the image or not. `None` behind the camera, and so far to the side
+    /// The pixel where a world point appears, inside the image or not. `None` behind a pinhole, and so far to the side
     /// that the lens model no longer holds.
     pub fn project(&self, point: [f64; 3]) -> Option<[f64; 2]> {
-        let pixel = self.k * self.lens.model().image(self.in_camera(point))?;
+        let pixel = self.k * self.model.get().image(self.in_camera(point))?;
         (pixel.z > 0.0).then(|| (pixel.xy() / pixel.z).into())
     }
 
     /// Whether a world point appears inside the image.
     pub fn sees(&self, point: [f64; 3]) -> bool {
         let inside = |pixel: [f64; 2]| (0..2).all(|axis| (0.0..self.size[axis] as f64).contains(&pixel[axis]));
-        self.project(point).is_some_and(inside)
+        self.project(point).is_some_and(|pixel| self.lens() == Lens::Panorama || inside(pixel))
     }
 
-    /// The world point that a pixel sees at a depth.
+    /// The world point that a pixel sees at a [depth](Self::depth).
     pub fn lift(&self, pixel: [f64; 2], depth: f64) -> Result<[f64; 3]> {
         Ok((self.origin + self.rotation.inverse() * self.ray(self.k.inverse(), pixel.into())? * depth).into())
     }
@@ -141,7 +177,7 @@ impl Camera {
 
     /// A pixel's ray in the camera's frame. `unproject` is K⁻¹.
     fn ray(&self, unproject: DMat3, pixel: DVec2) -> Result<DVec3> {
-        self.lens.model().ray(unproject * pixel.extend(1.0)).ok_or_else(|| {
+        self.model.get().ray(unproject * pixel.extend(1.0)).ok_or_else(|| {
             let found = format!("a lens that brings no ray to pixel {:?}", pixel.to_array());
             Error::value("distortion", found, "coefficients that hold over the whole image, with K in pixels")
         })
@@ -149,7 +185,13 @@ impl Camera {
 
     /// The gradient of the given matrices, from those of K, R and o.
     fn pull_back(&self, by_k: DMat3, by_rotation: DMat3, by_origin: DVec3) -> CameraGradient {
+        let by_k = if self.lens() == Lens::Panorama { DMat3::ZERO } else { by_k };
         let by_given = |k: DMat3| to_array(pull_back_unit_depth(k, by_k * k.z_axis.z.signum()), DVec3::ZERO, [3, 3]);
         CameraGradient { intrinsics: self.intrinsics.map(by_given), pose: self.pose.pull_back(by_rotation, by_origin) }
     }
+}
+
+/// The given K, scaled so that the third coordinate that it gives is a depth.
+fn ready_intrinsics(given: Option<DMat3>) -> DMat3 {
+    given.map_or(DMat3::IDENTITY, |k| with_unit_depth(k) * k.z_axis.z.signum())
 }

@@ -4,11 +4,12 @@
 //! g = K lens(R (X − o))        p′ = clamp(g_xy / max(|g_z|, δ))
 //! ```
 //!
-//! K gives patches here, rather than pixels. A pinhole's lens(x) is x.
+//! K gives patches here, rather than pixels. A pinhole's lens(x) is x. The other lenses give a third coordinate of 1,
+//! and have no δ.
 
 use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 
-use super::lens::{Lens, LensModel, with_model};
+use super::lens::{LensModel, Model, with_model};
 use super::linear::outer;
 use crate::simd::{InstructionSet, dispatch};
 use crate::tile::TILE;
@@ -45,7 +46,7 @@ impl std::ops::AddAssign for ViewMatrices {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Projection {
     view: ViewMatrices,
-    lens: Lens,
+    lens: Model,
     /// The divisor is max(|g_z|, `least`) + `added`.
     least: f64,
     added: f64,
@@ -54,8 +55,8 @@ pub(crate) struct Projection {
 
 impl Projection {
     /// For a view whose grid has so many `patches` along x and y.
-    pub(super) fn new(view: ViewMatrices, lens: Lens, patches: DVec2, nearest_anchor: f64) -> Self {
-        Self { view, lens, least: lens.model().least_divisor(nearest_anchor), added: 0.0, highest: patches + MARGIN }
+    pub(super) fn new(view: ViewMatrices, lens: Model, patches: DVec2, nearest_anchor: f64) -> Self {
+        Self { view, lens, least: lens.get().least_divisor(nearest_anchor), added: 0.0, highest: patches + MARGIN }
     }
 
     pub(super) fn like_the_authors(self) -> Self {
@@ -94,21 +95,47 @@ impl Projection {
         }));
     }
 
-    /// The point's gradient, from that of its position. The view's is added to `by_view`.
-    pub fn pull_back(&self, point: DVec3, by_position: DVec2, by_view: &mut ViewMatrices) -> DVec3 {
+    /// The gradient of a point, and the view's, from that of the point's position.
+    #[inline(always)]
+    fn back_through(&self, lens: &impl LensModel, point: DVec3, by_position: DVec2) -> (DVec3, ViewMatrices) {
         let offset = point - self.view.origin;
         let in_camera = self.view.rotation * offset;
-        let landing = with_model!(&self.lens, lens => lens.landing(in_camera));
+        let landing = lens.landing(in_camera);
         let (g, reciprocal) = self.homogeneous(landing);
         let position = g.xy() * reciprocal;
         let is_free = position.cmpge(DVec2::splat(-MARGIN)) & position.cmple(self.highest);
         let by_xy = DVec2::select(is_free, by_position, DVec2::ZERO) * reciprocal;
         let by_g = by_xy.extend(if g.z.abs() > self.least { -by_xy.dot(position) * g.z.signum() } else { 0.0 });
-        let by_landing = self.view.to_patches.transpose_mul_vec3(by_g);
-        let by_in_camera = with_model!(&self.lens, lens => lens.pull_back_landing(in_camera, by_landing));
+        let by_in_camera = lens.pull_back_landing(in_camera, self.view.to_patches.transpose_mul_vec3(by_g));
         let by_point = self.view.rotation.transpose_mul_vec3(by_in_camera);
-        *by_view +=
-            ViewMatrices { origin: -by_point, rotation: outer(by_in_camera, offset), to_patches: outer(by_g, landing) };
+        let (rotation, to_patches) = (outer(by_in_camera, offset), outer(by_g, landing));
+        (by_point, ViewMatrices { origin: -by_point, rotation, to_patches })
+    }
+
+    /// The point's gradient, from that of its position. The view's is added to `by_view`.
+    pub fn pull_back(&self, point: DVec3, by_position: DVec2, by_view: &mut ViewMatrices) -> DVec3 {
+        let (by_point, share) = with_model!(&self.lens, lens => self.back_through(lens, point, by_position));
+        *by_view += share;
         by_point
+    }
+
+    /// [`Self::pull_back`] on a tile of points, without the view's gradient. That of the points is added to `sum`.
+    pub fn pull_back_tile(
+        self,
+        isa: InstructionSet,
+        points: &[[f64; TILE]],
+        by_positions: &[[f64; TILE]],
+        sum: &mut [[f64; TILE]],
+    ) {
+        let ([x, y, z], [by_x, by_y], [to_x, to_y, to_z]) = (points, by_positions, sum) else {
+            unreachable!("points have three axes, and positions two")
+        };
+        dispatch!(isa, _simd => with_model!(&self.lens, lens => for lane in 0..TILE {
+            let point = DVec3::new(x[lane], y[lane], z[lane]);
+            let by_point = self.back_through(lens, point, DVec2::new(by_x[lane], by_y[lane])).0;
+            to_x[lane] += by_point.x;
+            to_y[lane] += by_point.y;
+            to_z[lane] += by_point.z;
+        }));
     }
 }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use glam::{DMat3, DVec2, DVec3, Vec3Swizzles};
 
 use super::linear::outer;
-use super::{CameraGradient, Projection, View, ViewMatrices};
+use super::{CameraGradient, Lens, Projection, View, ViewMatrices};
 use crate::error::{Error, Result};
 use crate::index::MOST_POINTS;
 
@@ -81,6 +81,9 @@ impl Cameras {
         if self.views().flatten().any(|view| view.camera.intrinsics.is_none()) {
             return Err(Error::unsupported("cameras", "the authors' lifting of a projection matrix", "give poses"));
         }
+        if let Some(lens) = self.views().flatten().map(|view| view.camera.lens()).find(|&lens| lens != Lens::Pinhole) {
+            return Err(Error::unsupported("cameras", format!("the authors' lifting of a {lens}"), "give pinholes"));
+        }
         Ok(Self { rigs: self.rigs.into_iter().map(|rig| Rig::new(rig.given, true)).collect::<Result<_>>()?, ..self })
     }
 
@@ -114,7 +117,7 @@ impl Rig {
         }
         let (mut views, mut rays, mut positions) = (Vec::new(), Vec::with_capacity(tokens), Vec::with_capacity(tokens));
         for view in &given {
-            let (camera, lens, gain, first) = (&view.camera, view.camera.lens.model(), view.gain(), rays.len());
+            let (camera, lens, gain, first) = (&view.camera, view.camera.model.get(), view.gain(), rays.len());
             let unproject = unprojection(view, as_authors);
             let to_world = if as_authors { camera.rotation.transpose() } else { camera.rotation.inverse() };
             for pixel in view.token_pixels() {
@@ -138,8 +141,13 @@ impl Rig {
         let (view, matrices) = (&self.given[at], self.views[at].matrices);
         let matrices = ViewMatrices { origin: matrices.origin - centre, ..matrices };
         let patches = view.patches.map(|count| count as f64).into();
-        let projection = Projection::new(matrices, view.camera.lens, patches, nearest_anchor);
+        let projection = Projection::new(matrices, view.camera.model, patches, nearest_anchor);
         if self.as_authors { projection.like_the_authors() } else { projection }
+    }
+
+    /// The columns of patches after which a view's image repeats itself, if it is a panorama.
+    pub fn period(&self, at: usize) -> Option<usize> {
+        (self.given[at].camera.lens() == Lens::Panorama).then_some(self.given[at].patches[0])
     }
 
     pub fn zero_gradient(&self) -> RigGradient {
@@ -158,7 +166,7 @@ impl Rig {
     fn pull_back_view(&self, at: usize, gradient: &RigGradient) -> CameraGradient {
         let (view, camera) = (&self.given[at], &self.given[at].camera);
         let (unproject, back) = (unprojection(view, self.as_authors), camera.rotation.inverse().transpose());
-        let (lens, by_view) = (camera.lens.model(), gradient.views[at]);
+        let (lens, by_view) = (camera.model.get(), gradient.views[at]);
         let mut by_k = DMat3::from_diagonal(view.gain().extend(1.0)) * by_view.to_patches;
         let (mut by_rotation, mut by_unprojection) = (by_view.rotation, DMat3::ZERO);
         for (token, pixel) in self.views[at].tokens.clone().zip(view.token_pixels()) {
@@ -171,7 +179,8 @@ impl Rig {
                 by_k += outer(by_pixel, landing);
                 by_ray += lens.pull_back_landing(ray, camera.k.transpose() * by_pixel);
             }
-            by_unprojection += outer(lens.pull_back_ray(ray, by_ray), pixel.extend(1.0));
+            let pixel = pixel.extend(1.0);
+            by_unprojection += outer(lens.pull_back_ray(unproject * pixel, ray, by_ray), pixel);
         }
         let mut by_lifting = -(unproject.transpose() * by_unprojection * unproject.transpose());
         if self.as_authors {

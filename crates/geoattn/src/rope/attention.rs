@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use ndarray::{ArcArray2, Array1, ArrayView, Axis};
+use ndarray::{ArcArray2, Array1, ArrayView, ArrayView3, ArrayView4, Axis, Ix4, s};
 
 use super::Rope;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::rotation::Rotation;
 use crate::sides::{HeadId, PerSide, PositionGradients};
 use crate::softmax::{self, Backward, Call, HeadGeometry, Options, QueryView, Scene};
-use crate::tensor::{Element, Layout};
+use crate::tensor::{Element, Layout, View};
 use crate::{Gradients, InstructionSet, Places, SoftmaxForward, Wanted};
 
 /// Softmax attention between tokens that a [`Rope`] has turned, which depends on their relative positions alone. Over
@@ -33,18 +33,33 @@ use crate::{Gradients, InstructionSet, Places, SoftmaxForward, Wanted};
 #[derive(Clone, Copy, Debug)]
 pub struct RopeAttention<'a> {
     rope: &'a Rope,
+    attn_mask: Option<View<'a, bool, Ix4>>,
     options: Options<'a>,
 }
 
 impl<'a> RopeAttention<'a> {
     /// Attention that turns q and k, and scales its logits by 1/√D.
     pub fn new(rope: &'a Rope) -> Self {
-        Self { rope, options: Options::new(false) }
+        Self { rope, attn_mask: None, options: Options::new(false) }
+    }
+
+    /// Lets query i of each cloud attend only to its keys 0 to i, and skips the work of the rest.
+    pub fn causal(mut self, is_causal: bool) -> Self {
+        self.options.is_causal = is_causal;
+        self
+    }
+
+    /// Says which queries attend to which keys: `[B, H, queries, keys]`, where true attends and an axis of length 1 serves
+    /// all. Under packed tensors B is 1, and the queries and keys are those of all clouds. A query with no key gets zeros.
+    pub fn attn_mask(self, mask: ArrayView4<'a, bool>) -> Self {
+        Self { attn_mask: Some(mask), ..self }
     }
 
     softmax::builders!();
 
     /// Computes attention. `q` and `k` have up to 256 channels a head, and `v` any number unless it is turned.
+    /// `k` and `v` may have fewer heads than `q`, each of which then serves a run of consecutive query heads. Positions
+    /// and frequencies that differ by head count the queries' heads.
     pub fn attention<'p, T: Element, D: Layout>(
         &self,
         [q, k, v]: [ArrayView<T, D>; 3],
@@ -82,7 +97,16 @@ impl<'a> RopeAttention<'a> {
     #[doc(hidden)]
     pub fn check_shapes<T, D: Layout>(&self, [q, k, v]: [ArrayView<T, D>; 3], places: Places) -> Result<()> {
         let no_scenes = |heads, size| self.rotations(places, heads, size).map(|_| Vec::new());
-        Call::new(self.options, [q.view(), k.view(), v.view()], places.ends(), no_scenes).map(drop)
+        Call::new(self.options, [q.view(), k.view(), v.view()], places.ends(), no_scenes)?;
+        self.whole_mask(q.shape(), k.shape()).map(drop)
+    }
+
+    /// The `attn_mask` with all its axes at their full lengths, given the shapes of q and k.
+    fn whole_mask(&self, q: &[usize], k: &[usize]) -> Result<Option<ArrayView4<'_, bool>>> {
+        let Some(mask) = &self.attn_mask else { return Ok(None) };
+        let shape = if q.len() == 3 { [1, q[1], q[0], k[0]] } else { [q[0], q[1], q[2], k[2]] };
+        let refusal = || Error::dimensions("attn_mask", mask.shape(), format!("{shape:?}, or 1 along any axis"));
+        mask.broadcast(shape).map(Some).ok_or_else(refusal)
     }
 
     fn rotations(&self, places: Places, heads: usize, size: usize) -> Result<Vec<Arc<Rotation>>> {
@@ -97,6 +121,7 @@ impl<'a> RopeAttention<'a> {
     ) -> Result<Call<'c, T, D>> {
         Call::new(self.options, qkv, places.ends(), |heads, size| {
             let rotations = self.rotations(places, heads, size)?;
+            let whole_mask = self.whole_mask(qkv[0].shape(), qkv[1].shape())?;
             let scene = |cloud: usize| {
                 let distinct = places.queries.heads().max(places.keys.heads());
                 let positions: Vec<_> = (0..distinct).map(|head| centred(places, cloud, head)).collect();
@@ -106,9 +131,10 @@ impl<'a> RopeAttention<'a> {
                 };
                 let PerSide { queries, keys } = places.map(|index| 0..index.range(cloud).len());
                 Scene {
-                    views: vec![QueryView { tokens: queries, projection: None }],
+                    views: vec![QueryView { tokens: queries, projection: None, rotation: None }],
                     key_views: vec![keys],
                     view_mask: None,
+                    attn_mask: whole_mask.map(|mask| of_cloud::<D>(mask, places, cloud)),
                     heads: (0..heads).map(placement).collect(),
                 }
             };
@@ -139,6 +165,12 @@ impl<'a> RopeAttention<'a> {
         positions.into_iter().for_each(|sum| sum.finish(places, &mut gradients));
         Ok(Gradients { frequencies, ..gradients })
     }
+}
+
+/// One cloud's part of a whole `attn_mask`, `[H, queries, keys]`.
+fn of_cloud<'m, D: Layout>(mask: ArrayView4<'m, bool>, places: Places, cloud: usize) -> ArrayView3<'m, bool> {
+    let PerSide { queries, keys } = places.map(|index| index.range(cloud));
+    if D::NDIM == Some(4) { mask.index_axis_move(Axis(0), cloud) } else { mask.slice_move(s![0, .., queries, keys]) }
 }
 
 /// Positions relative to the keys' mean. The result is the same, but a frequency's gradient would otherwise be a small

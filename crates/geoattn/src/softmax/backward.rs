@@ -1,7 +1,8 @@
 //! The order of the backward pass.
 //!
 //! A head's keys are taken a few chunks at a time, and its queries are split into as many groups. The groups rotate
-//! through the chunks, so every sum has one owner at a time and a fixed order.
+//! through the chunks, so every sum has one owner at a time and a fixed order. Query heads that share their keys take
+//! the same chunks in step, and add up their gradients of those before they are stored.
 
 use std::ops::Range;
 
@@ -18,7 +19,7 @@ use crate::error::{Error, Result};
 use crate::gradients::{Sinks, sinks_by_head};
 use crate::rotation::Coordinates;
 use crate::sides::HeadId;
-use crate::simd::{Buffer, padded};
+use crate::simd::{Buffer, LANES, padded};
 use crate::stored::{Input, Output};
 use crate::tensor::{Element, Layout, inputs};
 use crate::tile::{TILE, Tile, TileLoader, pieces};
@@ -45,6 +46,14 @@ struct Pass<'a> {
     needs: [bool; 3],
 }
 
+/// What a [`Pass`] has summed so far.
+struct Progress<'a, 'q> {
+    pass: Pass<'a>,
+    groups: Vec<Group<'a>>,
+    by_q: Option<Output<'q, Ix2>>,
+    geometry: Option<HeadGradient>,
+}
+
 /// Consecutive blocks of queries, with their gradient in the turned frame, `[queries, padded D]`.
 struct Group<'a> {
     blocks: &'a [Block],
@@ -52,7 +61,7 @@ struct Group<'a> {
     /// Each query's dO·O, which FlashAttention calls delta.
     deltas: Vec<f32>,
     by_q: Buffer,
-    /// The gradient of each block's view, if the geometry's is wanted.
+    /// The gradient of each block's view, if the cameras' is wanted.
     by_views: Vec<ViewMatrices>,
 }
 
@@ -103,47 +112,84 @@ impl Batch<'_> {
             // A quarter of the tiles at once, with their gradients, take half the room of the keys and values. Where
             // heads are few, shorter chunks let more threads share that quarter.
             let chunk = if self.heads < 4 { CHUNK / 2 } else { CHUNK };
-            let workers = WORKERS.div_ceil(self.heads).min(tiles.len() / (4 * chunk)).max(1);
-            let run = |(head, sinks)| {
+            let workers = WORKERS.div_ceil(self.heads).min(tiles.len() / (4 * chunk * self.sharing)).max(1);
+            let start = |head: usize, by_q| {
                 let (out, grad_out) = (out[cloud].head(head), grad_out[cloud].head(head));
                 let (normalisers, head) = (normalisers[cloud].row(head), self.head(inputs, HeadId { cloud, head }));
-                let pass = Pass { head, out, grad_out, normalisers, wanted, needs };
-                pass.run(&tiles, &blocks, workers, chunk, sinks)
+                Pass { head, out, grad_out, normalisers, wanted, needs }.start(&blocks, workers, by_q)
             };
-            sinks_by_head(sinks, self.heads).into_par_iter().enumerate().with_max_len(1).filter_map(run).collect()
+            let [by_q, by_k, by_v] = sinks;
+            let by_q = sinks_by_head([by_q, None, None], self.heads).into_par_iter().enumerate().chunks(self.sharing);
+            let key_heads = by_q.zip(sinks_by_head([None, by_k, by_v], self.heads / self.sharing)).with_max_len(1);
+            let shares = key_heads.flat_map_iter(|(by_q, [_, by_k, by_v])| {
+                let heads = by_q.into_par_iter().map(|(head, [by_q, ..])| start(head, by_q));
+                run(heads.collect(), &tiles, chunk, [by_k, by_v])
+            });
+            shares.collect()
         });
         let shares: Vec<_> = shares.collect();
         if geometry { shares } else { Vec::new() }
     }
 }
 
-impl Pass<'_> {
-    fn run(
-        &self,
-        tiles: &[KeyTile],
-        blocks: &[Block],
-        workers: usize,
-        chunk: usize,
-        [mut by_q, mut by_k, mut by_v]: Sinks<Ix2>,
-    ) -> Option<HeadGradient> {
-        let mut frame = QueryFrame::new(self.head.setting);
-        let mut geometry = wants_geometry(self.wanted).then(|| self.head.setting.zero_gradient());
-        let mut groups: Vec<_> =
-            blocks.par_chunks(blocks.len().div_ceil(workers).max(1)).map(|b| self.group(b)).collect();
-        for round in tiles.chunks(chunk * groups.len().max(1)) {
-            let mut chunks: Vec<_> = round.par_chunks(chunk).map(|tiles| self.chunk(tiles)).collect();
-            for _ in 0..groups.len() {
-                chunks.par_iter_mut().zip(&mut groups).for_each(|(chunk, group)| self.visit(chunk, group));
-                groups.rotate_left(1);
+/// Runs the passes of the query `heads` that share one head of keys, and returns their gradients of the geometry.
+fn run(
+    mut heads: Vec<Progress>,
+    tiles: &[KeyTile],
+    chunk: usize,
+    [mut by_k, mut by_v]: [Option<Output<Ix2>>; 2],
+) -> Vec<HeadGradient> {
+    let (setting, groups) = (heads[0].pass.head.setting, heads[0].groups.len());
+    let mut loader = TileLoader::new(setting.isa, setting.widths[0].max(setting.widths[1]));
+    for round in tiles.chunks(chunk * groups.max(1)) {
+        let mut shares: Vec<_> = heads.par_iter_mut().map(|head| head.take_in(round, chunk)).collect();
+        let (sums, others) = shares.split_first_mut().expect("at least one query head");
+        for (at, (tile, sum)) in round.iter().zip(sums).enumerate() {
+            for other in others.iter() {
+                sum.k.add(setting.isa, &other[at].k);
+                sum.v.add(setting.isa, &other[at].v);
             }
-            for chunk in chunks {
-                chunk.store(&mut frame.loader, [by_k.as_mut(), by_v.as_mut()], geometry.as_mut());
+            by_k.iter_mut().for_each(|by_k| loader.store(&sum.k, tile.tokens(), by_k));
+            by_v.iter_mut().for_each(|by_v| loader.store(&sum.v, tile.tokens(), by_v));
+        }
+    }
+    heads.into_par_iter().filter_map(Progress::finish).collect()
+}
+
+impl Progress<'_, '_> {
+    /// Passes all queries over a round of tiles, and returns each tile's gradient.
+    fn take_in(&mut self, round: &[KeyTile], chunk: usize) -> Vec<Keys> {
+        let (pass, groups) = (&self.pass, &mut self.groups);
+        let mut chunks: Vec<_> = round.par_chunks(chunk).map(|tiles| pass.chunk(tiles)).collect();
+        for _ in 0..groups.len() {
+            chunks.par_iter_mut().zip(&mut *groups).for_each(|(chunk, group)| pass.visit(chunk, group));
+            groups.rotate_left(1);
+        }
+        for chunk in &chunks {
+            let Some(geometry) = &mut self.geometry else { break };
+            for (tile, _, sum) in &chunk.tiles {
+                sum.positions.store(geometry.positions.keys.view_mut(), tile.tokens());
             }
+            geometry.frequencies += &chunk.by_frequencies;
         }
-        for group in groups.iter().filter(|_| self.needs[0]) {
-            self.finish(group, &mut frame, by_q.as_mut(), geometry.as_mut());
+        chunks.into_iter().flat_map(|chunk| chunk.tiles).map(|(.., sum)| sum).collect()
+    }
+
+    fn finish(mut self) -> Option<HeadGradient> {
+        let mut frame = QueryFrame::new(self.pass.head.setting);
+        for group in self.groups.iter().filter(|_| self.pass.needs[0]) {
+            self.pass.finish(group, &mut frame, self.by_q.as_mut(), self.geometry.as_mut());
         }
-        geometry
+        self.geometry
+    }
+}
+
+impl<'p> Pass<'p> {
+    fn start<'q>(self, blocks: &'p [Block], workers: usize, by_q: Option<Output<'q, Ix2>>) -> Progress<'p, 'q> {
+        let groups =
+            blocks.par_chunks(blocks.len().div_ceil(workers).max(1)).map(|blocks| self.group(blocks)).collect();
+        let geometry = wants_geometry(self.wanted).then(|| self.head.setting.zero_gradient());
+        Progress { pass: self, groups, by_q, geometry }
     }
 
     fn group<'a>(&self, blocks: &'a [Block]) -> Group<'a> {
@@ -156,8 +202,9 @@ impl Pass<'_> {
             loader.load(self.grad_out, tile.clone(), &mut grad_out);
             deltas.extend(&out.dot(setting.isa, &grad_out)[..tile.len()]);
         }
-        let by_q = Buffer::new(if self.needs[0] { padded(tokens.len()) * padded(setting.widths[0]) } else { 0 });
-        let by_views = vec![ViewMatrices::ZERO; if wants_geometry(self.wanted) { blocks.len() } else { 0 }];
+        // Rows are read in whole vectors, from wherever a block starts.
+        let by_q = Buffer::new(if self.needs[0] { (tokens.len() + LANES) * padded(setting.widths[0]) } else { 0 });
+        let by_views = vec![ViewMatrices::ZERO; if self.wanted.has(Wanted::CAMERAS) { blocks.len() } else { 0 }];
         Group { blocks, tokens, deltas, by_q, by_views }
     }
 
@@ -183,27 +230,28 @@ impl Pass<'_> {
         let longest = group.blocks.iter().map(|block| block.tokens.len()).max().unwrap_or(0);
         let mut queries = vec![setting.widths.map(Tile::new); longest.div_ceil(TILE)];
         for (index, block) in group.blocks.iter().enumerate() {
-            let mut tiles = chunk.tiles.iter_mut().filter(|(tile, ..)| setting.scene.visits(block, tile)).peekable();
+            let mut tiles = chunk.tiles.iter_mut().filter(|(tile, ..)| setting.visits(block, tile)).peekable();
             if tiles.peek().is_none() {
                 continue;
             }
             for (tokens, [q, grad_out]) in pieces(block.tokens.clone(), TILE).zip(&mut queries) {
-                frame.move_to(tokens);
+                frame.move_to(block.view, tokens);
                 frame.load(Side::Query, self.head.q, q);
                 frame.load(Side::Output, self.grad_out, grad_out);
             }
-            for (_, keys, sum) in tiles {
+            for (tile, keys, sum) in tiles {
                 let turned = rotator.turn(keys, block.view);
                 products.start(turned[0], keys.count, self.needs);
                 for (tokens, queries) in pieces(block.tokens.clone(), TILE).zip(&queries) {
+                    let Some(pairs) = setting.pair_mask.pairs(tokens.clone(), tile) else { continue };
                     let at = tokens.start - group.tokens.start;
                     let normalisers = &self.normalisers.as_slice().expect("a row of a new array")[tokens];
                     let by_q = group.by_q.get_mut(at * stride..).unwrap_or_default();
-                    products.add(queries, turned, (normalisers, &group.deltas[at..]), by_q);
+                    products.add(queries, turned, (normalisers, &group.deltas[at..]), &pairs, by_q);
                 }
                 if wants_geometry(self.wanted) {
                     let by_frequencies = self.wanted.has(Wanted::FREQUENCIES).then_some(&mut chunk.by_frequencies);
-                    let (by_kv, by_projection) = (&products.by_kv, &mut group.by_views[index]);
+                    let (by_kv, by_projection) = (&products.by_kv, group.by_views.get_mut(index));
                     rotator.pull_back_positions(
                         keys,
                         block.view,
@@ -234,13 +282,15 @@ impl Pass<'_> {
                 geometry.projections[block.view] += by_view;
             }
         }
+        let moves_queries = self.wanted.has(Wanted::POSITIONS | Wanted::FREQUENCIES | Wanted::CAMERAS);
         let [mut q, mut out] = setting.widths.map(Tile::new);
-        for tokens in pieces(group.tokens.clone(), TILE) {
-            frame.move_to(tokens.clone());
+        let tiles = |block: &Block| std::iter::repeat(block.view).zip(pieces(block.tokens.clone(), TILE));
+        for (view, tokens) in group.blocks.iter().flat_map(tiles) {
+            frame.move_to(view, tokens.clone());
             q.set(setting.isa, &group.by_q[(tokens.start - group.tokens.start) * padded(q.channels)..], tokens.len());
             frame.turn_back(Side::Query, &q);
             by_q.iter_mut().for_each(|by_q| frame.store(Side::Query, by_q, 0));
-            let Some(geometry) = &mut geometry else { continue };
+            let Some(geometry) = geometry.as_mut().filter(|_| moves_queries) else { continue };
             frame.loader.load(self.head.q, tokens.clone(), &mut q);
             frame.turns.add_angle_gradients(&q, &frame.unturned[0]);
             if setting.rotate_values {
@@ -252,26 +302,6 @@ impl Pass<'_> {
             let by_frequencies = self.wanted.has(Wanted::FREQUENCIES).then_some(&mut geometry.frequencies);
             frame.turns.pull_back(&mut by_positions, by_frequencies);
             by_positions.store(geometry.positions.queries.view_mut(), tokens);
-        }
-    }
-}
-
-impl Chunk<'_> {
-    fn store(
-        self,
-        loader: &mut TileLoader,
-        [mut by_k, mut by_v]: [Option<&mut Output<Ix2>>; 2],
-        mut geometry: Option<&mut HeadGradient>,
-    ) {
-        for (tile, _, sum) in &self.tiles {
-            by_k.iter_mut().for_each(|by_k| loader.store(&sum.k, tile.tokens(), by_k));
-            by_v.iter_mut().for_each(|by_v| loader.store(&sum.v, tile.tokens(), by_v));
-            geometry
-                .iter_mut()
-                .for_each(|geometry| sum.positions.store(geometry.positions.keys.view_mut(), tile.tokens()));
-        }
-        if let Some(geometry) = geometry {
-            geometry.frequencies += &self.by_frequencies;
         }
     }
 }

@@ -6,6 +6,7 @@ use ndarray::{Array2, ArrayViewMut1, Axis, Ix2, Ix3};
 use rayon::prelude::*;
 
 use super::keys::{KeyRotator, Keys};
+use super::pair_mask::Pairs;
 use super::queries::{QueryFrame, Side};
 use super::scene::{Block, KeyTile};
 use super::{Batch, Call, Head, Inputs, Normaliser, SoftmaxForward};
@@ -20,6 +21,7 @@ const SPAN: usize = 512;
 
 /// A tile of queries, and what they have gathered so far.
 struct OnlineSoftmax {
+    view: usize,
     tokens: Range<usize>,
     q: Tile,
     out: Tile,
@@ -83,22 +85,27 @@ fn attend(
     mut normalisers: ArrayViewMut1<Normaliser>,
 ) {
     let (setting, mut frame) = (head.setting, QueryFrame::new(head.setting));
-    let mut start = |tokens: Range<usize>| {
+    let mut start = |view: usize, tokens: Range<usize>| {
         let [mut q, out] = setting.widths.map(Tile::new);
-        frame.move_to(tokens.clone());
+        frame.move_to(view, tokens.clone());
         frame.load(Side::Query, head.q, &mut q);
-        OnlineSoftmax { tokens, q, out, most: [f32::MIN; TILE], sums: [0.0; TILE] }
+        OnlineSoftmax { view, tokens, q, out, most: [f32::MIN; TILE], sums: [0.0; TILE] }
     };
-    let mut blocks: Vec<Vec<_>> =
-        span.iter().map(|block| pieces(block.tokens.clone(), TILE).map(&mut start).collect()).collect();
+    let mut blocks: Vec<Vec<_>> = span
+        .iter()
+        .map(|block| pieces(block.tokens.clone(), TILE).map(|tokens| start(block.view, tokens)).collect())
+        .collect();
 
     let (mut keys, mut rotator, mut weights) =
         (Keys::new(&setting), KeyRotator::new(setting), Buffer::new(TILE * TILE));
-    for tile in tiles.iter().filter(|tile| span.iter().any(|block| setting.scene.visits(block, tile))) {
+    for tile in tiles.iter().filter(|tile| span.iter().any(|block| setting.visits(block, tile))) {
         keys.load(head, tile, &mut frame.loader);
-        for (block, queries) in span.iter().zip(&mut blocks).filter(|(block, _)| setting.scene.visits(block, tile)) {
+        for (block, queries) in span.iter().zip(&mut blocks).filter(|(block, _)| setting.visits(block, tile)) {
             let turned = rotator.turn(&keys, block.view);
-            queries.iter_mut().for_each(|queries| queries.gather(setting.isa, turned, keys.count, &mut weights));
+            for queries in queries {
+                let Some(pairs) = setting.pair_mask.pairs(queries.tokens.clone(), tile) else { continue };
+                queries.gather(setting.isa, turned, keys.count, &pairs, &mut weights);
+            }
         }
     }
 
@@ -109,7 +116,7 @@ fn attend(
             normalisers[token - first] = Normaliser { most: queries.most[lane], reciprocal: reciprocals[lane] };
         }
         queries.out.scale(setting.isa, &reciprocals);
-        frame.move_to(queries.tokens);
+        frame.move_to(queries.view, queries.tokens);
         frame.turn_back(Side::Output, &queries.out);
         frame.store(Side::Output, &mut out, first);
     }
@@ -117,11 +124,12 @@ fn attend(
 
 impl OnlineSoftmax {
     /// Takes in one tile of keys. `weights` is scratch space for `[keys, TILE]`.
-    fn gather(&mut self, isa: InstructionSet, [k, v]: [&Tile; 2], keys: usize, weights: &mut [f32]) {
+    fn gather(&mut self, isa: InstructionSet, [k, v]: [&Tile; 2], keys: usize, pairs: &Pairs, weights: &mut [f32]) {
         let (vectors, row) = (self.tokens.len().div_ceil(LANES), Step(TILE));
         let (by_key, by_channel) = ((&k.values[..], UNIT, Every::<TILE>), (&v.values[..], Every::<TILE>, UNIT));
         isa.product([keys, k.channels, vectors], by_key, (&self.q.values, row), (weights, row), Set);
         let (logits, mut decays) = (&mut weights.as_chunks_mut().0[..keys], [0.0; TILE]);
+        pairs.hide::<true>(isa, logits);
         dispatch!(isa, simd => {
             // AVX-512 has the registers to keep a whole row's chains of maxima and sums going at once.
             if vectors == TILE / LANES && is_wide(simd) {

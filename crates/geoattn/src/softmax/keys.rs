@@ -59,6 +59,7 @@ impl<'a> KeyRotator<'a> {
             (Some(projection), [x, y]) => projection.apply_to_tile(self.setting.isa, &keys.positions.0, x, y),
             (_, positions) => positions.copy_from_slice(&keys.positions.0),
         }
+        self.turns.rotation = self.setting.rotation(view);
         self.turns.set_angles(keys.count);
         self.turns.turn(&keys.k, &mut self.k, 1.0);
         if !self.setting.rotate_values {
@@ -76,7 +77,7 @@ impl<'a> KeyRotator<'a> {
         [by_k, by_v]: &[Tile; 2],
         sum: &mut Coordinates,
         by_frequencies: Option<&mut Array2<f64>>,
-        by_projection: &mut ViewMatrices,
+        by_projection: Option<&mut ViewMatrices>,
     ) {
         self.turns.add_angle_gradients(&self.k, by_k);
         if self.setting.rotate_values {
@@ -85,6 +86,9 @@ impl<'a> KeyRotator<'a> {
         let Some(projection) = self.setting.projection(view) else { return self.turns.pull_back(sum, by_frequencies) };
         let mut by_landing = Coordinates::new(2);
         self.turns.pull_back(&mut by_landing, by_frequencies);
+        let Some(by_projection) = by_projection else {
+            return projection.pull_back_tile(self.setting.isa, &keys.positions.0, &by_landing.0, &mut sum.0);
+        };
         for lane in 0..keys.count {
             let by_position = DVec2::new(by_landing.0[0][lane], by_landing.0[1][lane]);
             let by_point = projection.pull_back(keys.point(lane), by_position, by_projection);

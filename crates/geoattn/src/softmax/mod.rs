@@ -7,16 +7,18 @@
 //!
 //! A key's position p′ may depend on the query's view. [`reference`] reads like the formula. The fast path visits a
 //! tile of keys at a time and turns it there and then for each view, so it holds neither logits nor turned copies.
+//! Consecutive query heads may share one head of keys and values, which each turns in its own way.
 
 mod backward;
 mod forward;
 mod keys;
+mod pair_mask;
 mod products;
 mod queries;
 pub(crate) mod reference;
 mod scene;
 
-use ndarray::{Array, Array2, ArrayView, ArrayView2, Ix2, Ix3};
+use ndarray::{Array, Array2, ArrayView, ArrayView2, Axis, Ix2, Ix3};
 
 use crate::camera::ViewMatrices;
 use crate::error::{Error, Result, check_entries};
@@ -25,6 +27,7 @@ use crate::sides::{Ends, HeadId, PerSide};
 use crate::stored::Input;
 use crate::tensor::{self, Element, Layout, View, with_width};
 use crate::{Gradients, InstructionSet, Wanted};
+use pair_mask::PairMask;
 pub(crate) use scene::{HeadGeometry, QueryView, Scene};
 
 /// The result of softmax attention, with what its backward pass needs.
@@ -49,12 +52,13 @@ pub(crate) struct Options<'a> {
     pub scale: Option<f64>,
     pub rotate_values: bool,
     pub key_mask: Option<&'a [bool]>,
+    pub is_causal: bool,
     pub isa: InstructionSet,
 }
 
 impl Options<'_> {
     pub fn new(rotate_values: bool) -> Self {
-        Self { scale: None, rotate_values, key_mask: None, isa: InstructionSet::best() }
+        Self { scale: None, rotate_values, key_mask: None, is_causal: false, isa: InstructionSet::best() }
     }
 }
 
@@ -71,6 +75,8 @@ struct Batch<'a> {
     options: Options<'a>,
     ends: Ends<'a>,
     heads: usize,
+    /// The query heads that share each head of keys and values.
+    sharing: usize,
     /// The channels a head of q and k, and those of v.
     widths: [usize; 2],
     scenes: Vec<Scene<'a>>,
@@ -94,6 +100,7 @@ struct HeadSetting<'a> {
     scene: &'a Scene<'a>,
     placement: &'a HeadGeometry,
     key_mask: Option<&'a [bool]>,
+    pair_mask: PairMask<'a>,
     scale: f64,
     rotate_values: bool,
     /// The channels of q and k, and those of v.
@@ -111,7 +118,7 @@ pub(crate) struct HeadGradient {
 pub(crate) type Backward<T, D> = (Gradients<T, D>, Vec<Vec<HeadGradient>>);
 
 fn wants_geometry(wanted: Wanted) -> bool {
-    wanted.has(Wanted::POSITIONS | Wanted::FREQUENCIES | Wanted::CAMERAS)
+    wanted.has(Wanted::POSITIONS | Wanted::FREQUENCIES | Wanted::CAMERAS | Wanted::DEPTHS)
 }
 
 impl<'a, T, D: Layout> Call<'a, T, D> {
@@ -125,9 +132,6 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         check_qkv(&qkv, ends)?;
         let [q, k, v] = qkv;
         let (size, values, keys) = (width(q.shape()), width(v.shape()), ends.keys.last().copied().unwrap_or(0));
-        if k.shape()[1] != q.shape()[1] {
-            return Err(Error::dimensions("k", k.shape(), format!("{} heads, as q", q.shape()[1])));
-        }
         if values == 0 {
             return Err(Error::dimensions("v", v.shape(), "at least one channel a head"));
         }
@@ -148,7 +152,8 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         }
         let (scenes, shapes) = (scenes(q.shape()[1], size)?, qkv.map(|x| x.raw_dim()));
         let clouds = [D::clouds(q, ends.queries), D::clouds(k, ends.keys), D::clouds(v, ends.keys)];
-        let batch = Batch { options, ends, heads: q.shape()[1], widths: [size, values], scenes };
+        let (heads, sharing) = (q.shape()[1], q.shape()[1].checked_div(k.shape()[1]).unwrap_or(1).max(1));
+        let batch = Batch { options, ends, heads, sharing, widths: [size, values], scenes };
         Ok(Self { batch, shapes, clouds })
     }
 
@@ -164,14 +169,19 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
     }
 
     fn reference_head(&self, id: HeadId) -> Head<'_, ArrayView2<'_, T>> {
-        let [q, k, v] = self.clouds.each_ref().map(|clouds| tensor::head(clouds[id.cloud], id.head));
+        let [q, k, v] = [0, 1, 2].map(|at| tensor::head(self.clouds[at][id.cloud], self.batch.heads_of(id.head)[at]));
         Head { setting: self.batch.setting(id), q, k, v }
     }
 }
 
 impl Batch<'_> {
+    /// The heads of q, k and v that a query head reads.
+    fn heads_of(&self, head: usize) -> [usize; 3] {
+        [head, head / self.sharing, head / self.sharing]
+    }
+
     fn head<'h>(&'h self, inputs: &Inputs<'h>, id: HeadId) -> Head<'h> {
-        let [q, k, v] = inputs.each_ref().map(|clouds| clouds[id.cloud].head(id.head));
+        let [q, k, v] = [0, 1, 2].map(|at| inputs[at][id.cloud].head(self.heads_of(id.head)[at]));
         Head { setting: self.setting(id), q, k, v }
     }
 
@@ -181,6 +191,10 @@ impl Batch<'_> {
             scene: &self.scenes[cloud],
             placement: &self.scenes[cloud].heads[head],
             key_mask: self.options.key_mask.map(|mask| &mask[span(self.ends.keys, cloud)]),
+            pair_mask: PairMask {
+                is_causal: self.options.is_causal,
+                table: self.scenes[cloud].attn_mask.map(|mask| mask.index_axis_move(Axis(0), head)),
+            },
             scale: self.options.scale.unwrap_or((self.widths[0] as f64).sqrt().recip()),
             rotate_values: self.options.rotate_values,
             widths: self.widths,

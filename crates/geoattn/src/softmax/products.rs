@@ -6,6 +6,7 @@
 
 use std::f32::consts::LN_2;
 
+use super::pair_mask::Pairs;
 use super::{HeadSetting, Normaliser};
 use crate::simd::*;
 use crate::tile::{TILE, Tile};
@@ -46,6 +47,7 @@ impl Products {
         [q, grad_out]: &[Tile; 2],
         [k, v]: [&Tile; 2],
         (normalisers, deltas): (&[Normaliser], &[f32]),
+        pairs: &Pairs,
         by_q: &mut [f32],
     ) {
         let (isa, queries, vectors, row) = (self.isa, normalisers.len(), self.keys.div_ceil(LANES), Step(TILE));
@@ -62,6 +64,7 @@ impl Products {
             isa.product(shape, (a, Every::<TILE>, UNIT), b, c, Add);
         };
         across(q, k, &mut self.weights);
+        pairs.hide::<false>(isa, &mut self.weights.as_chunks_mut().0[..queries]);
         if self.needs[0] || self.needs[1] {
             across(grad_out, v, &mut self.by_logits);
         }

@@ -34,8 +34,9 @@ impl<'a> QueryFrame<'a> {
         Self { setting, turns, loader, tokens: 0..0, unturned: setting.widths.map(Tile::new) }
     }
 
-    /// Moves on to the given queries.
-    pub fn move_to(&mut self, tokens: Range<usize>) {
+    /// Moves on to some queries of one view.
+    pub fn move_to(&mut self, view: usize, tokens: Range<usize>) {
+        self.turns.rotation = self.setting.rotation(view);
         self.turns.positions.load(self.setting.placement.positions.queries.view(), tokens.clone());
         self.turns.set_angles(tokens.len());
         self.tokens = tokens;

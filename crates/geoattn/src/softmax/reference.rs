@@ -13,6 +13,7 @@ use crate::{Gradients, Wanted};
 
 /// The keys that one view attends to, as it sees them.
 struct ViewedKeys {
+    view: usize,
     keys: Vec<usize>,
     positions: Array2<f64>,
     k: Array2<f64>,
@@ -30,7 +31,7 @@ impl<T: Copy + Into<f64>> Head<'_, ArrayView2<'_, T>> {
     }
 
     fn seen(&self, view: usize) -> ViewedKeys {
-        let (setting, rotation) = (&self.setting, &self.setting.placement.rotation);
+        let (setting, rotation) = (&self.setting, self.setting.rotation(view));
         let key_views =
             setting.scene.key_views.iter().enumerate().filter(|(key_view, _)| setting.scene.attends(view, *key_view));
         let keys = key_views.flat_map(|(_, tokens)| tokens.clone());
@@ -46,7 +47,7 @@ impl<T: Copy + Into<f64>> Head<'_, ArrayView2<'_, T>> {
             rotation.turn(k.row_mut(at), position, 1.0);
             rotation.turn(v.row_mut(at), position, self.value_sign());
         }
-        ViewedKeys { keys, positions, k, v }
+        ViewedKeys { view, keys, positions, k, v }
     }
 
     /// The sign by which values are turned: 1, or 0 where they are not.
@@ -54,18 +55,24 @@ impl<T: Copy + Into<f64>> Head<'_, ArrayView2<'_, T>> {
         f64::from(self.setting.rotate_values)
     }
 
-    fn turned(&self, mut x: Array1<f64>, query: usize, sign: f64) -> Array1<f64> {
-        let placement = self.setting.placement;
-        placement.rotation.turn(x.view_mut(), Self::position(placement.positions.queries.view(), query), sign);
+    fn turned(&self, mut x: Array1<f64>, view: usize, query: usize, sign: f64) -> Array1<f64> {
+        let position = Self::position(self.setting.placement.positions.queries.view(), query);
+        self.setting.rotation(view).turn(x.view_mut(), position, sign);
         x
     }
 
     /// A query, turned, and its weights.
     fn weights(&self, seen: &ViewedKeys, query: usize) -> (Array1<f64>, Array1<f64>) {
-        let q = self.turned(self.q.row(query).mapv(Into::into), query, 1.0);
-        let logits = seen.k.dot(&q) * self.setting.scale;
+        let q = self.turned(self.q.row(query).mapv(Into::into), seen.view, query, 1.0);
+        let mut logits = seen.k.dot(&q) * self.setting.scale;
+        for (logit, _) in
+            logits.iter_mut().zip(&seen.keys).filter(|(_, key)| !self.setting.pair_mask.attends(query, **key))
+        {
+            *logit = f64::NEG_INFINITY;
+        }
         let weights = (&logits - logits.fold(f64::MIN, |most, &logit| most.max(logit))).exp();
-        (q, &weights / weights.sum())
+        let sum = weights.sum();
+        (q, if sum == 0.0 { weights } else { weights / sum })
     }
 }
 
@@ -74,14 +81,14 @@ impl Head<'_, ArrayView2<'_, f64>> {
         let (setting, placement) = (&self.setting, self.setting.placement);
         let [mut by_q, mut by_k, mut by_v] = [self.q, self.k, self.v].map(|x| Array2::zeros(x.dim()));
         let mut geometry = setting.zero_gradient();
-        let (rotation, sign, axes) = (&placement.rotation, self.value_sign(), placement.rotation.frequencies.ncols());
+        let (sign, axes) = (self.value_sign(), placement.rotation.frequencies.ncols());
         for (view, tokens) in setting.scene.views.iter().map(|view| view.tokens.clone()).enumerate() {
-            let seen = self.seen(view);
+            let (seen, rotation) = (self.seen(view), setting.rotation(view));
             let [mut by_seen_k, mut by_seen_v] = [&seen.k, &seen.v].map(|x| Array2::zeros(x.dim()));
             for query in tokens {
                 let (q, weights) = self.weights(&seen, query);
                 let (out, by_out) =
-                    (seen.v.t().dot(&weights), self.turned(grad_out.row(query).to_owned(), query, sign));
+                    (seen.v.t().dot(&weights), self.turned(grad_out.row(query).to_owned(), view, query, sign));
                 let by_logits = &weights * (seen.v.dot(&by_out) - out.dot(&by_out)) * setting.scale;
                 let by_turned = seen.k.t().dot(&by_logits);
                 for at in 0..seen.keys.len() {
@@ -94,7 +101,7 @@ impl Head<'_, ArrayView2<'_, f64>> {
                         (placement.positions.queries.row(query), geometry.positions.queries.row_mut(query));
                     rotation.pull_back(pair, position, by_position, &mut geometry.frequencies);
                 }
-                by_q.row_mut(query).assign(&self.turned(by_turned, query, -1.0));
+                by_q.row_mut(query).assign(&self.turned(by_turned, view, query, -1.0));
             }
             for (at, (&key, position)) in seen.keys.iter().zip(seen.positions.outer_iter()).enumerate() {
                 let mut by_position = Array1::zeros(axes);
@@ -128,7 +135,7 @@ pub(crate) fn forward<D: Layout>(call: &Call<f64, D>) -> Array<f64, D> {
                 let seen = head.seen(view);
                 for query in queries.tokens.clone() {
                     let gathered = seen.v.t().dot(&head.weights(&seen, query).1);
-                    out.row_mut(query).assign(&head.turned(gathered, query, -head.value_sign()));
+                    out.row_mut(query).assign(&head.turned(gathered, view, query, -head.value_sign()));
                 }
             }
         });
@@ -147,8 +154,8 @@ pub(crate) fn backward<D: Layout>(
         let one_head = |head| call.reference_head(HeadId { cloud, head }).backward(tensor::head(grad_out[cloud], head));
         let (features, geometry): (Vec<_>, Vec<_>) = (0..call.batch.heads).into_par_iter().map(one_head).unzip();
         for (head, features) in features.iter().enumerate() {
-            for (sink, gradient) in sinks.iter_mut().zip(features) {
-                sink.iter_mut().for_each(|sink| sink.slice_mut(s![.., head, ..]).assign(gradient));
+            for ((sink, gradient), head) in sinks.iter_mut().zip(features).zip(call.batch.heads_of(head)) {
+                sink.iter_mut().for_each(|sink| sink.slice_mut(s![.., head, ..]).scaled_add(1.0, gradient));
             }
         }
         shares.extend(wants_geometry(wanted).then_some(geometry));

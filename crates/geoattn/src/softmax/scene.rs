@@ -2,7 +2,7 @@
 
 use std::{ops::Range, sync::Arc};
 
-use ndarray::{ArcArray2, Ix2};
+use ndarray::{ArcArray2, Ix2, Ix3};
 
 use super::HeadSetting;
 use crate::camera::Projection;
@@ -17,6 +17,8 @@ pub(crate) struct Scene<'a> {
     pub key_views: Vec<Range<usize>>,
     /// Which views attend to which, `[views, key views]`.
     pub view_mask: Option<View<'a, bool, Ix2>>,
+    /// Which queries attend to which keys, `[H, queries, keys]`.
+    pub attn_mask: Option<View<'a, bool, Ix3>>,
     pub heads: Vec<HeadGeometry>,
 }
 
@@ -25,6 +27,8 @@ pub(crate) struct QueryView {
     pub tokens: Range<usize>,
     /// How the view sees the keys. Without a projection, they are where their [`HeadGeometry`] says.
     pub projection: Option<Projection>,
+    /// The view's own frequencies, if it does not take those of each [`HeadGeometry`].
+    pub rotation: Option<Arc<Rotation>>,
 }
 
 /// One head's geometry. The default has no encoding.
@@ -37,7 +41,8 @@ pub(crate) struct HeadGeometry {
 
 /// Up to [`TILE`] keys that the same views attend to.
 pub(super) struct KeyTile {
-    keys: Vec<u32>,
+    /// In ascending order, and at least one.
+    pub keys: Vec<u32>,
     /// A view that they belong to, and that stands for all.
     view: usize,
 }
@@ -60,10 +65,6 @@ impl Scene<'_> {
         self.view_mask.is_none_or(|mask| mask[(view, key_view)])
     }
 
-    pub(super) fn visits(&self, block: &Block, tile: &KeyTile) -> bool {
-        self.attends(block.view, tile.view)
-    }
-
     pub(super) fn blocks(&self, most: usize) -> Vec<Block> {
         let of_view =
             |view: usize| pieces(self.views[view].tokens.clone(), most).map(move |tokens| Block { view, tokens });
@@ -71,7 +72,18 @@ impl Scene<'_> {
     }
 }
 
-impl HeadSetting<'_> {
+impl<'a> HeadSetting<'a> {
+    /// Whether a block of queries may attend to any of a tile's keys.
+    pub fn visits(&self, block: &Block, tile: &KeyTile) -> bool {
+        self.scene.attends(block.view, tile.view) && !self.pair_mask.is_ahead(&block.tokens, tile)
+    }
+
+    /// How this head's tokens are turned for the queries of one view.
+    pub fn rotation(&self, view: usize) -> &'a Rotation {
+        let of_head = &self.placement.rotation;
+        self.scene.views[view].rotation.as_ref().filter(|_| !of_head.pairs.is_empty()).unwrap_or(of_head)
+    }
+
     /// The keys that are not masked, packed densely. A tile runs on into the next view if the mask treats both alike.
     pub fn key_tiles(&self) -> Vec<KeyTile> {
         let (scene, mut tiles) = (self.scene, Vec::<KeyTile>::new());

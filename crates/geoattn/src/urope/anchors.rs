@@ -7,8 +7,8 @@ use crate::Cameras;
 use crate::error::{Error, Result, check_entries};
 use crate::shapes::check_count;
 
-/// Depth anchors, along the optical axis and in the world's units. Consecutive heads share one, so the heads must
-/// divide evenly among them.
+/// Depth anchors, in the world's units: along a pinhole's optical axis, and along each ray of another [lens](crate::Lens).
+/// Consecutive heads share one, so the heads must divide evenly among them.
 ///
 /// The spaced constructors start at `near` and stop one step short of `far`, as the paper's do.
 ///

@@ -1,13 +1,24 @@
 //! Image tokens as points in the world: o + z · ray.
 
 use glam::DVec3;
-use ndarray::{Array3, ArrayView2, ArrayView3, ArrayViewMut2, aview1, s};
+use ndarray::{Array2, Array3, ArrayView2, ArrayView3, ArrayViewMut1, ArrayViewMut2, s};
 
+use super::depths::{Depths, HeadDepths};
 use crate::camera::{Rig, RigGradient};
 use crate::error::{Error, Result};
 use crate::shapes::{check_count, span};
 use crate::tensor::in_three_axes;
 use crate::{Anchors, CameraGradient, Cameras};
+
+/// The gradients of [`lift_to_depths`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct LiftGradients {
+    /// The gradient of each view's matrices, through all rigs.
+    pub cameras: Vec<CameraGradient>,
+    /// The gradient of the depths, if any were given. It is zero at their holes.
+    pub depths: Option<Array2<f64>>,
+}
 
 /// Each token's position at each head's anchor, `[L, H, 3]`, in the cameras' world frame.
 ///
@@ -25,12 +36,23 @@ use crate::{Anchors, CameraGradient, Cameras};
 /// # Ok::<(), geoattn::Error>(())
 /// ```
 pub fn lift(cameras: &Cameras, anchors: &Anchors, heads: usize) -> Result<Array3<f64>> {
+    lift_to_depths(cameras, anchors, heads, None)
+}
+
+/// [`lift`], with any known `depths` of the tokens in place of the anchors, as in
+/// [`URope::depths`](crate::URope::depths).
+pub fn lift_to_depths(
+    cameras: &Cameras,
+    anchors: &Anchors,
+    heads: usize,
+    depths: Option<ArrayView2<f64>>,
+) -> Result<Array3<f64>> {
     check_count("heads", heads)?;
-    let depths = anchors.by_head(heads)?;
+    let depths = Depths::new(anchors, depths.as_ref().map(|depths| depths.view()), cameras, heads)?;
     let mut positions = crate::simd::zeros(ndarray::Ix3(cameras.offsets().last().copied().unwrap_or(0), heads, 3));
     for (at, rig) in cameras.rigs.iter().enumerate() {
-        for (head, &depth) in depths.iter().flatten().enumerate() {
-            fill(rig, depth, DVec3::ZERO, positions.slice_mut(s![span(cameras.offsets(), at), head, ..]));
+        for (head, depths) in (0..heads).map_while(|head| depths.of(at, head)).enumerate() {
+            fill(rig, depths, DVec3::ZERO, positions.slice_mut(s![span(cameras.offsets(), at), head, ..]));
         }
     }
     Ok(positions)
@@ -38,6 +60,16 @@ pub fn lift(cameras: &Cameras, anchors: &Anchors, heads: usize) -> Result<Array3
 
 /// The gradient of each view's matrices, through all rigs, given that of the positions from [`lift`].
 pub fn lift_backward(cameras: &Cameras, anchors: &Anchors, grad_out: ArrayView3<f64>) -> Result<Vec<CameraGradient>> {
+    Ok(lift_to_depths_backward(cameras, anchors, None, grad_out)?.cameras)
+}
+
+/// The gradients of [`lift_to_depths`], given that of its positions.
+pub fn lift_to_depths_backward(
+    cameras: &Cameras,
+    anchors: &Anchors,
+    depths: Option<ArrayView2<f64>>,
+    grad_out: ArrayView3<f64>,
+) -> Result<LiftGradients> {
     let (tokens, (rows, heads, axes)) = (cameras.offsets().last().copied().unwrap_or(0), grad_out.dim());
     if (rows, axes) != (tokens, 3) {
         return Err(Error::dimensions(
@@ -46,33 +78,46 @@ pub fn lift_backward(cameras: &Cameras, anchors: &Anchors, grad_out: ArrayView3<
             format!("that of the positions, [{tokens}, H, 3]"),
         ));
     }
-    let depths = anchors.by_head(heads)?;
-    let one_rig = |(at, rig): (usize, &Rig)| {
+    let depths = Depths::new(anchors, depths.as_ref().map(|depths| depths.view()), cameras, heads)?;
+    let mut gradients = LiftGradients { cameras: Vec::new(), depths: depths.zero_gradient() };
+    for (at, rig) in cameras.rigs.iter().enumerate() {
         let mut sum = rig.zero_gradient();
-        for (head, &depth) in depths.iter().flatten().enumerate() {
-            pull_back(rig, depth, grad_out.slice(s![span(cameras.offsets(), at), head, ..]), &mut sum);
+        for (head, of_head) in (0..heads).map_while(|head| depths.of(at, head)).enumerate() {
+            let by_points = grad_out.slice(s![span(cameras.offsets(), at), head, ..]);
+            pull_back(rig, of_head, by_points, &mut sum);
+            if let Some(by_depths) = &mut gradients.depths {
+                pull_back_depths(rig, of_head, by_points, depths.part_of(by_depths, at, head));
+            }
         }
-        rig.pull_back(&sum)
-    };
-    Ok(cameras.rigs.iter().enumerate().flat_map(one_rig).collect())
+        gradients.cameras.extend(rig.pull_back(&sum));
+    }
+    Ok(gradients)
 }
 
-/// Fills `points` with a rig's tokens at one depth, relative to `centre`.
-pub(super) fn fill(rig: &Rig, depth: f64, centre: DVec3, mut points: ArrayViewMut2<f64>) {
+/// Fills `points` with a rig's tokens at their depths, relative to `centre`.
+pub(super) fn fill(rig: &Rig, depths: HeadDepths, centre: DVec3, mut points: ArrayViewMut2<f64>) {
     for view in &rig.views {
         for token in view.tokens.clone() {
-            points.row_mut(token).assign(&aview1(&(view.start - centre + depth * rig.rays[token]).to_array()));
+            let point = view.start - centre + depths.at(token) * rig.rays[token];
+            (0..3).for_each(|axis| points[(token, axis)] = point[axis]);
         }
     }
 }
 
-/// The gradient of [`fill`], added to `sum`.
-pub(super) fn pull_back(rig: &Rig, depth: f64, by_points: ArrayView2<f64>, sum: &mut RigGradient) {
+/// The gradient of [`fill`] by the rig, added to `sum`.
+pub(super) fn pull_back(rig: &Rig, depths: HeadDepths, by_points: ArrayView2<f64>, sum: &mut RigGradient) {
     for (view, by_view) in rig.views.iter().zip(&mut sum.views) {
         for token in view.tokens.clone() {
             let by_point = in_three_axes(by_points.row(token));
             by_view.origin += by_point;
-            sum.rays[token] += depth * by_point;
+            sum.rays[token] += depths.at(token) * by_point;
         }
+    }
+}
+
+/// The gradient of [`fill`] by the known depths, added to `sum`.
+pub(super) fn pull_back_depths(rig: &Rig, depths: HeadDepths, by_points: ArrayView2<f64>, mut sum: ArrayViewMut1<f64>) {
+    for (token, ray) in rig.rays.iter().enumerate().filter(|(token, _)| depths.known(*token).is_some()) {
+        sum[token] += ray.dot([0, 1, 2].map(|axis| by_points[(token, axis)]).into());
     }
 }

@@ -1,27 +1,29 @@
 //! URoPE: a key is lifted to its head's depth, and takes the position where it lands in the query's view.
 //!
 //! ```text
-//! X  = oₛ + z · rayⱼ                                 the key, at its head's anchor z
-//! p′ = g_xy / max(|g_z|, δ),   g = K R (X − o)       in the query's view, in patches
+//! X  = oₛ + z · rayⱼ                                 the key, at its own depth or its head's anchor
+//! p′ = g_xy / max(|g_z|, δ),   g = K lens(R (X − o)) in the query's view, in patches
 //! q ↦ R(−ωp) q        k, v ↦ R(−ωp′) k, v        out ↦ R(+ωp) out
 //! ```
 //!
-//! The first half of the channels follows x and the second y. [`scene`] states this to the softmax kernel.
+//! The first half of the channels follows x and the second y. In a panorama each ω along x makes whole turns in the
+//! image's width, so there is no seam. [`scene`] states this to the softmax kernel.
 
 mod anchors;
+mod depths;
 mod lift;
 mod proposal;
 pub(crate) mod reference;
 mod scene;
 
-use ndarray::{Array1, ArrayView, Dimension, IxDyn};
+use ndarray::{Array1, ArrayView, ArrayView2, Dimension, Ix2, IxDyn};
 
 use crate::error::Result;
 use crate::softmax::{self, Options};
 use crate::tensor::{Element, Layout, View};
 use crate::{Gradients, InstructionSet, Rigs, SoftmaxForward, Wanted};
 pub use anchors::Anchors;
-pub use lift::{lift, lift_backward};
+pub use lift::{LiftGradients, lift, lift_backward, lift_to_depths, lift_to_depths_backward};
 
 /// URoPE attention across calibrated cameras. It is unchanged by any rigid motion of the world, and is 2D RoPE within
 /// one view.
@@ -54,13 +56,14 @@ pub struct URope<'a> {
     anchors: &'a Anchors,
     base: f64,
     view_mask: Option<View<'a, bool, IxDyn>>,
+    depths: Option<View<'a, f64, Ix2>>,
     options: Options<'a>,
 }
 
 impl<'a> URope<'a> {
     /// URoPE in the paper's setting: a base of 100, turned values, and logits scaled by 1/√D.
     pub fn new(anchors: &'a Anchors) -> Self {
-        Self { anchors, base: 100.0, view_mask: None, options: Options::new(true) }
+        Self { anchors, base: 100.0, view_mask: None, depths: None, options: Options::new(true) }
     }
 
     /// Sets the frequencies, ωⱼ = `base`^(−j/n) radians a patch, with n = ⌊D/4⌋.
@@ -74,9 +77,19 @@ impl<'a> URope<'a> {
         Self { view_mask: Some(mask.into_dyn()), ..self }
     }
 
+    /// Lifts each key to its own depth, in place of its head's anchor: `[L, 1]`, or `[L, H]` with a column for each of the
+    /// queries' heads. L counts the keys of all rigs.
+    ///
+    /// An entry that is 0 or NaN is a hole, and takes the anchor. [`Wanted::DEPTHS`] asks for the gradient of the others.
+    /// A depth means what an anchor does under the key's [lens](crate::Lens). Plain heads ignore it.
+    pub fn depths(self, depths: ArrayView2<'a, f64>) -> Self {
+        Self { depths: Some(depths), ..self }
+    }
+
     softmax::builders!();
 
     /// Computes attention across the cameras. `q` and `k` have 4 to 256 channels a head, and `v` any number unless it is turned.
+    /// `k` and `v` may have fewer heads than `q`, each of which then serves a run of consecutive query heads.
     pub fn attention<'r, T: Element, D: Layout>(
         &self,
         [q, k, v]: [ArrayView<T, D>; 3],

@@ -4,7 +4,7 @@ use glam::{DVec2, DVec3};
 use ndarray::ArrayView2;
 
 use crate::error::{Error, Result, check_entries};
-use crate::{Camera, Cameras, View};
+use crate::{Camera, Cameras, Lens, View};
 
 // The most views and points that are sampled, and the rays along each side of a view. Samples this large settle the
 // quantiles to a few percent, and keep a rig of thousands of views quick.
@@ -76,7 +76,11 @@ fn parallax(cameras: &[&Camera]) -> Vec<(f64, f64)> {
                     [step, step + 1].map(|step| centres[source].lerp(ahead.into(), depth(step.into()) / size).into());
                 let motion = |other: &&Camera| {
                     let [a, b] = ends.map(|end| other.project(end).filter(|_| other.sees(end)).map(DVec2::from));
-                    Some(((a? - b?) / sides(other)).length())
+                    let mut shift = (a? - b?) / sides(other);
+                    if other.lens() == Lens::Panorama {
+                        shift.x -= shift.x.round();
+                    }
+                    Some(shift.length())
                 };
                 let others = cameras[..source].iter().chain(&cameras[source + 1..]).filter_map(motion);
                 let (sum, count) = others.fold((0.0, 0.0), |(sum, count), motion| (sum + motion, count + 1.0));

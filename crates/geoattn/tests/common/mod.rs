@@ -74,6 +74,7 @@ pub fn listed<T: Copy + Into<f64>, D: geoattn::Layout>(
     gradients.positions.iter().for_each(|gradient| add("positions", gradient.view()));
     gradients.key_positions.iter().for_each(|gradient| add("key_positions", gradient.view()));
     gradients.frequencies.iter().for_each(|gradient| add("frequencies", gradient.view().into_dyn()));
+    gradients.depths.iter().for_each(|gradient| add("depths", gradient.view().into_dyn()));
     match &gradients.mask {
         Some(MaskGradient::Scale(gradient)) => add("scale", gradient.view()),
         Some(MaskGradient::Table(gradient)) => add("table", gradient.view()),

@@ -1,6 +1,6 @@
 //! Lenses and anchors.
 
-use geoattn::{Anchors, Cameras, lift};
+use geoattn::{Anchors, Cameras, Lens, lift};
 use ndarray::prelude::*;
 
 use crate::common::*;
@@ -8,7 +8,7 @@ use crate::rigs::*;
 
 fn plain(pose: Array2<f64>) -> Plain {
     let k = array![[400.0, 0.0, 320.0], [0.0, 420.0, 240.0], [0.0, 0.0, 1.0]];
-    Plain { k, pose, size: [640, 480], patches: [8, 6], extra: 1 }
+    Plain { k, pose, size: [640, 480], patches: [8, 6], extra: 1, lens: Lens::Pinhole, coefficients: [0.0; 4] }
 }
 
 #[test]

@@ -4,8 +4,11 @@ mod bad_input;
 mod cameras;
 #[path = "../common/mod.rs"]
 mod common;
+mod depths;
+mod heads_and_masks;
 mod invariance;
 mod kernel;
+mod lenses;
 mod properties;
 mod rigs;
 mod rope;

@@ -1,6 +1,8 @@
 //! Cameras as plain matrices, so that tests can move them and work with them apart from the library.
 
-use geoattn::{Anchors, Axes, Camera, Cameras, Pose, URope, View};
+use std::f64::consts::{PI, TAU};
+
+use geoattn::{Anchors, Axes, Camera, Cameras, Lens, Pose, URope, View};
 use ndarray::prelude::*;
 
 use crate::common::*;
@@ -13,6 +15,9 @@ pub struct Plain {
     pub size: [usize; 2],
     pub patches: [usize; 2],
     pub extra: usize,
+    pub lens: Lens,
+    /// A fisheye's k₁ to k₄.
+    pub coefficients: [f64; 4],
 }
 
 /// A 4 × 4 motion: turns about x, y and z, then a shift.
@@ -50,14 +55,33 @@ pub fn rig(grids: &[[usize; 2]], seed: u64) -> Vec<Plain> {
         let k =
             array![[focal, 3.0 * x[7], width / 2.0 + x[8]], [0.0, 1.1 * width, height / 2.0 + x[9]], [0.0, 0.0, 1.0]];
         let pose = motion([0, 1, 2].map(|axis| 0.15 * x[axis]), [3, 4, 5].map(|axis| 0.3 * x[axis]));
-        Plain { k, pose, size, patches, extra: at % 3 }
+        Plain { k, pose, size, patches, extra: at % 3, lens: Lens::Pinhole, coefficients: [0.0; 4] }
     };
     grids.iter().zip(numbers.outer_iter()).enumerate().map(view).collect()
 }
 
+/// A pinhole, a fisheye of about 200°, a panorama, and a fisheye whose corners lie past its fold, over and over.
+pub fn mixed_rig(grids: &[[usize; 2]], seed: u64) -> Vec<Plain> {
+    let mut rig = rig(grids, seed);
+    for (at, view) in rig.iter_mut().enumerate() {
+        (view.lens, view.coefficients) = [
+            (Lens::Pinhole, [0.0; 4]),
+            (Lens::Fisheye, [-0.03, 0.01, -0.001, 0.0001]),
+            (Lens::Panorama, [0.0; 4]),
+            (Lens::Fisheye, [-1.0 / 12.0, 0.0, 0.0, 0.0]),
+        ][at % 4];
+        if view.lens == Lens::Fisheye {
+            view.k.slice_mut(s![..2, ..2]).mapv_inplace(|x| x / 3.7);
+            view.pose = motion([0.0, at as f64, 0.0], [0.0; 3]).dot(&view.pose);
+        }
+    }
+    rig
+}
+
 impl Plain {
     pub fn camera(&self) -> Camera {
-        Camera::new(self.k.view(), Pose::world_to_camera(self.pose.view(), Axes::OpenCv).unwrap(), self.size).unwrap()
+        let pose = Pose::world_to_camera(self.pose.view(), Axes::OpenCv).unwrap();
+        Camera::new(self.k.view(), pose, self.size).unwrap().with_lens(self.lens, &self.coefficients).unwrap()
     }
 
     pub fn cut(&self, camera: Camera) -> View {
@@ -80,7 +104,50 @@ impl Plain {
     pub fn lift(&self, [u, v]: [f64; 2], depth: f64) -> Array1<f64> {
         let y = (v - self.k[(1, 2)]) / self.k[(1, 1)];
         let x = (u - self.k[(0, 2)] - self.k[(0, 1)] * y) / self.k[(0, 0)];
-        inverse(&self.pose).dot(&array![x * depth, y * depth, depth, 1.0])
+        let ray = match self.lens {
+            Lens::Pinhole => [x, y, 1.0],
+            Lens::Fisheye => {
+                let (mut low, mut high) = (0.0, self.widest());
+                for _ in 0..70 {
+                    let middle = (low + high) / 2.0;
+                    *if self.radius(middle) < x.hypot(y) { &mut low } else { &mut high } = middle;
+                }
+                [low.sin() * y.atan2(x).cos(), low.sin() * y.atan2(x).sin(), low.cos()]
+            }
+            Lens::Panorama => {
+                let (around, down) = (TAU * (u / self.size[0] as f64 - 0.5), PI * (v / self.size[1] as f64 - 0.5));
+                [around.sin() * down.cos(), down.sin(), around.cos() * down.cos()]
+            }
+        };
+        inverse(&self.pose).dot(&array![ray[0] * depth, ray[1] * depth, ray[2] * depth, 1.0])
+    }
+
+    /// Where URoPE takes a homogeneous world point to land, in patches. `least` is δ.
+    pub fn landing(&self, point: &Array1<f64>, least: f64) -> [f64; 2] {
+        let [x, y, z] = [0, 1, 2].map(|axis| self.pose.dot(point)[axis]);
+        let pixel = match self.lens {
+            Lens::Pinhole => self.projection().dot(point) / z.abs().max(least),
+            Lens::Fisheye => {
+                let (radius, around) = (self.radius(x.hypot(y).atan2(z).min(self.widest())), y.atan2(x));
+                self.k.dot(&array![radius * around.cos(), radius * around.sin(), 1.0])
+            }
+            Lens::Panorama => {
+                let down = (y / x.hypot(y).hypot(z)).asin();
+                array![self.size[0] as f64 * (0.5 + x.atan2(z) / TAU), self.size[1] as f64 * (0.5 + down / PI)]
+            }
+        };
+        let patches = self.patches.map(|count| count as f64);
+        [0, 1].map(|axis| (pixel[axis] * patches[axis] / self.size[axis] as f64).clamp(-64.0, patches[axis] + 64.0))
+    }
+
+    /// A fisheye's ρ.
+    fn radius(&self, angle: f64) -> f64 {
+        angle + self.coefficients.iter().zip([3, 5, 7, 9]).map(|(k, power)| k * angle.powi(power)).sum::<f64>()
+    }
+
+    /// A fisheye's widest θ. Of the lenses in these tests, only those with k₁ alone have a fold.
+    fn widest(&self) -> f64 {
+        if let [k1 @ ..0.0, 0.0, 0.0, 0.0] = self.coefficients { (-3.0 * k1).sqrt().recip() } else { PI }
     }
 }
 

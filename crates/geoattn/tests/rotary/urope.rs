@@ -1,33 +1,45 @@
 //! URoPE's reference against its definition and against finite differences, and the fast path against the reference.
 
+use std::f64::consts::TAU;
+
 use geoattn::{
-    Anchors, Axes, Camera, Cameras, InstructionSet, Pose, Rigs, URope, Wanted, lift, lift_backward, reference,
+    Anchors, Axes, Camera, Cameras, InstructionSet, Lens, Pose, Rigs, URope, Wanted, lift, lift_backward, reference,
 };
 use ndarray::prelude::*;
 
 use crate::common::*;
 use crate::rigs::*;
 
-/// The definition, step by step, on plain matrices. Heads have a depth each, or none.
-fn by_definition(qkv: &[Array3<f64>; 3], rig: &[Plain], depths: &[Option<f64>], base: f64) -> Array3<f64> {
+/// The definition, step by step, on plain matrices. Heads have an anchor each, or none.
+pub fn by_definition(
+    qkv: &[Array3<f64>; 3],
+    rig: &[Plain],
+    anchors: &[Option<f64>],
+    depths: Option<&Array2<f64>>,
+    base: f64,
+) -> Array3<f64> {
     let tokens: Vec<_> =
         rig.iter().flat_map(|view| view.pixels().into_iter().map(move |pixel| (view, pixel))).collect();
-    let nearest = depths.iter().flatten().fold(f64::MAX, |least, &depth| least.min(depth));
+    let nearest = anchors.iter().flatten().fold(f64::MAX, |least, &depth| least.min(depth));
     let mut out = Array3::zeros(qkv[2].dim());
-    for (head, &depth) in depths.iter().enumerate() {
-        let turn = |x: ArrayView1<f64>, p: [f64; 2], sign: f64| {
-            turned(x, &p, |j, n| sign * base.powf(-j / n) * f64::from(depth.is_some()))
-        };
+    for (head, &anchor) in anchors.iter().enumerate() {
         for (query, &(view, pixel)) in tokens.iter().enumerate() {
-            let in_patches = |axis: usize, x: f64| x * view.patches[axis] as f64 / view.size[axis] as f64;
+            let turn = |x: ArrayView1<f64>, p: [f64; 2], sign: f64| {
+                let (frequency, step) = (|j: f64, n: f64| base.powf(-j / n), TAU / view.patches[0] as f64);
+                let along_x = |j, n| match view.lens {
+                    Lens::Panorama => step * (frequency(j, n) / step).round().max(1.0),
+                    _ => frequency(j, n),
+                };
+                let [across, down] = p.map(|p| sign * p * f64::from(anchor.is_some()));
+                turned(turned(x, &[across, 0.0], along_x).view(), &[0.0, down], frequency)
+            };
             let key = |(key, &(source, pixel)): (usize, &(&Plain, [f64; 2]))| {
-                let g = view.projection().dot(&source.lift(pixel, depth.unwrap_or(1.0)));
-                let landing = |axis: usize| in_patches(axis, g[axis] / g[2].abs().max(5e-6 * nearest));
-                let p = [0, 1].map(|axis| landing(axis).clamp(-64.0, view.patches[axis] as f64 + 64.0));
+                let known = depths.map(|depths| depths[(key, head % depths.ncols())]).filter(|&depth| depth > 0.0);
+                let p = view.landing(&source.lift(pixel, known.or(anchor).unwrap_or(1.0)), 5e-6 * nearest);
                 [1, 2].map(|which| turn(qkv[which].slice(s![key, head, ..]), p, -1.0))
             };
             let keys: Vec<_> = tokens.iter().enumerate().map(key).collect();
-            let p = [0, 1].map(|axis| in_patches(axis, pixel[axis]));
+            let p = view.landing(&view.lift(pixel, 1.0), 0.0);
             let q = turn(qkv[0].slice(s![query, head, ..]), p, -1.0);
             let gathered = softmax_row(&q, &keys, (q.len() as f64).powf(-0.5));
             out.slice_mut(s![query, head, ..]).assign(&turn(gathered.view(), p, 1.0));
@@ -45,7 +57,7 @@ fn the_reference_is_the_definition() {
     let qkv = qkv([tokens(&cameras); 2], 5, [14, 14]);
     let out = reference::urope_attention(views(&qkv), &cameras, &URope::new(&anchors).base(30.0)).unwrap();
     let depths = [Some(1.5), Some(1.5), Some(7.0), Some(7.0), None];
-    assert_close(&out, &by_definition(&qkv, &rig, &depths, 30.0), 1e-12, "definition");
+    assert_close(&out, &by_definition(&qkv, &rig, &depths, None, 30.0), 1e-12, "definition");
 }
 
 /// A way to state a camera: its pose or projection matrix, and the camera from that and K.
@@ -137,16 +149,23 @@ fn feature_gradients_match_finite_differences() {
 }
 
 #[track_caller]
-fn check(urope: &URope, rigs: Rigs, qkv: &[Array3<f64>; 3], case: &str) {
-    let (exact, wanted) = (reference::urope_attention(views(qkv), rigs, urope).unwrap(), Wanted::QKV | Wanted::CAMERAS);
+pub fn check(urope: &URope, rigs: Rigs, qkv: &[Array3<f64>; 3], case: &str) {
+    let limits = [(Wanted::QKV, 1.5e-6), (Wanted::CAMERAS, 1e-5), (Wanted::V, 1e-6), (Wanted::K, 1.5e-6)];
+    check_gradients(urope, rigs, qkv, &limits, case);
+}
+
+/// Holds the fast path's output to the reference, and each set of gradients within its limit.
+#[track_caller]
+pub fn check_gradients(urope: &URope, rigs: Rigs, qkv: &[Array3<f64>; 3], limits: &[(Wanted, f64)], case: &str) {
+    let exact = reference::urope_attention(views(qkv), rigs, urope).unwrap();
+    let wanted = limits.iter().fold(Wanted::NONE, |all, limit| all | limit.0);
     let (inputs, grad_out) = (qkv.each_ref().map(single), normal(exact.dim(), 4));
     let by = reference::urope_attention_backward(views(qkv), rigs, urope, grad_out.view(), wanted).unwrap();
     for isa in InstructionSet::available() {
         let (urope, case) = (urope.clone().instruction_set(isa), format!("{case}, {isa}"));
         let forward = urope.attention(views(&inputs), rigs).unwrap();
         assert_close(&double(&forward.out), &exact, 1e-6, &case);
-        for (wanted, within) in [(Wanted::QKV, 1.5e-6), (Wanted::CAMERAS, 1e-5), (Wanted::V, 1e-6), (Wanted::K, 1.5e-6)]
-        {
+        for &(wanted, within) in limits {
             let got =
                 urope.attention_backward(views(&inputs), rigs, &forward, single(&grad_out).view(), wanted).unwrap();
             assert_gradients(&got, &by, within, &case);

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from ... import _sdpa
 from ..call import Call, recording
-from ..tensors import by_token, size
+from ..tensors import by_token, moved, size
 from .fused import Attention, by_pytorch
 from .groups import Group, cut
 from .turn import Turn
@@ -38,6 +39,15 @@ def padded_width(call: Call) -> int:
     return -(-width // _LOAD) * _LOAD
 
 
+def whole_mask(call: Call) -> Tensor | None:
+    """A call's `attn_mask` on its device, as `[B, H, queries, keys]`."""
+    given = call.arguments
+    if given.get("attn_mask") is None:
+        return None
+    (batch, queries, heads, _), keys = by_token(given["q"]).shape, by_token(given["k"]).shape[1]
+    return moved(given["attn_mask"], call.device).expand(batch, heads, queries, keys)
+
+
 class Kept(NamedTuple):
     geometry: Geometry
     turns: Callable[[Geometry], tuple[Turn, Turn]]
@@ -59,7 +69,8 @@ class _Part:
         return by_token(x)[self.group.rigs, self.group.queries, self.group.heads]
 
     def of_keys(self, x: Tensor) -> Tensor:
-        return by_token(x)[self.group.rigs, self.group.keys, self.group.heads]
+        heads, sharing = self.group.heads, self.call.group
+        return by_token(x)[self.group.rigs, self.group.keys, heads.start // sharing : -(-heads.stop // sharing)]
 
     def empty(self, of_keys: bool) -> Tensor:
         group, v = self.group, self.call.arguments["v"]
@@ -94,13 +105,30 @@ class _Part:
                 scope = scope._replace(
                     attended=scope.attended[self.group.rigs, self.group.views].contiguous().view(torch.uint8)
                 )
+            if scope.pairs is not None:
+                scope = scope._replace(pairs=scope.pairs[self.group.rigs, self.group.heads].view(torch.uint8))
             return Attention(
                 qkv, partial(self.call.kernels.attend, scope=scope, scale=scale, products=self.call.products)
             )
         # cuDNN makes a plan for each new length, and clouds and masks bring new ones at every step.
         is_ragged = given["q"].dim() == 3 or given["key_mask"] is not None
         with _without_cudnn() if is_ragged and self.call.device.type == "cuda" else nullcontext():
-            return Attention(qkv, partial(by_pytorch, scale=scale))
+            return Attention(
+                qkv, partial(by_pytorch, scale=scale, mask=self.mask(), is_causal=given.get("is_causal", False))
+            )
+
+    def mask(self) -> Tensor | None:
+        """The pairs that attend, unless PyTorch's attention needs no more than `is_causal`."""
+        group, device = self.group, self.call.device
+        if not group.holds_mask and not (
+            self.call.arguments.get("is_causal") and group.queries.start > group.first_query
+        ):
+            return None
+        keys = torch.arange(group.key_count, device=device) if group.chosen is None else group.chosen
+        if (mask := whole_mask(self.call)) is not None:
+            mask = mask[group.rigs, group.heads, group.queries, group.keys][..., keys]
+        places = torch.arange(group.queries.start, group.queries.stop, device=device)[:, None] - group.first_query
+        return _sdpa.joined(mask, keys <= places if self.call.arguments["is_causal"] else None)
 
     def again(self, graph: Attention | None, out: Tensor) -> AbstractContextManager[Attention]:
         def fill(tensors: list[Tensor]) -> None:
@@ -127,7 +155,7 @@ def forward(
 ) -> tuple[Tensor, Kept]:
     q, k, v = (call.arguments[name] for name in "qkv")
     out, rows = v.new_zeros(*q.shape[:-1], v.shape[-1]), q.shape[:-1].numel() + k.shape[:-1].numel()
-    groups = list(cut(whole, q.shape[1], padded_width(call), rows, _is_fused(v))) if out.numel() > 0 else []
+    groups = list(cut(whole, q.shape[1], call.group, padded_width(call), rows, _is_fused(v))) if out.numel() > 0 else []
     all_turns = turns(geometry)
 
     def one_group(group: Group) -> Attention | None:
@@ -146,7 +174,8 @@ def backward(
     """The `wanted` gradients among q, k and v, and those of the `learned` entries of the geometry."""
     given, kernels, (out, grad_out) = call.arguments, call.kernels, outputs
     # Keys that several groups attend to sum their gradients in full precision.
-    adds = len({(group.rigs.start, group.heads.start, group.keys.start) for group in kept.groups}) < len(kept.groups)
+    firsts = {(group.rigs.start, group.heads.start // call.group, group.keys.start) for group in kept.groups}
+    adds = len(firsts) < len(kept.groups)
     types = {"q": out.dtype} | dict.fromkeys("kv", call.dtype if adds else out.dtype)
     named = {name: out.new_zeros(given[name].shape, dtype=types[name]) for name in "qkv" if name in wanted}
     leaves = {name: kept.geometry[name].detach().requires_grad_() for name in learned}

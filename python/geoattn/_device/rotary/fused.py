@@ -7,12 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
 
+from ... import _sdpa
 
-def by_pytorch(q: Tensor, k: Tensor, v: Tensor, scale: float) -> Tensor:
+
+def by_pytorch(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, is_causal: bool) -> Tensor:
     # A CPU's half-precision attention rounds in a way that depends on its instruction set, and the cameras' gradients,
     # which are small differences, magnify that.
     dtype = torch.promote_types(q.dtype, torch.float32) if q.is_cpu else q.dtype
-    return scaled_dot_product_attention(q.to(dtype), k.to(dtype), v.to(dtype), scale=scale).to(q.dtype)
+    a, b, c = (x.to(dtype) for x in (q, k, v))
+    if mask is not None:
+        return _sdpa.attend(a, b, c, mask, 0.0, scale).to(q.dtype)
+    return scaled_dot_product_attention(a, b, c, is_causal=is_causal, scale=scale).to(q.dtype)
 
 
 class Attention:

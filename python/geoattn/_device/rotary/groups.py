@@ -30,6 +30,9 @@ class Scope(NamedTuple):
     """`[B, V, L]`: whether the queries of each view attend to each key."""
     starts: tuple[Tensor, Tensor] | None
     """In a ragged batch, each cloud's first query and first key, and then the numbers of all."""
+    is_causal: bool = False
+    pairs: Tensor | None = None
+    """`[B, H, queries, keys]`: whether each query attends to each key."""
 
 
 class Group(NamedTuple):
@@ -44,6 +47,10 @@ class Group(NamedTuple):
     """The keys that are attended to, counted within `keys`, unless all are."""
     heads: slice = slice(0, 0)
     scope: Scope | None = None
+    first_query: int = 0
+    """The first query of the group's cloud, from which causal order counts."""
+    holds_mask: bool = False
+    """Whether PyTorch's attention must be given an entry for each of its queries and keys."""
 
     @property
     def key_count(self) -> int:
@@ -63,18 +70,32 @@ class Group(NamedTuple):
         return self._replace(chosen=torch.arange(count, device=device) + shifts)
 
 
-def cut(whole: Iterable[Group], heads: int, width: int, rows: int, is_fused: bool) -> Iterator[Group]:
+def _head_shares(heads: int, sharing: int, most: int) -> list[slice]:
+    """Runs of query heads that each have whole heads of keys, or lie within one. So many are `sharing` each of those."""
+    if most >= sharing:
+        return [
+            slice(part.start * sharing, part.stop * sharing) for part in shares(0, heads // sharing, most // sharing)
+        ]
+    return [part for first in range(0, heads, sharing) for part in shares(first, first + sharing, most)]
+
+
+def cut(whole: Iterable[Group], heads: int, sharing: int, width: int, rows: int, can_fuse: bool) -> Iterator[Group]:
     """Slices rigs first, then heads, and views last, so that a key's gradient is usually summed in one launch."""
     budget = min(max(int(_SHARE * rows), FEWEST_NUMBERS // width), MOST_NUMBERS // max(width, 32))
     for group in (group for group in whole if size(group.queries) * group.key_count > 0):
-        views, keys = size(group.views), group.key_count
+        views, keys, is_fused = size(group.views), group.key_count, can_fuse and not group.holds_mask
         length = size(group.queries) // views
         longest = length if is_fused else MOST_LOGITS // keys
         fitting = budget // (length + keys) if is_fused else min(budget // (length + keys), longest // length)
         # The fused kernels lay their batch and their heads along the short axes of a launch.
         fitting = min(fitting, MOST_PROGRAMS)
         rigs = shares(group.rigs.start, group.rigs.stop, fitting // (views * heads))
-        parts = rigs, shares(0, heads, fitting // views), shares(0, views, fitting), shares(0, length, longest)
+        parts = (
+            rigs,
+            _head_shares(heads, sharing, fitting // views),
+            shares(0, views, fitting),
+            shares(0, length, longest),
+        )
         for some_rigs, some_heads, some_views, tokens in product(*parts):
             first, last = (group.queries.start + view * length for view in (some_views.start, some_views.stop - 1))
             some_views = slice(group.views.start + some_views.start, group.views.start + some_views.stop)

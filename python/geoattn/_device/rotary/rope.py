@@ -25,7 +25,7 @@ def fastest_turn(arguments: Arguments) -> float:
 
 def _geometry(call: Call, size: int, width: int) -> tuple[Geometry, Callable[[Geometry], tuple[Turn, Turn]]]:
     """A call's positions and frequencies, and its turns as a function of them, from `size` channels to `width`."""
-    given, device, attends, heads = call.arguments, call.device, "q" in call.arguments, call.arguments["v"].shape[1]
+    given, device, attends, heads = call.arguments, call.device, "q" in call.arguments, call.heads
     if given["frequencies"] is None:
         call.check_rounding(fastest_turn(given), FASTEST_TURN)
         settings = given["base"], given["wavelengths"], None
@@ -74,21 +74,29 @@ def _groups(call: Call) -> Iterator[Group]:
     """All clouds go together, unless they are ragged or masked and the kernels leave that to PyTorch's attention."""
     (queries, keys), mask, one = call.clouds, call.arguments["key_mask"], slice(0, 1)
     whole = Group(slice(0, queries.shape[0]), one, slice(0, queries.shape[1]), slice(0, keys.shape[1]))
-    is_ragged = not queries.stacked and len(queries.ends) > 1
-    if mask is None and not is_ragged:
-        yield whole
+    is_ragged, is_causal = not queries.stacked and len(queries.ends) > 1, call.arguments["is_causal"]
+    has_table = call.arguments["attn_mask"] is not None
+
+    def among(group: Group, attended: Array | None) -> Group:
+        group = group.only(attended, call.device)
+        holds_mask = has_table or (is_causal and group.chosen is not None)
+        return group._replace(first_query=group.queries.start, holds_mask=holds_mask)
+
+    if mask is None and not is_ragged and not (has_table and call.kernels.attend is not None):
+        yield among(whole, None)
     elif call.kernels.attend is not None:
         attended = None if mask is None else moved(mask, call.device).reshape(keys.shape[0], 1, keys.shape[1])
-        yield whole._replace(scope=Scope(attended, (queries.starts(), keys.starts()) if is_ragged else None))
+        starts = (queries.starts(), keys.starts()) if is_ragged else None
+        yield whole._replace(scope=Scope(attended, starts, is_causal, attention.whole_mask(call)))
     elif queries.stacked:
         rows: Array = mask.numpy(force=True)
-        yield from (whole._replace(rigs=slice(at, at + 1)).only(row, call.device) for at, row in enumerate(rows))
+        yield from (among(whole._replace(rigs=slice(at, at + 1)), row) for at, row in enumerate(rows))
     else:
         flags = None if mask is None else mask.numpy(force=True)
         for ours, theirs in zip(
             *([slice(*ends) for ends in pairwise([0, *side.ends])] for side in call.clouds), strict=True
         ):
-            yield Group(one, one, ours, theirs).only(None if flags is None else flags[theirs], call.device)
+            yield among(Group(one, one, ours, theirs), None if flags is None else flags[theirs])
 
 
 def _attend(call: Call) -> tuple[Tensor, Kept]:

@@ -8,11 +8,15 @@ import torch
 from torch import Tensor
 
 from ... import _streams
+from .. import lenses
 from ..call import recording
 from ..tensors import precise, upload
 
 # How far a key may land before the start of a grid, or past its end, in patches.
 MARGIN = 64
+
+# The parts of each view of a `Lens`.
+VIEW_PARTS = [3, 9, 2, 1, 1, 9, 5]
 
 
 class Lens(NamedTuple):
@@ -21,9 +25,12 @@ class Lens(NamedTuple):
     rays: Tensor
     """Each token's step in the world for a unit of depth, `[B, L, H, 3]`."""
     depths: Tensor
-    """Each head's anchor, `[H]`."""
+    """Each token's depth, `[B, L, H]`."""
     views: Tensor
-    """`[B, V, 16]`: a centre, a matrix, the greatest x and y, and δ and η of the divisor max(|z|, δ) + η."""
+    """`[B, V, 30]`: a centre, the matrix before the lens, the greatest x and y, δ and η of the divisor max(|z|, δ) + η,
+    the matrix after the lens, and a fisheye's bend."""
+    kinds: list[int]
+    """Each view's lens. The views that are turned for together have the same."""
 
 
 class Turn(NamedTuple):
@@ -37,6 +44,8 @@ class Turn(NamedTuple):
     lens: Lens | None = None
     chosen: Tensor | None = None
     """The tokens that are taken, if not all."""
+    by_view: list[Tensor] | None = None
+    """Each view's `frequencies`, where views differ. Those that are turned for together have the same."""
 
     @classmethod
     def of(cls, pairs: tuple[int, Tensor], width: int, points: Tensor, heads: int, device: torch.device) -> "Turn":
@@ -48,9 +57,10 @@ class Turn(NamedTuple):
         return cls(table.expand(heads, -1, -1), partners, points.expand(-1, -1, heads, -1))
 
     def part(self, rigs: slice, tokens: slice, heads: slice, views: slice, chosen: Tensor | None = None) -> "Turn":
-        lens = self.lens
-        lens = lens and Lens(lens.rays[rigs, tokens, heads], lens.depths[heads], lens.views[rigs, views])
-        return Turn(self.frequencies[heads], self.partners, self.points[rigs, tokens, heads], lens, chosen)
+        lens, at = self.lens, (rigs, tokens, heads)
+        lens = lens and Lens(lens.rays[at], lens.depths[at], lens.views[rigs, views], lens.kinds[views])
+        frequencies = self.frequencies if self.by_view is None else self.by_view[views.start]
+        return Turn(frequencies[heads], self.partners, self.points[at], lens, chosen)
 
     def still(self) -> "Turn":
         """The same tokens, copied as they are."""
@@ -60,10 +70,11 @@ class Turn(NamedTuple):
         """α in turns: `[B, V or 1, L, H, W]`."""
         tokens = slice(None) if self.chosen is None else self.chosen.to(self.points.device)
         positions = self.points[:, None, tokens]
-        if self.lens is not None:
-            lifted = positions + self.lens.depths[:, None] * self.lens.rays[:, None, tokens]
-            centres, matrices, high, least, added = self.lens.views[:, :, None, None].split([3, 9, 2, 1, 1], -1)
-            g = torch.einsum("bvij,bvlhj->bvlhi", matrices[:, :, 0, 0].unflatten(-1, (3, 3)), lifted - centres)
+        if (lens := self.lens) is not None:
+            lifted = positions + lens.depths[:, None, tokens, :, None] * lens.rays[:, None, tokens]
+            centres, before, high, least, added, after, bends = lens.views[:, :, None, None].split(VIEW_PARTS, -1)
+            g = torch.einsum("bvij,bvlhj->bvlhi", before[:, :, 0, 0].unflatten(-1, (3, 3)), lifted - centres)
+            g = lenses.to_patches(lens.kinds[0], g, after[:, :, 0].unflatten(-1, (3, 3)), bends)
             positions = (g[..., :2] / (g[..., 2:].abs().clamp(min=least) + added)).clamp(min=-MARGIN).clamp(max=high)
         return torch.einsum("bvlhn,hwn->bvlhw", positions, self.frequencies)
 

@@ -1,4 +1,7 @@
-"""Turning tokens, `[B, L, H, D]`, into each view's copy, `[B, V, L, H, W]`, and back."""
+"""Turning tokens, `[B, L, H, D]`, into each view's copy, `[B, V, L, H, W]`, and back.
+
+Tokens may have fewer heads than their copies. Each then serves a run of consecutive ones.
+"""
 
 import math
 from collections.abc import Iterator
@@ -8,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..rotary.turn import Turn
-from ..tensors import shares
+from ..tensors import for_query_heads, shares
 from .chunks import MOST
 
 
@@ -26,13 +29,15 @@ def turn(turn: Turn, tokens: list[Tensor], copies: list[Tensor]) -> None:
     for rows, chosen, cos, sin in _chunks(turn, copies[0]):
         for x, copy in zip(tokens, copies, strict=True):
             given = pad(x[:, None, chosen], (0, copy.shape[4] - x.shape[3]))
+            given = for_query_heads(given, copy.shape[3], 3)
             copy[:, :, rows] = given * cos + given[..., turn.partners] * sin
 
 
 def turn_back(turn: Turn, copies: list[Tensor], tokens: list[Tensor], adds: bool) -> None:
-    """The transpose of `turn`, which sums over the views. With `adds`, `tokens` keep what they had."""
+    """The transpose of `turn`, which sums over views and shared heads. With `adds`, it adds to `tokens`."""
     for rows, chosen, cos, sin in _chunks(turn, copies[0]):
         for x, copy in zip(tokens, copies, strict=True):
             given = copy[:, :, rows]
             total = (given * cos - given[..., turn.partners] * sin).sum(1)[..., : x.shape[3]]
+            total = total.unflatten(2, (x.shape[2], copy.shape[3] // x.shape[2])).sum(3)
             x[:, chosen] = (x[:, chosen] + total if adds else total).to(x.dtype)

@@ -7,28 +7,74 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..rotary.turn import MARGIN, Turn
+from ..._views import FISHEYE, PINHOLE
+from ..rotary.turn import MARGIN, VIEW_PARTS, Turn
 from .common import block, cdiv, cells, cosine_and_sine, fraction, kernel, launch, load, rows_of, store, strided
 
-_MARGIN = tl.constexpr(MARGIN)
+_MARGIN, _VIEW_NUMBERS = tl.constexpr(MARGIN), tl.constexpr(sum(VIEW_PARTS))
+_PINHOLE, _FISHEYE = tl.constexpr(PINHOLE), tl.constexpr(FISHEYE)
 
 # The channels of all rows of one program.
 _NUMBERS = 1024
 
 
 @triton.jit
+def _atan2(y: tl.tensor, x: tl.tensor) -> tl.tensor:
+    """The angle of (x, y), to the rounding of float32. It is 0 at the origin. The interpreter has none of its own."""
+    is_steep = tl.abs(y) > tl.abs(x)
+    small, large = tl.where(is_steep, tl.abs(x), tl.abs(y)), tl.where(is_steep, tl.abs(y), tl.abs(x))
+    # Past π/8, the angle is measured from the diagonal.
+    is_far = small > 0.41421356 * large
+    t = tl.where(is_far, small - large, small) / tl.where(is_far, small + large, tl.where(large == 0, 1.0, large))
+    s = t * t
+    angle = t + t * s * (-0.333333069 + s * (0.199981830 + s * (-0.142395327 + s * (0.105698288 - s * 0.060263052))))
+    angle = tl.where(is_far, angle + 0.785398163397448, angle)
+    angle = tl.where(is_steep, 1.570796326794897 - angle, angle)
+    angle = tl.where(x < 0, 3.141592653589793 - angle, angle)
+    return tl.where(y < 0, -angle, angle)
+
+
+@triton.jit
+def _in_image_plane(x: tl.tensor, y: tl.tensor, z: tl.tensor, bend: tl.tensor, LENS: tl.constexpr) -> Any:
+    """Where points of a fisheye's or a panorama's frame land in its image plane."""
+    if LENS == _FISHEYE:
+        distance, widest = tl.sqrt(x * x + y * y), tl.load(bend + 4).to(x.dtype)
+        angle, series = _atan2(distance, z), tl.zeros(x.shape, x.dtype)
+        angle = tl.where(angle > widest, widest, angle)
+        for term in tl.static_range(4):
+            series = (series + tl.load(bend + 3 - term).to(x.dtype)) * (angle * angle)
+        radius = angle + angle * series
+        gain = radius / tl.where(distance == 0, 1.0, distance)
+        u, v = tl.where(distance == 0, radius, x * gain), y * gain
+    else:
+        u, v = _atan2(x, z), _atan2(y, tl.sqrt(x * x + z * z))
+    return u, v
+
+
+@triton.jit
+def _row_times(row: tl.tensor, u: tl.tensor, v: tl.tensor) -> tl.tensor:
+    """The product of a matrix's row and (u, v, 1)."""
+    return tl.load(row).to(u.dtype) * u + tl.load(row + 1).to(u.dtype) * v + tl.load(row + 2).to(u.dtype)
+
+
+@triton.jit
 def _landed(
     starts: tl.tensor, by_axis: tl.tensor, rays: tl.tensor, ray_axis: tl.tensor, exists: tl.tensor, depth: tl.tensor,
-    view: tl.tensor, ANGLES: tl.constexpr,
+    view: tl.tensor, LENS: tl.constexpr, ANGLES: tl.constexpr,
 ) -> Any:  # fmt: skip
-    """Where the points at a depth along some rays land in the view whose 16 numbers are given."""
-    x, y, z = tl.zeros(exists.shape, ANGLES), tl.zeros(exists.shape, ANGLES), tl.zeros(exists.shape, ANGLES)
+    """Where the points at some depths along some rays land in the view whose numbers are given."""
+    # Straight behind a fisheye and at a panorama's poles, a small difference decides where a point lands.
+    FRAME: tl.constexpr = ANGLES if LENS == _PINHOLE else tl.float64
+    x, y, z = tl.zeros(exists.shape, FRAME), tl.zeros(exists.shape, FRAME), tl.zeros(exists.shape, FRAME)
     for axis in tl.static_range(3):
         start, ray = tl.load(starts + axis * by_axis, exists, 0.0), tl.load(rays + axis * ray_axis, exists, 0.0)
-        relative = (start - tl.load(view + axis) + depth * ray).to(ANGLES)
-        x += tl.load(view + 3 + axis).to(ANGLES) * relative
-        y += tl.load(view + 6 + axis).to(ANGLES) * relative
-        z += tl.load(view + 9 + axis).to(ANGLES) * relative
+        relative = (start - tl.load(view + axis) + depth * ray).to(FRAME)
+        x += tl.load(view + 3 + axis).to(FRAME) * relative
+        y += tl.load(view + 6 + axis).to(FRAME) * relative
+        z += tl.load(view + 9 + axis).to(FRAME) * relative
+    if LENS != _PINHOLE:
+        u, v = _in_image_plane(x.to(ANGLES), y.to(ANGLES), z.to(ANGLES), view + 25, LENS)
+        x, y, z = _row_times(view + 16, u, v), _row_times(view + 19, u, v), _row_times(view + 22, u, v)
     inverse = 1 / (tl.maximum(tl.abs(z), tl.load(view + 14).to(ANGLES)) + tl.load(view + 15).to(ANGLES))
     return _clamped(x * inverse, tl.load(view + 12).to(ANGLES)), _clamped(y * inverse, tl.load(view + 13).to(ANGLES))
 
@@ -50,22 +96,26 @@ def _turn(
     frequencies: tl.tensor, f_head: tl.tensor, f_channel: tl.tensor, f_axis: tl.tensor,
     points: tl.tensor, p_entry: tl.tensor, p_token: tl.tensor, p_head: tl.tensor, p_axis: tl.tensor,
     rays: tl.tensor, r_entry: tl.tensor, r_token: tl.tensor, r_head: tl.tensor, r_axis: tl.tensor,
-    depths: tl.tensor, lenses: tl.tensor, lens_entry: tl.tensor,
-    partners: tl.tensor, chosen: tl.tensor, views: tl.tensor, length: tl.tensor, heads: tl.tensor,
-    SIZE: tl.constexpr, WIDTH: tl.constexpr, AXES: tl.constexpr, ANGLES: tl.constexpr,
+    depths: tl.tensor, z_entry: tl.tensor, z_token: tl.tensor, z_head: tl.tensor,
+    lenses: tl.tensor, lens_entry: tl.tensor,
+    partners: tl.tensor, chosen: tl.tensor, views: tl.tensor, length: tl.tensor, heads: tl.tensor, sharing: tl.tensor,
+    LENS: tl.constexpr, SIZE: tl.constexpr, WIDTH: tl.constexpr, AXES: tl.constexpr, ANGLES: tl.constexpr,
     ROWS: tl.constexpr, BLOCK: tl.constexpr, BACK: tl.constexpr, ADDS: tl.constexpr,
 ) -> None:  # fmt: skip
-    """Turns one or two tensors of tokens into a copy for each view or, going `BACK`, sums the copies into them."""
+    """Turns one or two tensors of tokens into a copy for each view or, going `BACK`, sums the copies into them.
+
+    So many of the copies' heads are `sharing` each of the tokens' `heads`.
+    """
     entry, places, head = rows_of(length, heads, ROWS)
     exists, tokens, channels = places < length, places, tl.arange(0, BLOCK)
     if chosen is not None:
         tokens = tl.load(chosen + places, exists, 0)
     swapped = tl.where(channels < WIDTH, tl.load(partners + channels, channels < WIDTH, 0), channels)
     first += entry * a_entry + tokens * a_token + head * a_head
-    first_copy += entry * c_entry + places * c_token + head * c_head
+    first_copy += entry * c_entry + places * c_token
     if second is not None:
         second += entry * b_entry + tokens * b_token + head * b_head
-        second_copy += entry * d_entry + places * d_token + head * d_head
+        second_copy += entry * d_entry + places * d_token
     a, b = tl.zeros([ROWS, BLOCK], tl.float32), tl.zeros([ROWS, BLOCK], tl.float32)
     if ADDS or not BACK:
         a = load(first, exists, channels, a_channel, SIZE)
@@ -76,33 +126,37 @@ def _turn(
         if second is not None:
             b_swapped = load(second, exists, swapped, b_channel, SIZE)
 
-    points, frequencies = points + entry * p_entry + tokens * p_token + head * p_head, frequencies + head * f_head
-    for view in range(views):
-        turns = tl.zeros([ROWS, BLOCK], ANGLES)
+    points += entry * p_entry + tokens * p_token
+    for step in range(sharing * views):
+        copy_head, view = head * sharing + step // views, step % views + 0 * entry
+        turns, starts = tl.zeros([ROWS, BLOCK], ANGLES), points + copy_head * p_head
         if rays is not None:
             x, y = _landed(
-                points, p_axis, rays + entry * r_entry + tokens * r_token + head * r_head, r_axis, exists,
-                tl.load(depths + head), lenses + entry * lens_entry + view * 16, ANGLES,
+                starts, p_axis, rays + entry * r_entry + tokens * r_token + copy_head * r_head, r_axis, exists,
+                tl.load(depths + entry * z_entry + tokens * z_token + copy_head * z_head, exists, 0.0),
+                lenses + entry * lens_entry + view * _VIEW_NUMBERS, LENS, ANGLES,
             )  # fmt: skip
         for axis in tl.static_range(AXES):
-            rates = tl.load(frequencies + channels * f_channel + axis * f_axis, channels < WIDTH, 0.0).to(ANGLES)
+            rates = tl.load(
+                frequencies + copy_head * f_head + channels * f_channel + axis * f_axis, channels < WIDTH, 0.0
+            )
             if rays is None:
-                along = tl.load(points + tl.full([], axis, tl.int64) * p_axis, exists, 0.0)
+                along = tl.load(starts + tl.full([], axis, tl.int64) * p_axis, exists, 0.0)
             else:
                 along = x if axis == 0 else y
-            turns += along[:, None] * rates[None, :]
+            turns += along[:, None] * rates.to(ANGLES)[None, :]
         cos, sin = cosine_and_sine(fraction(turns))
+        rows = first_copy + (view * c_view + copy_head * c_head)
         if BACK:
-            a += _turned_back(first_copy, exists, channels, swapped, c_channel, cos, sin, WIDTH, AXES)
-            if second is not None:
-                b += _turned_back(second_copy, exists, channels, swapped, d_channel, cos, sin, WIDTH, AXES)
+            a += _turned_back(rows, exists, channels, swapped, c_channel, cos, sin, WIDTH, AXES)
         else:
-            _store(first_copy, exists, channels, c_channel, a * cos + a_swapped * sin if AXES > 0 else a, WIDTH)
-            if second is not None:
-                _store(second_copy, exists, channels, d_channel, b * cos + b_swapped * sin if AXES > 0 else b, WIDTH)
-        first_copy += c_view
+            _store(rows, exists, channels, c_channel, a * cos + a_swapped * sin if AXES > 0 else a, WIDTH)
         if second is not None:
-            second_copy += d_view
+            rows = second_copy + (view * d_view + copy_head * d_head)
+            if BACK:
+                b += _turned_back(rows, exists, channels, swapped, d_channel, cos, sin, WIDTH, AXES)
+            else:
+                _store(rows, exists, channels, d_channel, b * cos + b_swapped * sin if AXES > 0 else b, WIDTH)
     if BACK:
         _store(first, exists, channels, a_channel, a, SIZE)
         if second is not None:
@@ -135,7 +189,7 @@ def _store(
 
 
 def _launch(turn: Turn, tokens: list[Tensor], copies: list[Tensor], back: bool, adds: bool) -> None:
-    (batch, views, length, heads, width), lens = copies[0].shape, turn.lens
+    (batch, views, length, copy_heads, width), heads, lens = copies[0].shape, tokens[0].shape[2], turn.lens
     # A landing is relative and bounded, so float32 is ample beside half precision. Most cards are slow in float64.
     angles = tl.float32 if lens is not None and copies[0].dtype != torch.float32 else tl.float64
     channels = block(width, width * 2)
@@ -146,8 +200,10 @@ def _launch(turn: Turn, tokens: list[Tensor], copies: list[Tensor], back: bool, 
         *(*strided(tokens[0]), *strided(tokens[1] if has_two else None)),
         *(*strided(copies[0]), *strided(copies[1] if has_two else None, 5)),
         *(*strided(turn.frequencies), *strided(turn.points), *strided(None if lens is None else lens.rays)),
-        *((None, None, 0) if lens is None else (lens.depths, lens.views, lens.views.stride(0))),
-        *(turn.partners, turn.chosen, views, length, heads),
+        *strided(None if lens is None else lens.depths, 3),
+        *((None, 0) if lens is None else (lens.views, lens.views.stride(0))),
+        *(turn.partners, turn.chosen, views, length, heads, copy_heads // max(heads, 1)),
+        PINHOLE if lens is None else lens.kinds[0],
         *(tokens[0].shape[3], width, turn.frequencies.shape[2], angles, rows, channels, back, adds),
     )
 

@@ -1,7 +1,7 @@
-"""Softmax attention over ragged clouds or masked keys, which PyTorch's fused kernels do not take as they are.
+"""Softmax attention over ragged clouds or under masks, which PyTorch's fused kernels do not take as they are.
 
 Features are contiguous, `[N, L, H, W]`. A program has one tile of one side, and walks the other side of its cloud. Keys
-of which none attend are skipped a block at a time.
+of which none attend are skipped a block at a time, and so are those that lie ahead in causal order.
 """
 
 from functools import partial
@@ -13,7 +13,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..rotary.groups import Scope
-from .common import block, cdiv, dot, kernel, launch, store
+from .common import block, cdiv, dot, kernel, launch, store, strided
 
 _LOG2_E = tl.constexpr(1.4426950408889634)
 
@@ -23,7 +23,8 @@ def _span(
     our_starts: tl.tensor, their_starts: tl.tensor, count: tl.tensor, our_length: tl.tensor, their_length: tl.tensor,
     heads: tl.tensor, ROWS: tl.constexpr,
 ) -> Any:  # fmt: skip
-    """This program's entry of the batch and head, its first row and its cloud's end, and the other side's range.
+    """This program's entry of the batch and head, its first row and its cloud's end, the other side's range, and
+    how much later its cloud starts there.
 
     Of `count` ragged clouds, the tiles of cloud c are numbered from c + its start / ROWS, which leaves room for all.
     """
@@ -31,6 +32,7 @@ def _span(
     if our_starts is None:
         tiles = (our_length + ROWS - 1) // ROWS
         entry, first, end, start, stop = tile // tiles, tile % tiles * ROWS, our_length, 0 * tile, their_length
+        shift = start
     else:
         cloud, past = 0 * count, count
         while past - cloud > 1:
@@ -40,7 +42,8 @@ def _span(
         first = tl.load(our_starts + cloud)
         entry, first, end = 0 * tile, first + (tile - cloud - first // ROWS) * ROWS, tl.load(our_starts + cloud + 1)
         start, stop = tl.load(their_starts + cloud), tl.load(their_starts + cloud + 1)
-    return entry.to(tl.int64), head, first, end + 0 * tile, start, tl.where(first < end, stop, start)
+        shift = start - tl.load(our_starts + cloud)
+    return entry.to(tl.int64), head, first, end + 0 * tile, start, tl.where(first < end, stop, start), shift
 
 
 @triton.jit
@@ -57,15 +60,32 @@ def _attends(attended: tl.tensor, entry: tl.tensor, length: tl.tensor, tokens: t
     return exists
 
 
+@triton.jit
+def _among(
+    exists: tl.tensor, queries: tl.tensor, keys: tl.tensor, shift: tl.tensor,
+    pairs: tl.tensor, offset: tl.tensor, by_query: tl.tensor, by_key: tl.tensor, CAUSAL: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
+    """Which of a block's pairs attend, among those that `exists`. A cloud's keys start `shift` later than its queries."""
+    if CAUSAL:
+        exists = exists & (keys <= queries + shift)
+    if pairs is not None:
+        exists = tl.load(pairs + offset + queries.to(tl.int64) * by_query + keys.to(tl.int64) * by_key, exists, 0) != 0
+    return exists
+
+
 @kernel
 def _attend(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, logarithms: tl.tensor, attended: tl.tensor,
+    pairs: tl.tensor, m_entry: tl.tensor, m_head: tl.tensor, m_query: tl.tensor, m_key: tl.tensor,
     query_starts: tl.tensor, key_starts: tl.tensor, count: tl.tensor, queries: tl.tensor, keys: tl.tensor,
     heads: tl.tensor, scale: tl.tensor,
     WIDTH: tl.constexpr, PRODUCTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BLOCK: tl.constexpr,
+    CAUSAL: tl.constexpr,
 ) -> None:  # fmt: skip
     """It also writes the logarithm of each row's sum, to base 2. That is infinite for a row without keys."""
-    entry, head, first, end, start, stop = _span(query_starts, key_starts, count, queries, keys, heads, ROWS)
+    entry, head, first, end, start, stop, shift = _span(query_starts, key_starts, count, queries, keys, heads, ROWS)
+    if CAUSAL:
+        stop = tl.minimum(stop, first + ROWS + shift)
     tokens = first + tl.arange(0, ROWS)
     rows = (entry * queries + tokens) * heads + head
     ours, is_ours = _cells(rows, tokens < end, WIDTH, BLOCK)
@@ -80,7 +100,13 @@ def _attend(
             logits = dot(
                 our_q, tl.trans(tl.load(k + theirs, is_theirs, 0.0)), tl.zeros([ROWS, COLUMNS], tl.float32), PRODUCTS
             )
-            logits = tl.where(exists[None, :], logits * (scale * _LOG2_E), -float("inf"))
+            attends = exists[None, :]
+            if True if CAUSAL else pairs is not None:
+                attends = _among(
+                    attends & (tokens < end)[:, None], tokens[:, None], column + tl.arange(0, COLUMNS)[None, :], shift,
+                    pairs, entry * m_entry + head * m_head, m_query, m_key, CAUSAL,
+                )  # fmt: skip
+            logits = tl.where(attends, logits * (scale * _LOG2_E), -float("inf"))
             higher = tl.maximum(peaks, tl.max(logits, 1))
             weights, kept = tl.exp2(logits - higher[:, None]), tl.exp2(peaks - higher)
             peaks, sums = higher, sums * kept + tl.sum(weights, 1)
@@ -100,12 +126,16 @@ def _narrowed(x: tl.tensor, PRODUCTS: tl.constexpr) -> tl.tensor:
 @kernel
 def _pull_queries(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, logarithms: tl.tensor, attended: tl.tensor,
+    pairs: tl.tensor, m_entry: tl.tensor, m_head: tl.tensor, m_query: tl.tensor, m_key: tl.tensor,
     query_starts: tl.tensor, key_starts: tl.tensor, count: tl.tensor, queries: tl.tensor, keys: tl.tensor,
     heads: tl.tensor, scale: tl.tensor, grad_out: tl.tensor, alongs: tl.tensor, to_q: tl.tensor,
     WIDTH: tl.constexpr, PRODUCTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BLOCK: tl.constexpr,
+    CAUSAL: tl.constexpr,
 ) -> None:  # fmt: skip
     """It also writes `alongs`, the product of each output and its gradient."""
-    entry, head, first, end, start, stop = _span(query_starts, key_starts, count, queries, keys, heads, ROWS)
+    entry, head, first, end, start, stop, shift = _span(query_starts, key_starts, count, queries, keys, heads, ROWS)
+    if CAUSAL:
+        stop = tl.minimum(stop, first + ROWS + shift)
     tokens = first + tl.arange(0, ROWS)
     rows = (entry * queries + tokens) * heads + head
     ours, is_ours = _cells(rows, tokens < end, WIDTH, BLOCK)
@@ -121,7 +151,13 @@ def _pull_queries(
             )
             their_k, zeros = tl.load(k + theirs, is_theirs, 0.0), tl.zeros([ROWS, COLUMNS], tl.float32)
             logits = dot(our_q, tl.trans(their_k), zeros, PRODUCTS) * (scale * _LOG2_E)
-            weights = tl.where(exists[None, :], tl.exp2(logits - shifts[:, None]), 0.0)
+            attends = exists[None, :]
+            if True if CAUSAL else pairs is not None:
+                attends = _among(
+                    attends & (tokens < end)[:, None], tokens[:, None], column + tl.arange(0, COLUMNS)[None, :], shift,
+                    pairs, entry * m_entry + head * m_head, m_query, m_key, CAUSAL,
+                )  # fmt: skip
+            weights = tl.where(attends, tl.exp2(logits - shifts[:, None]), 0.0)
             by_weight = dot(pulls, tl.trans(tl.load(v + theirs, is_theirs, 0.0)), zeros, PRODUCTS) - along[:, None]
             total = dot(_narrowed(weights * by_weight, PRODUCTS), their_k, total, PRODUCTS)
     store(to_q + ours, total * scale, is_ours)
@@ -130,11 +166,15 @@ def _pull_queries(
 @kernel
 def _pull_keys(
     q: tl.tensor, k: tl.tensor, v: tl.tensor, out: tl.tensor, logarithms: tl.tensor, attended: tl.tensor,
+    pairs: tl.tensor, m_entry: tl.tensor, m_head: tl.tensor, m_query: tl.tensor, m_key: tl.tensor,
     query_starts: tl.tensor, key_starts: tl.tensor, count: tl.tensor, queries: tl.tensor, keys: tl.tensor,
     heads: tl.tensor, scale: tl.tensor, grad_out: tl.tensor, alongs: tl.tensor, to_k: tl.tensor, to_v: tl.tensor,
     WIDTH: tl.constexpr, PRODUCTS: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, BLOCK: tl.constexpr,
+    CAUSAL: tl.constexpr,
 ) -> None:  # fmt: skip
-    entry, head, first, end, start, stop = _span(key_starts, query_starts, count, keys, queries, heads, ROWS)
+    entry, head, first, end, start, stop, shift = _span(key_starts, query_starts, count, keys, queries, heads, ROWS)
+    if CAUSAL:
+        start = first + shift
     tokens = first + tl.arange(0, ROWS)
     exists, rows = _attends(attended, entry, keys, tokens, end), (entry * keys + tokens) * heads + head
     ours, is_ours = _cells(rows, exists, WIDTH, BLOCK)
@@ -147,7 +187,13 @@ def _pull_keys(
         their_q, pulls = tl.load(q + theirs, is_theirs, 0.0), tl.load(grad_out + theirs, is_theirs, 0.0)
         logits = dot(our_k, tl.trans(their_q), zeros, PRODUCTS) * (scale * _LOG2_E)
         shifts = tl.load(logarithms + their_rows, columns < stop, float("inf"))
-        weights = tl.where(exists[:, None], tl.exp2(logits - shifts[None, :]), 0.0)
+        attends = exists[:, None]
+        if True if CAUSAL else pairs is not None:
+            attends = _among(
+                attends & (columns < stop)[None, :], columns[None, :], tokens[:, None], -shift,
+                pairs, entry * m_entry + head * m_head, m_query, m_key, CAUSAL,
+            )  # fmt: skip
+        weights = tl.where(attends, tl.exp2(logits - shifts[None, :]), 0.0)
         by_v = dot(_narrowed(weights, PRODUCTS), pulls, by_v, PRODUCTS)
         by_weight = (
             dot(our_v, tl.trans(pulls), zeros, PRODUCTS) - tl.load(alongs + their_rows, columns < stop, 0.0)[None, :]
@@ -166,9 +212,10 @@ def _launch(scope: Scope, scale: float, products: str, function: Any, saved: lis
     rows, columns = block(room, 64), block(room // 2, 64 if function is _attend else 32)
     length = keys if function is _pull_keys else queries
     tiles = batch * cdiv(length, rows) if scope.starts is None else count + length // rows
-    arguments = *saved, scope.attended, *(scope.starts or (None, None)), count, queries, keys, heads, scale, *rest
+    masks = scope.attended, *strided(scope.pairs)
+    arguments = *saved, *masks, *(scope.starts or (None, None)), count, queries, keys, heads, scale, *rest
     options = {"num_warps": 4 if room >= 64 else 8, "num_stages": 2 if room >= 32 else 1}
-    launch(function, tiles * heads, *arguments, width, products, rows, columns, channels, **options)
+    launch(function, tiles * heads, *arguments, width, products, rows, columns, channels, scope.is_causal, **options)
 
 
 class _Attention(torch.autograd.Function):

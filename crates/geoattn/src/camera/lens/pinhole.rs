@@ -2,7 +2,7 @@
 
 use glam::{DMat3, DVec3};
 
-use super::LensModel;
+use super::{Lens, LensModel};
 
 /// δ as a share of the nearest anchor, so that it scales with the scene.
 const LEAST_DEPTH: f64 = 5e-6;
@@ -11,11 +11,15 @@ const LEAST_DEPTH: f64 = 5e-6;
 pub(crate) struct Pinhole;
 
 impl LensModel for Pinhole {
+    fn lens(&self) -> Lens {
+        Lens::Pinhole
+    }
+
     fn ray(&self, image: DVec3) -> Option<DVec3> {
         Some(image)
     }
 
-    fn pull_back_ray(&self, _: DVec3, by_ray: DVec3) -> DVec3 {
+    fn pull_back_ray(&self, _: DVec3, _: DVec3, by_ray: DVec3) -> DVec3 {
         by_ray
     }
 
@@ -32,6 +36,7 @@ impl LensModel for Pinhole {
         point
     }
 
+    #[inline(always)]
     fn pull_back_landing(&self, _: DVec3, by_landing: DVec3) -> DVec3 {
         by_landing
     }

@@ -8,8 +8,7 @@
 use glam::{DMat2, DMat3, DVec2, DVec3, Vec3Swizzles};
 
 use super::{Lens, LensModel, Pinhole};
-use crate::Camera;
-use crate::error::{Error, Result, check_entries};
+use crate::error::{Error, Result};
 
 /// A pinhole with distortion. k₁ to k₃ and k₄ to k₆ are the radial ratio's coefficients, and p₁ and p₂ the tangential.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -19,37 +18,17 @@ pub(crate) struct RadialTangential {
     tangential: [f64; 2],
 }
 
-impl Camera {
-    /// Sets radial-tangential distortion: 4, 5 or 8 coefficients in OpenCV's order, k1 k2 p1 p2 k3 k4 k5 k6.
-    pub fn distortion(self, coefficients: &[f64]) -> Result<Self> {
-        if ![4, 5, 8].contains(&coefficients.len()) {
-            let found = format!("{} coefficients", coefficients.len());
-            return Err(Error::shape("distortion", found, "4, 5 or 8, in OpenCV's order: k1 k2 p1 p2 k3 k4 k5 k6"));
-        }
-        check_entries("distortion", ndarray::aview1(coefficients).into_dyn(), "finite numbers", |_| true)?;
-        if coefficients.iter().all(|&coefficient| coefficient == 0.0) {
-            return Ok(Self { lens: Lens::Pinhole(Pinhole), ..self });
-        }
-        if self.intrinsics.is_none() {
-            return Err(Error::unsupported(
-                "distortion",
-                "a lens on a projection matrix",
-                "give intrinsics and a pose",
-            ));
-        }
-        let [k1, k2, p1, p2, k3, k4, k5, k6] = std::array::from_fn(|at| coefficients.get(at).copied().unwrap_or(0.0));
-        let lens = RadialTangential { numerator: [k1, k2, k3], denominator: [k4, k5, k6], tangential: [p1, p2] };
-        Ok(Self { lens: Lens::RadialTangential(lens), ..self })
-    }
-}
-
 // URoPE leaves the distortion out, since the polynomial means nothing far outside the image, where many keys land.
 impl LensModel for RadialTangential {
+    fn lens(&self) -> Lens {
+        Lens::Pinhole
+    }
+
     fn ray(&self, image: DVec3) -> Option<DVec3> {
         Some(self.undo(image.xy())?.extend(image.z))
     }
 
-    fn pull_back_ray(&self, ray: DVec3, by_ray: DVec3) -> DVec3 {
+    fn pull_back_ray(&self, _: DVec3, ray: DVec3, by_ray: DVec3) -> DVec3 {
         (self.apply(ray.xy()).1.inverse() * by_ray.xy()).extend(by_ray.z)
     }
 
@@ -67,6 +46,7 @@ impl LensModel for RadialTangential {
         Pinhole.landing(point)
     }
 
+    #[inline(always)]
     fn pull_back_landing(&self, point: DVec3, by_landing: DVec3) -> DVec3 {
         Pinhole.pull_back_landing(point, by_landing)
     }
@@ -81,6 +61,16 @@ impl LensModel for RadialTangential {
 }
 
 impl RadialTangential {
+    /// A lens with 4, 5 or 8 coefficients in OpenCV's order.
+    pub(super) fn new(coefficients: &[f64]) -> Result<Self> {
+        if ![4, 5, 8].contains(&coefficients.len()) {
+            let found = format!("{} coefficients", coefficients.len());
+            return Err(Error::shape("distortion", found, "4, 5 or 8, in OpenCV's order: k1 k2 p1 p2 k3 k4 k5 k6"));
+        }
+        let [k1, k2, p1, p2, k3, k4, k5, k6] = std::array::from_fn(|at| coefficients.get(at).copied().unwrap_or(0.0));
+        Ok(Self { numerator: [k1, k2, k3], denominator: [k4, k5, k6], tangential: [p1, p2] })
+    }
+
     /// The radial factor at r², and its derivative by r².
     fn radial(&self, square: f64) -> (f64, f64) {
         let cubic = |[a, b, c]: [f64; 3]| {
