@@ -73,7 +73,8 @@ def urope_attention(
         anchors: `Anchors`, or a list of depths.
         depths: Each key's own depth in place of its head's anchor, with gradients: `[B, L]` or `[B, H, L]`, where H
             counts `q`'s heads and an axis of length 1 serves all. Beside packed features `[B · L]` or `[B · L, H]` will
-            do too. 0 or NaN is a hole, and takes the anchor. A negative or infinite one is an error, or NaN on a device.
+            do too. 0 or NaN is a hole, and takes the anchor. A negative or infinite one is an error or, on a
+            device, gives NaN.
         key_cameras: Those of the keys, in cross attention.
         view_mask: `[V, V']` or `[B, V, V']`, the queries' views by the keys'. True attends, and the rest costs nothing.
         key_mask: `[B, L]`; True attends.

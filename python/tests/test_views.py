@@ -60,7 +60,7 @@ def test_depths_come_in_any_layout():
     exact = geoattn.urope_attention(*packed, views, [9], depths=sensed.double().masked_fill(sensed == 0, 9))
     for depths in (sensed, sensed.flatten(), sensed.numpy().astype("uint16"), sensed.half()):
         assert torch.equal(geoattn.urope_attention(*packed, views, [9], depths=depths), exact)
-    with pytest.raises(ValueError, match="`depths` is -1.0 for key 0"):
+    with pytest.raises(ValueError, match=r"`depths` is -1\.0 for key 0"):
         geoattn.lift(views, [1], 1, depths=sensed - 1)
 
 

@@ -41,7 +41,7 @@ def undistorted(start: Tensor, seen: Tensor, coefficients: Tensor) -> Tensor:
 
 
 def _radius(angle: Tensor, bend: Tensor) -> Tensor:
-    """A fisheye's ρ at θ."""
+    """How far from its centre a fisheye shows a ray at this angle."""
     (k1, k2, k3, k4, _), square = bend.split(1, -1), angle.square()
     radius: Tensor = angle * (1 + square * (k1 + square * (k2 + square * (k3 + square * k4))))
     return radius
@@ -57,7 +57,7 @@ def fisheye_rays(start: Tensor, image: Tensor, bend: Tensor) -> Tensor:
     """The unit rays through homogeneous points of the image plane, whose angles from the axis are near `start`."""
     seen, (k1, k2, k3, k4, widest) = image[..., :2] / image[..., 2:], bend.split(1, -1)
     is_off_axis, radius = _length(seen)
-    # At the widest angle ρ may have no slope for a step to follow.
+    # At the widest angle the radius may have no slope for a step to follow.
     is_within, angle = radius < _radius(widest, bend), torch.where(start < widest - 1e-9, start, 0.9 * widest)
     for _ in range(2 * _NEWTON_STEPS):
         angle = angle.detach()

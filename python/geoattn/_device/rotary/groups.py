@@ -71,7 +71,7 @@ class Group(NamedTuple):
 
 
 def _head_shares(heads: int, sharing: int, most: int) -> list[slice]:
-    """Runs of query heads that each have whole heads of keys, or lie within one. So many are `sharing` each of those."""
+    """Runs of query heads that have whole heads of keys, or lie within one. So many are `sharing` each of those."""
     if most >= sharing:
         return [
             slice(part.start * sharing, part.stop * sharing) for part in shares(0, heads // sharing, most // sharing)

@@ -65,7 +65,7 @@ def _among(
     exists: tl.tensor, queries: tl.tensor, keys: tl.tensor, shift: tl.tensor,
     pairs: tl.tensor, offset: tl.tensor, by_query: tl.tensor, by_key: tl.tensor, CAUSAL: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    """Which of a block's pairs attend, among those that `exists`. A cloud's keys start `shift` later than its queries."""
+    """Which of a block's existing pairs attend. A cloud's keys start `shift` later than its queries."""
     if CAUSAL:
         exists = exists & (keys <= queries + shift)
     if pairs is not None:
