@@ -16,7 +16,7 @@ pub struct URope {
     scale: Option<f64>,
     view_mask: Option<ArrayD<bool>>,
     key_mask: Option<Vec<bool>>,
-    depths: Option<Tensor<2>>,
+    depths: Option<Box<Tensor<2>>>,
 }
 
 impl URope {
@@ -53,7 +53,7 @@ impl URope {
     /// Lifts each key to its own depth, as [`geoattn::URope::depths`] does: `[L, 1]` or `[L, H]`, with 0 or NaN for a hole.
     /// Gradients reach the depths, so a network can learn them.
     pub fn depths(self, depths: Tensor<2>) -> Self {
-        Self { depths: Some(depths), ..self }
+        Self { depths: Some(Box::new(depths)), ..self }
     }
 
     fn operator<'a>(&'a self, depths: &'a Option<Array2<f64>>) -> geoattn::URope<'a> {
@@ -77,7 +77,7 @@ impl URope {
 
     pub(crate) fn attend(&self, qkv: Qkv, rigs: Sides<Cameras>) -> Result<Tensor<3>> {
         let (mut inputs, packing) = qkv.into_inputs();
-        inputs.extend(self.depths.clone().map(|depths| input("depths", depths)));
+        inputs.extend(self.depths.clone().map(|depths| input("depths", *depths)));
         apply(inputs, |inputs, keeps| {
             let depths = inputs.get(packing.count()).map(|depths| depths.view::<Ix2>().mapv(f64::from));
             let forward = self.operator(&depths).attention(packing.views(inputs), rigs)?;
