@@ -5,7 +5,7 @@ A 4-D tensor is `[B, H, L, D]`, as in `scaled_dot_product_attention`. A 3-D tens
 `[B, H, L, n]` when not. Geometry is computed in float64 whatever its type, and autocast never touches it.
 """
 
-from . import compat, masks, nn
+from . import compat, masks, models, nn
 from ._anchors import Anchors
 from ._backend import backend
 from ._cameras import Cameras
@@ -27,6 +27,7 @@ __all__ = [
     "fast_mult",
     "lift",
     "masks",
+    "models",
     "nn",
     "relflex_attention",
     "rope",

@@ -8,6 +8,7 @@ mod mask;
 mod memory;
 mod operator;
 mod pool;
+mod tasks;
 
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -29,6 +30,11 @@ mod _core {
     use super::mask::Mask;
     #[pymodule_export]
     use super::operator::{Index, Operator};
+    #[pymodule_export]
+    use super::tasks::{
+        EvalCommand, Examples, TrainCommand, Training, act_as_program, describe, evaluate, first_weights, label,
+        learning_rates, mask_seeds, open_run, over_ground, save_run, say, validates_after,
+    };
 
     #[pymodule_export]
     #[allow(non_upper_case_globals)]

@@ -5,7 +5,7 @@ import inspect
 import geoattn
 import pytest
 import torch
-from geoattn import compat, masks, nn
+from geoattn import compat, masks, models, nn
 from support import cameras, normal, rig
 
 CLOUDS = "key_positions=None, offsets=None, key_offsets=None"
@@ -13,6 +13,9 @@ ROTARY = "base=100.0, wavelengths=None, frequencies=None"
 SPACED = "near, far, count, *, plain_heads=0"
 VIEWS = "key_cameras=None, view_mask=None, key_mask=None"
 SOFTMAX = "base=100.0, rotate_values=True, scale=None, dropout_p=0.0"
+
+# `import geoattn` does not load these.
+PROGRAMS = "eval", "selfcheck", "train"
 
 SIGNATURES = {
     "Anchors": "depths, *, plain_heads=0",
@@ -47,6 +50,19 @@ SIGNATURES = {
     "masks.Spectral": "frequencies, weights, *, phases=None, floor=0.01",
     "masks.Spectral.paper": "heads, *, axes=3, decay=1.0, seed=0",
     "masks.Uniform": "",
+    "models.Examples": "task, data=(), *, preset=None, reading=None, **settings",
+    "models.Examples.loss": "self, network, batch",
+    "models.Examples.network": "self",
+    "models.PointNetwork": "inputs, classes, *, targets=1, widths=(32, 64, 96, 128), blocks=(1, 1, 2, 2), "
+    "attention='relflex', mask='gaussian', rotary='none', tol=0.01, extent=64.0, seed=0, ground=None",
+    "models.PointNetwork.forward": "self, features, positions, offsets=None, *, cells=None, cell_sizes=None",
+    "models.Renderer": "image_width, *, encoding='urope', width=64, layers=5, heads=4, expansion=2, "
+    "mlp_width=None, qk_norm=False, patch=4, anchors=4, anchors_by='head'",
+    "models.Renderer.forward": "self, images, intrinsics, poses, *, size=None, distortion=None",
+    "models.evaluate": "network, data=(), *, reading=None",
+    "models.label": "network, cloud, *, reading=None",
+    "models.load": "run",
+    "models.save": "network, run",
     "nn.RelFlexAttention": "channels, heads, mask, *, qkv_bias=True, learn_mask=True, rotary=None, axes=3, base=100.0, "
     "features='relu', tol=0.001, engine='auto'",
     "nn.RelFlexAttention.forward": "self, x, positions, offsets=None, *, process_group=None",
@@ -66,8 +82,7 @@ SIGNATURES = {
 
 def public(thing):
     inherited = set(dir(torch.nn.Module())) - {"forward"} if hasattr(thing, "state_dict") else ()
-    # `selfcheck` is a program, which `import geoattn` does not load.
-    return [name for name in dir(thing) if not name.startswith("_") and name not in (*inherited, "selfcheck")]
+    return [name for name in dir(thing) if not name.startswith("_") and name not in (*inherited, *PROGRAMS)]
 
 
 def callables(owner, prefix=""):
@@ -84,7 +99,7 @@ def arguments(function):
     return str(inspect.Signature(parameters))[1:-1]
 
 
-@pytest.mark.parametrize("module", [geoattn, masks, nn, compat], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("module", [geoattn, masks, models, nn, compat], ids=lambda module: module.__name__)
 def test_no_name_leaks(module):
     assert public(module) == sorted(set(module.__all__) - {"__version__"})
 

@@ -19,7 +19,7 @@ pub use config_file::{config_from_text, config_text, is_run};
 pub use overrides::Overrides;
 pub use parent::inherit_weights;
 pub use request::{Preset, Request, Start};
-pub use session::{Event, Session, validates_after};
+pub use session::{Event, Session, validates_after, write_run};
 pub use sources::training_files;
 pub use stored::StoredRun;
 pub use weights::{Arrays, draw_matrices, read_safetensors};

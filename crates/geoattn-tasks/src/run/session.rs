@@ -1,5 +1,6 @@
 //! A training in progress, as any trainer sees it.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,11 +9,12 @@ use super::config_file::{config_text, read_config};
 use super::lock::Lock;
 use super::parent::inherit_weights;
 use super::request::Request;
-use super::store::{CHECKPOINT, Store};
-use super::weights::{Arrays, read_arrays};
+use super::store::{CHECKPOINT, Store, WEIGHTS};
+use super::weights::{Arrays, decode, encode, read_arrays};
 use crate::classes::Class;
 use crate::config::Config;
 use crate::error::{Result, in_file, unsuitable};
+use crate::list::Task;
 use crate::metrics::Metrics;
 use crate::profile::Profile;
 use crate::recipe::{Model, Recipe, batch_of_step, evaluate, survey_again};
@@ -74,6 +76,15 @@ pub struct Session<T> {
 /// Whether a run of so many `steps` validates when so many are `done`.
 pub fn validates_after(done: usize, steps: usize) -> bool {
     done * VALIDATIONS / steps > (done - 1) * VALIDATIONS / steps
+}
+
+/// Writes the `weights` of a network that was trained elsewhere as a finished run. The `folder` must not hold one.
+pub fn write_run(folder: &Path, task: Task, config: &Config, weights: &Arrays) -> Result<()> {
+    let (text, bytes) = (config_text(task, config)?, encode(weights));
+    decode(&bytes, task.profile(), config).map_err(|cause| unsuitable!("the network is not saved: {cause}"))?;
+    let _lock = Lock::new(folder)?;
+    Request::new(task, folder.into()).check_folder()?;
+    Store::fresh(folder, text)?.save(vec![(WEIGHTS, bytes)])
 }
 
 /// Refuses a network that the system has no memory for. Each weight is in it, thrice in the checkpoint, and has a gradient.

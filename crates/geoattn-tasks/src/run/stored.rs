@@ -1,13 +1,11 @@
-//! A finished run, read from its folder or written to one.
+//! A finished run, read from its folder.
 
 use std::path::{Path, PathBuf};
 
 use super::built_in::{WEIGHTS_BYTES, is_built_in};
-use super::config_file::{config_text, read_config};
-use super::lock::Lock;
-use super::request::Request;
-use super::store::{Store, WEIGHTS};
-use super::weights::{Arrays, decode, encode, read_arrays};
+use super::config_file::read_config;
+use super::store::WEIGHTS;
+use super::weights::{Arrays, decode, read_arrays};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::list::Task;
@@ -31,15 +29,6 @@ impl StoredRun {
             hasher.update(&Vec::from_iter(array.iter().flat_map(|weight| weight.to_le_bytes())));
         }
         hasher.finalize()
-    }
-
-    /// Writes a network that was trained elsewhere as a finished run. The `folder` must not hold one.
-    pub fn write(folder: &Path, task: Task, config: &Config, weights: &Arrays) -> Result<()> {
-        let (text, bytes) = (config_text(task, config)?, encode(weights));
-        decode(&bytes, task.profile(), config).map_err(|cause| unsuitable!("the network is not saved, as {cause}"))?;
-        let _lock = Lock::new(folder)?;
-        Request::new(task, folder.into()).check_folder()?;
-        Store::fresh(folder, text)?.save(vec![(WEIGHTS, bytes)])
     }
 
     /// Reads and checks the run in `folder`, or the built-in run of that name.

@@ -15,8 +15,8 @@ mod prediction;
 mod returns;
 mod scan;
 mod screening;
+mod slots;
 mod source;
-mod stages;
 mod strays;
 mod submission;
 mod summary;
@@ -91,6 +91,14 @@ impl Recipe for Segment {
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
         survey::survey(config, warnings).map(Self)
+    }
+
+    fn notes(&self) -> Vec<u8> {
+        self.0.notes()
+    }
+
+    fn reopen(config: &Config, notes: &[u8]) -> Result<Self> {
+        Scans::reopen(config, notes).map(Self)
     }
 
     fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {

@@ -3,6 +3,7 @@
 use geoattn_data::Cloud;
 use glam::DVec3;
 use rustc_hash::FxHashMap;
+use serde::{Deserialize, Serialize};
 
 use super::places::Places;
 use super::scan::position;
@@ -19,7 +20,7 @@ const AT_ORIGIN: usize = 8;
 const FAR: f64 = 5.0;
 
 /// Why a point does not take part.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Absence {
     /// The file says that the point is withheld, or noise.
     Flagged,
@@ -31,7 +32,7 @@ pub(super) enum Absence {
 }
 
 /// What a search of a cloud's positions found. It is small, so training keeps one for each scan.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Screening {
     /// The median distance from a point to the nearest other, in metres.
     pub spacing: Option<f64>,

@@ -48,7 +48,7 @@ const GROUND_SLOPE: f64 = 0.3;
 const IN_PLAN: DVec3 = DVec3::new(1.0, 1.0, 0.0);
 
 /// Where a stray lies, against the rest of its scan.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub(super) enum Side {
     Below,
     Above,

@@ -1,0 +1,59 @@
+"""The cameras of a batch of examples, as the renderer needs them."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from .._cameras import Cameras
+from .._lift import lift
+
+
+@dataclass(frozen=True)
+class Rig:
+    """B rigs of V views each, in float64. Poses map from a camera, in OpenCV's axes, to the world."""
+
+    intrinsics: Tensor
+    poses: Tensor
+    distortion: Tensor | None
+    sizes: list[tuple[int, int]]
+    patch: int
+    """The side of a token's patch, in pixels."""
+
+    def grids(self) -> list[tuple[int, int]]:
+        """Each view's columns and rows of patches."""
+        return [(width // self.patch, height // self.patch) for width, height in self.sizes]
+
+    def counts(self) -> list[int]:
+        """Each view's number of tokens."""
+        return [columns * rows for columns, rows in self.grids()]
+
+    def target(self) -> "Rig":
+        """The last view alone."""
+        distortion = None if self.distortion is None else self.distortion[:, -1:]
+        last = {"intrinsics": self.intrinsics[:, -1:], "poses": self.poses[:, -1:], "distortion": distortion}
+        return replace(self, sizes=self.sizes[-1:], **last)  # type: ignore[arg-type]
+
+    def unposed(self) -> "Rig":
+        """Every camera in its own frame."""
+        return replace(self, poses=torch.eye(4).to(self.poses).expand_as(self.poses))
+
+    def cameras(self) -> Cameras:
+        lenses = self.intrinsics, self.poses, self.sizes, self.grids()
+        return Cameras(*lenses, axes="opencv", pose="camera_to_world", distortion=self.distortion)
+
+    def by_token(self, by_view: Tensor) -> Tensor:
+        """`[B, V, ...]` as `[B, L, ...]`."""
+        spread = [x[:, None].expand(-1, n, *x.shape[1:]) for x, n in zip(by_view.unbind(1), self.counts(), strict=True)]
+        return torch.cat(spread, 1)
+
+    def places(self) -> Tensor:
+        """`[L, 2]`, each token's column and row."""
+        by_view = [torch.cartesian_prod(torch.arange(rows), torch.arange(columns)) for columns, rows in self.grids()]
+        return torch.cat(by_view).flip(1).to(self.poses)
+
+    def rays(self) -> tuple[Tensor, Tensor]:
+        """`[B, L, 3]` each: the centre of each token's camera, and the unit direction through its patch's middle."""
+        centres = self.by_token(self.poses[..., :3, 3])
+        return centres, normalize(lift(self.cameras(), [1.0], 1)[:, 0] - centres, dim=-1)
