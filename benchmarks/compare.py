@@ -19,6 +19,7 @@ SCANNED = [
     points.fast_mult,
     points.scan,
     points.indoor,
+    points.masked,
     points.tables,
     trained,
     points.regional,

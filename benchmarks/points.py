@@ -90,6 +90,23 @@ def indoor(data: Path) -> None:
         row(f"{len(positions):,}", f"2, {size}", ms(ours), ms(peer), f"{ours / peer:.2f}×")
 
 
+def masked(data: Path) -> None:
+    """Softmax under a mask, with eight heads of 16."""
+    positions = driving_scan(data)
+    qkv, distances = normal_qkv(len(positions), 8, 16), torch.cdist(positions[::499], positions)
+    # As many pairs are within this radius as windows of 1,024 hold.
+    radius = float(distances.flatten().kthvalue(1024 * len(distances)).values)
+    scales = (0.05 * 4 ** torch.linspace(0, 1, 8)).tolist()
+    cases = {f"Ball of {radius:.2f} m": masks.Ball(radius), "Gaussians, 0.05 to 0.2 m": masks.Gaussian(scales)}
+    table("Mask", "Pass", "geoattn", "Softmax in windows", "Ratio")
+    for name, backward in PASSES.items():
+        ours = [partial(geoattn.softmax_attention, positions=positions, mask=mask) for mask in cases.values()]
+        timers = [step(softmax, windows(qkv, 1024), backward), *(step(one, qkv, backward) for one in ours)]
+        peer, *times = best(timers, 3)
+        for case, seconds in zip(cases, times, strict=True):
+            row(case, name, ms(seconds), ms(peer), f"{seconds / peer:.2f}×")
+
+
 def tables(data: Path) -> None:
     """One head of 16 under a smooth Radial table, forward and backward."""
     scan, tile = driving_scan(data), airborne_scan(data)

@@ -11,6 +11,7 @@ from ._backend import backend
 from ._cameras import Cameras
 from ._core import version as __version__
 from ._lift import lift
+from ._masked import softmax_attention
 from ._points import PointIndex
 from ._relflex import Favor, fast_mult, relflex_attention
 from ._rope import rope, rope_attention
@@ -32,5 +33,6 @@ __all__ = [
     "relflex_attention",
     "rope",
     "rope_attention",
+    "softmax_attention",
     "urope_attention",
 ]

@@ -64,6 +64,15 @@ class Operator:
         all_reduce: Callable[[Array], object] | None,
     ) -> Operator: ...
     @staticmethod
+    def masked(
+        places: tuple[Index, Index | None],
+        mask: Mask,
+        key_mask: Array | None,
+        scale: float | None,
+        tol: float,
+        has_log_sums: bool,
+    ) -> Operator: ...
+    @staticmethod
     def turn(index: Index, frequencies: _Rope) -> Operator: ...
     @staticmethod
     def rope(

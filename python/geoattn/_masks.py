@@ -8,12 +8,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from . import _core
+from . import _core, _points
 from ._fit import fit
 from ._limits import check_room
+from ._rounding import is_rounded
 from ._tensors import Arguments, Array, Numbers, as_constant, as_geometry, as_number, count, doubles, is_real
 
 SCHEMA = "str mask, Tensor? scale, Tensor? table, Tensor? frequencies, Tensor? weights, Tensor? phases, float floor"
+ARGUMENTS = "mask", "scale", "table", "frequencies", "weights", "phases", "floor"
 
 
 class Mask:
@@ -38,7 +40,7 @@ class Mask:
 
 
 def as_mask(mask: Mask) -> Mask:
-    if not isinstance(mask, (Curve, Radial, Custom, Spectral, Uniform)):
+    if not isinstance(mask, (Curve, Ball, Radial, Custom, Spectral, Uniform)):
         raise TypeError(f"`mask` is {type(mask).__name__}; expected one of geoattn.masks")
     return mask
 
@@ -66,6 +68,19 @@ def finest_lengths(arguments: Arguments) -> Array | float:
     if (frequencies := arguments["frequencies"]) is not None:
         return 1 / np.abs(math.tau * doubles(frequencies)).max((0, 1), initial=1e-300)  # type: ignore[no-any-return]
     return math.inf
+
+
+def check_rounding(arguments: Arguments) -> None:
+    """Refuses positions among a call's arguments that are too coarse for its mask."""
+    if any(is_rounded(arguments.get(name)) for name in ("positions", "key_positions")):
+        _points.check_rounding(arguments, finest_lengths(arguments), "the mask's scale")
+
+
+def build_checked(arguments: Arguments) -> _core.Mask:
+    """The mask among a call's arguments, once its positions are fine enough for it."""
+    mask = build(*[arguments[name] for name in ARGUMENTS])
+    check_rounding(arguments)
+    return mask
 
 
 class Uniform(Mask):
@@ -104,6 +119,17 @@ class Poisson(Curve):
     """(1 + ‖Δ/s‖²)⁻², for a `scale` s that is a number, `[H]` or `[H, n]`."""
 
     _kind = "poisson"
+
+
+class Ball(Mask):
+    """1 where ‖Δ‖ ≤ `radius`, and 0 elsewhere, for `softmax_attention`. The radius is shaped like a scale."""
+
+    def __init__(self, radius: Numbers) -> None:
+        self.radius = as_constant("radius", radius)
+        self._check(self.radius)
+
+    def _flatten(self, axes: int) -> tuple[Any, ...]:
+        return "ball", self.radius, None, None, None, None, 0.0
 
 
 class Radial(Mask):

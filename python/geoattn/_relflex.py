@@ -19,7 +19,6 @@ from ._masks import Mask, Spectral, Uniform, as_mask
 from ._points import Offsets, Points, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
 from ._rope import as_key_mask
-from ._rounding import is_rounded
 from ._tensors import Arguments, as_features, count, is_real
 
 
@@ -36,19 +35,11 @@ class Favor:
     seed: int = 0
 
 
-_MASK_ARGUMENTS = "mask", "scale", "table", "frequencies", "weights", "phases", "floor"
 _FEATURE_ARGUMENTS = "features", "count", "seed"
 
 
-def _check_rounding(arguments: Arguments) -> None:
-    if any(is_rounded(arguments.get(name)) for name in ("positions", "key_positions")):
-        _points.check_rounding(arguments, _masks.finest_lengths(arguments), "the mask's scale")
-
-
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
-    places = _points.places(arguments)
-    mask = _masks.build(*[arguments[name] for name in _MASK_ARGUMENTS])
-    _check_rounding(arguments)
+    places, mask = _points.places(arguments), _masks.build_checked(arguments)
     features = itemgetter(*_FEATURE_ARGUMENTS, "row_sums")(arguments) if "q" in arguments else None
     kept = None if arguments["key_mask"] is None else arguments["key_mask"].reshape(-1).cpu().numpy()
     all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
@@ -156,7 +147,7 @@ def attend(
     if ranks is not None and is_real(q):
         # Between ranks the positions travel in float64.
         sides = {"positions": queries.positions, "key_positions": None if keys is None else keys.positions}
-        _check_rounding(dict(zip(_MASK_ARGUMENTS, flat_mask, strict=True)) | sides)
+        _masks.check_rounding(dict(zip(_masks.ARGUMENTS, flat_mask, strict=True)) | sides)
     # The float64 reference has no states to sum.
     if ranks is not None and isinstance(mask, (Spectral, Uniform)) and q.dtype != torch.float64:
         sums = _ranks.total((queries if keys is None else keys).sums().detach(), ranks, q.device)
@@ -170,7 +161,7 @@ def attend(
             q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (q, k, v))
             key_mask = None if key_mask is None else key_mask.flatten()
         own = _halo.Keys(k, v, (queries if keys is None else keys).packed(), key_mask)
-        given = dict(zip([*_MASK_ARGUMENTS, *_FEATURE_ARGUMENTS, "tol"], [*flat_mask, *feature_map, tol], strict=True))
+        given = dict(zip([*_masks.ARGUMENTS, *_FEATURE_ARGUMENTS, "tol"], [*flat_mask, *feature_map, tol], strict=True))
         queries = queries.packed()
         k, v, keys, key_mask = _halo.with_halo(q, queries, own, given, ranks)
     flat = *_points.flatten(queries, keys), *flat_mask, key_mask

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use geoattn::{Element, Forward, Gradients, Layout, MaskGradient, SoftmaxForward, Wanted, reference};
+use geoattn::{Element, Forward, Gradients, Layout, MaskGradient, MaskedForward, SoftmaxForward, Wanted, reference};
 use half::{bf16, f16};
 use ndarray::{Array, ArrayView, Ix3, Ix4};
 use numpy::{PyArray, PyArrayMethods, PyUntypedArray, PyUntypedArrayMethods};
@@ -26,6 +26,7 @@ pub struct Saved {
 
 enum Kept<T, D: Layout> {
     Linear(Forward<T, D>),
+    Masked(MaskedForward<T, D>),
     Softmax(SoftmaxForward<T, D>),
     Out(Array<T, D>),
 }
@@ -59,6 +60,7 @@ impl<T: Fast> Feature for T {
                 Some(_) => relflex.attention(qkv, places(sides)),
                 None => relflex.fast_mult(qkv[2], places(sides)),
             })?),
+            Kind::Masked(sides, masked) => Kept::Masked(masked.operator().attention(qkv, places(sides))?),
             Kind::Turn(index, rope) => Kept::Out(rope.turn(qkv[2], &index.get().0)?),
             Kind::Rope(sides, rope, softmax) => Kept::Softmax(softmax.rope(rope).attention(qkv, places(sides))?),
             Kind::URope(sides, lifting, softmax) => Kept::Softmax(softmax.urope(lifting).attention(qkv, rigs(sides))?),
@@ -79,6 +81,9 @@ impl<T: Fast> Feature for T {
                     None => relflex.fast_mult_backward(qkv[2], places(sides), forward, pull, wanted),
                 })
             }
+            (Kind::Masked(sides, masked), Some(Kept::Masked(forward))) => {
+                masked.operator().attention_backward(qkv, places(sides), forward, pull, wanted)
+            }
             (Kind::Turn(index, rope), _) => rope.turn_backward(qkv[2], &index.get().0, pull, wanted),
             (Kind::Rope(sides, rope, softmax), Some(Kept::Softmax(forward))) => {
                 softmax.rope(rope).attention_backward(qkv, places(sides), forward, pull, wanted)
@@ -98,6 +103,7 @@ impl Feature for f64 {
                 Some(_) => reference::Exact(relflex).attention(qkv, places(sides)),
                 None => reference::Exact(relflex).fast_mult(qkv[2], places(sides)),
             }),
+            Kind::Masked(sides, masked) => reference::softmax_attention(qkv, places(sides), &masked.operator()),
             Kind::Turn(index, rope) => reference::rope(qkv[2], &index.get().0, rope),
             Kind::Rope(sides, rope, softmax) => reference::rope_attention(qkv, places(sides), &softmax.rope(rope)),
             Kind::URope(sides, lifting, softmax) => {
@@ -118,6 +124,9 @@ impl Feature for f64 {
                 Some(_) => reference::Exact(relflex).attention_backward(qkv, places(sides), pull, wanted),
                 None => reference::Exact(relflex).fast_mult_backward(qkv[2], places(sides), pull, wanted),
             }),
+            Kind::Masked(sides, masked) => {
+                reference::softmax_attention_backward(qkv, places(sides), &masked.operator(), pull, wanted)
+            }
             Kind::Turn(index, rope) => reference::rope_backward(qkv[2], &index.get().0, rope, pull, wanted),
             Kind::Rope(sides, rope, softmax) => {
                 reference::rope_attention_backward(qkv, places(sides), &softmax.rope(rope), pull, wanted)
@@ -160,6 +169,7 @@ fn allowance<T, D: Layout>(kind: &Kind, qkv: Qkv<T, D>, wanted: Wanted) -> usize
     // Rotations hold float64 positions for each head, and so do the gradients of any geometry and a key mask's index.
     let (positions, table) = match kind {
         Kind::Linear(_, linear) => (if linear.has_key_mask() { 96 } else { 0 }, linear.mask.get().table_bytes(heads)),
+        Kind::Masked(_, masked) => (96, masked.mask.get().table_bytes(heads)),
         Kind::Turn(..) | Kind::Rope(..) | Kind::URope(..) => (32, 0),
     };
     let gradients = if [Wanted::POSITIONS, Wanted::CAMERAS, Wanted::DEPTHS].iter().any(|&one| wanted | one == wanted) {
@@ -206,7 +216,10 @@ fn forward_as<'py, T: Feature, D: Layout + 'static>(
     check_ranks(py, kind)?;
     let saved = Bound::new(py, Saved { kept: Box::new(kept), companion })?;
     let out = match saved.get().kept.downcast_ref::<Kept<T, D>>().expect("just boxed") {
-        Kept::Linear(Forward { out, .. }) | Kept::Softmax(SoftmaxForward { out, .. }) | Kept::Out(out) => out,
+        Kept::Linear(Forward { out, .. })
+        | Kept::Masked(MaskedForward { out, .. })
+        | Kept::Softmax(SoftmaxForward { out, .. })
+        | Kept::Out(out) => out,
     };
     // SAFETY: `Saved` is frozen, so nothing can move or free what it holds.
     Ok(unsafe { lend(out, saved.clone().into_any()) })
@@ -229,7 +242,7 @@ pub fn backward<'py>(
         "positions" => Wanted::POSITIONS,
         "poses" | "intrinsics" => Wanted::CAMERAS,
         "depths" => Wanted::DEPTHS,
-        _ if matches!(operator.0, Kind::Linear(..)) => Wanted::MASK,
+        _ if matches!(operator.0, Kind::Linear(..) | Kind::Masked(..)) => Wanted::MASK,
         _ => Wanted::FREQUENCIES,
     };
     let wanted = wanted.iter().map(one).fold(Wanted::NONE, |all, one| all | one);

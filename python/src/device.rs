@@ -25,6 +25,7 @@ fn check_as<D: Layout>(kind: &Kind, shapes: &[Vec<usize>; 3]) -> PyResult<()> {
         Kind::Linear(sides, linear) => {
             linear.with(|relflex| relflex.check_shapes(linear.features.map(|_| [q, k]), v, places(sides)))
         }
+        Kind::Masked(sides, masked) => masked.operator().check_shapes(qkv, places(sides)),
         Kind::Turn(index, rope) => rope.check_shape(v.shape(), &index.get().0),
         Kind::Rope(sides, rope, softmax) => softmax.rope(rope).check_shapes(qkv, places(sides)),
         Kind::URope(sides, lifting, softmax) => softmax.urope(lifting).check_shapes(qkv, rigs(sides)),

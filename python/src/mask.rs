@@ -54,7 +54,7 @@ impl From<geoattn::Error> for FitError {
 
 #[pymethods]
 impl Mask {
-    /// A table's `scale` is its reach.
+    /// A table's `scale` is its reach, and a ball's its radius.
     #[staticmethod]
     fn local(kind: &str, scale: Doubles, table: Option<Doubles>) -> PyResult<Self> {
         let scale = scale.as_array().to_owned();
@@ -64,6 +64,7 @@ impl Mask {
             ("gaussian", None) => Some(geoattn::Mask::gaussian(scale)),
             ("laplace", None) => Some(geoattn::Mask::laplace(scale)),
             ("poisson", None) => Some(geoattn::Mask::poisson(scale)),
+            ("ball", None) => Some(geoattn::Mask::ball(scale)),
             ("radial", Some(table)) => Some(geoattn::Mask::radial(table, scale)),
             ("custom", Some(table)) => Some(geoattn::Mask::custom(table, scale)),
             ("custom_by_head", Some(tables)) => Some(geoattn::Mask::custom_by_head(tables, scale)),

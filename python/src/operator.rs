@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use geoattn::{Engine, Features, Places, PointIndex, RelFlex, Rigs, Rope, RopeAttention, URope};
+use geoattn::{Engine, Features, MaskedSoftmax, Places, PointIndex, RelFlex, Rigs, Rope, RopeAttention, URope};
 use ndarray::{Array2, Array4, ArrayD};
 use numpy::{PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray4, PyReadonlyArrayDyn};
 use pyo3::prelude::*;
@@ -57,6 +57,7 @@ pub struct Operator(pub Kind);
 pub enum Kind {
     /// Attention with features, and FastMult without.
     Linear(Sides<Index>, Linear),
+    Masked(Sides<Index>, Masked),
     Turn(Py<Index>, Rope),
     Rope(Sides<Index>, Rope, Softmax),
     URope(Sides<Cameras>, Lifting, Softmax),
@@ -73,6 +74,23 @@ pub struct Linear {
     all_reduce: Option<Py<PyAny>>,
     /// The first that `all_reduce` raised.
     pub failure: OnceLock<PyErr>,
+}
+
+/// The settings of softmax under a mask.
+pub struct Masked {
+    pub mask: Py<Mask>,
+    key_mask: Option<Vec<bool>>,
+    scale: Option<f64>,
+    tol: f64,
+    has_log_sums: bool,
+}
+
+impl Masked {
+    pub fn operator(&self) -> MaskedSoftmax<'_> {
+        let operator = MaskedSoftmax::new(&self.mask.get().mask).tol(self.tol).log_sums(self.has_log_sums);
+        let operator = self.scale.into_iter().fold(operator, MaskedSoftmax::scale);
+        self.key_mask.as_deref().into_iter().fold(operator, MaskedSoftmax::key_mask)
+    }
 }
 
 pub struct Lifting {
@@ -139,6 +157,19 @@ impl Operator {
         let linear =
             Linear { mask, features, key_mask, has_row_sums, tol, engine, all_reduce, failure: OnceLock::new() };
         Ok(Self(Kind::Linear(places, linear)))
+    }
+
+    #[staticmethod]
+    fn masked(
+        places: Sides<Index>,
+        mask: Py<Mask>,
+        key_mask: Option<PyReadonlyArray1<bool>>,
+        scale: Option<f64>,
+        tol: f64,
+        has_log_sums: bool,
+    ) -> Self {
+        let key_mask = key_mask.map(|mask| mask.as_array().to_vec());
+        Self(Kind::Masked(places, Masked { mask, key_mask, scale, tol, has_log_sums }))
     }
 
     #[staticmethod]

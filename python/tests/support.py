@@ -70,6 +70,11 @@ def _grouped(q, k, v, positions, scale):
     return geoattn.relflex_attention(q, k, v, positions, masks.Laplace(scale), offsets=[1, 5, 13], key_mask=mask)
 
 
+def _masked(q, k, v, positions, scale):
+    kept = torch.arange(13) % 4 > 0
+    return geoattn.softmax_attention(q, k, v, positions, masks.Gaussian(scale), offsets=[0, 5, 13], key_mask=kept)
+
+
 def _fast_mult(u, positions, key_positions, table):
     return geoattn.fast_mult(u, positions, masks.Radial(table, 3.0), key_positions=key_positions)
 
@@ -112,6 +117,7 @@ CASES = {
         qkv((2, 2, 5, 4), (2, 2, 7, 4)),
         [normal(2, 5, 2), normal(2, 2, 7, 2, seed=4), normal(2, 3, 2) * 0.1, normal(2, 3).abs(), normal(2, 3) * 0.1],
     ),
+    "masked": (_masked, qkv((13, 2, 5), (13, 1, 5), 3), [normal(13, 2, 3), normal(2, 3).abs() + 1]),
     "fast_mult": (_fast_mult, [normal(7, 2, 3)], [normal(5, 2), normal(7, 2, seed=4), normal(2, 9).abs() + 0.1]),
     "rope": (_rope, [normal(2, 2, 5, 7)], [normal(2, 5, 3), normal(2, 3, 3)]),
     "rope_attention": (_rope_attention, qkv((13, 2, 6)), [normal(13, 2, 3)]),

@@ -38,7 +38,9 @@ SIGNATURES = {
     "rope": f"x, positions, *, {ROTARY}",
     "rope_attention": f"q, k, v, positions, *, {CLOUDS}, key_mask=None, attn_mask=None, is_causal=False, {ROTARY}, "
     "rotate_values=False, scale=None, dropout_p=0.0",
+    "softmax_attention": f"q, k, v, positions, mask, *, {CLOUDS}, key_mask=None, scale=None, tol=0.001",
     "urope_attention": f"q, k, v, cameras, anchors, *, depths=None, {VIEWS}, {SOFTMAX}, process_group=None",
+    "masks.Ball": "radius",
     "masks.Custom": "table, reach",
     "masks.Custom.from_function": "f, reach, *, axes=3",
     "masks.Gaussian": "scale",

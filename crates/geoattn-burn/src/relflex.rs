@@ -1,8 +1,8 @@
-//! RelFlexformer attention and FastMult, under a mask that is learned.
+//! RelFlexformer attention, softmax attention and FastMult, under a mask that is learned.
 
 use burn::module::{Module, Param};
 use burn::tensor::{Device, Tensor, TensorData};
-use geoattn::{Engine, Features, Mask, MaskGradient, PointIndex, Result, Sides, Wanted};
+use geoattn::{Engine, Features, Mask, MaskGradient, MaskedSoftmax, PointIndex, Result, Sides, Wanted};
 use ndarray::{ArrayD, IxDyn};
 
 use crate::attention::{KeptSides, Qkv, unwrap_backward};
@@ -13,7 +13,7 @@ use crate::bridge::{Input, Values, apply, input, shape_error};
 /// The weights have the names of those in `geoattn.nn.LearnedMask`, and are stored flat. A Gaussian, Laplace or Poisson
 /// mask has `log_scale`. A Radial or Custom mask has `table`, whose entries count by their size, and a fixed `reach`. A
 /// Spectral mask has `frequencies`, `weights`, and `phases` if any is not zero. Like a running statistic, `reach` has no
-/// gradient even after `Module::unfreeze`.
+/// gradient even after `Module::unfreeze`. A Ball has no weights.
 #[derive(Module, Debug)]
 pub struct RelFlex {
     log_scale: Option<Param<Tensor<1>>>,
@@ -33,6 +33,7 @@ struct Options {
     shapes: Vec<(&'static str, IxDyn)>,
     heads: usize,
     key_mask: Option<Vec<bool>>,
+    is_softmax: bool,
     features: Features,
     has_row_sums: bool,
     tol: f64,
@@ -43,7 +44,9 @@ impl RelFlex {
     /// Operators whose weights start from `mask`. One scale for all heads becomes one for each.
     pub fn new(mask: &Mask, heads: usize, device: &Device) -> Result<Self> {
         let mut all = mask.parameters();
-        all.retain(|(name, values)| *name != "phases" || values.iter().any(|&phase| phase != 0.0));
+        all.retain(|(name, values)| {
+            *name != "radius" && (*name != "phases" || values.iter().any(|&phase| phase != 0.0))
+        });
         if let [("scale", scale)] = &mut all[..] {
             let shape: Vec<_> = [heads].into_iter().chain(scale.shape().get(1).copied()).collect();
             let wrong = || shape_error("scale", scale.shape(), format!("1 or {heads} heads"));
@@ -66,12 +69,20 @@ impl RelFlex {
                 shapes,
                 heads,
                 key_mask: None,
+                is_softmax: false,
                 features: Features::Relu,
                 has_row_sums: false,
                 tol: 1e-3,
                 engine: Engine::Auto,
             },
         })
+    }
+
+    /// Makes the attention softmax under the mask, as in [`geoattn::MaskedSoftmax`], in place of linear attention. The
+    /// feature map and the engine then have no part, and [`Self::row_sums`] are given as logarithms.
+    pub fn softmax(mut self) -> Self {
+        self.options.is_softmax = true;
+        self
     }
 
     /// Sets the feature map; ReLU by default.
@@ -129,18 +140,25 @@ impl RelFlex {
         apply(inputs, |inputs, keeps| {
             let (options, count) = (self.options.clone(), packing.count());
             let mask = options.mask(&inputs[count..])?;
-            let forward = options.operator(&mask).attention(packing.views(inputs), places)?;
-            let (out, kept) = (forward.out.clone().into(), KeptSides::new(places, keeps));
+            let (qkv, kept) = (packing.views(inputs), KeptSides::new(places, keeps));
+            let forward = match options.is_softmax {
+                true => Forward::Softmax(options.softmax(&mask).attention(qkv, places)?),
+                false => Forward::Linear(options.operator(&mask).attention(qkv, places)?),
+            };
+            let (Forward::Softmax(geoattn::MaskedForward { out, .. }) | Forward::Linear(geoattn::Forward { out, .. })) =
+                &forward;
+            let out = out.clone().into();
             let pullback = move |inputs: &[Values], grad_out: &Values, wanted: &[bool]| {
-                let (operator, places) = (options.operator(&mask), kept.sides());
+                let (qkv, places, pull) = (packing.views(inputs), kept.sides(), grad_out.view());
                 let all = packing.wanted(wanted) | Wanted::MASK.when(wanted[count..].contains(&true));
-                let mut found = unwrap_backward(operator.attention_backward(
-                    packing.views(inputs),
-                    places,
-                    &forward,
-                    grad_out.view(),
-                    all,
-                ));
+                let mut found = unwrap_backward(match &forward {
+                    Forward::Softmax(forward) => {
+                        options.softmax(&mask).attention_backward(qkv, places, forward, pull, all)
+                    }
+                    Forward::Linear(forward) => {
+                        options.operator(&mask).attention_backward(qkv, places, forward, pull, all)
+                    }
+                });
                 [packing.gradients(&mut found), options.pull_back(&inputs[count..], found.mask)].concat()
             };
             Ok((out, Box::new(pullback)))
@@ -172,6 +190,12 @@ impl RelFlex {
     }
 }
 
+/// What an attention's backward pass needs of its forward one.
+enum Forward {
+    Linear(geoattn::Forward<f32, ndarray::Ix3>),
+    Softmax(geoattn::MaskedForward<f32, ndarray::Ix3>),
+}
+
 /// The mask's parameter for a weight's entry, and its slope.
 fn parameter(name: &str, weight: f32) -> [f64; 2] {
     let weight = f64::from(weight);
@@ -188,7 +212,15 @@ impl Options {
         self.key_mask.iter().fold(operator.tol(self.tol).engine(self.engine), |operator, mask| operator.key_mask(mask))
     }
 
+    fn softmax<'a>(&'a self, mask: &'a Mask) -> MaskedSoftmax<'a> {
+        let operator = MaskedSoftmax::new(mask).log_sums(self.has_row_sums).tol(self.tol);
+        self.key_mask.iter().fold(operator, |operator, mask| operator.key_mask(mask))
+    }
+
     fn mask(&self, weights: &[Values]) -> Result<Mask> {
+        if weights.is_empty() {
+            return Ok(self.start.clone());
+        }
         let arrays = self.shapes.iter().zip(weights).map(|((name, shape), weight)| {
             let values = weight.all().iter().map(|&x| parameter(name, x)[0]).collect();
             ArrayD::from_shape_vec(shape.clone(), values)

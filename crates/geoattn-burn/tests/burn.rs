@@ -108,6 +108,30 @@ fn fast_mult_across_clouds_matches_float64() {
     assert_close(by_scale.as_slice().unwrap(), &exact.mask.unwrap().into_arrays()[0], "scale");
 }
 
+#[test]
+fn softmax_under_a_mask_matches_float64() {
+    let index = PointIndex::packed(wide::<Ix2>(&numbers(&[40, 3], 1)).view(), &[9, 40]).unwrap();
+    let [q, k, v, grad_out] = [2, 3, 4, 5].map(|seed| numbers(&[40, 2, 5], seed));
+    let (exact, pull) = ([&q, &k, &v].map(wide::<Ix3>), wide::<Ix3>(&grad_out));
+    for (mask, wanted) in [(Mask::gaussian([1.0; 2]), Wanted::QKV | Wanted::MASK), (Mask::ball(0.9), Wanted::QKV)] {
+        let (mask, leaves, qkv) = (mask.unwrap(), [&q, &k, &v].map(leaf::<3>), exact.each_ref().map(|x| x.view()));
+        let (layer, operator) =
+            (RelFlex::new(&mask, 2, &device()).unwrap().softmax(), geoattn::MaskedSoftmax::new(&mask));
+        let out = layer.attention(leaves.clone(), &index).unwrap();
+        assert_close(&values(out.clone()), &reference::softmax_attention(qkv, &index, &operator).unwrap(), "out");
+        let gradients = (out * leaf(&grad_out)).sum().backward();
+        let exact = reference::softmax_attention_backward(qkv, &index, &operator, pull.view(), wanted).unwrap();
+        for (leaf, exact) in leaves.iter().zip([exact.q, exact.k, exact.v]) {
+            assert_close(&values(leaf.grad(&gradients).unwrap()), &exact.unwrap(), mask.name());
+        }
+        let by_weights = Weights::gradients(&layer, &gradients).0;
+        match exact.mask {
+            Some(exact) => assert_close(by_weights["log_scale"].as_slice().unwrap(), &exact.into_arrays()[0], "scale"),
+            None => assert!(by_weights.is_empty()),
+        }
+    }
+}
+
 /// Checks that two passes give the same outputs, and the same gradients of `inputs` and of a module's weights.
 fn assert_same<const D: usize>(pair: [&dyn Fn() -> Tensor<D>; 2], inputs: &[&Tensor<2>], module: &impl Module) {
     let [got, exact] = pair.map(|forward| {

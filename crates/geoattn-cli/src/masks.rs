@@ -15,6 +15,8 @@ pub enum Kind {
     Laplace,
     /// (1 + (r/s)²)⁻²
     Poisson,
+    /// 1 up to s, and 0 beyond; it implies --softmax
+    Ball,
     /// The paper's setting: 8 random frequencies a head, in radians across s
     Spectral,
     /// 1 everywhere, which gives the plain Performer
@@ -32,6 +34,7 @@ impl Kind {
             Self::Gaussian => Mask::gaussian(scales),
             Self::Laplace => Mask::laplace(scales),
             Self::Poisson => Mask::poisson(scales),
+            Self::Ball => Mask::ball(scales),
             Self::Uniform => Ok(Mask::uniform()),
             Self::Spectral => {
                 // The heads draw their frequencies in turn, so later ones do not change earlier ones.
@@ -50,6 +53,7 @@ impl Kind {
         match self {
             Self::Gaussian | Self::Spectral => Some(4.5),
             Self::Laplace | Self::Poisson => Some(7.0),
+            Self::Ball => Some(1.5),
             Self::Uniform => None,
         }
     }
@@ -59,6 +63,7 @@ impl Kind {
             Self::Gaussian => "Gaussian",
             Self::Laplace => "Laplace",
             Self::Poisson => "Poisson",
+            Self::Ball => "Ball",
             Self::Spectral => "Spectral",
             Self::Uniform => "Performer",
         }

@@ -2,6 +2,7 @@
 //!
 //! - [`RelFlex`] is linear attention over point clouds under a relative-position [`Mask`], in near-linear time and to a
 //!   stated tolerance. A [`PointIndex`] holds the positions.
+//! - [`MaskedSoftmax`] is softmax attention under such a mask, or within a ball.
 //! - [`URope`] is softmax attention across calibrated [`Cameras`], whose tokens are lifted to depth [`Anchors`].
 //! - [`Rope`] and [`RopeAttention`] are rotary embeddings along any number of axes, and [`lift`] gives image tokens
 //!   positions in 3D.
@@ -30,6 +31,7 @@ mod gradients;
 mod head_gradients;
 mod index;
 mod mask;
+mod masked;
 mod matrix;
 mod parallel;
 mod random;
@@ -57,6 +59,7 @@ pub use index::PointIndex;
 #[doc(hidden)]
 pub use mask::Fit;
 pub use mask::{Mask, MaskGradient, Scale, Spectral};
+pub use masked::{MaskedForward, MaskedSoftmax};
 pub use ndarray;
 pub use relflex::{Engine, Features, Forward, GridPlan, Plan, RelFlex};
 pub use rope::{Rope, RopeAttention};

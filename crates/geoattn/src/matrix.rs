@@ -3,7 +3,7 @@
 use ndarray::{ArrayView2, ArrayViewMut2, Ix2};
 use rayon::prelude::*;
 
-use crate::simd::Buffer;
+use crate::simd::{Buffer, InstructionSet, Listed, PACKED, UNIT, Update};
 use crate::stored::{Input, Output};
 
 /// The rows of one task that copies.
@@ -27,6 +27,18 @@ impl<'a> Rows<'a> {
     #[inline(always)]
     pub fn padded_row(&self, row: u32) -> &'a [f32] {
         &self.values[row as usize * self.stride..][..self.stride]
+    }
+
+    /// For each of the `listed` rows, a vector of its dot products with sixteen `targets`, given as a vector a channel.
+    pub fn dots(&self, isa: InstructionSet, listed: &[u32], targets: &[f32], dots: &mut [f32], update: impl Update) {
+        let a = (self.values, Listed::new(listed, self.stride), UNIT);
+        isa.product([listed.len(), self.width, 1], a, (targets, PACKED), (dots, PACKED), update);
+    }
+
+    /// Adds up the `listed` rows under a vector of `weights` for each, into a vector for each channel.
+    pub fn sum(&self, isa: InstructionSet, listed: &[u32], weights: &[f32], sums: &mut [f32], update: impl Update) {
+        let a = (self.values, UNIT, Listed::new(listed, self.stride));
+        isa.product([self.width, listed.len(), 1], a, (weights, PACKED), (sums, PACKED), update);
     }
 }
 

@@ -12,6 +12,7 @@
 //! # Ok::<(), geoattn::Error>(())
 //! ```
 
+pub use crate::masked::reference::{softmax_attention, softmax_attention_backward};
 pub use crate::relflex::reference::{
     Exact, fast_mult, fast_mult_backward, relflex_attention, relflex_attention_backward,
 };

@@ -18,6 +18,30 @@ pub(crate) fn check_count(argument: &'static str, count: usize) -> Result<()> {
     }
 }
 
+pub(crate) fn check_tol(tol: f64) -> Result<()> {
+    match (1e-5..=1e-2).contains(&tol) {
+        true => Ok(()),
+        false => Err(Error::value("tol", format!("{tol:?}"), "a number from 1e-5 to 1e-2")),
+    }
+}
+
+/// Checks the factor on softmax's logits.
+pub(crate) fn check_scale(scale: Option<f64>) -> Result<()> {
+    match scale.filter(|&scale| !(scale > 0.0 && scale <= 1e30)) {
+        Some(scale) => Err(Error::value("scale", format!("{scale:?}"), "a positive number, up to 1e30")),
+        None => Ok(()),
+    }
+}
+
+pub(crate) fn check_key_mask(mask: Option<&[bool]>, keys: usize) -> Result<()> {
+    match mask.filter(|mask| mask.len() != keys) {
+        Some(mask) => {
+            Err(Error::shape("key_mask", format!("{} entries", mask.len()), format!("{keys}, one for each key")))
+        }
+        None => Ok(()),
+    }
+}
+
 /// The channels of one head.
 pub(crate) fn width(shape: &[usize]) -> usize {
     shape[shape.len() - 1]

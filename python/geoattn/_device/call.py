@@ -122,7 +122,7 @@ class Call(NamedTuple):
         v less this part. Ranks would have to agree on it, and go without.
         """
         v = self.arguments["v"]
-        if "q" not in self.arguments or self.arguments["group"] or v.dtype == torch.float64:
+        if "q" not in self.arguments or self.arguments.get("group") or v.dtype == torch.float64:
             return None
         starts = self.clouds[1].starts()
         to: Tensor = v.new_empty(len(starts) - 1, v.shape[1], v.shape[-1], dtype=self.dtype)

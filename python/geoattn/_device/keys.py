@@ -36,7 +36,7 @@ def _without_masked(call: Call) -> Call:
         return call
     fills: dict[str, Any] = {"v": 0}
     if "q" in given:
-        fills = {"k": -torch.inf if given["features"] == "elu" else 0, "v": _usual_values(call, kept)}
+        fills = {"k": -torch.inf if given.get("features") == "elu" else 0, "v": _usual_values(call, kept)}
     cleared = {name: like_features(by_token(given[name]).where(kept, x), given[name]) for name, x in fills.items()}
     return call._replace(arguments=given | cleared)
 

@@ -53,6 +53,16 @@ def _local(points: int, kind: Any, scales: list[float], **options: Any) -> _Prob
     return _Problem(attend, _features(points, len(scales), 16), {"scale": torch.tensor(scales)}, _TOL)
 
 
+def _masked(points: int, is_ball: bool) -> _Problem:
+    positions, sizes = _cloud(points // 4), torch.tensor([0.2, 0.9])
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, *scale: Tensor) -> Tensor:
+        mask = masks.Ball(sizes) if is_ball else masks.Gaussian(*scale)
+        return geoattn.softmax_attention(q, k, v, positions.to(q.device), mask, offsets=[9, len(q)])
+
+    return _Problem(attend, _features(points // 4, 2, 16), {} if is_ball else {"scale": sizes}, _TOL)
+
+
 def _across(points: int) -> _Problem:
     def attend(q: Tensor, k: Tensor, v: Tensor, positions: Tensor, key_positions: Tensor, scale: Tensor) -> Tensor:
         return geoattn.relflex_attention(q, k, v, positions, masks.Laplace(scale), key_positions=key_positions)
@@ -207,6 +217,8 @@ CASES: dict[str, Callable[[str, Launches], Verdict]] = {
         lambda points: _local(points // 4, masks.Gaussian, [0.2, 0.3, 0.5], engine="pairs"),
         "bfloat16",
     ),
+    **_in_types("softmax-gaussian", partial(_masked, is_ball=False), "bfloat16", "float32"),
+    **_in_types("softmax-ball", partial(_masked, is_ball=True), "float16"),
     **_in_types("poisson-fast-mult", _product, "float32"),
     **_in_types("radial", partial(_table, kind=masks.Radial, table=torch.linspace(1, 0, 17) ** 2), "float32"),
     **_in_types("custom", partial(_table, kind=masks.Custom, table=normal(7, 9).abs()), "bfloat16"),

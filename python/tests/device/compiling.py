@@ -34,6 +34,10 @@ def attend(mask, q, k, v, positions, *parameters, **options):
     return geoattn.relflex_attention(q, k, v, positions, mask(*parameters), **options)
 
 
+def weigh(mask, q, k, v, positions, *parameters):
+    return geoattn.softmax_attention(q, k, v, positions, mask(*parameters))
+
+
 def product(mask, u, positions, *parameters, **options):
     return geoattn.fast_mult(u, positions, mask(*parameters), **options)
 
@@ -43,6 +47,7 @@ def benchmark():
     points = normal(1024, 3)
     run(partial(geoattn.relflex_attention, positions=points, mask=masks.Spectral.paper(8)), qkv((1024, 8, 16)))
     run(lambda *x: attend(masks.Gaussian, *x[:3], points, x[3]), qkv((1024, 4, 16)), [torch.ones(4)])
+    run(lambda *x: weigh(masks.Gaussian, *x[:3], points, x[3]), qkv((1024, 4, 16)), [torch.ones(4)])
     run(partial(urope, 3), qkv((2, 16, 48, 48)))
     run(partial(geoattn.rope_attention, positions=points, offsets=[100, 1024]), qkv((1024, 2, 48)))
     with torch.no_grad():
@@ -74,6 +79,9 @@ def others():
     run(partial(product, masks.Poisson), [normal(300, 1, 99)], [many[:, :1], torch.ones(1)])
     run(partial(attend, lambda: masks.Radial(torch.ones(9), 2.0)), qkv((300, 2, 5)), [many], half)
     run(partial(product, lambda table: masks.Custom(table, 2.0)), [normal(70, 1, 5)], [points, torch.ones(7, 8, 9)])
+    run(partial(weigh, lambda: masks.Ball(1.0)), qkv((70, 2, 64)), [points])
+    run(partial(weigh, masks.Laplace), wide, [points, torch.ones(1, 3)], torch.float32)
+    run(partial(weigh, lambda table: masks.Radial(table, 2.0)), qkv((70, 2, 5)), [points, torch.ones(9)], half)
     run(partial(urope, 2, key_mask=normal(2, 32) > 0), qkv((2, 4, 32, 256)), dtype=torch.float32)
     run(turned, qkv((70, 2, 256)), [points])
     run(ordered, qkv((70, 2, 16), (70, 1, 16)), [points])
@@ -87,6 +95,7 @@ def ones():
     point, features = normal(1, 1), qkv((1, 1, 1))
     run(partial(geoattn.relflex_attention, mask=masks.Spectral(normal(1, 1, 1), normal(1, 1))), features, [point])
     run(partial(attend, masks.Gaussian), features, [point, torch.ones(1)], torch.float32)
+    run(partial(weigh, masks.Poisson), features, [point, torch.ones(1)])
     run(partial(product, masks.Gaussian), [normal(1, 1, 256, 1)], [normal(1, 256, 1), torch.ones(1)])
     run(partial(geoattn.rope_attention, key_mask=torch.ones(1).bool()), qkv((1, 1, 2), values=1), [point])
     run(partial(geoattn.urope_attention, cameras=cameras(*rig(1, 1), patches=(1, 1)), anchors=[2]), qkv((1, 1, 1, 4)))

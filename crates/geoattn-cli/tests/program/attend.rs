@@ -30,6 +30,8 @@ fn every_mask_engine_and_feature_map_meets_its_tolerance() {
         ("--mask gaussian --engine grid", "grid"),
         ("--mask laplace --engine pairs --features elu", "pairs"),
         ("--mask poisson --engine grid --up -y --view -90,90", "grid"),
+        ("--mask gaussian --softmax", "pairs"),
+        ("--mask ball", "pairs"),
         ("--mask spectral --seed 3", "spectral"),
         ("--mask uniform --features favor", "spectral"),
     ] {

@@ -35,7 +35,7 @@ pub struct Arguments {
     classes: Option<Vec<i64>>,
 
     /// The kind of attention [default: relflex]
-    #[arg(long, value_parser = ["softmax", "performer", "relflex", "relflex-sampled"])]
+    #[arg(long, value_parser = ["softmax", "performer", "relflex", "relflex-sampled", "masked"])]
     attention: Option<String>,
 
     /// A rotary embedding on top of it [default: none]

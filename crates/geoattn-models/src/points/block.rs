@@ -12,6 +12,9 @@ use geoattn_tasks::settings::{Attention, HEAD_SIZE, MaskShape, Rotary, Settings}
 /// The scales that the first and the last head start with, in the level's cells.
 const SCALES: [f64; 2] = [0.8, 2.5];
 
+/// A ball's radius in those scales. It holds what a Gaussian does but for a twentieth, on a surface.
+const BALL_SCALES: f64 = 2.5;
+
 /// A transformer block, which has one of the two attentions.
 #[derive(Module, Debug)]
 pub(super) struct Block {
@@ -37,12 +40,14 @@ impl Block {
             match settings.mask.unwrap_or(MaskShape::Gaussian) {
                 MaskShape::Gaussian => Mask::gaussian(scales),
                 MaskShape::Laplace => Mask::laplace(scales),
+                MaskShape::Ball => Mask::ball(Vec::from_iter(scales.iter().map(|scale| BALL_SCALES * scale))),
             }
         };
         let mask = match settings.attention {
             Attention::Softmax => None,
             Attention::Performer => Some(RelFlex::new(&Mask::uniform(), heads, device)?),
             Attention::Relflex => Some(RelFlex::new(&local()?, heads, device)?),
+            Attention::Masked => Some(RelFlex::new(&local()?, heads, device)?.softmax()),
             Attention::RelflexSampled => {
                 let paper = Spectral::paper(heads, 3, 1.0, seed)?;
                 let (frequencies, weights, _) = paper.parameters();

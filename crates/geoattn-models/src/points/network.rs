@@ -212,7 +212,7 @@ mod tests {
                 targets,
             )
         };
-        for attention in [Softmax, Performer, Relflex, RelflexSampled] {
+        for attention in [Softmax, Performer, Relflex, RelflexSampled, Masked] {
             for (rotary, targets) in [(Rotary::None, 1), (Rotary::PointRope, 0), (Rotary::String, 2)] {
                 let settings =
                     Settings { attention, rotary, widths: vec![16, 32], blocks: vec![1, 1], ..Settings::common() };

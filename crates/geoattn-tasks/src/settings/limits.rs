@@ -44,8 +44,13 @@ impl Settings {
             ),
             (
                 "mask",
-                !lacks_local_mask || self.mask != Some(MaskShape::Laplace),
+                !lacks_local_mask || self.mask.is_none_or(|mask| mask == MaskShape::Gaussian),
                 "none, as this `attention` has no local mask",
+            ),
+            (
+                "mask",
+                self.attention == Attention::Masked || self.mask != Some(MaskShape::Ball),
+                "gaussian or laplace, as only the `attention` masked takes a ball",
             ),
             ("tol", (1e-5..=1e-2).contains(&self.tol), "1e-5 to 1e-2"),
             ("classes", self.classes.as_ref().is_none_or(are_codes), "2 to 1,024 distinct codes, none negative"),

@@ -28,14 +28,17 @@ pub enum Attention {
     Performer,
     Relflex,
     RelflexSampled,
+    /// Softmax under the local mask.
+    Masked,
 }
 
-/// The formula of a local mask.
+/// The kind of a local mask.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum MaskShape {
     Gaussian,
     Laplace,
+    Ball,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,9 +1,10 @@
 //! Relative-position masks.
 //!
-//! A mask is a [`curve`], which is a formula of the distance, or a [`table`], or a [`Spectral`] sum of waves.
+//! A mask is a [`curve`], which is a formula of the distance, or a [`table`], a [`ball`], or a [`Spectral`] sum of waves.
 
 #![deny(clippy::wildcard_enum_match_arm, clippy::match_wildcard_for_single_variants)]
 
+pub(crate) mod ball;
 mod curve;
 mod parameters;
 mod scale;
@@ -13,6 +14,7 @@ mod table;
 use glam::DVec3;
 use ndarray::{Array2, Array3, ArrayD, Axis};
 
+use crate::Wanted;
 use crate::error::{Error, Result};
 use crate::tensor::in_three_axes;
 pub(crate) use curve::{Curve, Formula, Mixture, OnGrid, Tail, with_formula};
@@ -40,7 +42,7 @@ pub struct Mask(pub(crate) Kind);
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Kind {
     Uniform,
-    /// A shape that is applied to Δ / scale. A table's scale is its reach.
+    /// A shape that is applied to Δ / scale. A table's scale is its reach, and a ball's its radius.
     Local(Shape, Scale),
     Spectral(Spectral),
 }
@@ -49,13 +51,14 @@ pub(crate) enum Kind {
 pub(crate) enum Shape {
     Curve(Curve),
     Table(Table),
+    Ball,
 }
 
 impl Shape {
     /// The number of heads that it is given for, which is 1 where they share it.
     pub fn heads(&self) -> usize {
         match self {
-            Self::Curve(_) => 1,
+            Self::Curve(_) | Self::Ball => 1,
             Self::Table(table) => table.heads(),
         }
     }
@@ -101,7 +104,7 @@ impl Mask {
     pub fn table(&self) -> Option<ArrayD<f64>> {
         match &self.0 {
             Kind::Local(Shape::Table(table), _) => Some(table.as_given(table.entries.clone())),
-            Kind::Uniform | Kind::Local(Shape::Curve(_), _) | Kind::Spectral(_) => None,
+            Kind::Uniform | Kind::Local(Shape::Curve(_) | Shape::Ball, _) | Kind::Spectral(_) => None,
         }
     }
 
@@ -118,6 +121,7 @@ impl Mask {
             Kind::Uniform => "uniform",
             Kind::Local(Shape::Curve(curve), _) => curve.formula().name(),
             Kind::Local(Shape::Table(table), _) => table.name(),
+            Kind::Local(Shape::Ball, _) => "ball",
             Kind::Spectral(_) => "spectral",
         }
     }
@@ -137,6 +141,7 @@ impl Mask {
         let counts = match &self.0 {
             Kind::Uniform => vec![],
             Kind::Local(Shape::Curve(_), scale) => vec![("scale", scale.heads())],
+            Kind::Local(Shape::Ball, radius) => vec![("radius", radius.heads())],
             Kind::Local(Shape::Table(table), reach) => vec![("table", table.heads()), ("reach", reach.heads())],
             Kind::Spectral(spectral) => vec![("frequencies", spectral.frequencies.dim().0)],
         };
@@ -150,6 +155,7 @@ impl Mask {
                 return Err(Error::shape("positions", format!("{axes} axes"), "1 to 3, or a Spectral mask"));
             }
             Kind::Local(Shape::Curve(_), scale) => vec![("scale", scale.axes())],
+            Kind::Local(Shape::Ball, radius) => vec![("radius", radius.axes())],
             Kind::Local(Shape::Table(table), reach) => vec![("table", table.axes()), ("reach", reach.axes())],
             Kind::Spectral(spectral) => vec![("frequencies", Some(spectral.frequencies.dim().2))],
         };
@@ -184,15 +190,52 @@ impl Mask {
                 match shape {
                     Shape::Curve(curve) => with_formula!(curve, formula => formula.value(x.length_squared())),
                     Shape::Table(table) => table.at(head, x),
+                    Shape::Ball => ball::contains(scales, in_three_axes(delta)).into(),
                 }
             }
         }
     }
 
+    /// One head's ln f, which under a formula stays finite where f underflows.
+    pub(crate) fn log_of_head(&self, head: usize) -> impl Fn(&[f64]) -> f64 {
+        let (value, formula) = (self.of_head(head), self.formula(head));
+        move |delta| match formula {
+            Some((formula, scales)) => formula.log_and_slope((in_three_axes(delta) / scales).length_squared()).0,
+            None => value(delta).max(0.0).ln(),
+        }
+    }
+
+    /// The formula and one head's scales, if the mask is one.
+    fn formula(&self, head: usize) -> Option<(&dyn Formula, DVec3)> {
+        match &self.0 {
+            Kind::Local(Shape::Curve(curve), scale) => Some((curve.formula(), scale.of_head(head))),
+            Kind::Uniform | Kind::Local(Shape::Table(_) | Shape::Ball, _) | Kind::Spectral(_) => None,
+        }
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        matches!(self.0, Kind::Local(Shape::Table(_), _))
+    }
+
+    pub(crate) fn is_ball(&self) -> bool {
+        matches!(self.0, Kind::Local(Shape::Ball, _))
+    }
+
+    /// Refuses the gradient of parameters that the mask does not have.
+    pub(crate) fn check_wanted(&self, wanted: Wanted) -> Result<()> {
+        let remedy = match &self.0 {
+            _ if !wanted.has(Wanted::MASK) => return Ok(()),
+            Kind::Local(Shape::Curve(_) | Shape::Table(_), _) | Kind::Spectral(_) => return Ok(()),
+            Kind::Local(Shape::Ball, _) => "its radius has none",
+            Kind::Uniform => "it has no parameters",
+        };
+        Err(Error::unsupported("wanted", format_args!("the gradient of the {} mask", self.name()), remedy))
+    }
+
     /// How many numbers hold the gradient of one head's parameters.
     pub(crate) fn parameter_count(&self, axes: usize) -> usize {
         match &self.0 {
-            Kind::Uniform => 0,
+            Kind::Uniform | Kind::Local(Shape::Ball, _) => 0,
             Kind::Local(Shape::Curve(_), _) => axes,
             Kind::Local(Shape::Table(table), _) => table.entries.len() / table.heads(),
             Kind::Spectral(spectral) => spectral.count() * (axes + 2),
@@ -217,27 +260,52 @@ impl Mask {
         let x = in_three_axes(delta) / scales;
         let by_x = match shape {
             Shape::Curve(curve) => {
-                let slope = weight * curve.formula().slope(x.length_squared());
-                for (axis, by_scale) in by_parameters.iter_mut().enumerate() {
-                    *by_scale -= slope * x[axis] * x[axis] / scales[axis];
-                }
-                slope * x
+                pull_back_slope(weight * curve.formula().slope(x.length_squared()), x, scales, by_parameters)
             }
             Shape::Table(table) => table.pull_back(head, x, weight, by_parameters),
+            Shape::Ball => DVec3::ZERO,
         };
-        for (axis, by_delta) in by_delta.iter_mut().enumerate() {
-            *by_delta += by_x[axis] / scales[axis];
-        }
+        add_unscaled(by_x, scales, by_delta);
+    }
+
+    /// [`Self::pull_back`] for ln f, under any mask but a table or a Spectral one.
+    pub(crate) fn pull_back_log(
+        &self,
+        head: usize,
+        delta: &[f64],
+        weight: f64,
+        by_delta: &mut [f64],
+        by_parameters: &mut [f64],
+    ) {
+        let Some((formula, scales)) = self.formula(head) else { return };
+        let x = in_three_axes(delta) / scales;
+        let slope = weight * formula.log_and_slope(x.length_squared()).1;
+        add_unscaled(pull_back_slope(slope, x, scales, by_parameters), scales, by_delta);
     }
 
     /// Turns `[H, parameter_count]` into the shapes that the parameters were given in, summing over what is shared.
     pub(crate) fn gradient(&self, by_head: Array2<f64>) -> Option<MaskGradient> {
         let fold = |heads: usize| if heads == 1 { by_head.sum_axis(Axis(0)).insert_axis(Axis(0)) } else { by_head };
         Some(match &self.0 {
-            Kind::Uniform => return None,
+            Kind::Uniform | Kind::Local(Shape::Ball, _) => return None,
             Kind::Local(Shape::Curve(_), scale) => MaskGradient::Scale(scale.shape_gradient(fold(scale.heads()))),
             Kind::Local(Shape::Table(table), _) => MaskGradient::Table(table.as_given(fold(table.heads()))),
             Kind::Spectral(spectral) => spectral.shape_gradient(fold(spectral.frequencies.dim().0)),
         })
+    }
+}
+
+/// Adds to the scales' gradient for a function whose gradient at x = Δ / `scales` is `slope` · x, and returns that one.
+fn pull_back_slope(slope: f64, x: DVec3, scales: DVec3, by_scales: &mut [f64]) -> DVec3 {
+    for (axis, by_scale) in by_scales.iter_mut().enumerate() {
+        *by_scale -= slope * x[axis] * x[axis] / scales[axis];
+    }
+    slope * x
+}
+
+/// Adds to the gradient of Δ, from that of x = Δ / `scales`.
+fn add_unscaled(by_x: DVec3, scales: DVec3, by_delta: &mut [f64]) {
+    for (axis, by_delta) in by_delta.iter_mut().enumerate() {
+        *by_delta += by_x[axis] / scales[axis];
     }
 }

@@ -7,11 +7,12 @@ use crate::error::Result;
 
 #[doc(hidden)]
 impl Mask {
-    /// The mask's arrays by name: `scale`; or `table` and `reach`; or `frequencies`, `weights` and `phases`.
+    /// The mask's arrays by name: `scale`; or `radius`; or `table` and `reach`; or `frequencies`, `weights` and `phases`.
     pub fn parameters(&self) -> Vec<(&'static str, ArrayD<f64>)> {
         match &self.0 {
             Kind::Uniform => Vec::new(),
             Kind::Local(Shape::Curve(_), scale) => vec![("scale", scale.0.clone())],
+            Kind::Local(Shape::Ball, radius) => vec![("radius", radius.0.clone())],
             Kind::Local(Shape::Table(table), reach) => {
                 vec![("table", table.as_given(table.entries.clone())), ("reach", reach.0.clone())]
             }
@@ -28,6 +29,7 @@ impl Mask {
         match &self.0 {
             Kind::Uniform => Ok(Self::uniform()),
             Kind::Local(Shape::Curve(curve), _) => Self::curve(*curve, given[0].clone().into()),
+            Kind::Local(Shape::Ball, _) => Self::ball(given[0].clone()),
             Kind::Local(Shape::Table(table), _) => {
                 Self::tabled(Table::new(given[0].view(), table.radial, table.by_head)?, given[1].clone().into())
             }

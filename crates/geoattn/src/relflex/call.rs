@@ -6,8 +6,7 @@ use ndarray::{Array3, ArrayView, Ix2, Ix3};
 
 use super::{Features, RelFlex};
 use crate::error::{Error, Result};
-use crate::mask::Kind;
-use crate::shapes::{check_qkv, check_rows, width};
+use crate::shapes::{check_key_mask, check_qkv, check_rows, width};
 use crate::sides::HeadId;
 use crate::stored::Input;
 use crate::tensor::{Element, Layout, View, with_width};
@@ -108,11 +107,12 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
         let (Places { queries, keys, .. }, RelFlex { mask, key_mask, .. }) = (places, *op);
         places.check(heads)?;
         check_rows("u", u.shape(), keys.offsets())?;
-        mask.check(heads, queries.axes())?;
-        if let Some(entries) = key_mask.map(<[bool]>::len).filter(|&entries| entries != keys.len()) {
-            let expected = format!("{}, one for each key", keys.len());
-            return Err(Error::shape("key_mask", format!("{entries} entries"), expected));
+        if mask.is_ball() {
+            let remedy = "use softmax, or a Radial mask, which a grid can follow";
+            return Err(Error::unsupported("mask", "linear attention under a Ball", remedy));
         }
+        mask.check(heads, queries.axes())?;
+        check_key_mask(key_mask, keys.len())?;
         let mut out_shape = u.raw_dim();
         out_shape[1] = heads;
         match u.ndim() {
@@ -167,9 +167,7 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
 impl<T: bytemuck::Zeroable, D: Layout> Call<'_, T, D> {
     /// Checks a backward pass's own arguments, and makes room for the features' gradients.
     pub fn zero_gradients(&self, grad_out: &ArrayView<T, D>, wanted: Wanted) -> Result<Gradients<T, D>> {
-        if wanted.has(Wanted::MASK) && self.mask.0 == Kind::Uniform {
-            return Err(Error::unsupported("wanted", "the gradient of the uniform mask", "it has no parameters"));
-        }
+        self.mask.check_wanted(wanted)?;
         wanted.check(Wanted::POSITIONS | Wanted::MASK)?;
         let [q, k] = [0, 1].map(|at| self.qk.as_ref().map(|(_, qk)| qk[at].raw_dim()));
         Gradients::zeros([q, k, Some(self.v.raw_dim())], self.out_shape, grad_out, wanted)

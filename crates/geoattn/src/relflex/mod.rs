@@ -243,9 +243,7 @@ impl<'a> RelFlex<'a> {
     }
 
     fn check(&self) -> Result<()> {
-        if !(1e-5..=1e-2).contains(&self.tol) {
-            return Err(Error::value("tol", format!("{:?}", self.tol), "a number from 1e-5 to 1e-2"));
-        }
+        crate::shapes::check_tol(self.tol)?;
         let (engines, remedy): (&[Engine], _) = match self.mask.0 {
             Kind::Local(..) if self.shard.is_some() => {
                 return Err(Error::unsupported(

@@ -1,6 +1,8 @@
 //! Elementary functions and shuffles on vectors.
 
-use fearless_simd::{f32x4, f64x8, u32x16};
+use std::f32::consts::{FRAC_1_SQRT_2, LOG2_E};
+
+use fearless_simd::{f32x4, f64x8, i32x16, u32x16};
 
 use super::*;
 
@@ -33,6 +35,19 @@ pub(crate) fn exp2<S: Simd>(x: Vector<S>) -> Vector<S> {
     let power: Vector<S> = (shifted.bitcast::<u32x16<S>>() << 23).bitcast();
     let value = polynomial(fraction, EXP2_COEFFICIENTS) * power;
     x.simd_lt(-120.0).select(splat(x.simd, 0.0), value)
+}
+
+/// log₂ x for finite x, to 3e-7 or that share of the result. It is −∞ from the least normal number down.
+#[inline(always)]
+pub(crate) fn log2<S: Simd>(x: Vector<S>) -> Vector<S> {
+    // x = 2ᵉ m with m from √½ to √2, and log₂ m is a series in t = (m − 1) / (m + 1).
+    let bits = x.bitcast::<i32x16<S>>();
+    let exponent = (bits - FRAC_1_SQRT_2.to_bits() as i32) >> 23;
+    let mantissa: Vector<S> = (bits - (exponent << 23)).bitcast();
+    let t = (mantissa - 1.0) / (mantissa + 1.0);
+    let series = polynomial(t * t, [7.0, 5.0, 3.0, 1.0].map(|odd| 2.0 * LOG2_E / odd));
+    let value = series.mul_add(t, exponent.to_float::<Vector<S>>());
+    x.simd_lt(f32::MIN_POSITIVE).select(splat(x.simd, f32::NEG_INFINITY), value)
 }
 
 /// The sine and cosine of 2πx, for |x| ≤ 1/2, to 3e-7.
@@ -128,6 +143,8 @@ mod tests {
                     [exp2(splat(s, power))[0], sin[0], cos[0]]
                 });
                 assert!((f64::from(value) / f64::from(power).exp2() - 1.0).abs() < 3e-7, "{isa} 2^{power}");
+                let (log, exact) = (dispatch!(isa, s => log2(splat(s, value))[0]), f64::from(value).log2());
+                assert!((f64::from(log) - exact).abs() < 3e-7 * exact.abs().max(1.0), "{isa} log2 {value}");
                 let exact = (TAU * f64::from(turns)).sin_cos();
                 assert!((f64::from(sin) - exact.0).abs().max((f64::from(cos) - exact.1).abs()) < 3e-7, "{isa} {turns}");
             }

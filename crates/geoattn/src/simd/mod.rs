@@ -17,7 +17,7 @@ use std::fmt;
 use fearless_simd::Level;
 pub(crate) use fearless_simd::prelude::*;
 pub(crate) use lookahead::{Lookahead, fetch_rows};
-pub(crate) use math::{exp2, sin_cos_turns, sums_of_four, transpose, turns};
+pub(crate) use math::{exp2, log2, sin_cos_turns, sums_of_four, transpose, turns};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use pool::Pool;
 pub(crate) use product::{

@@ -21,8 +21,8 @@ mod scene;
 use ndarray::{Array, Array2, ArrayView, ArrayView2, Axis, Ix2, Ix3};
 
 use crate::camera::ViewMatrices;
-use crate::error::{Error, Result, check_entries};
-use crate::shapes::{check_qkv, span, width};
+use crate::error::{Error, Result};
+use crate::shapes::{check_key_mask, check_qkv, check_scale, span, width};
 use crate::sides::{Ends, HeadId, PerSide};
 use crate::stored::Input;
 use crate::tensor::{self, Element, Layout, View, with_width};
@@ -139,17 +139,8 @@ impl<'a, T, D: Layout> Call<'a, T, D> {
             let expected = format!("{size} channels, as k, or `rotate_values` switched off");
             return Err(Error::dimensions("v", v.shape(), expected));
         }
-        if let Some(mask) = options.key_mask.filter(|mask| mask.len() != keys) {
-            return Err(Error::shape(
-                "key_mask",
-                format!("{} entries", mask.len()),
-                format!("{keys}, one for each key"),
-            ));
-        }
-        if let Some(scale) = &options.scale {
-            let is_scale = |scale: f64| scale > 0.0 && scale <= 1e30;
-            check_entries("scale", ndarray::aview0(scale).into_dyn(), "a positive number, up to 1e30", is_scale)?;
-        }
+        check_key_mask(options.key_mask, keys)?;
+        check_scale(options.scale)?;
         let (scenes, shapes) = (scenes(q.shape()[1], size)?, qkv.map(|x| x.raw_dim()));
         let clouds = [D::clouds(q, ends.queries), D::clouds(k, ends.keys), D::clouds(v, ends.keys)];
         let (heads, sharing) = (q.shape()[1], q.shape()[1].checked_div(k.shape()[1]).unwrap_or(1).max(1));

@@ -100,14 +100,7 @@ fn the_reference_matches_finite_differences() {
         let (gradients, first) = (run(&inputs).1, if features.is_some() { 0 } else { 2 });
         assert_eq!(gradients.len(), inputs.len() - first);
         for (input, (name, analytic)) in (first..).zip(gradients) {
-            let numeric = Array1::from_shape_fn(inputs[input].len(), |entry| {
-                let [above, below] = [1e-6, -1e-6].map(|step| {
-                    let mut moved = inputs.clone();
-                    moved[input].as_slice_mut().unwrap()[entry] += step;
-                    run(&moved).0
-                });
-                (above - below) / 2e-6
-            });
+            let numeric = finite_differences(&inputs, input, |inputs| run(inputs).0);
             let error = relative(&analytic, &numeric);
             assert!(
                 error < 1e-6,

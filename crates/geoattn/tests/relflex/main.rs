@@ -9,6 +9,8 @@ mod hard_clouds;
 mod keys;
 mod layouts;
 mod masks;
+#[path = "../common/points.rs"]
+mod points;
 mod properties;
 mod real_scans;
 mod support;

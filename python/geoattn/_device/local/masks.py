@@ -16,6 +16,13 @@ CURVES: dict[str, Callable[[Tensor], Tensor]] = {
 }
 """Each built-in curve, as a function of the squared distance."""
 
+LOGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "gaussian": lambda square: square / -2,
+    "laplace": lambda square: -distance(square),
+    "poisson": lambda square: -2 * square.log1p(),
+}
+"""The natural logarithms of the `CURVES`, which stay finite where those underflow."""
+
 
 def distance(square: Tensor) -> Tensor:
     """The square root, whose slope at zero counts as zero."""

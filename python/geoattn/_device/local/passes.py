@@ -5,11 +5,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .. import alarms
-from ..call import Call, Passes, recording, with_row_sums
-from ..tensors import by_query_head, by_token, like_positions, positions_by_token
+from ..call import Call, Passes, with_row_sums
+from ..tensors import by_query_head, by_token, like_positions
 from ..tree import TILE, Tree
-from . import envelopes, masks, proxies
+from . import envelopes, parameters, proxies
 from .sums import Field, Gradients, Locals, Pass, Side, Sums, padded
 
 # For each kind of product: the least tolerance that is worth working for, and `Field.rounding`.
@@ -45,26 +44,25 @@ def _features(call: Call) -> str:
     return str(call.arguments.get("features", "identity"))
 
 
-def _spline(call: Call, table: Tensor) -> Tensor:
-    is_radial = call.arguments["mask"] == "radial"
-    return masks.coefficients(table, 1 if is_radial else call.arguments["positions"].shape[-1], is_radial)
-
-
 def _field(call: Call, trees: tuple[Tree, Tree]) -> Field:
     """The call's mask as the kernels take it. float64 is exact: every query meets every key."""
-    given, levels, inverses, products = call.arguments, _levels(call, trees), call.inverse_scales(), call.products
+    given, levels, inverses, products = (
+        call.arguments,
+        _levels(call, trees),
+        parameters.inverse_scales(call),
+        call.products,
+    )
     kind, (least, rounding), coefficients = given["mask"].removesuffix("_by_head"), _ROUNDING[products], None
     # Rounded products have no sample to catch what the bounds let through, and leave a margin instead.
     tol = given["tol"] if products == "full" else max(given["tol"] / 2, least)
-    for clouds, tree in zip(call.sides.values(), trees, strict=False):
-        if clouds.positions.device == tree.points.device:
-            positions = positions_by_token(clouds.positions, clouds.stacked)
-            call.kernels.verify(tree, positions, inverses, alarms.flag("positions", call.device))
     if given["table"] is None:
         found, reach = envelopes.of_curve(kind, tol, given["positions"].shape[-1], call.device)
     else:
         # A learned table is rough, and its gradient goes by pairs anyway.
-        coefficients, levels = _spline(call, call.table()), range(0) if given["table"].requires_grad else levels
+        coefficients, levels = (
+            parameters.spline(call, call.table()),
+            range(0) if given["table"].requires_grad else levels,
+        )
         found, reach = envelopes.of_table(coefficients, kind == "radial", tol, len(levels) > 0)
         inverses = inverses + 0 * coefficients.sum()
     reach = envelopes.BINS if call.dtype == torch.float64 else reach
@@ -238,7 +236,7 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     by_scale = _pull_both_ways(call, passes, results, "scale" in wanted)
 
     if by_scale is not None:
-        named["scale"] = _scale_gradient(given["scale"], by_scale)
+        named["scale"] = parameters.scale_gradient(given["scale"], by_scale)
     if "table" in wanted:
         named["table"] = _table_gradient(call, passes[0])
     for prefix, to in zip(call.prefixes, moves, strict=True):
@@ -249,23 +247,12 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     return named
 
 
-def _scale_gradient(scale: Tensor, shares: Tensor) -> Tensor:
-    """Sums the shares, `[H, shares, 3]`, into the shape of the scale."""
-    if scale.dim() < 2:
-        return shares.sum((1, 2)).sum_to_size(scale.shape)
-    return shares[..., : scale.shape[1]].sum(1).sum_to_size(scale.shape)
-
-
 def _table_gradient(call: Call, this: Pass) -> Tensor:
     assert this.field.coefficients is not None
     by_coefficient = call.kernels.room_for_table(this.field.coefficients)
     exact = this._replace(field=this.field._replace(levels=range(0)))
     call.kernels.pull_pairs(exact, "identity", Gradients(), Gradients(), None, by_coefficient)
-    table: Tensor = by_coefficient.new_zeros(call.arguments["table"].shape).requires_grad_()
-    with recording():
-        spline = _spline(call, table)
-    gradient: Tensor = torch.autograd.grad(spline, table, by_coefficient)[0]
-    return gradient
+    return parameters.table_gradient(call, by_coefficient)
 
 
 PASSES = Passes(_forward, _backward)

@@ -5,6 +5,7 @@ import torch
 from ..tensors import allows_tf32
 from .far import gather_gradients, gather_sums, spread, translate, translate_scales
 from .guard import guard, refute
+from .masked import pull_weights, weigh
 from .pairs import pull_pairs, rescue, room_for_scales, room_for_table, sum_pairs
 from .parameters import centres, verify, vet
 from .rotary import turn, turn_back

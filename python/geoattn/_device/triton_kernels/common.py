@@ -20,7 +20,7 @@ _INTERPRETED = tl.constexpr(_backend.is_interpreted())
 # Triton compiles a kernel anew whenever a whole number becomes 1 or a multiple of 16. The arguments of these names
 # change from cloud to cloud or from layer to layer, and knowing that of them would gain nothing.
 _VARYING = {"heads", "tiles", "count", "queries", "keys", "node_count", "our_slots", "their_slots"}
-_VARYING |= {"low", "high", "reach", "shares", "first_share"}
+_VARYING |= {"low", "high", "reach", "shares", "first_share", "our_nodes", "their_nodes"}
 
 
 def kernel(function: Callable[..., None]) -> Any:

@@ -6,17 +6,18 @@ import triton
 import triton.language as tl
 
 from ..local.sums import Field
+from ..masked.sums import Bias
 
-_LOG2_E = tl.constexpr(1.4426950408889634)
+LOG2_E = tl.constexpr(1.4426950408889634)
 
 
-def mask_arguments(field: Field) -> tuple[Any, ...]:
+def mask_arguments(field: Field | Bias) -> tuple[Any, ...]:
     """The inverse scales, and any table's coefficients with the stride from head to head."""
     table = field.coefficients
     return field.inverses, table, 0 if table is None or len(table) == 1 else table.stride(0)
 
 
-def mask_constants(field: Field) -> dict[str, Any]:
+def mask_constants(field: Field | Bias) -> dict[str, Any]:
     """The mask's kind, and a table's lengths along three axes, of which absent ones are 0."""
     lengths = [*(() if field.coefficients is None else field.coefficients.shape[1:]), 0, 0, 0]
     return {"KIND": field.kind, "LX": lengths[0], "LY": lengths[1], "LZ": lengths[2]}
@@ -120,7 +121,7 @@ def mask_at(
         outward = by_x * x + by_y * y + by_z * z
     else:
         if KIND == "gaussian":
-            value = tl.exp2(square * (-_LOG2_E / 2))
+            value = tl.exp2(square * (-LOG2_E / 2))
             slope = -value
         elif KIND == "poisson":
             inverse = 1 / (square + 1)
@@ -129,7 +130,7 @@ def mask_at(
         else:
             distance = tl.sqrt(square)
             if KIND == "laplace":
-                value = tl.exp2(distance * -_LOG2_E)
+                value = tl.exp2(distance * -LOG2_E)
                 slope = -value
             else:
                 tl.static_assert(KIND == "radial")
@@ -137,3 +138,20 @@ def mask_at(
             slope = tl.where(square > 0, slope / distance, 0.0)
         by_x, by_y, by_z, outward = slope * x, slope * y, slope * z, slope * square
     return value, by_x, by_y, by_z, outward
+
+
+@triton.jit
+def log_and_slope(square: tl.tensor, KIND: tl.constexpr) -> Any:
+    """At squared distances: a curve's base-2 logarithm, and the slope of its natural one over the distance.
+
+    Within a Ball both are zero.
+    """
+    if KIND == "gaussian":
+        logs, slope = square * (-LOG2_E / 2), tl.zeros_like(square) - 1
+    elif KIND == "poisson":
+        logs, slope = -2 * tl.log2(square + 1), -4 / (square + 1)
+    elif KIND == "laplace":
+        logs, slope = tl.sqrt(square) * -LOG2_E, tl.where(square > 0, -1 / tl.sqrt(square), 0.0)
+    else:
+        logs, slope = tl.zeros_like(square), tl.zeros_like(square)
+    return logs, slope

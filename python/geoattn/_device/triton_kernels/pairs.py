@@ -33,7 +33,7 @@ _LANES = tl.constexpr(128)
 
 
 @triton.jit
-def _width(box: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
+def width_of(box: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
     """How far a tile's points may lie from its anchor, in scales."""
     x, y = (tl.abs(tl.load(box + 3)) + tl.load(box + 6)) * ix, (tl.abs(tl.load(box + 4)) + tl.load(box + 7)) * iy
     return tl.maximum(tl.maximum(x, y), (tl.abs(tl.load(box + 5)) + tl.load(box + 8)) * iz)
@@ -46,7 +46,7 @@ def exact_offsets(ours: tl.tensor, theirs: tl.tensor, inverse: tl.tensor) -> tl.
 
 
 @triton.jit
-def _offsets(
+def rounded_offsets(
     ours: tl.tensor, theirs: tl.tensor, our_box: tl.tensor, their_box: tl.tensor, inverse: tl.tensor
 ) -> tl.tensor:
     """The same from float32 coordinates, which are relative to their tiles' anchors."""
@@ -218,7 +218,7 @@ def _pairs(
             is_left = tl.where(tile_errors >= 0, 1, group % 2) <= tiles_are_off
             meets = (members < tiles) & (bins >= nearest) & (bins < tile_reaches) & is_left
             # Here the lowest bit asks for float64 offsets.
-            is_wide = tl.maximum(_width(our_box, ix, iy, iz), _width(boxes, ix, iy, iz)) > widest
+            is_wide = tl.maximum(width_of(our_box, ix, iy, iz), width_of(boxes, ix, iy, iz)) > widest
             if IS_SHARP:
                 is_wide |= bins == 0
             due = tl.where(meets, 2 * members + is_wide.to(tl.int32), 2 * tiles)
@@ -236,9 +236,9 @@ def _pairs(
                         square = x * x + y * y + z * z
                     else:
                         theirs = their_relative + at
-                        x = _offsets(our_relative, theirs, our_box, their_box, ix)
-                        y = _offsets(our_relative + TILE, theirs + TILE, our_box + 1, their_box + 1, iy)
-                        z = _offsets(our_relative + 2 * TILE, theirs + 2 * TILE, our_box + 2, their_box + 2, iz)
+                        x = rounded_offsets(our_relative, theirs, our_box, their_box, ix)
+                        y = rounded_offsets(our_relative + TILE, theirs + TILE, our_box + 1, their_box + 1, iy)
+                        z = rounded_offsets(our_relative + 2 * TILE, theirs + 2 * TILE, our_box + 2, their_box + 2, iz)
                         square = x * x + y * y + z * z
                     scores, by_mask = 1.0, 0.0
                     if their_x is not None:

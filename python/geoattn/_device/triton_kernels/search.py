@@ -65,10 +65,16 @@ def _gap(ours: tl.tensor, theirs: tl.tensor, inverse: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
-def bins_between(ours: tl.tensor, theirs: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
-    """The bins of the gaps between boxes, given the inverse scales."""
+def square_between(ours: tl.tensor, theirs: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
+    """The squared gaps between boxes, given the inverse scales."""
     x, y, z = _gap(ours, theirs, ix), _gap(ours + 1, theirs + 1, iy), _gap(ours + 2, theirs + 2, iz)
-    bits = tl.abs(tl.fma(x, x, tl.fma(y, y, z * z))).to(tl.int32, bitcast=True)
+    return tl.fma(x, x, tl.fma(y, y, z * z))
+
+
+@triton.jit
+def bins_between(ours: tl.tensor, theirs: tl.tensor, ix: tl.tensor, iy: tl.tensor, iz: tl.tensor) -> tl.tensor:
+    """The bins of those gaps."""
+    bits = tl.abs(square_between(ours, theirs, ix, iy, iz)).to(tl.int32, bitcast=True)
     return tl.minimum(tl.maximum((bits >> _BIN_SHIFT) - _FIRST_BIN, 0), BINS - 1)
 
 

@@ -6,6 +6,7 @@ use geoattn::{Engine, Features};
 use glam::DVec3;
 use ndarray::Array2;
 
+use super::operator::Operator;
 use crate::input::{CloudSource, bad_input};
 use crate::output::OutputFolder;
 use crate::{limits, masks};
@@ -24,6 +25,10 @@ pub struct Arguments {
     /// The mask's scale in the cloud's units, or a comma list with one for each head [default: from the spacing]
     #[arg(long, value_name = "S", value_delimiter = ',', value_parser = masks::scale, allow_negative_numbers = true)]
     pub scale: Vec<f64>,
+
+    /// Softmax attention under the mask, in place of linear attention
+    #[arg(long, conflicts_with_all = ["engine", "features"])]
+    softmax: bool,
 
     /// The largest relative error of the output, from 1e-5 to 1e-2
     #[arg(long, value_name = "T", default_value_t = 1e-3, allow_negative_numbers = true)]
@@ -123,22 +128,27 @@ fn angles(text: &str) -> Result<[f64; 2], &'static str> {
 }
 
 impl Arguments {
-    pub fn engine(&self) -> Engine {
-        match self.engine {
+    /// The attention for heads of `size` channels.
+    pub fn operator(&self, size: usize) -> Operator {
+        let engine = match self.engine {
             EngineName::Auto => Engine::Auto,
             EngineName::Spectral => Engine::Spectral,
             EngineName::Grid => Engine::Grid,
             EngineName::Pairs => Engine::Pairs,
-        }
-    }
-
-    /// The feature map for heads of `size` channels.
-    pub fn features(&self, size: usize) -> Features {
-        match self.features {
+        };
+        let features = match self.features {
             FeatureName::Relu => Features::Relu,
             FeatureName::Elu => Features::Elu,
             FeatureName::Favor => Features::Favor { count: (2 * size).min(256), seed: self.seed },
             FeatureName::Identity => Features::Identity,
+        };
+        // A ball goes to linear attention only to be refused there, where an option asks for that.
+        let is_plain = engine == Engine::Auto && features == Features::Relu;
+        Operator {
+            is_softmax: self.softmax || (self.mask == masks::Kind::Ball && is_plain),
+            features,
+            engine,
+            tol: self.tol,
         }
     }
 

@@ -1,8 +1,9 @@
 //! Looks into a finished run: its error, the mask as it was applied, and the query's rows of attention.
 
-use geoattn::{Engine, Features, Mask, PointIndex, RelFlex, reference};
+use geoattn::{Engine, Mask, PointIndex};
 use ndarray::{Array1, Array3, ArrayView2, ArrayView3, Axis, s};
 
+use super::operator::Operator;
 use super::picture::MaskSamples;
 use crate::masks::Kind;
 
@@ -14,8 +15,7 @@ pub struct Run<'a> {
     pub kind: Kind,
     /// The mask's scale for each head.
     pub scales: &'a [f64],
-    pub features: Features,
-    pub tol: f64,
+    pub operator: Operator,
     pub seed: u64,
 }
 
@@ -34,12 +34,7 @@ impl Run<'_> {
         for head in 0..self.scales.len() {
             let (mask, [q, k, v]) = self.head(head)?;
             let (q, k, v) = (q.select(Axis(0), rows).mapv(f64::from), k.mapv(f64::from), v.mapv(f64::from));
-            let exact = reference::relflex_attention(
-                [q.view(), k.view(), v.view()],
-                (&queries, self.index),
-                &mask,
-                self.features,
-            )?;
+            let exact = self.operator.exact(&mask, [q.view(), k.view(), v.view()], (&queries, self.index).into())?;
             let found = out.slice(s![.., head..=head, ..]).select(Axis(0), rows).mapv(f64::from);
             let squares = |values: &Array3<f64>| values.fold(0.0, |sum, value| sum + value * value);
             error += squares(&(found - &exact));
@@ -50,26 +45,20 @@ impl Run<'_> {
         Ok(if error == 0.0 { 0.0 } else { (error / size.max(least_size)).sqrt() })
     }
 
-    /// The weights that `query` gives under softmax, the Performer and RelFlexformer.
+    /// The weights that `query` gives under softmax, the Performer and the run's own attention.
     pub fn rows(&self, query: usize, head: usize) -> geoattn::Result<[Array1<f64>; 3]> {
         let (mask, [q, k, _]) = self.head(head)?;
-        let row = |mask: &Mask| RelFlex::new(mask).features(self.features).attention_row([q, k], self.index, query, 0);
-        let scaled = q.slice(s![query, 0, ..]).mapv(|q| f64::from(q) / (k.dim().2 as f64).sqrt());
-        let logits = k
-            .index_axis(Axis(1), 0)
-            .map_axis(Axis(1), |key| key.iter().zip(&scaled).map(|(&key, q)| f64::from(key) * q).sum::<f64>());
-        let largest = logits.fold(f64::NEG_INFINITY, |largest, &logit| largest.max(logit));
-        let weights = (logits - largest).exp();
-        Ok([&weights / weights.sum(), row(&Mask::uniform())?, row(&mask)?])
+        let unmasked =
+            |is_softmax| Operator { is_softmax, ..self.operator }.row(&Mask::uniform(), [q, k], self.index, query);
+        Ok([unmasked(true)?, unmasked(false)?, self.operator.row(&mask, [q, k], self.index, query)?])
     }
 
-    /// FastMult of a unit impulse at `query`, beside the mask's definition. The head's `engine` is imposed, as the
+    /// The mask around `query` as it is computed, beside its definition. The head's `engine` is imposed, as the
     /// planner might pick another for a single channel.
     pub fn mask_samples(&self, query: usize, head: usize, engine: Engine) -> geoattn::Result<MaskSamples> {
         let (mask, _) = self.head(head)?;
-        let mut impulse = Array3::<f32>::zeros((self.index.len(), 1, 1));
-        impulse[(query, 0, 0)] = 1.0;
-        let response = RelFlex::new(&mask).tol(self.tol).engine(engine).fast_mult(impulse.view(), self.index)?;
+        let (applied, engine) =
+            Operator { engine, ..self.operator }.applied_mask(&mask, self.positions, self.index, query)?;
         let exact = self
             .positions
             .outer_iter()
@@ -78,9 +67,9 @@ impl Run<'_> {
             reach: self.kind.reach().map(|reach| reach * self.scales[head]),
             profile: (self.kind != Kind::Spectral).then(|| mask.clone()),
             exact: exact.collect::<Result<_, _>>()?,
-            applied: response.out.iter().map(|&value| f64::from(value)).collect(),
-            engine: response.plans.first().map_or(engine, |plan| plan.engine).to_string(),
-            tol: self.tol,
+            applied,
+            engine: engine.to_string(),
+            tol: self.operator.tol,
         })
     }
 }

@@ -1,9 +1,10 @@
-//! `geoattn attend`: RelFlexformer attention over a cloud, measured and drawn.
+//! `geoattn attend`: attention under a mask over a cloud, measured and drawn.
 
 mod arguments;
 mod features;
 mod geometry;
 mod measure;
+mod operator;
 mod picture;
 mod report;
 mod tensors;
@@ -11,7 +12,7 @@ mod tensors;
 use std::path::Path;
 use std::time::Instant;
 
-use geoattn::{InstructionSet, Mask, PointIndex, RelFlex};
+use geoattn::{InstructionSet, PointIndex};
 use geoattn_data::{Cloud, Format, Units};
 use geoattn_tasks::segment::sound_rows;
 use ndarray::{Array2, Array3};
@@ -69,19 +70,18 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     });
     let qkv = qkv.each_ref().map(|tensor| tensor.view());
     let (kind, tol, seed, head) = (arguments.mask, arguments.tol, arguments.seed, arguments.head);
-    let mask = kind.mask(0, &scales, seed)?;
+    let (mask, operator) = (kind.mask(0, &scales, seed)?, arguments.operator(head_size));
 
     progress(format_args!("attending over {}", counted(points, "point")));
     let start = Instant::now();
     let index = PointIndex::new(cloud.positions.view())?;
-    let forward = operator(arguments, &mask, head_size).attention(qkv, &index)?;
+    let forward = operator.attention(&mask, qkv, &index)?;
     let seconds = start.elapsed().as_secs_f64();
 
     let affordable = (CHECKED_PAIRS / (points * heads)).clamp(FEWEST_CHECKED_ROWS, MOST_CHECKED_ROWS);
     let checked: Vec<usize> = spread(points, affordable).collect();
     progress(format_args!("checking {} against the reference", counted(checked.len(), "row")));
-    let features = arguments.features(head_size);
-    let run = Run { positions: cloud.positions.view(), index: &index, qkv, kind, scales: &scales, features, tol, seed };
+    let run = Run { positions: cloud.positions.view(), index: &index, qkv, kind, scales: &scales, operator, seed };
     let error = run.error(&forward.out, &checked)?;
 
     progress("drawing");
@@ -96,9 +96,10 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         head_size,
         attributes,
         mask: kind,
+        softmax: operator.is_softmax,
         scale: if masked { scales.clone() } else { vec![] },
-        engines: forward.plans.iter().map(|plan| plan.engine.to_string()).collect(),
-        plans: forward.plans.iter().map(ToString::to_string).collect(),
+        engines: forward.engines.iter().map(ToString::to_string).collect(),
+        plans: forward.plans,
         scale_proposed: masked && arguments.scale.is_empty(),
         tol,
         seconds,
@@ -117,7 +118,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     let mut drawn = sound;
     let drawn_query =
         drawn.binary_search(&query).inspect_err(|&place| drawn.insert(place, query)).unwrap_or_else(|at| at);
-    let mut samples = run.mask_samples(query, head, forward.plans[head].engine)?;
+    let mut samples = run.mask_samples(query, head, forward.engines[head])?;
     let select = |values: &ndarray::Array1<f64>| values.select(ndarray::Axis(0), &drawn);
     (samples.exact, samples.applied) = (select(&samples.exact), select(&samples.applied));
     let picture = Picture {
@@ -130,6 +131,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         unit,
         view,
         query: drawn_query,
+        methods: ["Softmax", "Performer", operator.title()],
         rows: run.rows(query, head)?.each_ref().map(select),
         mask: samples,
     };
@@ -141,15 +143,11 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
     Ok(report)
 }
 
-fn operator<'a>(arguments: &Arguments, mask: &'a Mask, head_size: usize) -> RelFlex<'a> {
-    RelFlex::new(mask).features(arguments.features(head_size)).tol(arguments.tol).engine(arguments.engine())
-}
-
 /// Runs the operator on one point, so that it refuses bad options before any long work.
 fn check_options(arguments: &Arguments, head_size: usize) -> geoattn::Result<()> {
     let (mask, x) = (arguments.mask.mask(0, &[1.0], 0)?, Array3::<f32>::ones((1, 1, head_size)));
     let index = PointIndex::new(Array2::zeros((1, 3)).view())?;
-    operator(arguments, &mask, head_size).attention([x.view(); 3], &index).map(drop)
+    arguments.operator(head_size).attention(&mask, [x.view(); 3], &index).map(drop)
 }
 
 fn point_in_row(cloud: &Cloud, row: usize) -> anyhow::Result<usize> {

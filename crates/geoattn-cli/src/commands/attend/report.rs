@@ -19,6 +19,8 @@ pub struct Report {
     /// What q, k and v were made from. None if the user gave them.
     pub attributes: Option<Vec<&'static str>>,
     pub mask: Kind,
+    /// Whether the attention is softmax under the mask, rather than linear.
+    pub softmax: bool,
     /// Each head's scale, or none without a mask. `engines` and `plans` have an entry for each head too.
     pub scale: Vec<f64>,
     pub engines: Vec<String>,
@@ -56,7 +58,9 @@ impl fmt::Display for Report {
         line("features", format_args!("{} of {}, {source}", counted(self.heads, "head"), self.head_size))?;
         let remark =
             if self.scale_proposed { ", with a scale proposed from the spacing (set it with --scale)" } else { "" };
-        line("mask", format_args!("{}{remark}", self.mask.title()))?;
+        line("attention", format_args!("{}", if self.softmax { "softmax" } else { "linear" }))?;
+        let mask = if self.softmax && self.mask == Kind::Uniform { "none" } else { self.mask.title() };
+        line("mask", format_args!("{mask}{remark}"))?;
         for (head, plan) in self.plans.iter().enumerate() {
             let scale = self.scale.get(head).map_or(String::new(), |scale| format!("scale {}: ", short(*scale)));
             line(&format!("head {head}"), format_args!("{scale}{plan}"))?;

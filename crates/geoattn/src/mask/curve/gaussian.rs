@@ -36,6 +36,15 @@ impl Formula for Gaussian {
         (value, -value)
     }
 
+    fn log_and_slope(&self, square: f64) -> (f64, f64) {
+        (-square / 2.0, -1.0)
+    }
+
+    #[inline(always)]
+    fn log2_ratio_and_slope<S: Simd>(&self, excess: Vector<S>, _: Vector<S>) -> (Vector<S>, Vector<S>) {
+        (excess * (-LOG2_E / 2.0), splat(excess.simd, -1.0))
+    }
+
     fn cycles(&self) -> f64 {
         15.0
     }

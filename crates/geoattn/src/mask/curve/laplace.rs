@@ -37,6 +37,17 @@ impl Formula for Laplace {
         (value, square.simd_gt(0.0).select(-value / square.sqrt(), splat(square.simd, 0.0)))
     }
 
+    fn log_and_slope(&self, square: f64) -> (f64, f64) {
+        (-square.sqrt(), if square == 0.0 { 0.0 } else { -square.sqrt().recip() })
+    }
+
+    #[inline(always)]
+    fn log2_ratio_and_slope<S: Simd>(&self, excess: Vector<S>, base: Vector<S>) -> (Vector<S>, Vector<S>) {
+        let distance = (base + excess).max(0.0).sqrt();
+        let slope = distance.simd_gt(0.0).select(splat(base.simd, -1.0) / distance, splat(base.simd, 0.0));
+        (excess * -LOG2_E / (distance + base.sqrt()).max(f32::MIN_POSITIVE), slope)
+    }
+
     fn cycles(&self) -> f64 {
         22.0
     }

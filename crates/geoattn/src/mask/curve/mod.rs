@@ -48,6 +48,15 @@ pub(crate) trait Formula {
     where
         Self: Sized;
 
+    /// ln f at r² = `square`, and its derivative by r over r. They stay finite where f underflows.
+    fn log_and_slope(&self, square: f64) -> (f64, f64);
+
+    /// For sixteen pairs at r² = `base` + `excess`: log₂ f less its value at r² = `base`, without the rounding of either,
+    /// and the slope of [`Self::log_and_slope`]. It must be `#[inline(always)]`.
+    fn log2_ratio_and_slope<S: Simd>(&self, excess: Vector<S>, base: Vector<S>) -> (Vector<S>, Vector<S>)
+    where
+        Self: Sized;
+
     /// The cycles that sixteen values take, with their offsets. The planner prices pairs by it.
     fn cycles(&self) -> f64;
 

@@ -34,6 +34,16 @@ impl Formula for Poisson {
         (inverse * inverse, inverse * inverse * (inverse * -4.0))
     }
 
+    fn log_and_slope(&self, square: f64) -> (f64, f64) {
+        (-2.0 * square.ln_1p(), -4.0 / (1.0 + square))
+    }
+
+    #[inline(always)]
+    fn log2_ratio_and_slope<S: Simd>(&self, excess: Vector<S>, base: Vector<S>) -> (Vector<S>, Vector<S>) {
+        let sum = base + 1.0 + excess;
+        (log2(sum / (base + 1.0)) * -2.0, splat(base.simd, -4.0) / sum)
+    }
+
     fn cycles(&self) -> f64 {
         15.0
     }

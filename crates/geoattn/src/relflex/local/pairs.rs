@@ -9,7 +9,6 @@ use super::pass::{Pass, Results, TaskRows};
 use super::polynomial::Near;
 use super::profile::{Form, Offsets, Profile, VectorMask};
 use crate::mask::{Formula, OnGrid, with_formula};
-use crate::matrix::Rows;
 use crate::parallel::{accumulate, reduce_in_order};
 use crate::simd::*;
 use crate::tile::pieces;
@@ -200,16 +199,16 @@ impl<'a> Tile<'a> {
             listed.iter_mut().zip(places).for_each(|(row, &place)| *row = self.sources.rows[place as usize]);
             &listed[..places.len()]
         };
-        let batch = Batch { isa: self.pairs.isa, rows };
+        let isa = self.pairs.isa;
         let (source_x, source_y) = (self.pass.sources.x, self.pass.source_y());
         let [wants_x, wants_y, wants_positions] = self.sums.each_ref().map(|sums| !sums.is_empty());
         if wants_positions || !self.mask.is_empty() {
             let [by_x, by_y] = &mut self.weights;
             match source_x {
-                Some(source_x) => batch.dots(source_x, &self.x, by_x, Set),
+                Some(source_x) => source_x.dots(isa, rows, &self.x, by_x, Set),
                 None => by_x.fill(1.0),
             }
-            batch.dots(source_y, &self.y, by_y, Set);
+            source_y.dots(isa, rows, &self.y, by_y, Set);
             self.add_slopes(places);
         } else {
             self.fill_mask(places, usize::from(!wants_y));
@@ -218,13 +217,15 @@ impl<'a> Tile<'a> {
                 by_y[..places.len() * LANES].copy_from_slice(&by_x[..places.len() * LANES]);
             }
             if wants_x {
-                batch.dots(source_y, &self.y, by_y, Times);
+                source_y.dots(isa, rows, &self.y, by_y, Times);
             }
-            source_x.filter(|_| wants_y).inspect(|&source_x| batch.dots(source_x, &self.x, by_x, Times));
+            source_x.filter(|_| wants_y).inspect(|&source_x| source_x.dots(isa, rows, &self.x, by_x, Times));
         }
-        source_x.filter(|_| wants_x).inspect(|&source_x| batch.sum(source_x, &self.weights[1], &mut self.sums[0]));
+        source_x
+            .filter(|_| wants_x)
+            .inspect(|&source_x| source_x.sum(isa, rows, &self.weights[1], &mut self.sums[0], Add));
         if wants_y {
-            batch.sum(source_y, &self.weights[0], &mut self.sums[1]);
+            source_y.sum(isa, rows, &self.weights[0], &mut self.sums[1], Add);
         }
     }
 
@@ -305,25 +306,5 @@ impl<'a, S: Simd> Geometry<'a, S> {
             *x = if self.flips { -*x } else { *x };
         }
         Offsets { x, square: x[0].mul_add(x[0], x[1].mul_add(x[1], x[2] * x[2])) }
-    }
-}
-
-/// The two products over a batch of sources.
-struct Batch<'a> {
-    isa: InstructionSet,
-    rows: &'a [u32],
-}
-
-impl Batch<'_> {
-    /// For each source, its row's dot products with the targets'.
-    fn dots(&self, sources: Rows, targets: &[f32], dots: &mut [f32], update: impl Update) {
-        let a = (sources.values, Listed::new(self.rows, sources.stride), UNIT);
-        self.isa.product([self.rows.len(), sources.width, 1], a, (targets, PACKED), (dots, PACKED), update);
-    }
-
-    /// Adds up the sources' rows under each target's weights.
-    fn sum(&self, sources: Rows, weights: &[f32], sums: &mut [f32]) {
-        let a = (sources.values, UNIT, Listed::new(self.rows, sources.stride));
-        self.isa.product([sources.width, self.rows.len(), 1], a, (weights, PACKED), (sums, PACKED), Add);
     }
 }

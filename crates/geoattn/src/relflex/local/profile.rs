@@ -26,6 +26,7 @@ impl<'a> Profile<'a> {
         let form = match shape {
             Shape::Curve(curve) => Form::Curve(*curve),
             Shape::Table(table) => Form::Table(Lookup::new(table, head)),
+            Shape::Ball => unreachable!("a call refuses this"),
         };
         Self { form, axes, designs: Mutex::default() }
     }

@@ -2,7 +2,7 @@
 
 use geoattn::statistics::quantiles;
 
-use super::content::{METHODS, MaskSamples, Picture};
+use super::content::{MaskSamples, Picture};
 use crate::figure::{Axis, BLUE, Canvas, Chart, Color, Frame, INK, Key, ORANGE, PURPLE, RED, Text, legend};
 use crate::numbers::spread;
 
@@ -116,7 +116,7 @@ fn attention(
     picture: &Picture,
     distances: &[f64],
 ) -> anyhow::Result<()> {
-    let keys = [0, 1, 2].map(|method| (Key::Line(COLORS[method]), METHODS[method]));
+    let keys = [0, 1, 2].map(|method| (Key::Line(COLORS[method]), picture.methods[method]));
     let frame = heading(canvas, panel, "(g) Attention: points and their mean", &keys);
     let y = Axis::log(0.01, 2.0 * picture.peak());
     let mut chart = Chart::new(canvas, frame, x, (y, picture.weight_label()))?;

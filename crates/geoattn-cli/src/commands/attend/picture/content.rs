@@ -7,7 +7,6 @@ use crate::figure::View;
 
 pub const WIDTH: f64 = 2200.0;
 pub const MARGIN: f64 = 36.0;
-pub const METHODS: [&str; 3] = ["Softmax", "Performer", "RelFlexformer"];
 
 /// What the picture shows. Arrays have an entry for each point that is drawn.
 pub struct Picture<'a> {
@@ -24,7 +23,8 @@ pub struct Picture<'a> {
     pub unit: Option<&'a str>,
     pub view: View,
     pub query: usize,
-    /// The query's attention weights under each of [`METHODS`].
+    /// The names of three attentions, and the query's weights under each.
+    pub methods: [&'a str; 3],
     pub rows: [Array1<f64>; 3],
     pub mask: MaskSamples,
 }

@@ -4,7 +4,7 @@ use geoattn::statistics::quantiles;
 use glam::DVec3;
 use rayon::prelude::*;
 
-use super::content::{MARGIN, METHODS, Picture, WIDTH};
+use super::content::{MARGIN, Picture, WIDTH};
 use crate::commands::attend::geometry::spacing;
 use crate::figure::{Align, Axis, Canvas, Color, Frame, INK, Splats, Text, WHITE, Window, color_bar, round_down};
 
@@ -92,7 +92,7 @@ impl<'a> Maps<'a> {
         let axis = Axis::log(FAINTEST, picture.peak());
         for (method, (row, letter)) in picture.rows.iter().zip(['b', 'c', 'd']).enumerate() {
             let frame = |row| frame(method + 1, row);
-            canvas.text(&format!("({letter}) {}", METHODS[method]), [frame(0).left, top], Text::TITLE);
+            canvas.text(&format!("({letter}) {}", picture.methods[method]), [frame(0).left, top], Text::TITLE);
             let color = |point: usize| heat(axis.fraction(picture.relative(row[point])));
             self.column(canvas, frame, (0..row.len()).into_par_iter().map(color).collect(), 11.0);
         }
