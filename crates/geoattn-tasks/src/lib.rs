@@ -70,7 +70,7 @@ pub use metrics::{
     ClassMetrics, ClassScore, DetectMetrics, Evaluation, Metrics, ObjectScore, Score, StereoMetrics, ViewMetrics,
 };
 #[doc(hidden)]
-pub use pool::pool;
+pub use pool::{Pooled, pool};
 pub use rgbd::LabelledFrame;
 pub use run::{Event, History, Overrides, Preset, Start};
 pub use segment::LabelledCloud;

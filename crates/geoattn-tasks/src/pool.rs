@@ -8,6 +8,7 @@ use crate::benchmarks;
 use crate::classes::Class;
 use crate::error::{Result, in_file, unsuitable};
 use crate::metrics::{Evaluation, Metrics};
+use crate::numbers::means;
 use crate::points::{Counts, Tally};
 use crate::settings::read_text;
 
@@ -22,6 +23,9 @@ struct Report {
 struct FoldScores {
     benchmark: String,
     fold: usize,
+    miou: f64,
+    mean_accuracy: f64,
+    accuracy: f64,
     left_out: u64,
     classes: Vec<ClassCounts>,
 }
@@ -34,6 +38,15 @@ struct ClassCounts {
     correct: u64,
 }
 
+/// The scores of several folds together.
+#[derive(Clone, Debug)]
+pub struct Pooled {
+    /// The scores of the sum of the folds' confusion matrices.
+    pub evaluation: Evaluation,
+    /// The plain means of the folds' own mIoU, mean accuracy and overall accuracy, which some papers report instead.
+    pub means: [f64; 3],
+}
+
 fn read(path: &Path) -> Result<Report> {
     serde_json::from_str(&read_text(path, "a report")?).map_err(|cause| {
         in_file(path)(format!(
@@ -43,7 +56,7 @@ fn read(path: &Path) -> Result<Report> {
 }
 
 /// Joins the counts in the JSON reports at `paths`, each of another fold of one benchmark, and scores the sum.
-pub fn pool(paths: &[PathBuf]) -> Result<Evaluation> {
+pub fn pool(paths: &[PathBuf]) -> Result<Pooled> {
     let reports = paths.iter().map(|path| read(path)).collect::<Result<Vec<_>>>()?;
     let name = &reports.first().ok_or_else(|| unsuitable!("there are no reports to pool"))?.metrics.benchmark;
     let benchmark = benchmarks::named(name).ok_or_else(|| in_file(&paths[0])("it is of no known benchmark"))?;
@@ -73,5 +86,9 @@ pub fn pool(paths: &[PathBuf]) -> Result<Evaluation> {
         (!missing.is_empty()).then(|| format!("no report is of {missing}, so the result is not the benchmark's")),
     );
     let metrics: Metrics = tally.metrics().ok_or_else(|| unsuitable!("the reports hold no scored point"))?;
-    Ok(Evaluation { metrics: metrics.by_rules_of(benchmark, None), warnings })
+    let main = |Report { metrics, .. }: &Report| [metrics.miou, metrics.mean_accuracy, metrics.accuracy];
+    Ok(Pooled {
+        evaluation: Evaluation { metrics: metrics.by_rules_of(benchmark, None), warnings },
+        means: means(&Vec::from_iter(reports.iter().map(main))),
+    })
 }

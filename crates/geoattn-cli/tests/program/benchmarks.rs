@@ -17,6 +17,19 @@ fn with_rooms(names: &[&str]) -> Folder {
     folder
 }
 
+/// Writes SemanticKITTI's `sequences` into `root`, with one sweep in each. Those before 11 have labels.
+pub fn add_semantickitti(root: &Path, sequences: &[&str]) {
+    let floats = room(POINTS).into_iter().flat_map(|[x, y, z]| [x, y, z, 0.5]);
+    let sweep = Vec::from_iter(floats.flat_map(|x| (x as f32).to_le_bytes()));
+    for &sequence in sequences {
+        let folder = root.join(sequence).join("velodyne");
+        fs::create_dir_all(&folder).and_then(|()| fs::write(folder.join("0.bin"), &sweep)).unwrap();
+        if sequence < "11" {
+            fs::write(folder.join("0.label"), [[10, 0, 0, 0, 40, 0, 0, 0]; POINTS / 2].concat()).unwrap();
+        }
+    }
+}
+
 #[test]
 fn a_training_ends_with_its_folds_scores_and_the_folds_pool() {
     let folder = with_rooms(&["s3dis/Area_1_office.csv", "s3dis/Area_2_office.csv"]);
@@ -29,6 +42,7 @@ fn a_training_ends_with_its_folds_scores_and_the_folds_pool() {
     fs::write(folder.path("1.json"), first.to_string()).unwrap();
     fs::write(folder.path("2.json"), folder.text("eval area2 --json")).unwrap();
     assert_eq!(folder.report("pool 1.json 2.json")["metrics"]["scored"], 2 * POINTS);
+    assert_eq!(folder.report("pool 1.json")["mean_of_folds"]["accuracy"], first["metrics"]["accuracy"]);
     folder.refuses("pool small.toml", "expected what `train --json`");
     folder.refuses("submit area1 s3dis --out submission", "the run has no submission");
 
@@ -41,14 +55,7 @@ fn a_training_ends_with_its_folds_scores_and_the_folds_pool() {
 #[test]
 fn submit_writes_a_file_for_each_sweep() {
     let folder = with_rooms(&[]);
-    let sweep = Vec::from_iter(
-        room(POINTS).into_iter().flat_map(|[x, y, z]| [x, y, z, 0.5]).flat_map(|x| (x as f32).to_le_bytes()),
-    );
-    for sequence in ["00", "11", "21"] {
-        fs::create_dir_all(folder.path(&format!("kitti/{sequence}/velodyne"))).unwrap();
-        fs::write(folder.path(&format!("kitti/{sequence}/velodyne/0.bin")), &sweep).unwrap();
-    }
-    fs::write(folder.path("kitti/00/velodyne/0.label"), [[10, 0, 0, 0, 40, 0, 0, 0]; POINTS / 2].concat()).unwrap();
+    add_semantickitti(&folder.path("kitti"), &["00", "11", "21"]);
     folder.text("train segment kitti --benchmark semantickitti --config small.toml");
     assert_eq!(folder.report("submit run kitti --out submission")["predicted"], 2 * POINTS);
     assert_eq!(folder.names("submission/sequences"), ["11", "21"]);

@@ -31,6 +31,7 @@ fn with_inputs() -> Folder {
         fs::write(folder.path(name), bytes).unwrap();
     };
     ["scan.laz", "new.laz", "tiles/a.laz", "other-tiles/b.laz"].into_iter().for_each(|name| put(name, &laz()));
+    benchmarks::add_semantickitti(&folder.path("semantickitti"), &["00", "08", "11"]);
     put("layer3.safetensors", &qkv);
     put("clip.txt", format!("https://www.youtube.com/watch?v=clip{clip}").as_bytes());
     put("garden/sparse/0/cameras.txt", b"1 PINHOLE 24 16 20 20 12 8");

@@ -37,9 +37,9 @@ impl StereoMetrics {
         };
         let (of_depths, of_matches): (Vec<_>, Vec<_>) = (0..truth.len()).into_par_iter().filter_map(errors).unzip();
         let of_matches = Vec::from_iter(of_matches.into_iter().flatten());
-        let ([abs_rel, sq_rel, square, log_square], [epe, bad2]) = (means(&of_depths), means(&of_matches));
+        let [abs_rel, sq_rel, square, log_square] = if of_depths.is_empty() { [0.0; 4] } else { means(&of_depths) };
+        let [epe, bad2] = if of_matches.is_empty() { [0.0; 2] } else { means(&of_matches) };
         let scores = [abs_rel, sq_rel, square.sqrt(), log_square.sqrt(), epe, bad2];
-        let scores = scores.map(|score| if score.is_nan() { 0.0 } else { score });
         (rules.is_some() || !of_matches.is_empty()).then(|| Self::new(scores, 1))
     }
 

@@ -1,6 +1,6 @@
 //! The benchmarks of `classify`, `rgbd` and `stereo`.
 
-use geoattn_data::{Split, color_image, find_frames, find_pairs, label_image, random_pair};
+use geoattn_data::{Split, color_image, find_frames, find_pairs, label_image};
 use geoattn_tasks::classify::Classify;
 use geoattn_tasks::points::Batch;
 use geoattn_tasks::recipe::{Model, evaluate};
@@ -49,16 +49,17 @@ fn dformers_folders_have_relative_depth_and_40_or_37_classes() {
     assert_refused(survey::<Rgbd>(&data, Overrides::default()), "not 16-bit grey");
 }
 
-/// A scene of DeMoN, with a view for each row of `depths`. A row's values repeat across its image.
+/// A scene of DeMoN, with a view for each row of `depths`. A row's values repeat across its depth image, whereas
+/// the photographs show a wall at 2 m.
 fn demon(folder: &Path, depths: &[[f32; 4]]) {
-    let frames = random_pair(0).frames;
     put(folder.join("cam.txt"), "6.0e+01 0 3.15e+01\n0 6.0e+01 2.35e+01\n0 0 1\n");
     put(
         folder.join("poses.txt"),
         String::from_iter((0..depths.len()).map(|at| format!("1 0 0 -0.{at} 0 1 0 0 0 0 1 0\n"))),
     );
     for (at, row) in depths.iter().enumerate() {
-        put(folder.join(format!("{at:04}.jpg")), color_image(frames[at % 2].image([64, 48]).unwrap().unwrap().view()));
+        let shade = |(y, x, _): (usize, usize, usize)| ((x + 3 * at + 7).pow(2) * (y + 5).pow(2) % 251) as u8;
+        put(folder.join(format!("{at:04}.jpg")), color_image(Array3::from_shape_fn((48, 64, 3), shade).view()));
         put(folder.join(format!("{at:04}.npy")), npy(&Array2::from_shape_fn((48, 64), |(_, column)| row[column % 4])));
     }
 }

@@ -6,7 +6,7 @@ use geoattn_data::Part;
 use geoattn_tasks::points::{Batch, Model};
 use geoattn_tasks::recipe::evaluate;
 use geoattn_tasks::segment::{Segment, submit};
-use geoattn_tasks::{ClassMetrics, Evaluation, Metrics, Reading, pool};
+use geoattn_tasks::{ClassMetrics, Evaluation, Metrics, Pooled, Reading, pool};
 use ndarray::{Array1, Array2};
 use serde_json::json;
 
@@ -223,10 +223,13 @@ fn the_folds_of_s3dis_are_pooled_in_one_confusion_matrix() {
         path
     };
     let reports = Vec::from_iter((1..=6).map(report));
-    let Evaluation { metrics, warnings, .. } = pool(&reports).unwrap();
+    let Pooled { evaluation: Evaluation { metrics, warnings, .. }, means } = pool(&reports).unwrap();
+    assert!((means[0] - (5.0 * 200.0 + 100.0) / 13.0 / 6.0).abs() < 1e-12, "{means:?}");
     let expected = [2.0 * 100.0 * 330.0 / 360.0 / 13.0, 200.0 / 13.0, 100.0 * 660.0 / 720.0];
     assert!(metrics.main().iter().zip(expected).all(|(found, exact)| (found - exact).abs() < 1e-12), "{metrics:?}");
-    assert!(warnings.is_empty() && pool(&reports[1..]).unwrap().warnings[0].contains("no report is of Area_1"));
+    assert!(
+        warnings.is_empty() && pool(&reports[1..]).unwrap().evaluation.warnings[0].contains("no report is of Area_1")
+    );
     assert_refused(pool(&[reports[2].clone(), reports[2].clone()]), "both of fold 3");
     assert_refused(survey::<Segment>(&[data[0].join("Area_5")], under("s3dis")), "no scans outside Area_5");
 }
