@@ -122,6 +122,7 @@ class Training:
     def leave(self) -> None: ...
 
 class TrainCommand:
+    task: str
     data: list[Path]
     device: str | None
     precision: str | None
@@ -135,6 +136,13 @@ class TrainCommand:
 class EvalCommand:
     run: Path
     data: list[Path]
+    device: str | None
+    threads: int | None
+    def __init__(self, words: Sequence[str]) -> None: ...
+    def report(self, predictor: object, config: str) -> None: ...
+
+class SubmitCommand:
+    run: Path
     device: str | None
     threads: int | None
     def __init__(self, words: Sequence[str]) -> None: ...

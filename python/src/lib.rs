@@ -32,8 +32,8 @@ mod _core {
     use super::operator::{Index, Operator};
     #[pymodule_export]
     use super::tasks::{
-        EvalCommand, Examples, TrainCommand, Training, act_as_program, describe, evaluate, first_weights, label,
-        learning_rates, mask_seeds, open_run, over_ground, save_run, say, validates_after,
+        EvalCommand, Examples, SubmitCommand, TrainCommand, Training, act_as_program, describe, evaluate,
+        first_weights, label, learning_rates, mask_seeds, open_run, over_ground, save_run, say, validates_after,
     };
 
     #[pymodule_export]

@@ -15,7 +15,7 @@ VIEWS = "key_cameras=None, view_mask=None, key_mask=None"
 SOFTMAX = "base=100.0, rotate_values=True, scale=None, dropout_p=0.0"
 
 # `import geoattn` does not load these.
-PROGRAMS = "eval", "selfcheck", "train"
+PROGRAMS = "eval", "hdf5", "selfcheck", "submit", "train"
 
 SIGNATURES = {
     "Anchors": "depths, *, plain_heads=0",

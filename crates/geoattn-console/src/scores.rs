@@ -32,11 +32,13 @@ pub fn write(f: &mut fmt::Formatter, task: Task, metrics: &Metrics) -> fmt::Resu
     match metrics {
         Metrics::Classes(scores) => return classes(f, task, scores, lines),
         Metrics::Detect(scores) => return objects(f, scores, lines),
-        Metrics::Views(scores) => lines.extend([
-            ("PSNR of the nearest view", format!("{:.2} dB", scores.nearest_psnr)),
-            ("PSNR of the context's mean", format!("{:.2} dB", scores.mean_psnr)),
-            ("scored", counted(scores.scored, "image")),
-        ]),
+        Metrics::Views(scores) => {
+            lines.extend(scores.lpips.map(|lpips| ("LPIPS", format!("{lpips:.3}"))).into_iter().chain([
+                ("PSNR of the nearest view", format!("{:.2} dB", scores.nearest_psnr)),
+                ("PSNR of the context's mean", format!("{:.2} dB", scores.mean_psnr)),
+                ("scored", counted(scores.scored, "image")),
+            ]))
+        }
         Metrics::Stereo(scores) => return depths(f, scores, lines),
     }
     table(f, &lines)

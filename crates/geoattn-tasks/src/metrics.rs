@@ -127,6 +127,9 @@ pub struct ViewMetrics {
     pub psnr: f64,
     /// The mean structural similarity. See [`ssim`](crate::ssim).
     pub ssim: f64,
+    /// The mean LPIPS. It needs a pretrained network, which only the PyTorch package can run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub lpips: Option<f64>,
     /// The PSNR of a copy of the nearest context image.
     pub nearest_psnr: f64,
     /// The PSNR of the mean of the context images.

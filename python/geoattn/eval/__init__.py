@@ -3,6 +3,7 @@
 import torch
 
 from .. import _core
+from .._hdf5 import readable
 from .._program import choose_device
 from ..models._runs import Predictor, load
 
@@ -12,4 +13,6 @@ def main(words: list[str]) -> None:
     command = _core.EvalCommand(words)
     torch.set_num_threads(command.threads or torch.get_num_threads())
     network = load(command.run).to(choose_device(command.device))
-    command.report(Predictor(network), vars(network)["config"]._text)
+    config = vars(network)["config"]
+    command.data = readable(config.task, command.data)
+    command.report(Predictor(network), config._text)

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from .._device.tensors import precise_device
 from .._tensors import Array
 from ._config import Config
+from ._perceptual import Lpips, perceptual_loss
 from ._points import PointNetwork
 from ._renderer import Renderer, to_levels, to_patches
 
@@ -134,21 +135,30 @@ class Views(_Tensors):
 class ViewBatch(_Tensors):
     groups: list[Views]
 
-    def rows(self, network: Renderer) -> Tensor:
-        """The levels of every target's pixels, patch by patch."""
+    def rows(self, network: Renderer, lpips: Lpips | None = None) -> Tensor:
+        """The levels of every target's pixels, patch by patch. `lpips` is given each image that has a true one."""
         found: dict[int, Tensor] = {}
         for group in self.groups:
-            patches = to_patches(to_levels(group.render(network)).movedim(1, -1), network._patch)
+            rendered = group.render(network)
+            if lpips and group.truth is not None:
+                lpips.add(rendered, group.truth / 255)
+            patches = to_patches(to_levels(rendered).movedim(1, -1), network._patch)
             found.update(zip(group.members, patches, strict=True))
         return torch.cat([found[member] for member in sorted(found)])
 
     def loss(self, network: Renderer, config: Config, first_row: int) -> Loss:
-        each = torch.cat([_image_loss(x.render(network), x.truth / 255) for x in self.groups if x.truth is not None])
+        pairs = [(group.render(network), group.truth / 255) for group in self.groups if group.truth is not None]
+        each = torch.cat([_image_loss(*pair, config.settings.get("perceptual")) for pair in pairs])
         return Loss(each.sum(), each.new_tensor(len(each)))
 
 
-def _image_loss(rendered: Tensor, truth: Tensor) -> Tensor:
-    """The logarithm of each image's squared error. Like the PSNR, it lets no hard image outweigh the easy ones."""
+def _image_loss(rendered: Tensor, truth: Tensor, perceptual: float | None) -> Tensor:
+    """The logarithm of each image's squared error. Like the PSNR, it lets no hard image outweigh the easy ones.
+
+    With a weight for the `perceptual` loss, it is that of URoPE's authors: the plain squared error, plus that loss.
+    """
+    if perceptual:
+        return (rendered.float() - truth).square().mean((1, 2, 3)) + perceptual * perceptual_loss(rendered, truth)
     return torch.log1p((to_levels(rendered.float()) - to_levels(truth)).square().mean((1, 2, 3)) / _FLOOR)
 
 

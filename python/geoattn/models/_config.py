@@ -26,7 +26,7 @@ _RENDERER = {
 }
 
 # Those of the loss and the optimiser.
-_TRAINING = {"steps", "batch", "optimiser", "learning_rate", "weight_decay", "balance", "smoothing"}
+_TRAINING = {"steps", "batch", "optimiser", "learning_rate", "weight_decay", "balance", "smoothing", "perceptual"}
 
 # Those that only the examples and the scores depend on.
 _DATA = {

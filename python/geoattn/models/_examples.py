@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset
 
 from .. import _core
+from .._hdf5 import readable
 from ._batches import Batch, as_batch
 from ._config import Config, Network, Places, as_json, as_paths, load_arrays, new_network, to_arrays
 
@@ -42,7 +43,8 @@ class Examples(Dataset[Batch]):
     ) -> None:
         if preset not in (None, "paper"):
             raise ValueError(f"`preset` is {preset!r}; expected 'paper' or None")
-        source, said = _core.Examples.survey(task, as_paths(data), as_json(settings), as_json(reading), bool(preset))
+        paths = readable(task, as_paths(data))
+        source, said = _core.Examples.survey(task, paths, as_json(settings), as_json(reading), bool(preset))
         for words in said:
             warnings.warn(words, stacklevel=2)
         self._source, self.config = source, Config(source.config())

@@ -10,9 +10,12 @@ import torch
 from torch import Tensor
 
 from .. import _core
+from .._hdf5 import readable
 from .._tensors import Array
-from ._batches import as_batch
+from ._batches import ViewBatch, as_batch
 from ._config import Config, Network, Place, Places, as_json, as_paths, load_arrays, new_network, to_arrays
+from ._perceptual import Lpips
+from ._renderer import Renderer
 
 
 class Predictor:
@@ -20,10 +23,21 @@ class Predictor:
 
     def __init__(self, network: Network) -> None:
         self.network = network
+        self._lpips: Lpips | None = None
+
+    def start_lpips(self) -> None:
+        """From now on, a renderer's images are compared with the true ones."""
+        if isinstance(self.network, Renderer):
+            self._lpips = Lpips(next(self.network.parameters()).device)
+
+    def mean_lpips(self) -> float | None:
+        return self._lpips.mean() if self._lpips else None
 
     @torch.no_grad()
     def predict(self, arrays: dict[str, Array]) -> Array:
         batch = as_batch(arrays).to(next(self.network.parameters()).device)
+        if isinstance(batch, ViewBatch) and isinstance(self.network, Renderer):
+            return batch.rows(self.network, self._lpips).float().numpy(force=True)
         return batch.rows(self.network).float().numpy(force=True)  # type: ignore[arg-type]
 
 
@@ -70,7 +84,9 @@ def evaluate(network: Network, data: Places = (), *, reading: Mapping[str, Any] 
         data: Labelled files or folders. Without any, it is new procedural scenes, or the run's own validation data.
         reading: What the files leave unsaid, as for `Examples`.
     """
-    metrics, said = _core.evaluate(Predictor(network), _config_of(network)._text, as_paths(data), as_json(reading))
+    config = _config_of(network)
+    paths = readable(config.task, as_paths(data))
+    metrics, said = _core.evaluate(Predictor(network), config._text, paths, as_json(reading))
     for words in said:
         warnings.warn(words, stacklevel=2)
     scores: dict[str, Any] = json.loads(metrics)

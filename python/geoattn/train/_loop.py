@@ -7,6 +7,7 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from .. import _core
+from .._hdf5 import readable
 from .._tensors import Array
 from ..models._batches import Batch
 from ..models._config import Config, new_network, to_arrays
@@ -42,6 +43,8 @@ def main(words: list[str]) -> None:
     """Trains as a command line of these `words` would."""
     command = _core.TrainCommand(words)
     torch.set_num_threads(command.threads or torch.get_num_threads())
+    # Each machine needs its own converted copy.
+    command.data = readable(command.task, command.data)
     ranks = Ranks(command.device)
     if ranks.rank > 0:
         if (start := ranks.from_first(None)) is None:

@@ -1,10 +1,10 @@
-//! The flags of `python -m geoattn.train` and `python -m geoattn.eval`, which are the program's and a few more.
+//! The flags of `python -m geoattn.train`, `geoattn.eval` and `geoattn.submit`, which are the program's and a few more.
 
 use std::path::PathBuf;
 
 use clap::Parser;
 use geoattn_console::flags::CommonFlags;
-use geoattn_console::{eval, interrupt, report, train};
+use geoattn_console::{eval, interrupt, report, submit, train};
 use geoattn_tasks::recipe::Model;
 use geoattn_tasks::{Error, Task, views};
 use pyo3::exceptions::PySystemExit;
@@ -80,6 +80,11 @@ impl TrainCommand {
     }
 
     #[getter]
+    fn task(&self) -> String {
+        self.arguments.task.to_string()
+    }
+
+    #[getter]
     fn json(&self) -> bool {
         self.common.json
     }
@@ -140,15 +145,57 @@ impl EvalCommand {
         let study = self.arguments.study(task).map_err(failure)?;
         let found = serve(predictor, self.common.threads.map_or(0, usize::from), |host| match study {
             None => runs::scores(host, task, &config, data, &reading.get()),
-            Some(study) if task == Task::Views => views::study(
-                Model { config: &config, network: &|input| predicted(host, input) },
-                data,
-                &study,
-                save.as_deref(),
-            ),
+            Some(study) if task == Task::Views => runs::with_lpips(host, || {
+                let model = Model { config: &config, network: &|input| predicted(host, input) };
+                views::study(model, data, &study, save.as_deref())
+            }),
             Some(_) => Err(Error::Unsuitable(format!("the run's task is {task}; expected views"))),
         });
         report::print(&eval::Report::new(task, found?.map_err(failure)?), self.common.json).map_err(failure)
+    }
+}
+
+/// Label a benchmark's test split in PyTorch, as its server takes it.
+#[derive(Parser)]
+#[command(name = "geoattn.submit", bin_name = "python -m geoattn.submit", version)]
+#[pyclass(module = "geoattn._core")]
+pub struct SubmitCommand {
+    #[command(flatten)]
+    arguments: submit::Arguments,
+
+    /// The device to run the network on, such as cpu or cuda:1 [default: a GPU, or without any the CPU]
+    #[arg(long, help_heading = "PyTorch")]
+    #[pyo3(get)]
+    device: Option<String>,
+
+    #[command(flatten, next_help_heading = "Options")]
+    common: CommonFlags,
+}
+
+#[pymethods]
+impl SubmitCommand {
+    #[new]
+    fn new(words: Vec<PathBuf>) -> PyResult<Self> {
+        parsed(words)
+    }
+
+    #[getter]
+    fn run(&self) -> PathBuf {
+        self.arguments.run.clone()
+    }
+
+    #[getter]
+    fn threads(&self) -> Option<u16> {
+        self.common.threads
+    }
+
+    /// Writes the submission of the run's network, and prints the report.
+    fn report(&self, predictor: &Bound<PyAny>, config: &str) -> PyResult<()> {
+        let config = config::read(config)?.1;
+        let written = serve(predictor, self.common.threads.map_or(0, usize::from), |host| {
+            self.arguments.run(Model { config: &config, network: &|input| predicted(host, input) })
+        });
+        report::print(&written?.map_err(failure)?, self.common.json).map_err(failure)
     }
 }
 

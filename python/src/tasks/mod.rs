@@ -12,7 +12,7 @@ mod host;
 mod runs;
 mod training;
 
-pub use commands::{EvalCommand, TrainCommand, act_as_program, say};
+pub use commands::{EvalCommand, SubmitCommand, TrainCommand, act_as_program, say};
 pub use config::{describe, learning_rates, mask_seeds};
 pub use examples::Examples;
 pub use ground::over_ground;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use geoattn_tasks::config::Config;
 use geoattn_tasks::recipe::{self, Model};
 use geoattn_tasks::run::{StoredRun, config_text, draw_matrices, inherit_weights, write_run};
-use geoattn_tasks::{Evaluation, LabelledCloud, Reading, Result, Task, segment};
+use geoattn_tasks::{Evaluation, LabelledCloud, Metrics, Reading, Result, Task, segment};
 use numpy::{IntoPyArray, PyArray1};
 use pyo3::prelude::*;
 
@@ -37,8 +37,29 @@ pub fn first_weights<'py>(config: &str, weights: &Bound<'py, PyAny>) -> PyResult
     Ok(weights_to_numpy(weights.py(), &first))
 }
 
+/// Has the `host` measure the LPIPS of the images that it renders from now on, if it can.
+pub fn start_lpips(host: &Host) -> Result<()> {
+    host.call(|predictor| predictor.call_method0("start_lpips").map(drop))
+}
+
+/// Adds to some `metrics` what the `host` has measured since [`start_lpips`].
+pub fn add_lpips(host: &Host, metrics: Option<&mut Metrics>) -> Result<()> {
+    if let Some(Metrics::Views(scores)) = metrics {
+        scores.lpips = host.call(|predictor| predictor.call_method0("mean_lpips")?.extract())?;
+    }
+    Ok(())
+}
+
+/// What `evaluate` gives, with any LPIPS.
+pub fn with_lpips(host: &Host, evaluate: impl FnOnce() -> Result<Evaluation>) -> Result<Evaluation> {
+    let mut evaluation = start_lpips(host).and_then(|()| evaluate())?;
+    add_lpips(host, Some(&mut evaluation.metrics)).map(|()| evaluation)
+}
+
 pub fn scores(host: &Host, task: Task, config: &Config, data: &[PathBuf], reading: &Reading) -> Result<Evaluation> {
-    with_ported!(task, T => recipe::evaluate::<T>(Model { config, network: &|input| predicted(host, input) }, data, reading))
+    with_ported!(task, T => with_lpips(host, || {
+        recipe::evaluate::<T>(Model { config, network: &|input| predicted(host, input) }, data, reading)
+    }))
 }
 
 /// A network's scores as JSON, and the warnings.

@@ -14,6 +14,7 @@ use super::errors::failure;
 use super::examples::{Data, Examples};
 use super::exchange::{Answer, Given, NumpyWeights, predicted, weights_from_numpy, weights_to_numpy, with_ported};
 use super::host::{Host, serve};
+use super::runs::{add_lpips, start_lpips};
 use crate::refusal;
 
 /// A [`Session`] of any task.
@@ -38,8 +39,10 @@ impl<T: Recipe<Batch: Given, Input: Given, Output: Answer> + 'static> Running fo
             }
             self.save(state, report)?;
         }
-        if state.history.losses.len() == state.history.steps {
+        if state.history.losses.len() == state.history.steps && self.config.benchmark().is_some() {
+            start_lpips(host)?;
             self.score_benchmark(&network, report);
+            add_lpips(host, self.metrics.as_mut())?;
         }
         Ok(())
     }

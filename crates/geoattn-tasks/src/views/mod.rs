@@ -168,6 +168,7 @@ fn score(
     Ok((!all.is_empty()).then_some(Metrics::Views(ViewMetrics {
         psnr,
         ssim,
+        lpips: None,
         nearest_psnr,
         mean_psnr,
         scored: all.len(),
