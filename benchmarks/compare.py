@@ -14,7 +14,9 @@ from launches import launches
 from timing import THREADS
 from trained import trained
 
-SYNTHETIC = {part.__name__: part for part in [points.spectral, views.urope, views.lifted, overhead.overhead]}
+SYNTHETIC = {
+    part.__name__: part for part in [points.spectral, views.urope, views.lenses, views.lifted, overhead.overhead]
+}
 SCANNED = [
     points.fast_mult,
     points.scan,

@@ -36,6 +36,7 @@ VARIANTS = [
     ("classify", {"rotary": "string", "mask": "laplace"}),
     ("rgbd", {"attention": "softmax", "rotary": "pointrope"}),
     *[("views", {"encoding": encoding}) for encoding in ("urope", "plucker", "rope6d", "prope", "gta")],
+    ("views", {"lenses": ["pinhole", "fisheye", "panorama"]}),
     ("views", {"anchors_by": "channel", "qk_norm": True, "mlp_width": 40}),
 ]
 

@@ -60,7 +60,7 @@ SIGNATURES = {
     "models.PointNetwork.forward": "self, features, positions, offsets=None, *, cells=None, cell_sizes=None",
     "models.Renderer": "image_width, *, encoding='urope', width=64, layers=5, heads=4, expansion=2, "
     "mlp_width=None, qk_norm=False, patch=4, anchors=4, anchors_by='head'",
-    "models.Renderer.forward": "self, images, intrinsics, poses, *, size=None, distortion=None",
+    "models.Renderer.forward": "self, images, intrinsics, poses, *, size=None, lens='pinhole', distortion=None",
     "models.evaluate": "network, data=(), *, reading=None",
     "models.label": "network, cloud, *, reading=None",
     "models.load": "run",

@@ -45,7 +45,9 @@ pub use {
     paths::is_las,
     read::{Area, Extent, Rectangle, Selection},
     rig::{CheckLevel, Convention, Evidence, Findings, PoseFit, PoseFits, affine_of, is_rig},
-    scene::{ROOM_CLASSES, random_drive, random_frame, random_pair, random_rig, random_room, random_shape},
+    scene::{
+        ROOM_CLASSES, random_drive, random_frame, random_mixed_rig, random_pair, random_rig, random_room, random_shape,
+    },
     sets::{
         FoundTiles, LEDGER, ListedView, ListedViews, Part, ViewList, find_scans_of_any_official_part, find_shapes,
         find_tiles, holds_predictions, is_survey, keep_official_part, scene_name, test_views_of,

@@ -11,6 +11,7 @@ from torch.nn.functional import cross_entropy
 
 from .._device.tensors import precise_device
 from .._tensors import Array
+from .._views import LENSES
 from ._config import Config
 from ._perceptual import Lpips, perceptual_loss
 from ._points import PointNetwork
@@ -113,12 +114,13 @@ def _definite(targets: Tensor, choices: list[list[int]], logits: Tensor, first_r
 
 @dataclass(frozen=True)
 class Views(_Tensors):
-    """Examples whose views have the same sizes: the arguments of `Renderer`, with images as bytes."""
+    """Examples whose views have the same sizes and lenses: the arguments of `Renderer`, with images as bytes."""
 
     images: list[Tensor]
     intrinsics: Tensor
     poses: Tensor
     size: tuple[int, int]
+    lenses: tuple[str, ...]
     distortion: Tensor | None
     truth: Tensor | None
     """The targets' own images."""
@@ -127,7 +129,9 @@ class Views(_Tensors):
 
     def render(self, network: Renderer) -> Tensor:
         images = [image / 255 for image in self.images]
-        rendered: Tensor = network(images, self.intrinsics, self.poses, size=self.size, distortion=self.distortion)
+        rendered: Tensor = network(
+            images, self.intrinsics, self.poses, size=self.size, lens=self.lenses, distortion=self.distortion
+        )
         return rendered
 
 
@@ -170,14 +174,15 @@ def _view_batch(arrays: dict[str, Array]) -> ViewBatch:
         for width, height in sizes if has_truth else sizes[:-1]:
             images.append(pixels[: 3 * width * height].view(height, width, 3).movedim(-1, 0))
             pixels = pixels[3 * width * height :]
-        by_layout.setdefault((sizes, has_truth), []).append((member, views, images))
+        lenses = tuple(LENSES[code] for code in arrays["lenses"][views])
+        by_layout.setdefault((sizes, lenses, has_truth), []).append((member, views, images))
     groups = []
-    for (sizes, has_truth), examples in by_layout.items():
+    for (sizes, lenses, has_truth), examples in by_layout.items():
         members, places, by_example = zip(*examples, strict=True)
         by_view = [torch.stack(view) for view in zip(*by_example, strict=True)]
         names = "intrinsics", "poses", "distortion"
         intrinsics, poses, distortion = (torch.from_numpy(arrays[name][np.array(places)]) for name in names)
-        cameras = intrinsics.unflatten(-1, (3, 3)), poses.unflatten(-1, (4, 4)), sizes[-1]
+        cameras = intrinsics.unflatten(-1, (3, 3)), poses.unflatten(-1, (4, 4)), sizes[-1], lenses
         truth = by_view.pop() if has_truth else None
         groups.append(Views(by_view, *cameras, distortion if distortion.any() else None, truth, members))
     return ViewBatch(groups)

@@ -57,6 +57,7 @@ def _urope_by_head(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
 
 def _urope_by_channel(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
     """URoPE with all anchors in every head, each in its share of the channels."""
+    keys.check_pinholes("URoPE by channel")
     if keys.distortion is not None:
         raise ValueError("`anchors_by` is 'channel', for which the PyTorch network takes no distortion")
     lifted = lift(keys.cameras(), encoding.depths(), encoding.anchors).transpose(1, 2)
@@ -93,6 +94,7 @@ def _projections(rig: Rig, with_intrinsics: bool) -> Tensor:
     to_camera: Tensor = torch.linalg.inv_ex(rig.poses).inverse
     if not with_intrinsics:
         return to_camera
+    rig.check_pinholes("prope")
     unit = [[[1 / width, 0, -0.5], [0, 1 / height, -0.5], [0, 0, 1]] for width, height in rig.sizes]
     return torch.cat([to_camera.new_tensor(unit) @ rig.intrinsics @ to_camera[..., :3, :], to_camera[..., 3:, :]], -2)
 

@@ -116,6 +116,7 @@ class Renderer(Module):
         poses: Tensor,
         *,
         size: tuple[int, int] | None = None,
+        lens: str | Sequence[str] = "pinhole",
         distortion: Tensor | None = None,
     ) -> Tensor:
         """The image of the last camera, `[B, 3, rows, columns]`, from those of the others. It is not clamped.
@@ -126,10 +127,11 @@ class Renderer(Module):
             poses: `[B, V + 1, 4, 4]`, from each camera to the world, in OpenCV's axes. Their unit is the scene's median
                 depth. `"plucker"` and `"rope6d"` also expect the world's frame to be the mean of the V cameras'.
             size: The (width, height) to render. By default it is the first image's.
+            lens: One name, or one for each of the V + 1 views, as for `Cameras`.
             distortion: `[B, V + 1, k]`, as for `Cameras`.
         """
         context, patch = list(images.unbind(1) if isinstance(images, Tensor) else images), self._patch
-        rig = self._rig(context, intrinsics, poses, size, distortion)
+        rig = self._rig(context, intrinsics, poses, size, lens, distortion)
         x, last = without_autocast(self.embed, self._features(context, rig)), len(self.attention) - 1
         attend = self._encoding.between(rig, rig) if last else None
         for attention, feed in zip(self.attention[:last], self.feed[:last], strict=True):
@@ -146,6 +148,7 @@ class Renderer(Module):
         intrinsics: Tensor,
         poses: Tensor,
         size: tuple[int, int] | None,
+        lens: str | Sequence[str],
         distortion: Tensor | None,
     ) -> Rig:
         if not context or any(image.dim() != 4 or image.shape[:2] != (len(context[0]), 3) for image in context):
@@ -162,7 +165,8 @@ class Renderer(Module):
         if any(side % self._patch for pair in sizes for side in pair):
             raise ValueError(f"`images` and `size` have the sizes {sizes}; expected multiples of {self._patch}")
         distortion = None if distortion is None else precise(distortion, device).expand(*leading, -1)
-        return Rig(precise(intrinsics, device), precise(poses, device), distortion, sizes, self._patch)
+        lenses = [lens] * len(sizes) if isinstance(lens, str) else list(lens)
+        return Rig(precise(intrinsics, device), precise(poses, device), lenses, distortion, sizes, self._patch)
 
     def _features(self, context: list[Tensor], rig: Rig) -> Tensor:
         """`[B, L, inputs]`: a flag for the target, and each pixel's colour and ray.

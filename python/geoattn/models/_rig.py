@@ -16,6 +16,7 @@ class Rig:
 
     intrinsics: Tensor
     poses: Tensor
+    lenses: list[str]
     distortion: Tensor | None
     sizes: list[tuple[int, int]]
     patch: int
@@ -33,15 +34,20 @@ class Rig:
         """The last view alone."""
         distortion = None if self.distortion is None else self.distortion[:, -1:]
         last = {"intrinsics": self.intrinsics[:, -1:], "poses": self.poses[:, -1:], "distortion": distortion}
-        return replace(self, sizes=self.sizes[-1:], **last)  # type: ignore[arg-type]
+        return replace(self, sizes=self.sizes[-1:], lenses=self.lenses[-1:], **last)  # type: ignore[arg-type]
 
     def unposed(self) -> "Rig":
         """Every camera in its own frame."""
         return replace(self, poses=torch.eye(4).to(self.poses).expand_as(self.poses))
 
     def cameras(self) -> Cameras:
-        lenses = self.intrinsics, self.poses, self.sizes, self.grids()
-        return Cameras(*lenses, axes="opencv", pose="camera_to_world", distortion=self.distortion)
+        views = self.intrinsics, self.poses, self.sizes, self.grids()
+        return Cameras(*views, axes="opencv", pose="camera_to_world", lens=self.lenses, distortion=self.distortion)
+
+    def check_pinholes(self, user: str) -> None:
+        for lens in self.lenses:
+            if lens != "pinhole":
+                raise ValueError(f"`lens` has a {lens}, but {user} takes only pinholes")
 
     def by_token(self, by_view: Tensor) -> Tensor:
         """`[B, V, ...]` as `[B, L, ...]`."""

@@ -10,7 +10,7 @@ from torch import Tensor
 import geoattn
 from geoattn import masks
 
-from .inputs import cameras, normal, rig
+from .inputs import SIZE, cameras, normal, rig
 from .watch import Launches
 
 # The relative error that a type's rounding may add to the gradients. The output may have half of that.
@@ -126,6 +126,24 @@ def _urope(points: int, is_masked: bool) -> _Problem:
     return _Problem(attend, _features(1, 2, 3 * side**2, 48), geometry)
 
 
+def _lenses(points: int) -> _Problem:
+    def attend(q: Tensor, k: Tensor, v: Tensor, intrinsics: Tensor, poses: Tensor, depths: Tensor) -> Tensor:
+        options: Any = {"axes": "opencv", "pose": "world_to_camera", "lens": ["fisheye", "panorama"]}
+        views = geoattn.Cameras(intrinsics, poses, (4 * SIZE, SIZE), (7, 3), distortion=[[-0.02], [0]], **options)
+        return geoattn.urope_attention(q, k, v, views, [2.0, 6.0], depths=depths.relu())
+
+    geometry = dict(zip(["intrinsics", "poses", "depths"], [*rig(2), normal(1, 42) + 1.5], strict=True))
+    return _Problem(attend, _features(1, 1, 42, 16) | {"q": normal(1, 2, 42, 16)}, geometry)
+
+
+def _ordered(points: int) -> _Problem:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        mask = (normal(len(q), len(k), seed=5) > -1).to(q.device)
+        return geoattn.rope_attention(q, k, v, _cloud(len(q)), offsets=[9, len(k)], is_causal=True, attn_mask=mask)
+
+    return _Problem(attend, _features(points // 8, 1, 24) | {"q": normal(points // 8, 2, 24)}, {})
+
+
 def _results(function: Callable[..., Tensor], inputs: Sequence[Tensor], pull: Tensor | None = None) -> list[Tensor]:
     out = function(*inputs)
     pull = normal(*out.shape, seed=9).bfloat16().to(out) if pull is None else pull
@@ -228,6 +246,8 @@ CASES: dict[str, Callable[[str, Launches], Verdict]] = {
     **_in_types("rope-ragged", _ragged, *_ALL),
     **_in_types("urope", partial(_urope, is_masked=False), "bfloat16"),
     **_in_types("urope-masked", partial(_urope, is_masked=True), "float32"),
+    **_in_types("urope-lenses-depths", _lenses, "float32"),
+    **_in_types("rope-causal", _ordered, "bfloat16"),
     "no-waits": _never_waits,
     "cuda-graph": _in_a_graph,
 }

@@ -97,6 +97,7 @@ impl Given for Vec<Example> {
             .rows("sizes", views().map(|view| view.size.map(|side| side as i64)))
             .rows("intrinsics", views().map(|view| view.k.transpose().to_cols_array()))
             .rows("poses", views().map(|view| DMat4::from(view.pose).transpose().to_cols_array()))
+            .list("lenses", views().map(|view| view.lens as i64))
             .rows("distortion", views().map(|view| view.distortion))
             .with("pixels", Array1::from(Vec::from_iter(images.map(|image| image.to_vec())).concat()))
     }

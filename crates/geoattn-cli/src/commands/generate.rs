@@ -4,7 +4,8 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use geoattn_data::{random_drive, random_pair, random_rig, write_drives, write_rectified, write_rig};
+use geoattn::Lens;
+use geoattn_data::{random_drive, random_mixed_rig, random_pair, write_drives, write_rectified, write_rig};
 use geoattn_tasks::split::FIRST_TEST_SEED;
 use rayon::prelude::*;
 use serde::Serialize;
@@ -39,6 +40,10 @@ pub struct Arguments {
     /// The scenes for scoring, which no procedural run has seen
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u64).range(1..=10_000))]
     val: u64,
+
+    /// For views, a comma list of pinhole, fisheye and panorama, of which each view draws one [default: pinhole]
+    #[arg(long, value_name = "LENS", value_delimiter = ',')]
+    lenses: Vec<Lens>,
 }
 
 #[derive(Serialize)]
@@ -48,7 +53,7 @@ pub struct Report {
     val: u64,
 }
 
-fn write(task: Kind, folder: &Path, train: u64, val: u64) -> std::io::Result<()> {
+fn write(task: Kind, folder: &Path, train: u64, val: u64, lenses: &[Lens]) -> std::io::Result<()> {
     let parts = [("train", 0, train), ("val", FIRST_TEST_SEED, val)];
     let each = |write: &(dyn Fn(&Path, u64, u64) -> std::io::Result<()> + Sync)| {
         parts.iter().try_for_each(|&(name, first, count)| {
@@ -56,7 +61,7 @@ fn write(task: Kind, folder: &Path, train: u64, val: u64) -> std::io::Result<()>
         })
     };
     match task {
-        Kind::Views => each(&|folder, first, at| write_rig(folder, &random_rig(first + at, 1.0))),
+        Kind::Views => each(&|folder, first, at| write_rig(folder, &random_mixed_rig(first + at, 1.0, lenses))),
         Kind::Stereo => each(&|folder, first, at| write_rectified(folder, &random_pair(first + 2 * at))),
         Kind::Detect => {
             let [train, val] =
@@ -66,7 +71,10 @@ fn write(task: Kind, folder: &Path, train: u64, val: u64) -> std::io::Result<()>
     }
 }
 
-pub fn run(&Arguments { task, ref out, train, val }: &Arguments) -> anyhow::Result<Report> {
+pub fn run(&Arguments { task, ref out, train, val, ref lenses }: &Arguments) -> anyhow::Result<Report> {
+    if !lenses.is_empty() && !matches!(task, Kind::Views) {
+        return Err(bad_input!("--lenses is for views; the other tasks take only pinholes"));
+    }
     if out.exists() {
         return Err(bad_input!("--out {}: it exists; choose a new folder", out.display()));
     }
@@ -76,7 +84,7 @@ pub fn run(&Arguments { task, ref out, train, val }: &Arguments) -> anyhow::Resu
     let staging = tempfile::TempDir::with_prefix_in("unfinished-", std::path::absolute(out)?.parent().unwrap_or(out))?;
     let whole = staging.path().join("scenes");
     std::thread::scope(|scope| {
-        let writer = scope.spawn(|| write(task, &whole, train, val));
+        let writer = scope.spawn(|| write(task, &whole, train, val, lenses));
         while !writer.is_finished() {
             // A file in the folder's place makes the next write fail. If a writer is quicker, the next round tries again.
             if hold.is_interrupted() && !whole.is_file() {

@@ -80,7 +80,28 @@ fn bad_input_exits_with_2() {
     folder.refuses("cameras . --size 640", "such as 1280x720");
     std::fs::write(folder.path("r_3.png"), "not an image").unwrap();
     folder.refuses("cameras .", "r_3.png");
-    ring(json!({ "fl_x": 30, "camera_model": "OPENCV_FISHEYE" })).refuses("cameras .", "lens model \"OPENCV_FISHEYE\"");
+    ring(json!({ "fl_x": 30, "camera_model": "FISHEYE624" })).refuses("cameras .", "lens model \"FISHEYE624\"");
+}
+
+#[test]
+fn a_mixed_rig_is_drawn_trained_on_and_refused_where_pinholes_are_needed() {
+    let folder = Folder::with("small.toml", "steps = 2\nbatch = 2\nlayers = 1\nimage_width = 16\nvalidation = 0");
+    folder.report("generate views --out rigs --train 1 --val 1 --lenses fisheye,panorama");
+    let report = folder.report("cameras rigs/train/0000");
+    assert_eq!((&report["lenses"], warnings(&report)), (&json!(["fisheye", "panorama"]), String::new()));
+    assert_drawn(&folder.path("anchors.png"));
+    folder.report("train views rigs --config small.toml --out run");
+    assert!(folder.report("eval run rigs")["metrics"]["psnr"].as_f64().unwrap() > 5.0);
+    folder
+        .refuses("train views rigs --config small.toml --encoding prope --out other", "but prope takes only pinholes");
+    std::fs::write(folder.path("mixed.toml"), "lenses = [\"pinhole\", \"panorama\"]").unwrap();
+    folder.report("train views --config mixed.toml --steps 1 --batch 2 --out mixed");
+    folder
+        .refuses("train views --config mixed.toml --encoding prope --out other", "`lenses` has a panorama, but prope");
+    folder.refuses("train views rigs --config mixed.toml --out other", "`lenses` is for procedural scenes");
+    folder.refuses("train stereo rigs --steps 2 --out pairs", "but stereo takes only pinholes");
+    folder.refuses("generate stereo --out more --lenses fisheye", "--lenses is for views");
+    folder.refuses("generate views --out more --lenses wide", "expected pinhole, fisheye or panorama");
 }
 
 #[test]

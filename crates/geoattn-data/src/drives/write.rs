@@ -102,6 +102,7 @@ impl Tables {
             // It has no sweep, but the devkit takes the vehicle's place from it.
             channels.entry(LIDAR).or_default().push(self.add_sensor(keyframe, LIDAR, DAffine3::IDENTITY, None));
             for frame in &keyframe.frames {
+                frame.check_pinhole("nuScenes' layout").map_err(io::Error::other)?;
                 let (size, image) = photograph(frame)?;
                 let mount =
                     affine_of(&keyframe.ego).inverse() * affine_of(&frame.camera_to_world().map_err(io::Error::other)?);

@@ -1,10 +1,12 @@
 //! A ray caster for textured boxes and balls, quick enough to make every training batch anew. The world's z is up.
 
+mod rays;
 mod texture;
 
 use std::ops::Range;
 use std::sync::Arc;
 
+use geoattn::Lens;
 use glam::{Affine3A, Mat3, Vec2, Vec3};
 use ndarray::{Array2, Array3};
 
@@ -76,7 +78,7 @@ fn hit_distance(form: Form, start: Vec3, step: Vec3) -> f32 {
     if meets && distance > 0.0 { distance } else { f32::INFINITY }
 }
 
-/// A pinhole camera in a world.
+/// A camera in a world.
 #[derive(Clone, Debug)]
 pub(crate) struct CastCamera {
     pub world: Arc<Vec<Solid>>,
@@ -87,9 +89,13 @@ pub(crate) struct CastCamera {
     /// The principal point, in widths and heights.
     pub centre: Vec2,
     pub size: [usize; 2],
+    pub lens: Lens,
+    /// A fisheye's k₁, from −0.02 to 0.02, so that it has no fold.
+    pub k1: f32,
 }
 
 /// A solid as one camera sees it: the ray through (u, v) is `start` + t `rays` (u, v, 1), in the solid's unit frame.
+/// Under a fisheye or a panorama, the pixel's ray in the camera's frame takes the place of (u, v, 1).
 struct SolidInView<'a> {
     solid: &'a Solid,
     start: Vec3,
@@ -97,15 +103,33 @@ struct SolidInView<'a> {
 }
 
 impl CastCamera {
-    /// The map from pixels of an image of `size` to directions in the world, of depth 1.
+    /// A pinhole whose principal point is the middle of its image.
+    pub fn pinhole(world: Arc<Vec<Solid>>, pose: Affine3A, focal: f32, size: [usize; 2]) -> Self {
+        Self { world, pose, focal, centre: Vec2::splat(0.5), size, lens: Lens::Pinhole, k1: 0.0 }
+    }
+
+    /// The width and height of the image, in the image plane.
+    fn span(&self) -> Vec2 {
+        Vec2::new(1.0, self.size[1] as f32 / self.size[0] as f32) / self.focal
+    }
+
+    /// A pinhole's map from pixels of an image of `size` to directions in the world, of depth 1.
     pub fn rays(&self, size: [usize; 2]) -> Mat3 {
-        let whole = Vec2::new(1.0, self.size[1] as f32 / self.size[0] as f32) / self.focal;
-        let (step, corner) = (whole / Vec2::from(size.map(|side| side as f32)), -self.centre * whole);
+        let (step, corner) = (self.span() / Vec2::from(size.map(|side| side as f32)), -self.centre * self.span());
         Mat3::from(self.pose.matrix3) * Mat3::from_cols(Vec3::X * step.x, Vec3::Y * step.y, corner.extend(1.0))
     }
 
+    /// Each pixel's unit ray in the camera's frame, unless it is a pinhole.
+    fn bent_rays(&self, size: [usize; 2]) -> Option<Vec<Vec3>> {
+        match self.lens {
+            Lens::Pinhole => None,
+            Lens::Fisheye => Some(rays::fisheye(size, -self.centre * self.span(), self.span(), self.k1)),
+            Lens::Panorama => Some(rays::panorama(size)),
+        }
+    }
+
     fn seen(&self, size: [usize; 2]) -> Vec<SolidInView<'_>> {
-        let rays = self.rays(size);
+        let rays = if self.lens == Lens::Pinhole { self.rays(size) } else { self.pose.matrix3.into() };
         let seen = |solid| {
             let map = Solid::to_unit(solid);
             SolidInView {
@@ -118,29 +142,19 @@ impl CastCamera {
     }
 
     /// Each pixel's depth, and the index of its solid, which for the sky is past the last.
-    fn trace(&self, size: [usize; 2]) -> (Vec<f32>, Vec<u32>) {
+    fn trace(&self, size: [usize; 2], bent: Option<&[Vec3]>) -> (Vec<f32>, Vec<u32>) {
         let (mut depths, mut owners) = (vec![f32::INFINITY; size[0] * size[1]], vec![u32::MAX; size[0] * size[1]]);
         for (seen, owner) in self.seen(size).iter().zip(0..) {
+            if let Some(rays) = bent {
+                seen.cover(owner, rays.iter().map(|&ray| seen.rays * ray), &mut depths, &mut owners);
+                continue;
+            }
             let [columns, rows] = seen.bounds(size);
             for row in rows {
                 let span = row * size[0] + columns.start..row * size[0] + columns.end;
                 let first = seen.rays * Vec3::new(columns.start as f32 + 0.5, row as f32 + 0.5, 1.0);
-                let (depths, owners) = (&mut depths[span.clone()], &mut owners[span]);
-                // With the form a constant, each loop becomes vector code.
-                macro_rules! fill {
-                    ($form:expr) => {
-                        for (at, (depth, nearest)) in depths.iter_mut().zip(owners).enumerate() {
-                            let found = hit_distance($form, seen.start, first + seen.rays.x_axis * at as i32 as f32);
-                            (*depth, *nearest) = if found < *depth { (found, owner) } else { (*depth, *nearest) };
-                        }
-                    };
-                }
-                match seen.solid.form {
-                    Form::Box | Form::MarkedBox => fill!(Form::Box),
-                    Form::Ball => fill!(Form::Ball),
-                    Form::Room => fill!(Form::Room),
-                    Form::Ground => fill!(Form::Ground),
-                }
+                let steps = (0..span.len()).map(|at| first + seen.rays.x_axis * at as i32 as f32);
+                seen.cover(owner, steps, &mut depths[span.clone()], &mut owners[span]);
             }
         }
         (depths, owners)
@@ -148,17 +162,35 @@ impl CastCamera {
 
     /// The depth at each pixel's centre, and 0 for the sky.
     pub fn depth(&self, size: [usize; 2]) -> Array2<f32> {
-        let depths = self.trace(size).0.into_iter().map(|depth| if depth.is_finite() { depth } else { 0.0 });
+        let depths = self
+            .trace(size, self.bent_rays(size).as_deref())
+            .0
+            .into_iter()
+            .map(|depth| if depth.is_finite() { depth } else { 0.0 });
         Array2::from_shape_vec((size[1], size[0]), depths.collect()).expect("one for each pixel")
     }
 
     /// The image, `[rows, columns, 3]`. Each solid in a pixel is shaded once, and counts by the rays that meet it.
     pub fn image(&self, [width, height]: [usize; 2]) -> Array3<u8> {
         let fine = [width * RAYS_A_SIDE, height * RAYS_A_SIDE];
-        let ((depths, owners), seen) = (self.trace(fine), self.seen(fine));
+        let bent = self.bent_rays(fine);
+        let ((depths, owners), seen) = (self.trace(fine, bent.as_deref()), self.seen(fine));
         let shade = |[column, row]: [usize; 2]| {
             let at = row * fine[0] + column;
-            seen.get(owners[at] as usize).map_or(SKY_COLOR, |seen| seen.shade([column, row], depths[at]))
+            let Some(seen) = seen.get(owners[at] as usize) else { return SKY_COLOR };
+            let rays = match &bent {
+                Some(rays) => {
+                    let beside = if column > 0 { at - 1 } else { at + 1 };
+                    let above = if row > 0 { at - fine[0] } else { at + fine[0] };
+                    [rays[at], rays[at] - rays[beside], rays[at] - rays[above]].map(|ray| seen.rays * ray)
+                }
+                None => [
+                    seen.rays * Vec3::new(column as f32 + 0.5, row as f32 + 0.5, 1.0),
+                    seen.rays.x_axis,
+                    seen.rays.y_axis,
+                ],
+            };
+            seen.shade(rays, depths[at])
         };
         let mut pixels = Vec::with_capacity(3 * width * height);
         for (top, left) in
@@ -182,7 +214,27 @@ impl CastCamera {
 }
 
 impl SolidInView<'_> {
-    /// The columns and rows that the solid can cover.
+    /// Makes the solid the `owner` of each pixel whose ray, given by its step, meets it before that pixel's depth.
+    #[inline(always)]
+    fn cover(&self, owner: u32, steps: impl Iterator<Item = Vec3>, depths: &mut [f32], owners: &mut [u32]) {
+        // With the form a constant, each loop becomes vector code.
+        macro_rules! fill {
+            ($form:expr) => {
+                for ((depth, nearest), step) in depths.iter_mut().zip(owners).zip(steps) {
+                    let found = hit_distance($form, self.start, step);
+                    (*depth, *nearest) = if found < *depth { (found, owner) } else { (*depth, *nearest) };
+                }
+            };
+        }
+        match self.solid.form {
+            Form::Box | Form::MarkedBox => fill!(Form::Box),
+            Form::Ball => fill!(Form::Ball),
+            Form::Room => fill!(Form::Room),
+            Form::Ground => fill!(Form::Ground),
+        }
+    }
+
+    /// The columns and rows of a pinhole's image that the solid can cover.
     fn bounds(&self, size: [usize; 2]) -> [Range<usize>; 2] {
         if matches!(self.solid.form, Form::Room | Form::Ground) {
             return size.map(|side| 0..side);
@@ -203,9 +255,9 @@ impl SolidInView<'_> {
         })
     }
 
-    fn shade(&self, [column, row]: [usize; 2], depth: f32) -> Vec3 {
-        let (solid, ray) = (self.solid, self.rays * Vec3::new(column as f32 + 0.5, row as f32 + 0.5, 1.0));
-        let point = self.start + depth * ray;
+    /// The colour at a depth along a `ray`, which changes by `across` and `down` from one ray to the next.
+    fn shade(&self, [ray, across, down]: [Vec3; 3], depth: f32) -> Vec3 {
+        let (solid, point) = (self.solid, self.start + depth * ray);
         let normal = match solid.form {
             Form::Ball => point,
             Form::Ground => Vec3::Z,
@@ -214,9 +266,32 @@ impl SolidInView<'_> {
         let side = |step: Vec3| {
             (step - ray * (step.dot(normal) / ray.dot(normal))) * solid.half_sides * (depth * RAYS_A_SIDE as f32)
         };
-        let color = solid.texture.color(point * solid.half_sides, side(self.rays.x_axis), side(self.rays.y_axis));
+        let color = solid.texture.color(point * solid.half_sides, side(across), side(down));
         let light = 0.8 + 0.2 * (solid.rotation * (normal / solid.half_sides)).normalize().dot(TO_SUN);
         let color = if solid.form == Form::MarkedBox && normal.x > 0.0 { color.lerp(Vec3::ONE, 0.45) } else { color };
         (color * light).clamp(Vec3::ZERO, Vec3::ONE)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::rig::Photo;
+
+    /// Each pixel's depth is that of the nearest solid along the ray that the core gives the pixel.
+    #[test]
+    fn every_lens_casts_the_rays_of_its_camera() {
+        let rig = crate::random_mixed_rig(3, 1.0, &[Lens::Pinhole, Lens::Fisheye, Lens::Panorama]);
+        assert_eq!(std::collections::HashSet::<Lens>::from_iter(rig.frames.iter().map(|frame| frame.lens)).len(), 3);
+        for frame in &rig.frames {
+            let (Photo::Cast(cast), camera) = (&frame.photo, frame.camera([30, 20]).unwrap()) else { panic!() };
+            let origin = Vec3::from(cast.pose.translation);
+            for ((row, column), &depth) in cast.depth([30, 20]).indexed_iter() {
+                let ahead = camera.lift([column as f64 + 0.5, row as f64 + 0.5], 1.0).unwrap();
+                let step = glam::DVec3::from(ahead).as_vec3() - origin;
+                let exact = cast.world.iter().map(|solid| solid.distance(origin, step)).fold(f32::MAX, f32::min);
+                assert!((depth / exact - 1.0).abs() < 1e-3, "{}: {depth}, not {exact}", frame.lens);
+            }
+        }
     }
 }

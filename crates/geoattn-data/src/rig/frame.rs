@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use geoattn::{Axes, Camera, Pose};
+use geoattn::{Axes, Camera, Lens, Pose};
 use glam::{DAffine3, DVec3};
 use image::{DynamicImage, imageops::FilterType};
 use ndarray::{Array2, Array3};
@@ -29,7 +29,9 @@ pub struct Frame {
     pub direction: Direction,
     /// The width and height that the calibration is for: from the file, or else from the images.
     pub size: Option<[usize; 2]>,
-    /// The lens's k1, k2, p1, p2, k3, k4, k5 and k6, as in OpenCV.
+    /// The camera's lens.
+    pub lens: Lens,
+    /// A pinhole's k1, k2, p1, p2, k3, k4, k5 and k6, as in OpenCV, or a fisheye's k1 to k4 and then zeros.
     pub distortion: [f64; 8],
     /// K is the first matrix, plus the width times the second, plus the height times the third. Some formats state it
     /// in shares of a size that they do not give.
@@ -94,6 +96,7 @@ impl Frame {
             axes: Axes::OpenCv,
             direction: Direction::WorldToCamera,
             size: None,
+            lens: Lens::Pinhole,
             distortion: [0.0; 8],
             intrinsics: [k, Array2::zeros((3, 3)), Array2::zeros((3, 3))],
             photo,
@@ -108,11 +111,14 @@ impl Frame {
         let ([width, height], pose) = (camera.size.map(|side| side as f64), placement * camera.pose.as_daffine3());
         let (focal, centre) = (f64::from(camera.focal) * width, camera.centre.as_dvec2());
         let (k, size) = (pinhole([focal, focal, centre.x * width, centre.y * height]), Some(camera.size));
+        let (lens, distortion) = (camera.lens, std::array::from_fn(|at| if at == 0 { camera.k1.into() } else { 0.0 }));
         let frame = Self::new(name, k, matrix_of(pose), Photo::Cast(Arc::new(camera)));
-        Self { size, direction: Direction::CameraToWorld, ..frame }
+        Self { size, lens, distortion, direction: Direction::CameraToWorld, ..frame }
     }
 
     /// K in pixels, for the image resized to `size`. A frame without a size of its own is taken to have that one.
+    ///
+    /// A panorama's camera does not use it. Its focal lengths are the pixels in half a turn, as Nerfstudio has them.
     pub fn intrinsics(&self, size: [usize; 2]) -> Array2<f64> {
         let [fixed, by_width, by_height] = &self.intrinsics;
         let [width, height] = self.size.unwrap_or(size).map(|side| side as f64);
@@ -129,7 +135,20 @@ impl Frame {
 
     /// The camera, for the image resized to `size`, as in [`Self::intrinsics`].
     pub fn camera(&self, size: [usize; 2]) -> geoattn::Result<Camera> {
-        Camera::new(self.intrinsics(size).view(), self.stated_pose()?, size)?.distortion(&self.distortion)
+        let camera = match self.lens {
+            Lens::Panorama => Camera::panorama(self.stated_pose()?, size),
+            Lens::Pinhole | Lens::Fisheye => Camera::new(self.intrinsics(size).view(), self.stated_pose()?, size),
+        };
+        camera?.with_lens(self.lens, &self.distortion)
+    }
+
+    /// Refuses a fisheye or a panorama, with a message that names the `user` who needs a pinhole.
+    #[doc(hidden)]
+    pub fn check_pinhole(&self, user: &str) -> Result<(), String> {
+        match self.lens {
+            Lens::Pinhole => Ok(()),
+            lens => Err(format!("view {:?} is a {lens}, but {user} takes only pinholes", self.name)),
+        }
     }
 
     /// The camera at the frame's size, with its pose read in this convention.

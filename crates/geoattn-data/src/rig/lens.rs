@@ -25,7 +25,7 @@ const RADIAL_TANGENTIAL: [&str; 6] = ["OPENCV", "RADIAL", "RADTAN", "PLUMB", "BR
 /// Looks a key up in a calibration.
 pub(crate) type Lookup<'a, 'b> = &'b dyn Fn(&str) -> Option<&'a Value>;
 
-/// A calibration's k1, k2, p1, p2, k3, k4, k5 and k6, which are zero where it has none.
+/// A pinhole's k1, k2, p1, p2, k3, k4, k5 and k6, which are zero where it has none.
 pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
     let names: Vec<_> = MODELS.iter().filter_map(|key| get(key)?.as_str()).map(str::to_uppercase).collect();
     let named = |parts: &[&str]| names.iter().find(|name| parts.iter().any(|part| name.contains(part))).cloned();
@@ -33,12 +33,11 @@ pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
     if let Some(model) = named(&CURVED).or(flag.map(|&flag| flag.to_owned())) {
         return Err(Fault::Lens(model));
     }
-    let is_list = |value: &&Value| value.is_array() || value.is_object();
-    let stated = match LISTS.iter().find_map(|&key| Some((key, get(key).filter(is_list)?))) {
-        Some((_, inner)) if inner.is_object() && inner.get("data").is_none() => {
+    let stated = match listed(get) {
+        Some((_, inner)) if inner.is_object() => {
             return distortion(&|key| inner.get(key).or_else(|| get(key).filter(|_| MODELS.contains(&key))));
         }
-        Some((key, list)) => from_list(key, list.get("data").unwrap_or(list))?,
+        Some((key, list)) => from_list(key, list)?,
         None => from_keys(get)?,
     };
     if stated.terms == [0.0; 8] {
@@ -50,11 +49,39 @@ pub(crate) fn distortion(get: Lookup) -> Result<[f64; 8]> {
     if stated.could_be_fisheye && named(&RADIAL_TANGENTIAL).is_none() {
         return Err(ambiguous!(
             Place::Data,
-            "the lens has four coefficients and no model, as a fisheye may; if it is radial-tangential, add a \
-             \"camera_model\" of \"OPENCV\", and otherwise undistort the images to a pinhole camera first"
+            "the lens has four coefficients and no model, as a fisheye may; add a \"camera_model\" of \"OPENCV\" \
+             if it is radial-tangential, and of \"OPENCV_FISHEYE\" if it is a fisheye"
         ));
     }
     Ok(stated.terms)
+}
+
+/// The k1 to k4 of a calibration that is known to be a fisheye's, and then zeros.
+pub(crate) fn fisheye(get: Lookup) -> Result<[f64; 8]> {
+    let terms = match listed(get) {
+        Some((_, inner)) if inner.is_object() => return fisheye(&|key| inner.get(key)),
+        Some((key, list)) => from_list(key, list)?.terms,
+        None => {
+            let [k1, k2, p1, p2, k3, k4, k5, k6] = single_terms(get)?;
+            [k1, k2, k3, k4, k5, k6, p1, p2]
+        }
+    };
+    only_four(terms)
+}
+
+/// Refuses a fisheye's `terms` if any after k4 is not zero.
+pub(crate) fn only_four(terms: [f64; 8]) -> Result<[f64; 8]> {
+    if terms[4..] == [0.0; 4] {
+        Ok(terms)
+    } else {
+        Err(Fault::Lens("a fisheye with other terms than k1 to k4".to_owned()))
+    }
+}
+
+/// The key and the value of a calibration's list of terms, or of its object of single ones.
+fn listed<'a>(get: Lookup<'a, '_>) -> Option<(&'static str, &'a Value)> {
+    let is_list = |value: &&Value| value.is_array() || value.is_object();
+    LISTS.iter().find_map(|&key| get(key).filter(is_list).map(|list| (key, list.get("data").unwrap_or(list))))
 }
 
 /// The coefficients that a calibration holds.
@@ -84,14 +111,19 @@ fn from_list(key: &str, list: &Value) -> Result<Coefficients> {
     }
 }
 
-fn from_keys(get: Lookup) -> Result<Coefficients> {
+/// The values of [`TERMS`], which are zero where they are missing.
+fn single_terms(get: Lookup) -> Result<[f64; 8]> {
     let mut terms = [0.0; 8];
     for (term, (key, value)) in terms.iter_mut().zip(TERMS.map(|key| (key, get(key)))) {
         let Some(value) = value else { continue };
         let fault = || malformed!(Place::Data, "{key:?} is {}; expected a number", excerpt(&value.to_string()));
         *term = value.as_f64().ok_or_else(fault)?;
     }
-    let has = |key| get(key).is_some();
+    Ok(terms)
+}
+
+fn from_keys(get: Lookup) -> Result<Coefficients> {
+    let (terms, has) = (single_terms(get)?, |key| get(key).is_some());
     // Without k5 and k6, k4 multiplies r⁸ or a fisheye's θ⁹, where OpenCV's divides by r².
     if terms[5] != 0.0 && !(has("k5") && has("k6")) {
         return Err(Fault::Lens("a radial term k4".to_owned()));

@@ -39,8 +39,8 @@ const SIGNATURE_BYTES: u64 = 8192;
 ///
 /// # Errors
 ///
-/// A file that is missing, malformed, too large or of no known format, or that has a lens model other than
-/// radial-tangential, gives the [`Error`] of that name. A missing image is no error.
+/// A file that is missing, malformed, too large or of no known format, or that has a lens model which is not
+/// read, gives the [`Error`] of that name. A missing image is no error.
 pub fn read_rig(path: impl AsRef<Path>) -> Result<Rig, Error> {
     let path = path.as_ref();
     let file = if path.metadata().map_err(Error::io(path))?.is_dir() { main_file(path) } else { Some(path.to_owned()) };

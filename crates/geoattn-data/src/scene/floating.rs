@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use geoattn::Lens;
 use glam::{Affine3A, DAffine3, EulerRot, Mat3, Vec2, Vec3};
-use rand::{Rng, SeedableRng};
+use rand::{Rng, SeedableRng, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
 
 use crate::raycast::{CastCamera, Form, Solid, Texture, in_unit_cube};
@@ -60,15 +61,21 @@ fn standpoint(random: &mut ChaCha8Rng) -> Vec3 {
 ///
 /// Focal lengths are 0.8 to 1.5 widths of the image, times `zoom`.
 pub fn random_rig(seed: u64, zoom: f64) -> Rig {
+    random_mixed_rig(seed, zoom, &[])
+}
+
+/// The scene and the poses of [`random_rig`], with one of these `lenses`, drawn at random, on each view.
+///
+/// A fisheye's focal length is 0.26 to 0.38 widths times `zoom`, so it sees about 150° to 220° from side to side. A
+/// panorama is twice as wide as it is high.
+pub fn random_mixed_rig(seed: u64, zoom: f64, lenses: &[Lens]) -> Rig {
     let random = &mut ChaCha8Rng::seed_from_u64(seed);
     let world = world(random.random_range(4..9), [0.25, 0.6], 0.9, [0.5, 3.0], random);
     let (middle, focal) = (standpoint(random), random.random_range(0.9..1.35) * zoom as f32);
-    let cameras = [(); 8].map(|()| CastCamera {
-        world: world.clone(),
-        pose: looking(middle + 0.6 * in_unit_cube(random), 0.25 * in_unit_cube(random), random.random_range(-0.1..0.1)),
-        focal: focal * random.random_range(0.89..1.11),
-        centre: Vec2::splat(0.5),
-        size: [256; 2],
+    let cameras = [(); 8].map(|()| {
+        let pose =
+            looking(middle + 0.6 * in_unit_cube(random), 0.25 * in_unit_cube(random), random.random_range(-0.1..0.1));
+        CastCamera::pinhole(world.clone(), pose, focal * random.random_range(0.89..1.11), [256; 2])
     });
     let (first, grid) = (&cameras[0], [10; 2]);
     let (depths, rays) = (first.depth(grid), first.rays(grid));
@@ -77,6 +84,14 @@ pub fn random_rig(seed: u64, zoom: f64) -> Rig {
         (Vec3::from(first.pose.translation) + depth * ray).as_dvec3().to_array()
     });
     let points = points.collect::<Vec<_>>().into();
+    let cameras = cameras.map(|camera| match lenses.choose(random).copied().unwrap_or_default() {
+        Lens::Pinhole => camera,
+        lens @ Lens::Fisheye => {
+            let (focal, k1) = (random.random_range(0.26..0.38) * zoom as f32, random.random_range(-0.02..0.02));
+            CastCamera { lens, focal, k1, ..camera }
+        }
+        lens @ Lens::Panorama => CastCamera { lens, focal: 0.5, size: [512, 256], ..camera },
+    });
     let frames =
         cameras.into_iter().enumerate().map(|(at, camera)| Frame::cast(at.to_string(), camera, DAffine3::IDENTITY));
     Rig { frames: frames.collect(), points, format: RigFormat::Procedural, warnings: Vec::new() }
@@ -90,7 +105,7 @@ pub fn random_pair(seed: u64) -> Pair {
     let (random, size) = (&mut ChaCha8Rng::seed_from_u64(seed), [192, 144]);
     let world = world(random.random_range(8..24), [0.1, 0.5], 1.0, [0.04, 1.0], random);
     let pose = looking(1.1 * standpoint(random), 0.3 * in_unit_cube(random), random.random_range(-0.3..0.3));
-    let first = CastCamera { world, pose, focal: random.random_range(1.0..1.8), centre: Vec2::splat(0.5), size };
+    let first = CastCamera::pinhole(world, pose, random.random_range(1.0..1.8), size);
     let disparity_range = random.random_range(30.0..62.0);
     let baseline = disparity_range / (first.focal * size[0] as f32 * (1.0 / RANGE[0] - 1.0 / RANGE[1]));
     let mut second = CastCamera { pose: pose * Affine3A::from_translation(Vec3::X * baseline), ..first.clone() };

@@ -129,7 +129,7 @@ pub fn random_drive(seed: u64) -> Drive {
         let (objects, world) = (objects.collect(), Arc::new([vec![ground.clone()], solids].concat()));
         let frames = mounts.iter().zip(CAMERAS).map(|(&(mount, focal), name)| {
             let (world, pose) = (world.clone(), ego.as_affine3a() * mount);
-            Frame::cast(name.into(), CastCamera { world, pose, focal, centre: Vec2::splat(0.5), size: [384, 192] }, map)
+            Frame::cast(name.into(), CastCamera::pinhole(world, pose, focal, [384, 192]), map)
         });
         Keyframe {
             token: format!("{seed:016x}{at:016x}"),

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::Path;
 
+use geoattn::Lens;
 use serde_json::json;
 
 use super::{StagedFiles, color_image};
@@ -19,7 +20,7 @@ pub(crate) fn photograph(frame: &Frame) -> io::Result<([usize; 2], Vec<u8>)> {
     ))
 }
 
-/// Writes a `transforms.json`, with the images and the points. Lens distortion is left out.
+/// Writes a `transforms.json`, with the images and the points. A pinhole's distortion is left out.
 pub fn write_rig(folder: &Path, rig: &Rig) -> io::Result<()> {
     let (mut files, mut frames) = (StagedFiles::default(), Vec::new());
     for (at, frame) in rig.frames.iter().enumerate() {
@@ -27,10 +28,19 @@ pub fn write_rig(folder: &Path, rig: &Rig) -> io::Result<()> {
         files.put(&folder.join(&name), &image)?;
         let (k, pose) = (frame.intrinsics(size), frame.camera_to_world().map_err(io::Error::other)?);
         let in_opengl: Vec<_> = pose.outer_iter().map(|row| [row[0], -row[1], -row[2], row[3]]).collect();
-        frames.push(json!({
+        let mut keys = json!({
             "file_path": name, "transform_matrix": in_opengl, "w": size[0], "h": size[1],
             "fl_x": k[(0, 0)], "fl_y": k[(1, 1)], "cx": k[(0, 2)], "cy": k[(1, 2)],
-        }));
+        });
+        match frame.lens {
+            Lens::Pinhole => {}
+            Lens::Fisheye => {
+                keys["camera_model"] = "OPENCV_FISHEYE".into();
+                ["k1", "k2", "k3", "k4"].into_iter().zip(frame.distortion).for_each(|(key, k)| keys[key] = k.into());
+            }
+            Lens::Panorama => keys["camera_model"] = "EQUIRECTANGULAR".into(),
+        }
+        frames.push(keys);
     }
     let properties = "property double x\nproperty double y\nproperty double z";
     let mut cloud = format!("ply\nformat ascii 1.0\nelement vertex {}\n{properties}\nend_header\n", rig.points.nrows());
@@ -51,6 +61,7 @@ pub fn write_rectified(folder: &Path, pair: &Pair) -> io::Result<()> {
     let baseline = centre(&pair.frames[1])?.distance(centre(&pair.frames[0])?);
     let ([width, height], mut text) = (pair.frames[0].size.unwrap_or([1; 2]), String::new());
     for (at, frame) in pair.frames.iter().enumerate() {
+        frame.check_pinhole("a Middlebury scene").map_err(io::Error::other)?;
         files.put(&folder.join(format!("im{at}.png")), &photograph(frame)?.1)?;
         let k = to_whole_centres(&frame.intrinsics([width, height]));
         text += &format!("cam{at}=[{} 0 {}; 0 {} {}; 0 0 1]\n", k[(0, 0)], k[(0, 2)], k[(1, 1)], k[(1, 2)]);

@@ -1,5 +1,6 @@
 //! Each format's conventions, on files small enough to work out by hand.
 
+use geoattn::Lens;
 use geoattn_data::{Error, Rig, is_rig, read_rig};
 use serde_json::{Value, json};
 
@@ -63,7 +64,7 @@ fn colmap_lenses() {
         assert_lands(&rig, 0, [-0.6, 0.8, 0.0], pixel);
         assert!(rig.frames[0].has_image());
     }
-    assert_refused(colmap("OPENCV_FISHEYE 40 30 1 1 1 1 0 0 0 0", IMAGE), "unsupported lens model \"OPENCV_FISHEYE\"");
+    assert_refused(colmap("THIN_PRISM_FISHEYE 40 30 1 1 1 1 0 0 0 0", IMAGE), "lens model \"THIN_PRISM_FISHEYE\"");
     assert_refused(colmap("PINHOLE 40 30 10 20 15", IMAGE), "line 2: the PINHOLE camera has 3 parameters; expected 4");
     assert_refused(colmap("PINHOLE 40 30 10,5 10 20 15", IMAGE), "\"10,5\" is not a finite number");
     assert_refused(colmap("PINHOLE 40 30 0 10 20 15", IMAGE), "`intrinsics` is singular");
@@ -100,6 +101,7 @@ fn a_colmap_binary_model_that_is_cut_or_lies() {
     assert_refused(model(&[&[2], &lenses(0)[1..], &lenses(0)[8..]].concat(), &images), "camera 7 is listed twice");
     assert_refused(model(&lenses(0), &[&images[..], &[0]].concat()), "data follows the last record");
     assert_refused(model(&lenses(7), &images), "unsupported lens model \"FOV\"");
+    assert_refused(model(&lenses(16), &images), "unsupported lens model \"EUCM\"");
 }
 
 /// A rig of one camera, which is at x = 1 and looks along −z with y up.
@@ -133,11 +135,11 @@ fn transforms_take_what_they_lack_from_the_image() {
     let halved = transforms(stated.clone(), json!({})).unwrap().frames[0].camera([50, 60]).unwrap();
     assert_eq!(halved.project(point), Some([37.5, 20.0]));
 
+    assert_refused(transforms(stated.clone(), json!({ "camera_model": "FISHEYE624" })), "model \"FISHEYE624\"");
     assert_refused(
-        transforms(stated.clone(), json!({ "camera_model": "EQUIRECTANGULAR" })),
-        "model \"EQUIRECTANGULAR\"",
+        transforms(stated.clone(), json!({ "is_fisheye": true, "camera_model": "OPENCV" })),
+        "model \"is_fisheye\"",
     );
-    assert_refused(transforms(stated.clone(), json!({ "is_fisheye": true })), "model \"is_fisheye\"");
     assert_refused(transforms(stated, json!({ "cx": "50" })), "frame 0: \"cx\" is");
     assert_refused(transforms(json!({ "camera_angle_x": 60 }), json!({})), "a field of view in radians");
     assert_refused(transforms(json!({ "fl_x": 9, "w": 80 }), json!({})), "only one side");
@@ -176,6 +178,77 @@ fn a_fisheye_does_not_pass_for_a_radial_tangential_lens() {
         assert_eq!(terms(keys).unwrap(), [0.1, 0.2, 0.01, 0.02, 0.0, 0.0, 0.0, 0.0]);
     }
     assert_eq!(terms(json!({ "k4": 0.1, "k5": 0.2, "k6": 0.3 })).unwrap()[5..], [0.1, 0.2, 0.3]);
+}
+
+#[test]
+fn colmaps_fisheyes_land_where_pycolmap_has_them() {
+    for (camera, point, pixel) in [
+        (
+            "SIMPLE_RADIAL_FISHEYE 1280 960 300 640.5 480.25 -0.03",
+            [-5.0, 3.0, 1.0],
+            [301.32836166986993, 683.752982998078],
+        ),
+        (
+            "RADIAL_FISHEYE 1280 960 300 640.5 480.25 -0.03 0.004",
+            [-5.0, 3.0, 1.0],
+            [295.77539547397345, 687.084762715616],
+        ),
+        ("OPENCV_FISHEYE 1280 960 300 310 640.5 480.25 -0.03 0.004 -0.001 0.0001", [-5.0, 3.0, 1.0], FISHEYE_PIXEL),
+    ] {
+        let files =
+            [("cameras.txt", &format!("7 {camera}").into_bytes()[..]), ("images.txt", b"1 1 0 0 0 0 0 0 7 a.png")];
+        assert_lands(&read(&files, "").unwrap(), 0, point, pixel);
+    }
+}
+
+/// Where OpenCV and pycolmap have the point (−5, 3, 1) under the `OPENCV_FISHEYE` of these tests.
+const FISHEYE_PIXEL: [f64; 2] = [297.96528708209604, 692.6215220091004];
+
+#[test]
+fn transforms_have_fisheyes_and_panoramas() {
+    let k = json!({ "fl_x": 300, "fl_y": 310, "cx": 640.5, "cy": 480.25, "w": 1280, "h": 960 });
+    for keys in [
+        json!({ "camera_model": "OPENCV_FISHEYE", "k1": -0.03, "k2": 0.004, "k3": -0.001, "k4": 0.0001 }),
+        json!({ "is_fisheye": true, "k1": -0.03, "k2": 0.004, "k3": -0.001, "k4": 0.0001, "p1": 0, "camera_angle_x": 2 }),
+        json!({ "camera_model": "opencv_fisheye", "dist_coeffs": [[-0.03], [0.004], [-0.001], [0.0001]] }),
+        json!({ "camera_model": "OPENCV_FISHEYE", "distortion_params": [-0.03, 0.004, -0.001, 0.0001, 0, 0] }),
+    ] {
+        assert_lands(&transforms(k.clone(), keys).unwrap(), 0, [-4.0, -3.0, -1.0], FISHEYE_PIXEL);
+    }
+    let fisheye = || json!({ "camera_model": "OPENCV_FISHEYE" });
+    assert_refused(transforms(json!({ "fl_x": 9, "p1": 0.1 }), fisheye()), "other terms than k1 to k4");
+    assert_refused(transforms(json!({ "camera_angle_x": 3 }), fisheye()), "a fisheye's focal length in pixels");
+
+    let faults = |mut rig: Rig| rig.examine(&Default::default()).unwrap().faults.concat();
+    let whole =
+        json!({ "camera_model": "EQUIRECTANGULAR", "w": 80, "h": 40, "fl_x": 40, "fl_y": 40, "cx": 40, "cy": 20 });
+    let alone = json!({ "camera_model": "EQUIRECTANGULAR", "w": 80, "h": 40 });
+    for rig in [transforms(whole.clone(), json!({})), transforms(alone.clone(), json!({})), transforms(k, alone)] {
+        // To the right and behind, and 45° up.
+        assert_lands(rig.as_ref().unwrap(), 0, [2.0, 2f64.sqrt(), 1.0], [70.0, 10.0]);
+        assert_eq!(faults(rig.unwrap()), "");
+    }
+    assert!(faults(transforms(whole, json!({ "fl_y": 60 })).unwrap()).contains("not that of a whole panorama"));
+}
+
+#[test]
+fn a_mixed_rig_is_written_read_and_checked() {
+    let (folder, rig) =
+        (tempfile::tempdir().unwrap(), geoattn_data::random_mixed_rig(3, 1.0, &[Lens::Fisheye, Lens::Panorama]));
+    geoattn_data::write_rig(folder.path(), &rig).unwrap();
+    let mut found = geoattn_data::read_checked_rig(&folder, &Default::default()).unwrap();
+    for (at, frame) in rig.frames.iter().enumerate() {
+        let pixel = frame.camera(frame.size.unwrap()).unwrap().project([3.0, -2.0, 1.0]).unwrap();
+        let again = found.frames[at].camera(frame.size.unwrap()).unwrap().project([3.0, -2.0, 1.0]).unwrap();
+        assert!((0..2).all(|axis| (pixel[axis] - again[axis]).abs() < 1e-3), "{again:?}, not {pixel:?}");
+    }
+    found.frames.iter_mut().for_each(|frame| frame.axes = geoattn::Axes::OpenCv);
+    assert!(found.examine(&Default::default()).unwrap().faults.concat().contains("looks flipped"));
+
+    let mut pair = geoattn_data::random_pair(0);
+    pair.frames[1].lens = Lens::Fisheye;
+    let refusal = geoattn_data::write_rectified(&folder.path().join("pair"), &pair).unwrap_err();
+    assert_eq!(refusal.to_string(), "view \"1\" is a fisheye, but a Middlebury scene takes only pinholes");
 }
 
 #[test]

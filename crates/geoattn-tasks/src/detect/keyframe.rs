@@ -52,7 +52,7 @@ impl PreparedKeyframe {
             ego.translation,
         );
         let one = |frame| {
-            let viewpoint = Viewpoint::new(frame, fitted(frame, width, settings.patch))?;
+            let viewpoint = Viewpoint::of_pinhole(frame, fitted(frame, width, settings.patch), "detect")?;
             Ok((viewpoint.moved(pose.inverse()), viewpoint.image(frame)?))
         };
         let (viewpoints, images) = keyframe.frames.par_iter().map(one).collect::<Result<_>>()?;

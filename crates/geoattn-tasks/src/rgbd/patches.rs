@@ -98,7 +98,13 @@ pub(super) fn with_holes(mut frame: DepthFrame, random: &mut Random) -> DepthFra
 fn rays(frame: &DepthFrame) -> Result<impl Fn([f32; 2]) -> Result<Vec3> + use<>> {
     let ([fx, fy, cx, cy], (height, width)) = (frame.intrinsics, frame.depth.dim());
     let k = DMat3::from_cols_array(&[fx, 0.0, 0.0, 0.0, fy, 0.0, cx, cy, 1.0]);
-    let viewpoint = Viewpoint { k, pose: DAffine3::IDENTITY, distortion: frame.distortion, size: [width, height] };
+    let viewpoint = Viewpoint {
+        k,
+        pose: DAffine3::IDENTITY,
+        lens: geoattn::Lens::Pinhole,
+        distortion: frame.distortion,
+        size: [width, height],
+    };
     let lens = (frame.distortion != [0.0; 8]).then(|| viewpoint.camera()).transpose()?;
     Ok(move |[x, y]: [f32; 2]| match &lens {
         Some(camera) => Ok(camera.lift([x.into(), y.into()], 1.0)?.map(|x| x as f32).into()),

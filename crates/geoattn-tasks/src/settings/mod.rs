@@ -129,6 +129,8 @@ pub struct Settings {
     pub stride: usize,
     /// Whether a rig that holds out frames validates on others than it tests. Runs that lack the setting do not.
     pub validate_apart: Option<bool>,
+    /// The names of the lenses of which each view of a procedural rig draws one.
+    pub lenses: Option<Vec<String>>,
     pub candidates: usize,
     pub queries: usize,
     pub memory: bool,
@@ -184,6 +186,7 @@ impl Settings {
             context: 2,
             stride: 1,
             validate_apart: None,
+            lenses: None,
             candidates: 32,
             queries: 96,
             memory: false,

@@ -54,7 +54,8 @@ pub(super) fn depth_range(pair: &Pair, reading: &Reading) -> Result<[f64; 2]> {
 /// `image_width`.
 pub(super) fn working_views(pair: &Pair, settings: &Settings, reading: &Reading) -> Result<[Undistorted; 2]> {
     let sizes = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(WINDOW));
-    let viewpoints = [Viewpoint::new(&pair.frames[0], sizes[0])?, Viewpoint::new(&pair.frames[1], sizes[1])?];
+    let pinhole = |at: usize| Viewpoint::of_pinhole(&pair.frames[at], sizes[at], "stereo");
+    let viewpoints = [pinhole(0)?, pinhole(1)?];
     let (length, width) = (Sweep::new(viewpoints, depth_range(pair, reading)?).length(sizes[0]), sizes[0][0] as f64);
     if length < 0.5 {
         return Err(unsuitable!(

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use geoattn::Lens;
 use glam::{DAffine3, DVec3};
 use ndarray::Array3;
 
@@ -120,7 +121,28 @@ impl Example {
             viewpoint.pose = mirror * viewpoint.pose * mirror;
             (viewpoint.k.y_axis.x, viewpoint.k.z_axis.x) =
                 (-viewpoint.k.y_axis.x, viewpoint.size[0] as f64 - viewpoint.k.z_axis.x);
-            viewpoint.distortion[3] *= -1.0;
+            if viewpoint.lens == Lens::Pinhole {
+                viewpoint.distortion[3] *= -1.0;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mirrored_example_has_mirrored_rays_under_every_lens() {
+        for (lens, p2_or_k4) in [(Lens::Pinhole, 0.01), (Lens::Fisheye, 0.001), (Lens::Panorama, 0.0)] {
+            let frame = &geoattn_data::random_mixed_rig(0, 1.0, &[lens]).frames[0];
+            let mut viewpoint = Viewpoint::new(frame, [32, 16]).unwrap();
+            viewpoint.distortion[3] = p2_or_k4;
+            let mut example = Example { viewpoints: vec![viewpoint], images: Vec::new() };
+            example.vary([0, 1, 2], true);
+            let (ray, mirrored) =
+                (viewpoint.rays().unwrap()([3.0, 5.0]), example.target().rays().unwrap()([29.0, 5.0]));
+            assert!(mirrored.unwrap().abs_diff_eq(ray.unwrap() * DVec3::new(-1.0, 1.0, 1.0), 1e-12), "{lens}");
         }
     }
 }

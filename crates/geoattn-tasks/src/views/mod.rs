@@ -3,6 +3,7 @@
 mod drawing;
 mod example;
 mod framing;
+mod lenses;
 mod quality;
 mod reading;
 mod rendered;
@@ -10,7 +11,7 @@ mod scene;
 
 use std::path::{Path, PathBuf};
 
-use geoattn_data::{Rig, Split, ViewList, WholeFolder, find_rigs, random_rig, read_rig, test_views_of};
+use geoattn_data::{Rig, Split, ViewList, WholeFolder, find_rigs, random_mixed_rig, read_rig, test_views_of};
 use glam::{DAffine3, DQuat, DVec3};
 use ndarray::Array3;
 use rand::Rng;
@@ -83,7 +84,8 @@ fn check_context(context: Option<usize>) -> Result<()> {
 /// same one.
 fn procedural(seed: u64, zoom: f64, settings: &Settings) -> Result<Scene> {
     let settings = Settings { stride: 1, ..settings.clone() };
-    Scene::new(random_rig(seed, zoom), &"a procedural rig", &settings, HeldOut::FromMiddle, Rules::Own)
+    let rig = random_mixed_rig(seed, zoom, &lenses::procedural_lenses(&settings)?);
+    Scene::new(rig, &"a procedural rig", &settings, HeldOut::FromMiddle, Rules::Own)
 }
 
 /// Renders each of the targets from the nearest frames of the pool, or from those that a list names.
@@ -281,6 +283,11 @@ fn check(settings: &Settings) -> Result<()> {
     if settings.anchors_by == AnchorsBy::Channel && 4 * settings.anchors * settings.heads > settings.width {
         return Err(unsuitable!("`anchors` is {}; by channel, each needs 4 of a head's channels", settings.anchors));
     }
+    for lens in lenses::procedural_lenses(settings)? {
+        if let Some(obstacle) = lenses::obstacle(settings, lens)? {
+            return Err(unsuitable!("`lenses` has a {lens}, but {obstacle}"));
+        }
+    }
     Encoding::of(settings).map(drop)
 }
 
@@ -301,7 +308,17 @@ impl Recipe for Views {
         family: Family::Images,
         item: "rig",
         target: "view",
-        settings: &["patch", "anchors_by", "context", "stride", "validate_apart", "mlp_width", "qk_norm", "perceptual"],
+        settings: &[
+            "patch",
+            "anchors_by",
+            "context",
+            "stride",
+            "validate_apart",
+            "lenses",
+            "mlp_width",
+            "qk_norm",
+            "perceptual",
+        ],
         reading: &["pose", "axes", "orientation"],
         scores: ViewMetrics::MAIN,
         unscorable: "none of the data's frames is held out",
@@ -316,6 +333,9 @@ impl Recipe for Views {
     type Output = Vec<f32>;
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
+        if config.settings.lenses.is_some() && !config.data.is_empty() {
+            return Err(unsuitable!("`lenses` is for procedural scenes; a rig's files give each view its lens"));
+        }
         let (settings, rigs) = (config.settings.clone(), Rigs::find(&config.data, Split::Train, config)?);
         let all = rigs.read(config, &config.reading, warnings)?;
         let digest =

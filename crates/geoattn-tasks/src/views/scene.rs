@@ -1,6 +1,6 @@
 //! A rig at the working size and in its own unit of length, and the examples that are cut from it.
 
-use geoattn::{Anchors, Cameras};
+use geoattn::{Anchors, Cameras, Lens};
 use geoattn_data::{Frame, ListedViews, Rig};
 use glam::{DAffine3, DMat3, DVec3};
 use ndarray::{Array2, Array3};
@@ -80,6 +80,11 @@ pub(super) enum Rules {
 
 fn viewpoint(frame: &Frame, settings: &Settings, is_square: bool) -> Result<Viewpoint> {
     let (width, patch) = (Config::recorded(settings.image_width, "image_width")?, settings.patch);
+    let is_cut = is_square && frame.lens == Lens::Panorama;
+    let cut = is_cut.then(|| "a benchmark's run cuts a square from each image".to_owned());
+    if let Some(obstacle) = super::lenses::obstacle(settings, frame.lens)?.or(cut) {
+        return Err(unsuitable!("view {:?} is a {}, but {obstacle}", frame.name, frame.lens));
+    }
     let size = fitted(frame, width, patch);
     if is_square { square_viewpoint(frame, size[0]) } else { Viewpoint::new(frame, size) }
 }

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use geoattn::{Axes, Camera, Pose};
+use geoattn::{Axes, Camera, Lens, Pose};
 use geoattn_data::{Frame, affine_of};
 use glam::{DAffine3, DMat3, DMat4};
 use ndarray::{Array3, aview2};
@@ -12,9 +12,12 @@ use crate::error::{Result, unsuitable};
 /// A camera with an image of the size that a network works at.
 #[derive(Clone, Copy, Debug)]
 pub struct Viewpoint {
+    /// The intrinsics in pixels, which a panorama does not use.
     pub k: DMat3,
     /// The map from the camera's frame, in OpenCV's axes, to the world.
     pub pose: DAffine3,
+    pub lens: Lens,
+    /// The lens's coefficients, as a [`Frame`] has them.
     pub distortion: [f64; 8],
     pub size: [usize; 2],
 }
@@ -29,7 +32,13 @@ impl Viewpoint {
     pub fn new(frame: &Frame, size: [usize; 2]) -> Result<Self> {
         let k = frame.intrinsics(size);
         let k = DMat3::from_cols_array(&std::array::from_fn(|at| k[(at % 3, at / 3)]));
-        Ok(Self { k, pose: affine_of(&frame.camera_to_world()?), distortion: frame.distortion, size })
+        Ok(Self { k, pose: affine_of(&frame.camera_to_world()?), lens: frame.lens, distortion: frame.distortion, size })
+    }
+
+    /// [`Self::new`] for a `user`, such as a task, that takes only pinholes.
+    pub(crate) fn of_pinhole(frame: &Frame, size: [usize; 2], user: &str) -> Result<Self> {
+        frame.check_pinhole(user).map_err(|cause| unsuitable!("{cause}"))?;
+        Self::new(frame, size)
     }
 
     /// The frame's image at this size. It must have one, and one that fits its calibration.
@@ -46,7 +55,7 @@ impl Viewpoint {
     pub fn camera(&self) -> Result<Camera> {
         let pose = Pose::camera_to_world(aview2(&DMat4::from(self.pose).transpose().to_cols_array_2d()), Axes::OpenCv)?;
         Ok(Camera::new(aview2(&self.k.transpose().to_cols_array_2d()), pose, self.size)?
-            .distortion(&self.distortion)?)
+            .with_lens(self.lens, &self.distortion)?)
     }
 
     /// The image's columns and rows of patches.
@@ -61,8 +70,9 @@ impl Viewpoint {
 
     /// The unit directions through pixels, in the camera's own axes.
     pub fn rays(&self) -> Result<impl Fn([f64; 2]) -> Result<glam::DVec3> + use<>> {
-        let lens =
-            (self.distortion != [0.0; 8]).then(|| Self { pose: DAffine3::IDENTITY, ..*self }.camera()).transpose()?;
+        let lens = (self.lens != Lens::Pinhole || self.distortion != [0.0; 8])
+            .then(|| Self { pose: DAffine3::IDENTITY, ..*self }.camera())
+            .transpose()?;
         let inverse = self.k.inverse();
         Ok(move |[x, y]: [f64; 2]| {
             let ray = match &lens {

@@ -16,7 +16,7 @@ use geoattn_data::{Convention, Findings, Frame, Rig};
 use crate::input::bad_input;
 use crate::numbers::counted;
 use crate::report::progress;
-use crate::rig::missing_images;
+use crate::rig::{lenses, missing_images};
 pub use arguments::Arguments;
 use picture::Picture;
 use report::Report;
@@ -60,6 +60,7 @@ pub fn run(arguments: &Arguments) -> anyhow::Result<Report> {
         views: rig.frames.len(),
         attended_views: views.len(),
         tokens: weights.len(),
+        lenses: lenses(&rig),
         missing_images: missing_images(&rig),
         convention: Convention::of(&rig.frames[0]),
         fits,

@@ -133,8 +133,13 @@ impl Picture<'_> {
         let line: Vec<_> =
             (-2000..2000).map(|step| land((origin + ahead * (f64::from(step) / 200.0).exp2()).into())).collect();
         for (width, color) in [(6.0, INK), (2.5, WHITE)] {
-            line.split(Option::is_none)
-                .for_each(|run| canvas.line(run.iter().flatten().map(|&at| at.into()), width, color));
+            // A line that leaves a panorama at one side comes back at the other.
+            let is_joined = |a: &Option<DVec2>, b: &Option<DVec2>| {
+                a.zip(*b).is_some_and(|(a, b)| a.distance(b) < frame.width / 2.0)
+            };
+            for run in line.chunk_by(is_joined).filter(|run| run.len() > 1) {
+                canvas.line(run.iter().flatten().map(|&at| at.into()), width, color);
+            }
         }
         for (at, centre) in anchors.iter().enumerate().filter_map(|(at, &anchor)| Some((at, land(anchor)?))) {
             self.mark_anchor(canvas, centre.into(), at);

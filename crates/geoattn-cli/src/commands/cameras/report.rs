@@ -15,6 +15,8 @@ pub struct Report {
     pub views: usize,
     pub attended_views: usize,
     pub tokens: usize,
+    /// The distinct lenses of the views.
+    pub lenses: Vec<String>,
     pub missing_images: Vec<String>,
     #[serde(flatten)]
     pub convention: Convention,
@@ -40,6 +42,7 @@ impl fmt::Display for Report {
         if !self.missing_images.is_empty() {
             lines.push(("no image", format!("{}: {}", self.missing_images.len(), listed(&self.missing_images))));
         }
+        lines.push(("lens", self.lenses.join(", ")));
         lines.push(("poses", self.convention.to_string()));
         let best_other = self.fits.readings[1..].iter().map(|fit| fit.share).fold(0.0, f64::max);
         let (stated, counts) = (self.fits.readings[0].share, self.fits.evidence.counts());

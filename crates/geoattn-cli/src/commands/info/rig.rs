@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::cloud::Ranges;
 use crate::numbers::listed;
 use crate::report::table;
-use crate::rig::missing_images;
+use crate::rig::{lenses, missing_images};
 
 #[derive(Serialize)]
 pub struct Report {
@@ -21,6 +21,7 @@ pub struct Report {
     sizes: BTreeSet<[usize; 2]>,
     #[serde(flatten)]
     convention: Convention,
+    lenses: Vec<String>,
     distorted: bool,
     scene_points: usize,
     centres: Ranges,
@@ -41,6 +42,7 @@ pub fn describe(rig: &Rig) -> geoattn::Result<Report> {
         missing_images: missing_images(rig),
         sizes: rig.frames.iter().filter_map(|frame| frame.size).collect(),
         convention: Convention::of(&rig.frames[0]),
+        lenses: lenses(rig),
         distorted: rig.frames.iter().any(|frame| frame.distortion != [0.0; 8]),
         scene_points: rig.points.nrows(),
         centres: Ranges::of(&Array2::from(centres.collect::<geoattn::Result<Vec<_>>>()?)),
@@ -58,7 +60,7 @@ impl fmt::Display for Report {
         lines.extend([
             ("size", if sizes.is_empty() { "not given".to_owned() } else { listed(&sizes) }),
             ("poses", self.convention.to_string()),
-            ("lens", if self.distorted { "radial-tangential" } else { "pinhole" }.to_owned()),
+            ("lens", self.lenses.join(", ")),
             ("scene points", self.scene_points.to_string()),
         ]);
         lines.extend(

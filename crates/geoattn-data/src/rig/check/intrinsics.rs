@@ -1,5 +1,7 @@
 //! Intrinsics that cannot be those of their image.
 
+use geoattn::Lens;
+
 use crate::Frame;
 
 /// The share of a side beyond which a principal point is far from the image's centre.
@@ -29,7 +31,13 @@ pub(super) fn flaw(frame: &Frame) -> Option<Flaw> {
     let [fx, cx, cy] = [(0, 0), (0, 2), (1, 2)].map(|at| k[at] / k[(2, 2)]);
     let found =
         || format!("{:?} has fx = {fx:.2}, cx = {cx:.2} and cy = {cy:.2}, for {width} × {height} pixels", frame.name);
-    if fx.abs() < 0.02 * width as f64 || (width > 32 && fx.abs().max(cx).max(cy) < 8.0) {
+    if frame.lens == Lens::Panorama {
+        let whole =
+            [(fx, width as f64 / 2.0), (k[(1, 1)], height as f64), (cx, width as f64 / 2.0), (cy, height as f64 / 2.0)];
+        let remedy = "pad the image to the whole sphere or, if it is whole, remove fl_x, fl_y, cx and cy";
+        let is_partial = whole.iter().any(|(stated, whole)| (stated - whole).abs() > 1.0 + 0.005 * whole);
+        is_partial.then(|| Flaw::Wrong(format!("K is not that of a whole panorama: {}; {remedy}", found())))
+    } else if fx.abs() < 0.02 * width as f64 || (width > 32 && fx.abs().max(cx).max(cy) < 8.0) {
         let remedy = "multiply its first row by the width and its second by the height";
         Some(Flaw::Wrong(format!("K looks normalised: {}; {remedy}", found())))
     } else if !is_off_centre([cx, cy], size) {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use geoattn::Axes;
+use geoattn::{Axes, Lens};
 use ndarray::Array2;
 use serde_json::Value;
 
@@ -22,9 +22,12 @@ pub(in crate::rig) const READER: Reader = Reader {
     read: |file, _| read(file),
 };
 
-/// The values of `camera_model` that are read.
-const LENSES: [&str; 7] =
-    ["OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "PERSPECTIVE"];
+/// The values of `camera_model` that are read, for each lens.
+const LENSES: [(Lens, &[&str]); 3] = [
+    (Lens::Pinhole, &["OPENCV", "FULL_OPENCV", "PINHOLE", "SIMPLE_PINHOLE", "SIMPLE_RADIAL", "RADIAL", "PERSPECTIVE"]),
+    (Lens::Fisheye, &["OPENCV_FISHEYE", "SIMPLE_RADIAL_FISHEYE", "RADIAL_FISHEYE"]),
+    (Lens::Panorama, &["EQUIRECTANGULAR"]),
+];
 
 /// The terms of distortion, in the order of Nerfstudio's list.
 const TERMS: [&str; 6] = ["k1", "k2", "k3", "k4", "p1", "p2"];
@@ -91,13 +94,18 @@ impl FrameKeys<'_> {
             image_place(folder, &name).filter(|_| is_absolute(&name)).map(|place| place.folder.join(place.name));
         let photo = Photo::find([folder.join(&name)].into_iter().chain(beside));
         let size = stated_size(self.number("w")?, self.number("h")?)?;
-        let (axes, direction, distortion) = (Axes::OpenGl, Direction::CameraToWorld, self.distortion()?);
-        let intrinsics = self.intrinsics()?;
+        let (axes, direction, lens) = (Axes::OpenGl, Direction::CameraToWorld, self.lens()?);
+        // Where only this frame is a panorama, the file's intrinsics are those of the other frames.
+        let is_alone =
+            lens == Lens::Panorama && self.all["camera_model"] != *self.get("camera_model").unwrap_or(&Value::Null);
+        let own = FrameKeys { all: if is_alone { &Value::Null } else { self.all }, ..*self };
+        let (distortion, intrinsics) = (self.distortion(lens)?, own.intrinsics(lens)?);
         let mask = self.get("mask_path").and_then(Value::as_str).filter(|name| !name.is_empty()).map(portable);
         Ok(Frame {
             axes,
             direction,
             size,
+            lens,
             distortion,
             intrinsics,
             mask,
@@ -105,7 +113,7 @@ impl FrameKeys<'_> {
         })
     }
 
-    fn intrinsics(&self) -> Result<[Array2<f64>; 3]> {
+    fn intrinsics(&self, lens: Lens) -> Result<[Array2<f64>; 3]> {
         let mut terms = [pinhole([0.0; 4]), Array2::zeros((3, 3)), Array2::zeros((3, 3))];
         // A focal length is in pixels or, from a field of view, in sides of the image. This gives the index of its term
         // too.
@@ -124,10 +132,15 @@ impl FrameKeys<'_> {
             }
             self.number(pixels).map(|_| stated(self.frame).or(stated(self.all)))
         };
-        let focals = [focal(0)?, focal(1)?];
+        // A field of view gives only a pinhole's focal length.
+        let in_pixels = |axis: usize| Ok::<_, Fault>(self.number(["fl_x", "fl_y"][axis])?.map(|pixels| (0, pixels)));
+        let (focals, expected) = match lens {
+            Lens::Pinhole => ([focal(0)?, focal(1)?], "it, or \"camera_angle_x\""),
+            Lens::Fisheye => ([in_pixels(0)?, in_pixels(1)?], "a fisheye's focal length in pixels"),
+            Lens::Panorama => ([in_pixels(0)?.or(Some((1, 0.5))), in_pixels(1)?.or(Some((2, 1.0)))], ""),
+        };
         for (axis, centre) in ["cx", "cy"].into_iter().enumerate() {
-            let (term, value) =
-                focals[axis].or(focals[1 - axis]).ok_or_else(|| self.fault("fl_x", "it, or \"camera_angle_x\""))?;
+            let (term, value) = focals[axis].or(focals[1 - axis]).ok_or_else(|| self.fault("fl_x", expected))?;
             terms[term][(axis, axis)] = value;
             let (term, value) = self.number(centre)?.map_or((1 + axis, 0.5), |pixels| (0, pixels));
             terms[term][(axis, 2)] = value;
@@ -135,12 +148,27 @@ impl FrameKeys<'_> {
         Ok(terms)
     }
 
-    fn distortion(&self) -> Result<[f64; 8]> {
-        let named = self.get("camera_model").map(|model| model.as_str().map_or(model.to_string(), str::to_uppercase));
-        if let Some(model) = named.filter(|model| !LENSES.contains(&model.as_str())) {
-            return Err(Fault::Lens(model));
-        }
-        let single = lens::distortion(&|key| self.get(key))?;
+    fn lens(&self) -> Result<Lens> {
+        let Some(model) = self.get("camera_model") else {
+            // Instant NGP has a flag in place of a name.
+            let is_fisheye = self.get("is_fisheye").is_some_and(|flag| flag == true || flag == 1);
+            return Ok(if is_fisheye { Lens::Fisheye } else { Lens::Pinhole });
+        };
+        let model = model.as_str().map_or(model.to_string(), str::to_uppercase);
+        LENSES
+            .iter()
+            .find(|(_, names)| names.contains(&model.as_str()))
+            .map(|&(lens, _)| lens)
+            .ok_or(Fault::Lens(model))
+    }
+
+    fn distortion(&self, lens: Lens) -> Result<[f64; 8]> {
+        let single = match lens {
+            Lens::Pinhole => lens::distortion(&|key| self.get(key))?,
+            Lens::Fisheye => lens::fisheye(&|key| self.get(key))?,
+            // Nerfstudio leaves a panorama's terms out too.
+            Lens::Panorama => return Ok([0.0; 8]),
+        };
         // The list overrules single terms, but the file's does not overrule a frame's.
         let has_terms = TERMS.iter().any(|key| !self.frame[key].is_null());
         let Some(list) = self.get(LIST).filter(|_| !has_terms || !self.frame[LIST].is_null()) else {
@@ -149,6 +177,7 @@ impl FrameKeys<'_> {
         match serde_json::from_value::<[f64; 6]>(list.clone())
             .map_err(|_| self.fault(LIST, "k1, k2, k3, k4, p1 and p2"))?
         {
+            [k1, k2, k3, k4, p1, p2] if lens == Lens::Fisheye => lens::only_four([k1, k2, k3, k4, p1, p2, 0.0, 0.0]),
             [k1, k2, k3, 0.0, p1, p2] => Ok([k1, k2, p1, p2, k3, 0.0, 0.0, 0.0]),
             // Here k4 multiplies r⁸, where OpenCV's divides by r².
             _ => Err(Fault::Lens("a radial term k4".to_owned())),

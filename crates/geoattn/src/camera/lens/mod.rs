@@ -14,7 +14,7 @@ pub(super) use pinhole::Pinhole;
 
 use crate::error::{Error, Result, check_entries};
 
-/// How a camera's rays meet its image. It displays as a short lower-case name.
+/// How a camera's rays meet its image. It displays as its name in lower case, and is parsed from that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Lens {
     /// Perspective, with or without radial-tangential distortion. Depth runs along the optical axis.
@@ -29,6 +29,16 @@ pub enum Lens {
 impl fmt::Display for Lens {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+impl std::str::FromStr for Lens {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        let mut all = [Self::Pinhole, Self::Fisheye, Self::Panorama].into_iter();
+        all.find(|lens| lens.to_string().eq_ignore_ascii_case(name.trim()))
+            .ok_or_else(|| Error::value("lens", format!("{name:?}"), "pinhole, fisheye or panorama"))
     }
 }
 

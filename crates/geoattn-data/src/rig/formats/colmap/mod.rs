@@ -104,5 +104,5 @@ fn frame(image: ImageRecord, cameras: &HashMap<u32, CameraRecord>, model: &Path)
     ];
     let photo = Photo::find(IMAGE_FOLDERS.map(|folder| model.join(folder).join(portable(&name))));
     let frame = Frame::new(name, camera.k.clone(), pose, photo);
-    Ok(Frame { size: Some(camera.size), distortion: camera.distortion, ..frame })
+    Ok(Frame { size: Some(camera.size), lens: camera.lens, distortion: camera.distortion, ..frame })
 }

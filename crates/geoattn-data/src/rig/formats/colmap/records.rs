@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use geoattn::Lens::{self, Fisheye, Pinhole};
 use ndarray::Array2;
 
 use crate::Place;
@@ -9,26 +10,35 @@ use crate::error::{Fault, Result, ambiguous, malformed};
 use crate::limits::{self, sides};
 use crate::rig::pinhole;
 
-/// COLMAP's lens models, in the order of their numbers. Each that is read has its counts of focal lengths and of
-/// distortion coefficients, which come in OpenCV's order.
-pub(super) const LENS_MODELS: [(&str, Option<[usize; 2]>); 12] = [
-    ("SIMPLE_PINHOLE", Some([1, 0])),
-    ("PINHOLE", Some([2, 0])),
-    ("SIMPLE_RADIAL", Some([1, 1])),
-    ("RADIAL", Some([1, 2])),
-    ("OPENCV", Some([2, 4])),
-    ("OPENCV_FISHEYE", None),
-    ("FULL_OPENCV", Some([2, 8])),
+/// A model's lens, and its counts of focal lengths and of distortion coefficients, which come in OpenCV's order.
+type Parameters = (Lens, usize, usize);
+
+/// COLMAP's lens models, in the order of their numbers. Those without parameters are not read.
+pub(super) const LENS_MODELS: [(&str, Option<Parameters>); 18] = [
+    ("SIMPLE_PINHOLE", Some((Pinhole, 1, 0))),
+    ("PINHOLE", Some((Pinhole, 2, 0))),
+    ("SIMPLE_RADIAL", Some((Pinhole, 1, 1))),
+    ("RADIAL", Some((Pinhole, 1, 2))),
+    ("OPENCV", Some((Pinhole, 2, 4))),
+    ("OPENCV_FISHEYE", Some((Fisheye, 2, 4))),
+    ("FULL_OPENCV", Some((Pinhole, 2, 8))),
     ("FOV", None),
-    ("SIMPLE_RADIAL_FISHEYE", None),
-    ("RADIAL_FISHEYE", None),
+    ("SIMPLE_RADIAL_FISHEYE", Some((Fisheye, 1, 1))),
+    ("RADIAL_FISHEYE", Some((Fisheye, 1, 2))),
     ("THIN_PRISM_FISHEYE", None),
     ("RAD_TAN_THIN_PRISM_FISHEYE", None),
+    ("SIMPLE_DIVISION", None),
+    ("DIVISION", None),
+    ("SIMPLE_FISHEYE", None),
+    ("FISHEYE", None),
+    ("EUCM", None),
+    ("EQUIRECTANGULAR", None),
 ];
 
 pub(super) struct CameraRecord {
     pub size: [usize; 2],
     pub k: Array2<f64>,
+    pub lens: Lens,
     pub distortion: [f64; 8],
 }
 
@@ -50,7 +60,7 @@ impl CameraRecord {
         parameters: impl FnOnce(usize) -> Result<Vec<f64>>,
     ) -> Result<Self> {
         let known = LENS_MODELS.iter().find(|known| known.0.eq_ignore_ascii_case(model)).and_then(|known| known.1);
-        let [focals, coefficients] = known.ok_or_else(|| Fault::Lens(model.to_owned()))?;
+        let (lens, focals, coefficients) = known.ok_or_else(|| Fault::Lens(model.to_owned()))?;
         let (count, mut distortion) = (focals + 2 + coefficients, [0.0; 8]);
         let values = parameters(count)?;
         if values.len() != count {
@@ -58,7 +68,7 @@ impl CameraRecord {
         }
         distortion[..coefficients].copy_from_slice(&values[focals + 2..]);
         let k = pinhole([values[0], values[focals - 1], values[focals], values[focals + 1]]);
-        Ok(Self { size: sides(size, place)?, k, distortion })
+        Ok(Self { size: sides(size, place)?, k, lens, distortion })
     }
 }
 
