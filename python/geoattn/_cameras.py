@@ -72,7 +72,7 @@ class Cameras:
         if intrinsics is None:
             if any(code != _views.PANORAMA for code in lenses):
                 raise TypeError("`intrinsics` is None; give whole projection matrices to Cameras.from_projection")
-            intrinsics = torch.eye(3, dtype=torch.float64, device=self._poses.device)
+            intrinsics = self._poses.new_ones(3).diag()
         self._intrinsics = _spread("intrinsics", as_geometry("intrinsics", intrinsics), leading, [3, 3])
         if distortion is not None:
             self._distortion = _spread("distortion", as_constant("distortion", distortion), leading, [-1])
