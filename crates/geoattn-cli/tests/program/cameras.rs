@@ -99,7 +99,9 @@ fn a_mixed_rig_is_drawn_trained_on_and_refused_where_pinholes_are_needed() {
     folder
         .refuses("train views --config mixed.toml --encoding prope --out other", "`lenses` has a panorama, but prope");
     folder.refuses("train views rigs --config mixed.toml --out other", "`lenses` is for procedural scenes");
-    folder.refuses("train stereo rigs --steps 2 --out pairs", "but stereo takes only pinholes");
+    let stereo = Path::new(env!("CARGO_MANIFEST_DIR")).join("../geoattn-models/tests/models/runs/stereo");
+    let matching = format!("predict {} rigs/val/0000 --out depths", stereo.display());
+    folder.refuses(&matching, "but stereo takes only pinholes");
     folder.refuses("generate stereo --out more --lenses fisheye", "--lenses is for views");
     folder.refuses("generate views --out more --lenses wide", "expected pinhole, fisheye or panorama");
 }

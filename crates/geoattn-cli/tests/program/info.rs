@@ -26,7 +26,7 @@ fn it_describes_a_rig() {
     let folder = Folder::with("calib.txt", "cam0=[9 0 4; 0 9 3; 0 0 1]\ncam1=[9 0 4; 0 9 3; 0 0 1]\nbaseline=80\n");
     let expected = json!({
         "format": "middlebury", "views": 2, "missing_images": ["im0", "im1"], "sizes": [], "pose": "world_to_camera",
-        "axes": "opencv", "distorted": false, "scene_points": 0, "centres": { "min": [0.0, 0.0, 0.0], "max": [80.0, 0.0, 0.0] },
+        "axes": "opencv", "lenses": ["pinhole"], "distorted": false, "scene_points": 0, "centres": { "min": [0.0, 0.0, 0.0], "max": [80.0, 0.0, 0.0] },
         "warnings": [],
     });
     assert_eq!(folder.report("info calib.txt"), expected);
