@@ -11,6 +11,7 @@ import views
 from common import DATA
 from instructions import instructions
 from launches import launches
+from ranks import ranks
 from timing import THREADS
 from trained import trained
 
@@ -26,6 +27,7 @@ SCANNED = [
     trained,
     points.regional,
     points.copies,
+    ranks,
     points.crossover,
     instructions,
     launches,

@@ -16,6 +16,7 @@ from ._points import PointIndex
 from ._relflex import Favor, fast_mult, relflex_attention
 from ._rope import rope, rope_attention
 from ._urope import urope_attention
+from ._weights import attention_weights
 
 __all__ = [
     "Anchors",
@@ -23,6 +24,7 @@ __all__ = [
     "Favor",
     "PointIndex",
     "__version__",
+    "attention_weights",
     "backend",
     "compat",
     "fast_mult",

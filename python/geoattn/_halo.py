@@ -6,7 +6,7 @@ cells of a grid that lie within that reach of its queries, and the others send i
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -39,12 +39,31 @@ _STRIDES = 0x2545F4914F6CDD1D, 0x1B873593CC9E2D51, 0x1000_0001_B3, 1
 
 
 class Keys(NamedTuple):
-    """Packed keys with their places."""
+    """Keys with their values, places and mask."""
 
     k: Tensor
     v: Tensor
     points: Points
     mask: Tensor | None
+
+    def kept(self) -> Tensor:
+        return self.k.new_ones(len(self.k), dtype=torch.bool) if self.mask is None else self.mask.to(self.k.device)
+
+
+class Part(NamedTuple):
+    """One rank's part of a call."""
+
+    q: Tensor
+    queries: Points
+    keys: Keys
+    given: Arguments
+    """The mask's arguments, the feature map's, and `tol`."""
+
+    def packed(self) -> "Part":
+        """The same part, which is stacked, with its clouds end to end."""
+        q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (self.q, self.keys.k, self.keys.v))
+        mask = None if self.keys.mask is None else self.keys.mask.flatten()
+        return Part(q, self.queries.packed(), Keys(k, v, self.keys.points.packed(), mask), self.given)
 
 
 def _reach(q: Tensor, keys: Keys, kept: Tensor, given: Arguments, group: ProcessGroup) -> Tensor:
@@ -151,7 +170,10 @@ class _Exchange(torch.autograd.Function):
         )
 
 
-def _route(q: Tensor, queries: Points, keys: Keys, kept: Tensor, given: Arguments, group: ProcessGroup) -> _Route:
+def _route(part: Part, group: ProcessGroup) -> tuple[_Route, bool]:
+    """The route of the part's keys, and whether the ranks together get more than a quarter as many as they hold."""
+    q, queries, keys, given = part
+    kept = keys.kept()
     sides, codes = _cells_in_reach(queries, _reach(q, keys, kept, given, group))
     counts = torch.tensor([len(codes)], device=q.device)
     sides, codes, counts = _ranks.gather(group, (sides[None], 0), (codes, 0), (counts, 0))
@@ -160,29 +182,75 @@ def _route(q: Tensor, queries: Points, keys: Keys, kept: Tensor, given: Argument
     for rank, (their_sides, their_codes) in enumerate(zip(sides, codes.split(counts.tolist()), strict=True)):
         is_needed = torch.isin(_codes(keys.points, their_sides), their_codes).any(1) | always
         rows.append((is_needed & kept & (rank != dist.get_rank(group))).nonzero()[:, 0])
-    sent = [len(part) for part in rows]
-    table = _ranks.gather(group, (torch.tensor([sent], device=q.device), 0))[0]
-    return _Route(group, torch.cat(rows), sent, table[:, dist.get_rank(group)].tolist())
+    sent = [len(to_rank) for to_rank in rows]
+    table = _ranks.gather(group, (torch.tensor([[*sent, len(kept)]], device=q.device), 0))[0]
+    route = _Route(group, torch.cat(rows), sent, table[:, dist.get_rank(group)].tolist())
+    return route, bool(4 * table[:, :-1].sum() > table[:, -1].sum())
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
-def with_halo(q: Tensor, queries: Points, keys: Keys, given: Arguments, group: ProcessGroup) -> Keys:
-    """This rank's keys, and those of the others that can matter to its queries, with the parts of each cloud together.
-
-    All is packed. `given` has the mask's arguments, `tol` and the feature map's.
-    """
-
-    def placed(points: Points) -> Points:
-        return Points(points.positions.to(q.device, torch.float64), points.offsets, False)
-
-    keys = keys._replace(points=placed(keys.points))
-    kept = q.new_ones(len(keys.k), dtype=torch.bool) if keys.mask is None else keys.mask.to(q.device)
-    with torch.no_grad(), torch.autocast(q.device.type, enabled=False):
-        route, clouds = _route(q, placed(queries), keys, kept, given, group), keys.points.clouds()
-        clouds = torch.cat([clouds, route.send(clouds[route.rows])])
-        own, other = clouds.argsort(stable=True).argsort().split([len(kept), len(clouds) - len(kept)])
+def _with_halo(keys: Keys, route: _Route) -> Keys:
+    """This rank's keys and those that the route brings, with the parts of each cloud together."""
+    kept, clouds = keys.kept(), keys.points.clouds()
+    clouds = torch.cat([clouds, route.send(clouds[route.rows])])
+    own, other = clouds.argsort(stable=True).argsort().split([len(kept), len(clouds) - len(kept)])
     route = route._replace(own_places=own, other_places=other)
     k, v, positions = _Exchange.apply(route, keys.k, keys.v, keys.points.positions)
     offsets = None if keys.points.offsets is None else clouds.bincount(minlength=len(keys.points.offsets)).cumsum(0)
     mask = None if keys.mask is None else kept.new_ones(len(clouds)).index_put_((own,), kept)
     return Keys(k, v, Points(positions, offsets, False), mask)
+
+
+def _scales_differ(part: Part, group: ProcessGroup) -> bool:
+    """Whether, on any rank, one head is over twice as wide as another."""
+    scale = part.given["scale"]
+    if scale is None or scale.dim() == 0 or part.q.dtype == torch.float64:
+        return False
+    widest = (scale.amax(1) if scale.dim() == 2 else scale).detach()
+    return bool(_ranks.total((widest.max() > 2 * widest.min()).long(), group, part.q.device))
+
+
+def _by_key_head(part: Part) -> list[Part]:
+    """A part for each key head, with the query heads that share it."""
+    (q, queries, keys, given), count = part, part.keys.k.shape[1]
+
+    def split(x: Tensor, axis: int, has_heads: bool) -> Sequence[Tensor]:
+        return x.chunk(count, axis) if has_heads and x.shape[axis] > 1 else [x] * count
+
+    def of_side(side: Points) -> list[Points]:
+        if side.positions.dim() == 2:
+            return [side] * count
+        return [Points(x, side.offsets, False) for x in split(side.positions, 1, True)]
+
+    tables: Sequence[Tensor | None] = [None] * count
+    if (table := given["table"]) is not None:
+        tables = split(table, 0, table.dim() == 2 if given["mask"] == "radial" else given["mask"] == "custom_by_head")
+    masks = [given | {"scale": x, "table": y} for x, y in zip(split(given["scale"], 0, True), tables, strict=True)]
+    of_keys = map(Keys, keys.k.split(1, 1), keys.v.split(1, 1), of_side(keys.points), [keys.mask] * count)
+    return list(map(Part, q.chunk(count, 1), of_side(queries), of_keys, masks))
+
+
+@torch.compiler.disable  # type: ignore[untyped-decorator]
+def attend_across(part: Part, group: ProcessGroup, attend: Callable[[Part], Tensor]) -> Tensor:
+    """The output for this rank's queries. `attend` computes that of a part which has all the keys that it needs."""
+    if part.queries.stacked:
+        # The ranks' clouds grow by different numbers of keys.
+        out: Tensor = attend_across(part.packed(), group, attend)
+        return out.unflatten(0, (part.q.shape[0], part.q.shape[2])).transpose(1, 2)
+    device = part.q.device
+
+    def placed(points: Points) -> Points:
+        return Points(points.positions.to(device, torch.float64), points.offsets, False)
+
+    def route_of(part: Part) -> tuple[_Route, bool]:
+        with torch.no_grad(), torch.autocast(device.type, enabled=False):
+            return _route(part._replace(queries=placed(part.queries)), group)
+
+    def by_route(part: Part, route: _Route) -> Tensor:
+        return attend(part._replace(keys=_with_halo(part.keys, route)))
+
+    part = part._replace(keys=part.keys._replace(points=placed(part.keys.points)))
+    route, is_large = route_of(part)
+    # Where the widest head draws many keys, the others are spared them.
+    if is_large and part.keys.k.shape[1] > 1 and _scales_differ(part, group):
+        return torch.cat([by_route(of_head, route_of(of_head)[0]) for of_head in _by_key_head(part)], 1)
+    return by_route(part, route)

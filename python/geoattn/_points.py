@@ -129,9 +129,36 @@ class Points(NamedTuple):
         offsets = moved(self.offsets, rows.device) if is_real(self.offsets) else self.offsets
         return torch.searchsorted(offsets.to(rows), rows, right=True).clamp(max=self.offsets.shape[0] - 1)
 
-    def sums(self) -> Tensor:
-        """`[clouds, n + 1]`: each cloud's sum of positions, and their number."""
+    def check_rows(self, name: str, features: Tensor, prefix: str) -> None:
+        """Refuses the `features` of the tokens `name` unless they have a row for each point."""
+        ours = [self.positions.shape[0], self.positions.shape[-2]] if self.stacked else [self.positions.shape[0]]
+        theirs = [features.shape[0], features.shape[2]] if self.stacked else [features.shape[0]]
+        if ours != theirs:
+            raise shape_error(
+                prefix + "positions", self.positions, f"a row for each of the {theirs} tokens of `{name}`"
+            )
+
+    def check_clouds(self, keys: "Points | None") -> None:
+        """Refuses keys in another number of clouds, or with another number of axes."""
+        if keys is None:
+            return
+        ours, theirs = (
+            x.positions.shape[0] if x.stacked else 1 if x.offsets is None else x.offsets.shape[0] for x in (self, keys)
+        )
+        if ours != theirs:
+            raise ValueError(f"`key_offsets` has {theirs} clouds; expected {ours}, as the queries have")
+        if (axes := self.positions.shape[-1]) != keys.positions.shape[-1]:
+            raise shape_error("key_positions", keys.positions, f"{axes} axes, as the queries have")
+
+    def where(self, keeps: Tensor, rows: Tensor) -> Tensor:
+        """`rows`, which are shaped like the positions, with zeros where `keeps`, `[L]` or `[B, L]`, is false."""
+        keeps = moved(keeps, rows.device) if is_real(keeps) else keeps.to(rows.device)
+        return rows.where(keeps[..., None] if rows.dim() == keeps.dim() + 1 else keeps.unsqueeze(1)[..., None], 0)
+
+    def sums(self, keeps: Tensor | None = None) -> Tensor:
+        """`[clouds, n + 1]`: each cloud's sum of positions, and their number, over the points that it `keeps`."""
         rows = torch.nn.functional.pad(self.positions.double(), (0, 1), value=1)
+        rows = rows if keeps is None else self.where(keeps, rows)
         if self.stacked:
             return rows.flatten(1, -2).sum(1)
         totals = rows.new_zeros(1 if self.offsets is None else self.offsets.shape[0], rows.shape[-1])

@@ -143,7 +143,8 @@ def attend(
 ) -> Tensor:
     """`relflex_attention` on checked features. With `row_sums`, one more channel holds each row's Σⱼ wᵢⱼ."""
     flat_mask, feature_map = as_mask(mask)._flatten(queries.positions.shape[-1]), _flatten_features(settings.features)
-    (_, tol, engine, ranks), group, stacked_as = settings, "", None
+    (_, tol, engine, ranks), group = settings, ""
+    options = tol, engine, *feature_map, row_sums
     if ranks is not None and is_real(q):
         # Between ranks the positions travel in float64.
         sides = {"positions": queries.positions, "key_positions": None if keys is None else keys.positions}
@@ -154,19 +155,17 @@ def attend(
         queries, keys = queries.centred(sums), None if keys is None else keys.centred(sums)
         group = ranks.group_name
     elif ranks is not None:
-        values = q, k, v, *_points.flatten(queries, keys), *flat_mask, key_mask, tol, engine, *feature_map, row_sums, ""
-        check_call(_SCHEMA, _build, *values)
-        if queries.stacked:
-            stacked_as = q.shape[0], q.shape[2]
-            q, k, v = (x.transpose(1, 2).flatten(0, 1) for x in (q, k, v))
-            key_mask = None if key_mask is None else key_mask.flatten()
-        own = _halo.Keys(k, v, (queries if keys is None else keys).packed(), key_mask)
+        check_call(_SCHEMA, _build, q, k, v, *_points.flatten(queries, keys), *flat_mask, key_mask, *options, "")
+
+        def attend_part(part: _halo.Part) -> Tensor:
+            (k, v, keys, key_mask), flat_mask = part.keys, itemgetter(*_masks.ARGUMENTS)(part.given)
+            return _attention(part.q, k, v, *_points.flatten(part.queries, keys), *flat_mask, key_mask, *options, "")
+
         given = dict(zip([*_masks.ARGUMENTS, *_FEATURE_ARGUMENTS, "tol"], [*flat_mask, *feature_map, tol], strict=True))
-        queries = queries.packed()
-        k, v, keys, key_mask = _halo.with_halo(q, queries, own, given, ranks)
-    flat = *_points.flatten(queries, keys), *flat_mask, key_mask
-    out = _attention(q, k, v, *flat, tol, engine, *feature_map, row_sums, group)
-    return out if stacked_as is None else out.unflatten(0, stacked_as).transpose(1, 2)
+        own = _halo.Part(q, queries, _halo.Keys(k, v, queries if keys is None else keys, key_mask), given)
+        out: Tensor = _halo.attend_across(own, ranks, attend_part)
+        return out
+    return _attention(q, k, v, *_points.flatten(queries, keys), *flat_mask, key_mask, *options, group)
 
 
 def fast_mult(

@@ -71,16 +71,15 @@ def points(rank):
     compare("favor", with_favor, [(x, rows) for x in inputs], [], rows, 1e-4)
 
     torch.manual_seed(0)
-    layer = geoattn.nn.RelFlexAttention(24, 2, masks.Gaussian(2.0), rotary="string", features="elu", tol=1e-5)
+    options = {"rotary": "string", "features": "elu", "tol": 1e-5}
     split = [(normal(700, 24).float(), rows), (normal(700, 3), rows)]
-    compare(
-        "layer",
-        lambda group, x, at: layer(x, at, offsets if group else [300, 700], process_group=group),
-        split,
-        [],
-        rows,
-        1e-4,
-    )
+    for mask, is_relative in [(masks.Gaussian(2.0), False), (masks.Gaussian(2.0), True), (masks.Uniform(), True)]:
+        layer = geoattn.nn.RelFlexAttention(24, 2, mask, relative_rotary=is_relative, **options)
+
+        def apply(group, x, positions, layer=layer):
+            return layer(x, positions, offsets if group else [300, 700], process_group=group)
+
+        compare("layer", apply, split, [], rows, 1e-4)
 
 
 def halos(rank):
@@ -96,6 +95,13 @@ def halos(rank):
         ("gaussian", masks.Gaussian([[0.5, 1, 1]] * 4), line, is_kept, "relu"),
         ("laplace", masks.Laplace([0.1, 0.2, 0.3, 0.3]), line[:, None] + normal(4, 3), is_kept, "elu"),
         ("table", masks.Radial(torch.linspace(1, 0, 9), 3.0), line, is_kept, "relu"),
+        (
+            "heads",
+            masks.Radial(normal(4, 9).abs(), [1.0, 2.0, 9.0, 40.0]),
+            line[:, None] + normal(4, 3),
+            is_kept,
+            "elu",
+        ),
         ("tail", masks.Gaussian(0.5), apart, is_kept & (torch.arange(700) >= 300), "relu"),
         ("peaks", masks.Gaussian(0.5), apart, is_kept & (torch.arange(700) >= 300), geoattn.Favor(9)),
     ]:

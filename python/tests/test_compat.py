@@ -128,6 +128,30 @@ def test_softmax_weights_load_with_a_warning(recwarn):
         PointceptAttention(36, 2, attn_drop=0.1)
 
 
+@pytest.mark.parametrize("mask", [geoattn.masks.Ball(1000.0), geoattn.masks.Gaussian(1e5)], ids=["ball", "gaussian"])
+def test_softmax_under_a_wide_mask_is_the_pretrained_attention(mask, recwarn):
+    pretrained = torch.nn.ModuleDict({"qkv": torch.nn.Linear(36, 108), "proj": torch.nn.Linear(36, 36)})
+    attention, given = PointceptAttention(36, 2, qk_scale=0.7, attention="softmax", mask=mask), point()
+    attention.load_state_dict({**pretrained.state_dict(), "rpe.rpe_table": torch.zeros(3, 2)})
+    q, k, v = pretrained["qkv"](given.feat[80:]).view(120, 3, 2, 18).permute(1, 2, 0, 3)
+    weights = (0.7 * q @ k.mT).softmax(-1)
+    assert relative(attention.attention_weights(given, rows=[80])[0, :, 80:], weights[:, 0]) < 1e-4
+    assert relative(attention(given).feat[80:], pretrained["proj"]((weights @ v).transpose(0, 1).flatten(1))) < 1e-4
+    assert not recwarn
+
+
+def test_pointcept_offers_the_layers_options():
+    options = {"rope_freq": 100.0, "relative_rotary": True, "features": "elu", "key_heads": 1, "qk_norm": True}
+    attention, moved = PointceptAttention(36, 2, **options), point()
+    moved.grid_coord[:80] += 1000
+    moved.offset = torch.tensor([200])
+    assert relative(attention(moved).feat, attention(point()).feat) < 2e-3
+    with pytest.raises(ValueError, match="`features` is given beside softmax"):
+        PointceptAttention(36, 2, attention="softmax", features="elu")
+    with pytest.raises(ValueError, match="`attention` is 'flash'"):
+        PointceptAttention(36, 2, attention="flash")
+
+
 def test_litepts_order_of_arguments():
     for attention in [
         PointceptAttention(36, 2, 1024, 50.0, False, None, 0.0, 0.25),

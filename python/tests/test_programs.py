@@ -6,7 +6,7 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from support import run
+from support import SHARED, run
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parent / "examples"
@@ -38,6 +38,16 @@ def test_the_multiview_block_ignores_the_world_frame(capsys):
 
 def test_queries_find_their_cameras(capsys):
     assert re.findall(r"camera (\d)", output("queries.py", capsys)) == ["0", "2", "4"]
+
+
+def test_dinov2_starts_from_its_own_features():
+    pytest.importorskip("transformers")
+    if not (scene := SHARED / "data/multiview/fox/transforms.json").exists():
+        pytest.skip("needs the shared photographs")
+    start, before, after, *_ = (
+        float(x.split()[-1]) for x in run(EXAMPLES / "dinov2.py", scene, "--steps=4").splitlines()
+    )
+    assert start >= 0.999 and after > before
 
 
 def test_every_block_of_python_is_found():

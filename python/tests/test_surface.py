@@ -13,6 +13,12 @@ ROTARY = "base=100.0, wavelengths=None, frequencies=None"
 SPACED = "near, far, count, *, plain_heads=0"
 VIEWS = "key_cameras=None, view_mask=None, key_mask=None"
 SOFTMAX = "base=100.0, rotate_values=True, scale=None, dropout_p=0.0"
+HEADS = "qkv_bias=True, key_heads=None, qk_norm=False"
+WEIGHTS = "self, *inputs, rows, **options"
+ON_CLOUDS = (
+    "self, x, positions, offsets=None, *, context=None, key_positions=None, key_offsets=None, key_mask=None, "
+    "extra_tokens=0, process_group=None"
+)
 
 # `import geoattn` does not load these.
 PROGRAMS = "eval", "hdf5", "selfcheck", "submit", "train"
@@ -30,6 +36,7 @@ SIGNATURES = {
     "Favor": "count, seed=0",
     "PointIndex": "positions, offsets=None",
     "PointIndex.to": "self, device",
+    "attention_weights": "attention, q, k, *geometry, rows, **options",
     "backend": "name",
     "fast_mult": f"u, positions, mask, *, {CLOUDS}, key_mask=None, tol=0.001, engine='auto'",
     "lift": "cameras, anchors, heads, *, depths=None",
@@ -65,15 +72,22 @@ SIGNATURES = {
     "models.label": "network, cloud, *, reading=None",
     "models.load": "run",
     "models.save": "network, run",
-    "nn.RelFlexAttention": "channels, heads, mask, *, qkv_bias=True, learn_mask=True, rotary=None, axes=3, base=100.0, "
-    "features='relu', tol=0.001, engine='auto'",
-    "nn.RelFlexAttention.forward": "self, x, positions, offsets=None, *, process_group=None",
-    "nn.URoPEAttention": f"channels, heads, anchors, *, qkv_bias=True, {SOFTMAX}",
-    "nn.URoPEAttention.forward": f"self, x, cameras, *, context=None, {VIEWS}, process_group=None",
+    "nn.RelFlexAttention": f"channels, heads, mask, *, {HEADS}, learn_mask=True, rotary=None, relative_rotary=False, "
+    "axes=3, base=100.0, features='relu', tol=0.001, engine='auto'",
+    "nn.RelFlexAttention.attention_weights": WEIGHTS,
+    "nn.RelFlexAttention.forward": ON_CLOUDS,
+    "nn.SoftmaxAttention": f"channels, heads, mask, *, {HEADS}, learn_mask=True, rotary=None, axes=3, base=100.0, "
+    "scale=None, tol=0.001",
+    "nn.SoftmaxAttention.attention_weights": WEIGHTS,
+    "nn.SoftmaxAttention.forward": ON_CLOUDS,
+    "nn.URoPEAttention": f"channels, heads, anchors, *, {HEADS}, {SOFTMAX}",
+    "nn.URoPEAttention.attention_weights": WEIGHTS,
+    "nn.URoPEAttention.forward": f"self, x, cameras, *, depths=None, context=None, {VIEWS}, process_group=None",
+    "compat.PointceptAttention.attention_weights": WEIGHTS,
     "compat.PointceptAttention": "channels, num_heads, patch_size=None, qkv_bias=True, qk_scale=None, attn_drop=0.0, "
     "proj_drop=0.0, order_index=0, enable_rpe=False, enable_flash=True, upcast_attention=True, upcast_softmax=True, "
     "rope_base=None, shift_coords=None, jitter_coords=None, rescale_coords=None, "
-    "*, rope_freq=None, mask=None, **options",
+    "*, rope_freq=None, attention='relflex', mask=None, **options",
     "compat.PointceptAttention.forward": "self, point",
     "compat.URoPEDotProductAttention": "head_num, head_dim, patches_x, patches_y, image_width, image_height, "
     "min_depth=2.0, max_depth=20.0, freq_base=100.0, freq_scale=1.0, group_size=4, leaveout_head=0, *, axes='opengl'",
@@ -121,10 +135,13 @@ def test_the_attributes():
         (masks.Gaussian(1), "scale"),
         (masks.Radial([1, 0], 1), "reach table"),
         (masks.Spectral.paper(2), "floor frequencies phases weights"),
-        (layer, "channels engine features heads mask proj qkv rotary tol"),
+        (layer, "channels engine features heads k_norm key_heads mask proj q_norm qkv relative_rotary rotary tol"),
         (layer.mask, "frequencies phases weights"),
         (layer.rotary, "frequencies skew"),
-        (nn.URoPEAttention(12, 2, [1]), "anchors base channels dropout_p heads proj qkv rotate_values scale"),
+        (
+            nn.URoPEAttention(12, 2, [1]),
+            "anchors base channels dropout_p heads k_norm key_heads proj q_norm qkv rotate_values scale",
+        ),
     ]:
         assert [name for name in public(thing) if not inspect.ismethod(getattr(thing, name))] == names.split()
 

@@ -7,7 +7,7 @@
 //! | Layers, with the weights of `geoattn.nn` | Operators |
 //! | --- | --- |
 //! | [`RelFlexAttention`], [`URopeAttention`], [`SoftmaxAttention`] | [`RelFlex`], [`URope`], [`Rotary`] |
-//! | [`Linear`], [`LayerNorm`], [`Mlp`] | [`max_pool`], [`unpool`], [`cross_entropy`] |
+//! | [`Linear`], [`LayerNorm`], [`HeadNorm`], [`Mlp`] | [`max_pool`], [`unpool`], [`cross_entropy`] |
 //!
 //! ```
 //! use burn::tensor::{Device, Distribution, Tensor};
@@ -46,7 +46,7 @@ mod weights;
 
 pub use dense::{LayerNorm, Linear, Mlp};
 pub use geoattn::Sides;
-pub use layers::{RelFlexAttention, SoftmaxAttention, URopeAttention};
+pub use layers::{HeadNorm, RelFlexAttention, SoftmaxAttention, URopeAttention};
 pub use loss::cross_entropy;
 /// Keeps freed pages for a while. With the system's allocator, each step faults its tensors' memory in anew.
 pub use mimalloc::MiMalloc as Allocator;

@@ -120,6 +120,43 @@ impl RelFlex {
         self.options.heads
     }
 
+    pub(crate) fn kept_keys(&self) -> Option<&[bool]> {
+        self.options.key_mask.as_deref()
+    }
+
+    /// The feature map of linear attention, or `None` under softmax.
+    pub(crate) fn feature_map(&self) -> Option<Features> {
+        (!self.options.is_softmax).then_some(self.options.features)
+    }
+
+    /// Whether the mask is Spectral, so that a row's sum can cross zero.
+    pub(crate) fn is_signed(&self) -> bool {
+        self.frequencies.is_some()
+    }
+
+    /// The same attention, with no floor under a Spectral mask's row sums.
+    pub(crate) fn without_floor(mut self) -> Result<Self> {
+        if let Some(spectral) = self.options.start.spectral() {
+            self.options.start = spectral.clone().floor(0.0)?.into();
+        }
+        Ok(self)
+    }
+
+    /// The same attention under the uniform mask.
+    pub(crate) fn unmasked(&self) -> Self {
+        let options =
+            Options { start: Mask::uniform(), shapes: Vec::new(), engine: Engine::Auto, ..self.options.clone() };
+        let [log_scale, table, reach, frequencies, weights, phases] = Default::default();
+        Self { log_scale, table, reach, frequencies, weights, phases, options }
+    }
+
+    /// Refuses q, k and v of shapes that do not fit each other, the places or the key mask.
+    pub(crate) fn check_shapes(&self, shapes: [[usize; 3]; 3], places: Sides<PointIndex>) -> Result<()> {
+        let (nothing, uniform) = (ndarray::aview0(&()), self.unmasked().options);
+        let [q, k, v] = shapes.map(|shape| nothing.broadcast(shape).expect("one entry fills any shape"));
+        uniform.operator(&uniform.start).row_sums(false).check_shapes(Some([q, k]), v, places)
+    }
+
     fn inputs(&self) -> impl Iterator<Item = Input> {
         let all = [&self.log_scale, &self.table, &self.reach, &self.frequencies, &self.weights, &self.phases];
         let value = |(weight, (name, _)): (&Param<Tensor<1>>, &(&str, _))| match *name {

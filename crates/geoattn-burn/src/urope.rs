@@ -75,6 +75,10 @@ impl URope {
         self.attend(Qkv::Apart(qkv), rigs.into())
     }
 
+    pub(crate) fn kept_keys(&self) -> Option<&[bool]> {
+        self.key_mask.as_deref()
+    }
+
     pub(crate) fn attend(&self, qkv: Qkv, rigs: Sides<Cameras>) -> Result<Tensor<3>> {
         let (mut inputs, packing) = qkv.into_inputs();
         inputs.extend(self.depths.clone().map(|depths| input("depths", *depths)));

@@ -91,6 +91,48 @@ fn layers_saved_from_pytorch_give_the_same_outputs_and_gradients() {
 }
 
 #[test]
+fn layers_with_every_option_match_pytorchs() {
+    let (device, positions) = (&device(), wide::<Ix2>(&saved().0["positions"]));
+    let index = PointIndex::packed(positions.view(), &[7, 18]).unwrap();
+    let (keys, ones) = (PointIndex::packed((&positions + 0.5).view(), &[9, 18]).unwrap(), Array2::<f64>::ones((2, 3)));
+    let waves = Spectral::new(Array3::zeros((2, 3, 3)).view(), ones.view()).and_then(|waves| waves.phases(ones.view()));
+    let operator = |mask: geoattn::Result<Mask>| RelFlex::new(&mask.unwrap(), 2, device).unwrap().tol(1e-5);
+    let (key_mask, favor) = (Vec::from_iter((0..18).map(|key| key % 5 < 4)), Features::Favor { count: 9, seed: 1 });
+    for (name, mask) in [
+        ("favor", operator(Mask::gaussian(1.0)).features(favor)),
+        ("relative", operator(Mask::gaussian(1.0)).features(Features::Elu)),
+        ("relative_waves", operator(waves.map(Mask::from)).features(Features::Elu)),
+        ("softmax", operator(Mask::laplace(1.0)).softmax()),
+        ("ball", operator(Mask::ball(2.0)).softmax()),
+    ] {
+        let layer = RelFlexAttention::new(12, mask.key_mask(key_mask.clone()), device).unwrap();
+        let mut layer = layer.key_heads(1).unwrap().qk_norm();
+        layer.rotary = Some(Rotary::string(1, 6, 3, 100.0, device).unwrap());
+        layer.relative_rotary = name.starts_with("relative");
+        layer.extra_tokens = if name == "ball" { [0, 0] } else { [1, 2] };
+        match name {
+            "relative" | "ball" => check_layer(name, layer, |layer, x| layer.forward(x, &index)),
+            _ => check_layer(name, layer, |layer, x| layer.across(x.clone(), &index, x.flip([0]), &keys)),
+        }
+    }
+    let (urope, rig) = (URope::new(Anchors::new([2.0, 6.0]).unwrap()).key_mask(key_mask), &cameras());
+    let layer = || URopeAttention::new(12, 2, urope.clone(), device).unwrap().qk_norm().key_heads(1).unwrap();
+    check_layer("grouped_urope", layer(), |layer, x| layer.forward(x, rig));
+    let spoil = Array2::from_shape_fn((18, 12), |(key, _)| if key % 5 < 4 { 0.0 } else { f32::NAN }).into_dyn();
+    let spoilt = |x: Tensor<2>| x.clone() + Tensor::from_data(leaf::<2>(&spoil).into_data(), &x.device());
+    check_layer("grouped_urope", layer(), |layer, x| layer.across(x.clone(), rig, spoilt(x), rig));
+}
+
+#[test]
+fn a_layer_with_every_option_takes_no_tokens() {
+    let (none, x) = (PointIndex::new(Array2::zeros((0, 3)).view()).unwrap(), leaf::<2>(&saved().0["x"]));
+    let mut layer = radial_layer(1.0, &device()).key_heads(1).unwrap().qk_norm();
+    (layer.extra_tokens, layer.rotary) = ([1, 1], Some(Rotary::new(Rope::default())));
+    assert_eq!(layer.forward(leaf(&numbers(&[0, 12], 0)), &none).unwrap().dims(), [0, 12]);
+    assert_eq!(values(layer.across(x, &index(), leaf(&numbers(&[0, 12], 0)), &none).unwrap()), [0.0; 18 * 12]);
+}
+
+#[test]
 fn fast_mult_across_clouds_matches_float64() {
     let [queries, keys] = [(9, 1), (13, 2)]
         .map(|(length, seed)| PointIndex::new(wide::<Ix2>(&numbers(&[length, 2], seed)).view()).unwrap());
@@ -298,11 +340,17 @@ fn bad_arguments_are_named() {
     let [mut narrow, mut turning] = [(); 2].map(|()| radial_layer(1.0, &device()));
     (narrow.qkv, turning.rotary) =
         (Linear::new(12, 7, &device()), Some(Rotary::new(Rope::default()).rotate_values(true)));
+    let [mut relative, mut masked] = [(); 2].map(|()| radial_layer(1.0, &device()));
+    (relative.rotary, relative.relative_rotary) = (Some(Rotary::new(Rope::default())), true);
+    (masked.mask, masked.extra_tokens) = (masked.mask.key_mask(vec![true; 3]), [1, 1]);
     let header = br#"{"a":{"dtype":"F32","shape":[0,4611686018427387904,8],"data_offsets":[0,0]}}"#;
     for (error, message) in [
         (narrow.forward(leaf(&saved().0["x"]), &index()).err(), "`qkv` has shape [7, 12]"),
         (turning.forward(leaf(&saved().0["x"]), &index()).err(), "`rotary` is set to rotate values"),
         (Weights::from_safetensors(&[&(header.len() as u64).to_le_bytes()[..], header].concat()).err(), "in \"a\""),
+        (relative.forward(leaf(&saved().0["x"]), &index()).err(), "`features` is Relu; expected Elu"),
+        (masked.forward(leaf(&saved().0["x"]), &index()).err(), "`key_mask` has 3 entries"),
+        (radial_layer(1.0, &device()).key_heads(3).err(), "`key_heads` is 3"),
         (cross_entropy(x(), &[None; 4], &[-1.0; 3], 0.0).err(), "`weights` is -1"),
         (cross_entropy(x(), &[None; 4], &[1.0; 3], 2.0).err(), "`smoothing` is 2"),
         (layer().forward(x()).err(), "`x` has shape [4, 3]; expected [4, 5]"),

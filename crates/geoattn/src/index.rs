@@ -133,13 +133,16 @@ impl PointIndex {
 
     /// The same clouds, each moved so that its mean is the origin. Heads with positions of their own share one mean.
     pub fn centred(&self) -> Self {
-        self.centred_on(self)
+        self.centred_on(self, &[])
     }
 
-    /// The same clouds, each moved so that the mean of the matching cloud of `other` is the origin.
+    /// The same clouds, each moved so that the mean of the matching cloud of `other` is the origin. The points
+    /// whose entry of `unplaced` is true are put there.
     #[doc(hidden)]
-    pub fn centred_on(&self, other: &Self) -> Self {
-        let mut centred = self.clone();
+    pub fn centred_on(&self, other: &Self, unplaced: &[bool]) -> Self {
+        // A sort holds the positions too, so it is not carried over.
+        let (positions, orders) = (self.positions.clone(), vec![OnceLock::new(); self.orders.len()]);
+        let mut centred = Self { positions, orders, ends: self.ends.clone(), shape: self.shape.clone(), ..*self };
         for cloud in (0..self.ends.len().min(other.ends.len())).filter(|_| self.axes() == other.axes()) {
             let theirs = other.positions.slice(s![other.range(cloud), .., ..]);
             if let Some(mean) = theirs.mean_axis(Axis(0)).and_then(|by_head| by_head.mean_axis(Axis(0))) {
@@ -147,6 +150,8 @@ impl PointIndex {
                 points -= &mean;
             }
         }
+        let points = centred.positions.outer_iter_mut().zip(unplaced);
+        points.filter(|(_, is_unplaced)| **is_unplaced).for_each(|(mut point, _)| point.fill(0.0));
         centred
     }
 

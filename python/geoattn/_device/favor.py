@@ -22,10 +22,14 @@ def _directions(count: int, size: int, seed: int, device: torch.device, dtype: t
     return upload(torch.from_numpy(_core.favor_directions(count, size, seed)).to(dtype).numpy(), device)
 
 
+def directions_for(x: Tensor, count: int, seed: int) -> Tensor:
+    """`[count, D]`: the directions of the features of `x`, in its type and on its device."""
+    return _directions(count, x.shape[-1], seed, x.device, x.dtype)
+
+
 def key_exponents(k: Tensor, count: int, seed: int) -> Tensor:
     """The logarithms of the keys' features, before their peaks are taken off."""
-    directions = _directions(count, k.shape[-1], seed, k.device, k.dtype)
-    return k @ directions.T - k.square().sum(-1, keepdim=True) / (2 * math.sqrt(k.shape[-1]))
+    return k @ directions_for(k, count, seed).T - k.square().sum(-1, keepdim=True) / (2 * math.sqrt(k.shape[-1]))
 
 
 class _Features(NamedTuple):
@@ -38,9 +42,7 @@ class _Features(NamedTuple):
 
     @classmethod
     def of(cls, call: Call, q: Tensor, k: Tensor) -> "_Features":
-        given, size = call.arguments, q.shape[-1]
-        directions = _directions(given["count"], size, given["seed"], call.device, call.dtype).T
-        queries, keys = by_token(q).to(call.dtype), by_token(k).to(call.dtype)
+        given, queries, keys = call.arguments, by_token(q).to(call.dtype), by_token(k).to(call.dtype)
         query_clouds, key_clouds = (side.cloud_of_each_token() for side in call.clouds)
         kept = kept_keys(call)
         of_keys = key_exponents(keys if kept is None else keys.where(kept, 0), given["count"], given["seed"])
@@ -52,7 +54,7 @@ class _Features(NamedTuple):
         if given["group"]:
             _ranks.take_largest(given["group"], peaks)
         peaks = peaks.nan_to_num_(0, 0, 0).requires_grad_(torch.is_grad_enabled())
-        products = queries @ directions
+        products = queries @ directions_for(queries, given["count"], given["seed"]).T
         of_queries = for_query_heads(peaks, call.heads)[query_clouds]
         largest = (products + of_queries).max(-1, keepdim=True).values
         phi_q = (products + of_queries.detach() - largest).exp()

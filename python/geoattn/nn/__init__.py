@@ -1,5 +1,6 @@
 """Attention layers with their projections."""
 
-from ._attention import RelFlexAttention, URoPEAttention
+from ._clouds import RelFlexAttention, SoftmaxAttention
+from ._views import URoPEAttention
 
-__all__ = ["RelFlexAttention", "URoPEAttention"]
+__all__ = ["RelFlexAttention", "SoftmaxAttention", "URoPEAttention"]

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .._masks import Curve, Custom, Mask, Radial, Spectral, Uniform, as_mask
+from .._masks import Ball, Curve, Custom, Mask, Radial, Spectral, Uniform, as_mask
 from ._geometry import Geometry
 
 
@@ -26,6 +26,9 @@ class LearnedMask(Geometry):
             if mask.scale.dim() > 0 and mask.scale.shape[0] not in (1, heads):
                 raise ValueError(f"`scale` has {mask.scale.shape[0]} heads; expected 1 or {heads}")
             self._hold("log_scale", mask.scale.double().log().expand(heads, *mask.scale.shape[1:]), learned)
+        elif isinstance(mask, Ball):
+            # Like anchors, it is not among the weights. It stays in float64, in which the edge is decided.
+            self._radius = mask.radius.to("cpu", torch.float64, copy=True)
         elif isinstance(mask, Radial | Custom):
             self._hold("table", mask.table, learned)
             self._hold("reach", mask.reach, False)
@@ -42,6 +45,8 @@ class LearnedMask(Geometry):
         mask: Mask = Uniform()
         if issubclass(self._kind, Curve):
             mask = self._kind(self.log_scale.exp())
+        elif issubclass(self._kind, Ball):
+            mask = self._kind(self._radius)
         elif issubclass(self._kind, Spectral):
             mask = self._kind(self.frequencies, self.weights, phases=self.phases, floor=self._floor)
         elif not issubclass(self._kind, Uniform):

@@ -72,6 +72,8 @@ def others():
     run(partial(attend, masks.Spectral, features="elu"), wide, [points, *waves], torch.float32)
     run(partial(attend, masks.Spectral), qkv((70, 2, 32)), [points, *waves], half)
     run(partial(attend, masks.Spectral), qkv((70, 2, 64)), [points, *waves])
+    run(partial(attend, masks.Spectral), qkv((70, 2, 16), (70, 1, 16)), [points, *waves])
+    run(partial(attend, masks.Gaussian), qkv((70, 2, 16), (70, 1, 16)), [points, torch.ones(2)])
     run(partial(product, masks.Uniform), [normal(70, 2, 5)], [points], half)
     run(partial(attend, masks.Laplace), qkv((4096, 1, 256)), [normal(4096, 3), torch.ones(1, 3)], torch.float32)
     run(partial(attend, masks.Gaussian, features="elu"), qkv((1024, 1, 64)), [normal(1024, 2), torch.ones(1)], half)

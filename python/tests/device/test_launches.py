@@ -11,7 +11,7 @@ import pytest
 import torch
 from geoattn import _backend, masks
 from geoattn.compat import PointceptAttention
-from geoattn.nn import RelFlexAttention, URoPEAttention
+from geoattn.nn import RelFlexAttention, SoftmaxAttention, URoPEAttention
 from geoattn.selfcheck.inputs import room
 from geoattn.selfcheck.watch import count_work
 from support import SHARED, cameras, normal, rig
@@ -69,6 +69,17 @@ def test_every_mask(name):
     # A table's reach has no gradient, so on the CPU it counts as the host's, and is read.
     assert work.waits == [] or (name in ("radial", "custom") and work.waits == ["cpu", "numpy"])
     assert work.kernels and work.uploaded < 64_000
+
+
+@pytest.mark.parametrize("kind", [RelFlexAttention, SoftmaxAttention])
+def test_every_option(kind):
+    options = {"relative_rotary": True, "features": "elu"} if kind is RelFlexAttention else {}
+    layer = kind(32, 2, masks.Gaussian(4), key_heads=1, qk_norm=True, rotary="pointrope", **options)
+    index, kept = geoattn.PointIndex(room(20_000, 0)), torch.arange(20_000) % 3 > 0
+    run = step(layer, torch.zeros(20_000, 32), index, key_mask=kept, extra_tokens=2)
+    count_work(run)
+    work = count_work(run)
+    assert work.waits == [] and work.uploaded < 64_000
 
 
 def test_building_an_index_waits_once():

@@ -108,7 +108,9 @@ impl Mask {
         }
     }
 
-    pub(crate) fn spectral(&self) -> Option<&Spectral> {
+    /// The waves of a Spectral mask.
+    #[doc(hidden)]
+    pub fn spectral(&self) -> Option<&Spectral> {
         match &self.0 {
             Kind::Spectral(spectral) => Some(spectral),
             Kind::Uniform | Kind::Local(..) => None,
