@@ -107,7 +107,7 @@ fn gradients_of_a_mixed_rig_match_finite_differences() {
                 _ => {
                     let weights = array![[1.0], [1.0], [1e-3]];
                     let loss = |step: &Array2<f64>| moved(&|view| view.k += &(step * &weights));
-                    assert_slope(&(by_k * &weights * 30.0), |step| loss(&(step * 30.0)), &format!("K {at}"));
+                    assert_slope(&(by_k * &weights * 3.0), |step| loss(&(step * 3.0)), &format!("K {at}"));
                 }
             }
         }
@@ -143,10 +143,10 @@ fn one_view_does_not_depend_on_its_pose() {
 
 #[test]
 fn keys_at_a_centre_a_pole_or_straight_behind_have_finite_gradients() {
-    let at = |lens, pose| Plain { lens, pose, patches: [1, 1], extra: 0, size: [1281, 961], ..fisheye([0.0; 4]) };
+    let at = |lens, pose| Plain { lens, pose, patches: [1, 1], extra: 0, size: [1024, 512], ..fisheye([0.0; 4]) };
     let mut key = at(Lens::Pinhole, Array2::eye(4));
-    key.k = array![[256.0, 0.0, 640.5], [0.0, 256.0, 480.5], [0.0, 0.0, 1.0]];
-    // The key is lifted to (0, 0, 2).
+    key.k = array![[256.0, 0.0, 512.0], [0.0, 256.0, 256.0], [0.0, 0.0, 1.0]];
+    // Powers of two lift the key to exactly (0, 0, 2).
     let shifts = [[0.0, 0.0, -2.0], [0.0, 1.0, -2.0], [0.0, 0.0, -3.0]];
     let queries = [Lens::Fisheye, Lens::Panorama].map(|lens| shifts.map(|shift| at(lens, motion([0.0; 3], shift))));
     let (queries, keys, anchors) = (cameras(queries.as_flattened()), cameras(&[key]), Anchors::new([2.0]).unwrap());

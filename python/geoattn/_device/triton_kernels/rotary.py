@@ -126,37 +126,41 @@ def _turn(
         if second is not None:
             b_swapped = load(second, exists, swapped, b_channel, SIZE)
 
-    points += entry * p_entry + tokens * p_token
-    for step in range(sharing * views):
-        copy_head, view = head * sharing + step // views, step % views + 0 * entry
-        turns, starts = tl.zeros([ROWS, BLOCK], ANGLES), points + copy_head * p_head
-        if rays is not None:
-            x, y = _landed(
-                starts, p_axis, rays + entry * r_entry + tokens * r_token + copy_head * r_head, r_axis, exists,
-                tl.load(depths + entry * z_entry + tokens * z_token + copy_head * z_head, exists, 0.0),
-                lenses + entry * lens_entry + view * _VIEW_NUMBERS, LENS, ANGLES,
-            )  # fmt: skip
-        for axis in tl.static_range(AXES):
-            rates = tl.load(
-                frequencies + copy_head * f_head + channels * f_channel + axis * f_axis, channels < WIDTH, 0.0
-            )
-            if rays is None:
-                along = tl.load(starts + tl.full([], axis, tl.int64) * p_axis, exists, 0.0)
-            else:
-                along = x if axis == 0 else y
-            turns += along[:, None] * rates.to(ANGLES)[None, :]
-        cos, sin = cosine_and_sine(fraction(turns))
-        rows = first_copy + (view * c_view + copy_head * c_head)
-        if BACK:
-            a += _turned_back(rows, exists, channels, swapped, c_channel, cos, sin, WIDTH, AXES)
-        else:
-            _store(rows, exists, channels, c_channel, a * cos + a_swapped * sin if AXES > 0 else a, WIDTH)
+    for repeat in range(sharing):
+        own = head * sharing + repeat
+        starts, rates_of = points + entry * p_entry + tokens * p_token + own * p_head, frequencies + own * f_head
+        first_rows = first_copy + own * c_head
         if second is not None:
-            rows = second_copy + (view * d_view + copy_head * d_head)
+            second_rows = second_copy + own * d_head
+        if rays is not None:
+            depth = tl.load(depths + entry * z_entry + tokens * z_token + own * z_head, exists, 0.0)
+        for view in range(views):
+            turns = tl.zeros([ROWS, BLOCK], ANGLES)
+            if rays is not None:
+                x, y = _landed(
+                    starts, p_axis, rays + entry * r_entry + tokens * r_token + own * r_head, r_axis, exists,
+                    depth, lenses + entry * lens_entry + view * _VIEW_NUMBERS, LENS, ANGLES,
+                )  # fmt: skip
+            for axis in tl.static_range(AXES):
+                rates = tl.load(rates_of + channels * f_channel + axis * f_axis, channels < WIDTH, 0.0).to(ANGLES)
+                if rays is None:
+                    along = tl.load(starts + tl.full([], axis, tl.int64) * p_axis, exists, 0.0)
+                else:
+                    along = x if axis == 0 else y
+                turns += along[:, None] * rates[None, :]
+            cos, sin = cosine_and_sine(fraction(turns))
             if BACK:
-                b += _turned_back(rows, exists, channels, swapped, d_channel, cos, sin, WIDTH, AXES)
+                a += _turned_back(first_rows, exists, channels, swapped, c_channel, cos, sin, WIDTH, AXES)
+                if second is not None:
+                    b += _turned_back(second_rows, exists, channels, swapped, d_channel, cos, sin, WIDTH, AXES)
             else:
-                _store(rows, exists, channels, d_channel, b * cos + b_swapped * sin if AXES > 0 else b, WIDTH)
+                _store(first_rows, exists, channels, c_channel, a * cos + a_swapped * sin if AXES > 0 else a, WIDTH)
+                if second is not None:
+                    turned = b * cos + b_swapped * sin if AXES > 0 else b
+                    _store(second_rows, exists, channels, d_channel, turned, WIDTH)
+            first_rows += c_view
+            if second is not None:
+                second_rows += d_view
     if BACK:
         _store(first, exists, channels, a_channel, a, SIZE)
         if second is not None:

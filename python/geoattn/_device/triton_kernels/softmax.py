@@ -209,7 +209,8 @@ def _launch(scope: Scope, scale: float, products: str, function: Any, saved: lis
     channels, count = block(width, 2 * width), 0 if scope.starts is None else len(scope.starts[0]) - 1
     # Each of a program's tiles takes at most 16 KiB, and half of that in the kernel that has the most.
     room = 16384 // (channels * (2 if products in ("bf16", "fp16") else 8))
-    rows, columns = block(room, 64), block(room // 2, 64 if function is _attend else 32)
+    # A table of pairs takes registers too.
+    rows, columns = block(room, 64), block(room // 2, 64 if function is _attend and scope.pairs is None else 32)
     length = keys if function is _pull_keys else queries
     tiles = batch * cdiv(length, rows) if scope.starts is None else count + length // rows
     masks = scope.attended, *strided(scope.pairs)
