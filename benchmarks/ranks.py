@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 
 import geoattn
@@ -15,7 +16,7 @@ from common import row, table
 from geoattn import masks
 
 SCANS = 4
-MASKS = {
+MASKS: dict[str, Callable[[], masks.Mask]] = {
     "Gaussians of 0.1 to 0.8 m": lambda: masks.Gaussian(torch.logspace(0, 3, 8, base=2) * 0.1),
     "Gaussians of 0.1 to 12.8 m": lambda: masks.Gaussian(torch.logspace(0, 7, 8, base=2) * 0.1),
     "Gaussians of 12.8 m": lambda: masks.Gaussian(12.8),

@@ -78,7 +78,7 @@ def _reach(q: Tensor, keys: Keys, kept: Tensor, given: Arguments, group: Process
         norms: Tensor = torch.linalg.vector_norm(x, dim=-1, dtype=torch.float32).amax(1).double()
         if given["features"] == "Favor":
             return 0 * norms + math.sqrt(given["count"])
-        return 0 * norms + norms + math.sqrt(x.shape[-1]) * (given["features"] == "elu")
+        return 0 * norms + norms + (math.sqrt(x.shape[-1]) if given["features"] == "elu" else 0)
 
     squares = (bounds(keys.k).square() + 0 * bounds(keys.v)).where(kept, 0)
     totals = _ranks.total(torch.stack([squares.sum(), kept.sum()]), group, q.device)
@@ -229,13 +229,12 @@ def _by_key_head(part: Part) -> list[Part]:
     return list(map(Part, q.chunk(count, 1), of_side(queries), of_keys, masks))
 
 
-@torch.compiler.disable  # type: ignore[untyped-decorator]
 def attend_across(part: Part, group: ProcessGroup, attend: Callable[[Part], Tensor]) -> Tensor:
     """The output for this rank's queries. `attend` computes that of a part which has all the keys that it needs."""
     if part.queries.stacked:
         # The ranks' clouds grow by different numbers of keys.
-        out: Tensor = attend_across(part.packed(), group, attend)
-        return out.unflatten(0, (part.q.shape[0], part.q.shape[2])).transpose(1, 2)
+        out = attend_across(part.packed(), group, attend)
+        return torch.unflatten(out, 0, (part.q.shape[0], part.q.shape[2])).transpose(1, 2)
     device = part.q.device
 
     def placed(points: Points) -> Points:

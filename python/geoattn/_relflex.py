@@ -163,8 +163,7 @@ def attend(
 
         given = dict(zip([*_masks.ARGUMENTS, *_FEATURE_ARGUMENTS, "tol"], [*flat_mask, *feature_map, tol], strict=True))
         own = _halo.Part(q, queries, _halo.Keys(k, v, queries if keys is None else keys, key_mask), given)
-        out: Tensor = _halo.attend_across(own, ranks, attend_part)
-        return out
+        return _halo.attend_across(own, ranks, attend_part)
     return _attention(q, k, v, *_points.flatten(queries, keys), *flat_mask, key_mask, *options, group)
 
 

@@ -106,6 +106,15 @@ def _uniform(points: int) -> _Problem:
     return _Problem(attend, _features(2, 2, points // 4, 32), {})
 
 
+def _padded(points: int) -> _Problem:
+    def attend(q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        options: Any = {"offsets": [9, len(k)], "key_mask": torch.arange(len(k), device=k.device) % 5 > 0}
+        both = masks.Gaussian(0.5), masks.Uniform()
+        return torch.cat([geoattn.relflex_attention(q, k, v, _cloud(len(k)), mask, **options) for mask in both], 2)
+
+    return _Problem(attend, _features(points // 8, 1, 16) | {"q": normal(points // 8, 2, 16)}, {}, _TOL)
+
+
 def _ragged(points: int) -> _Problem:
     def attend(q: Tensor, k: Tensor, v: Tensor, positions: Tensor) -> Tensor:
         mask = torch.arange(len(k), device=k.device) % 5 > 0
@@ -243,6 +252,7 @@ CASES: dict[str, Callable[[str, Launches], Verdict]] = {
     **_in_types("spectral", _spectral, "float16", "float32"),
     **_in_types("spectral-favor", partial(_spectral, features=geoattn.Favor(24)), "float32"),
     **_in_types("uniform", _uniform, "bfloat16"),
+    **_in_types("padded-grouped", _padded, "bfloat16"),
     **_in_types("rope-ragged", _ragged, *_ALL),
     **_in_types("urope", partial(_urope, is_masked=False), "bfloat16"),
     **_in_types("urope-masked", partial(_urope, is_masked=True), "float32"),
