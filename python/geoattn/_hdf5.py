@@ -5,6 +5,7 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -68,7 +69,7 @@ def _write(files: list[Path], out: Path) -> None:
             points, labels = zip(*map(_read, parts), strict=True)
             if len({part.shape[1] for part in points}) > 1:
                 raise ValueError(f"{parts[0]}: the other files of its split have other numbers of points in a shape")
-            arrays = {"points": np.concatenate(points), "labels": np.concatenate(labels)}
+            arrays: dict[str, Any] = {"points": np.concatenate(points), "labels": np.concatenate(labels)}
             if names := _class_names(files):
                 arrays["classes"] = np.array(names)
             np.savez(folder / f"{split}.npz", **arrays)
