@@ -78,6 +78,16 @@ impl Config {
         value.ok_or_else(|| unsuitable!("the run's config.toml has no `{name}`"))
     }
 
+    /// Refuses a process that finds another `count` of training items than the survey did.
+    pub(crate) fn check_items(&self, count: usize) -> Result<()> {
+        match (self.data.first(), self.found.items) {
+            (Some(first), items) if items != count => {
+                Err(unsuitable!("{}: this process finds {count} of the run's {items} items", first.display()))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Whether the run takes its scans to be from the air. Runs before format 3 do not.
     pub fn is_airborne(&self) -> bool {
         self.settings.airborne == Some(true)

@@ -12,14 +12,32 @@ pub fn random(seed: u32, purpose: u64) -> Random {
     random
 }
 
-/// A hash: FNV-1a over whole words, which no release of a library can change.
+/// A hash of words that come a few at a time: FNV-1a over whole words.
+pub(crate) struct Digest(u64);
+
+impl Digest {
+    pub fn new() -> Self {
+        Self(0xcbf2_9ce4_8422_2325)
+    }
+
+    pub fn add(&mut self, words: impl IntoIterator<Item = u64>) -> &Self {
+        self.0 =
+            words.into_iter().fold(self.0, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29));
+        self
+    }
+
+    /// The hash as a config records it.
+    pub fn text(&self) -> String {
+        format!("{:016x}", self.0)
+    }
+}
+
+/// A hash of some words, which no release of a library can change.
 pub fn hash(words: impl IntoIterator<Item = u64>) -> u64 {
-    words
-        .into_iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash, word| (hash ^ word).wrapping_mul(0x100_0000_01b3).rotate_left(29))
+    Digest::new().add(words).0
 }
 
 /// The [`hash`] of some words, as a config records it.
 pub(crate) fn digest(words: impl IntoIterator<Item = u64>) -> String {
-    format!("{:016x}", hash(words))
+    Digest::new().add(words).text()
 }

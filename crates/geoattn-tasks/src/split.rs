@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use geoattn_data::Split;
 use rand::Rng;
+use rayon::prelude::*;
 
 use crate::error::Result;
 use crate::random::Random;
@@ -30,6 +31,18 @@ pub(crate) fn gather<T>(
         all.extend(find(path)?);
         Ok(all)
     })
+}
+
+/// Calls `take` with what `read` makes of each of the `items`, in their order. They are read in parallel, a few at a time.
+pub(crate) fn stream<S: Sync, T: Send>(
+    items: &[S],
+    read: impl Fn(&S) -> Result<T> + Sync,
+    mut take: impl FnMut(T) -> Result<()>,
+) -> Result<()> {
+    for group in items.chunks(4 * rayon::current_num_threads()) {
+        group.par_iter().map(&read).collect::<Vec<_>>().into_iter().try_for_each(|made| take(made?))?;
+    }
+    Ok(())
 }
 
 /// Whether the item at this place is among the `share` that is held out. Those are spread evenly, whatever the seed.

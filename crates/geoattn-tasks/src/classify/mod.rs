@@ -1,5 +1,8 @@
 //! A class for a whole shape.
 
+mod shelf;
+
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
@@ -15,10 +18,12 @@ use crate::error::{Result, unsuitable};
 use crate::metrics::{ClassMetrics, Metrics};
 use crate::points::{Batch, Layout, Model, PointTask, Sample, Tally, likeliest, probabilities};
 use crate::profile::{Family, Profile};
-use crate::random::{Random, digest};
+use crate::random::{Digest, Random};
 use crate::recipe::{Recipe, warn_of_seen};
 use crate::settings::{Reading, Settings};
-use crate::split::{Holdout, gather, seeds};
+use crate::split::{Holdout, gather, seeds, stream};
+use crate::vision::MOST_BYTES;
+use shelf::{Shelf, Shelved};
 
 /// How far from the centre an augmented shape can reach.
 const REACH: f32 = 1.5;
@@ -29,7 +34,9 @@ const GROUP: usize = 32;
 /// The task `classify`, with its training shapes.
 pub struct Classify {
     config: Config,
-    shapes: Holdout<Shape>,
+    shelf: Shelf,
+    /// Each shape, with the place of its class.
+    shapes: Holdout<(Shelved, Option<u16>)>,
 }
 
 /// What a run takes a shape for.
@@ -74,14 +81,30 @@ fn class_of(shape: &Shape) -> Result<&str> {
     shape.class.as_deref().ok_or_else(|| unsuitable!("{}: it has no label; expected an array `labels`", shape.name))
 }
 
-fn target(config: &Config, shape: &Shape) -> Result<Option<u16>> {
-    let name = class_of(shape)?;
-    Ok(config.found.classes.iter().position(|class| class.name == name).map(|at| at as u16))
+fn target(config: &Config, name: &str) -> Option<u16> {
+    config.found.classes.iter().position(|class| class.name == name).map(|at| at as u16)
+}
+
+/// Puts the training shapes on a `shelf`, a few files at a time, and sorts them by the names of their classes.
+fn shelve(config: &Config, shelf: &mut Shelf) -> Result<BTreeMap<String, Vec<Shelved>>> {
+    let (mut by_class, reading) = (BTreeMap::<_, Vec<_>>::new(), &config.reading);
+    let mut put = |shapes: Vec<Shape>| {
+        shapes.into_iter().try_for_each(|shape| {
+            by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shelf.put(shape.points)?);
+            Ok(())
+        })
+    };
+    if config.data.is_empty() {
+        put(read_labelled(&[], Split::Train, config, reading)?)?;
+    }
+    let files = gather(&config.data, |path| find_shapes(path, Split::Train))?;
+    stream(&files, |file| read_labelled(std::slice::from_ref(file), Split::All, config, reading), put)?;
+    Ok(by_class)
 }
 
 /// The positions are the features too. `random` stretches, mirrors, turns a little, thins and shakes them.
-fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option<u16>) -> Sample {
-    let mut points: Vec<_> = shape.points.outer_iter().map(|row| Vec3::new(row[0], row[1], row[2])).collect();
+fn sample(points: &Array2<f32>, voxel: f64, random: Option<&mut Random>, target: Option<u16>) -> Sample {
+    let mut points: Vec<_> = points.outer_iter().map(|row| Vec3::new(row[0], row[1], row[2])).collect();
     let mut phase = Vec3::ZERO;
     if let Some(random) = random {
         let vector = |random: &mut Random, reach: f32| Vec3::from([(); 3].map(|()| random.random_range(-reach..reach)));
@@ -101,11 +124,16 @@ fn sample(shape: &Shape, voxel: f64, random: Option<&mut Random>, target: Option
     )
 }
 
-/// The place of each shape's likeliest class, and its probability.
-fn predict(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
+/// The place of each shape's likeliest class, and its probability, given how to get a shape's `points`.
+fn predict<S: Sync>(
+    model: Model,
+    shapes: &[S],
+    points: impl Fn(&S) -> Result<Cow<Array2<f32>>> + Sync,
+) -> Result<Vec<(u16, f32)>> {
     let voxel = Config::recorded(model.config.settings.voxel, "voxel")?;
-    let group = |group: &[Shape]| {
-        let all = probabilities(model, group.iter().map(|shape| sample(shape, voxel, None, None)).collect(), 0)?;
+    let group = |group: &[S]| {
+        let samples = group.iter().map(|shape| Ok(sample(&*points(shape)?, voxel, None, None)));
+        let all = probabilities(model, samples.collect::<Result<_>>()?, 0)?;
         Ok(all
             .iter()
             .map(|found| (likeliest(found.row(0)), found.fold(0.0, |most, &x| x.max(most))))
@@ -114,19 +142,23 @@ fn predict(model: Model, shapes: &[Shape]) -> Result<Vec<(u16, f32)>> {
     Ok(shapes.par_chunks(GROUP).map(group).collect::<Result<Vec<_>>>()?.concat())
 }
 
+fn own_points(shape: &Shape) -> Result<Cow<'_, Array2<f32>>> {
+    Ok(Cow::Borrowed(&shape.points))
+}
+
 /// The class of each shape.
 pub fn classify(model: Model, shapes: &[Shape]) -> Result<Vec<Guess>> {
     let guess = |(at, probability): (u16, f32)| Guess {
         class: model.config.found.classes[usize::from(at)].clone(),
         probability,
     };
-    Ok(predict(model, shapes)?.into_iter().map(guess).collect())
+    Ok(predict(model, shapes, own_points)?.into_iter().map(guess).collect())
 }
 
 fn score(model: Model, shapes: &[Shape]) -> Result<Option<Metrics>> {
     let mut tally = Tally::new(&model.config.found.classes);
-    for (shape, (guess, _)) in shapes.iter().zip(predict(model, shapes)?) {
-        tally.add(target(model.config, shape)?, guess);
+    for (shape, (guess, _)) in shapes.iter().zip(predict(model, shapes, own_points)?) {
+        tally.add(target(model.config, class_of(shape)?), guess);
     }
     Ok(tally.metrics())
 }
@@ -167,11 +199,8 @@ impl Recipe for Classify {
     type Output = Array2<f32>;
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
-        let shapes = read_labelled(&config.data, Split::Train, config, &config.reading)?;
-        let mut by_class = BTreeMap::<String, Vec<Shape>>::new();
-        for shape in shapes {
-            by_class.entry(class_of(&shape)?.to_owned()).or_default().push(shape);
-        }
+        let mut shelf = Shelf::new(MOST_BYTES);
+        let by_class = shelve(config, &mut shelf)?;
         if !(2..=MOST_CLASSES).contains(&by_class.len()) {
             return Err(unsuitable!(
                 "the shapes are of {} classes; expected 2 to 1,024, each in a folder of its own",
@@ -187,27 +216,36 @@ impl Recipe for Classify {
                 .map(|(name, code)| Class { code, name: name.clone(), count: count(name) })
                 .collect(),
         };
-        let words = by_class.values().flat_map(|shapes| {
-            [shapes.len() as u64]
-                .into_iter()
-                .chain(shapes.iter().flat_map(|shape| &shape.points).map(|x| x.to_bits().into()))
-        });
-        let (items, digest) = (by_class.values().map(Vec::len).sum(), digest(words));
-        config.found = Found { items, digest, classes, ..Found::default() };
-        Ok(Self { config: config.clone(), shapes: Holdout::new(by_class.into_values(), config.settings.validation) })
+        let mut digest = Digest::new();
+        for shapes in by_class.values() {
+            digest.add([shapes.len() as u64]);
+            for shape in shapes {
+                digest.add(shelf.get(shape)?.iter().map(|x| x.to_bits().into()));
+            }
+        }
+        let items = by_class.values().map(Vec::len).sum();
+        config.found = Found { items, digest: digest.text(), classes, ..Found::default() };
+        let labelled = |(name, shapes): (String, Vec<_>)| {
+            shapes.into_iter().zip(std::iter::repeat(target(config, &name))).collect()
+        };
+        let shapes = Holdout::new(by_class.into_iter().map(labelled), config.settings.validation);
+        Ok(Self { config: config.clone(), shelf, shapes })
     }
 
     fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {
         let settings = &self.config.settings;
         let voxel = Config::recorded(settings.voxel, "voxel")?;
         Batch::drawn(settings, randoms, |random| {
-            let shape = self.shapes.pick(random);
-            Ok(sample(shape, voxel, settings.augment.then_some(random), target(&self.config, shape)?))
+            let (shape, target) = self.shapes.pick(random);
+            Ok(sample(&*self.shelf.get(shape)?, voxel, settings.augment.then_some(random), *target))
         })
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
-        score(model, &self.shapes.validation)
+        let (shapes, mut tally) = (&self.shapes.validation, Tally::new(&self.config.found.classes));
+        let guesses = predict(model, shapes, |(shape, _)| self.shelf.get(shape))?;
+        shapes.iter().zip(guesses).for_each(|((_, target), (guess, _))| tally.add(*target, guess));
+        Ok(tally.metrics())
     }
 
     fn score(

@@ -4,6 +4,7 @@ mod patches;
 mod unit;
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use geoattn::statistics::median;
 use geoattn_data::{Calibration, DepthFrame, FrameFiles, Split, find_frames, random_frame};
@@ -17,10 +18,11 @@ use crate::metrics::{ClassMetrics, Metrics};
 use crate::numbers::rounded;
 use crate::points::{Batch, Layout, Model, PointTask, Tally, probabilities};
 use crate::profile::{Family, Files, Profile};
-use crate::random::{Random, digest};
+use crate::random::{Digest, Random};
 use crate::recipe::{Recipe, warn_of_seen};
 use crate::settings::{Reading, Settings};
-use crate::split::{Holdout, gather, seeds};
+use crate::split::{Holdout, gather, seeds, stream};
+use crate::vision::Cache;
 use patches::{CELL, FEATURES, PATCH, Patches, enlarged, resized, with_holes};
 pub use unit::check_depth_unit;
 use unit::median_depth;
@@ -31,11 +33,37 @@ const UNLABELLED: [i64; 2] = [0, 255];
 /// The number of frames that are predicted together.
 const GROUP: usize = 8;
 
-/// The task `rgbd`, with its training frames at the working size.
+/// The task `rgbd`, with its training frames.
 pub struct Rgbd {
     config: Config,
     patches: Patches,
-    frames: Holdout<DepthFrame>,
+    frames: Frames,
+}
+
+/// The training frames at the working size. Those that do not fit in memory are read again when they are drawn.
+struct Frames {
+    sources: Vec<Source>,
+    /// The places of the sources.
+    parts: Holdout<usize>,
+    width: usize,
+    cache: Cache<DepthFrame>,
+}
+
+impl Frames {
+    /// Finds the frames, and reads none.
+    fn new(config: &Config) -> Result<Self> {
+        let sources = sources(&config.data, Split::Train, config, &config.reading)?;
+        let parts = Holdout::new([Vec::from_iter(0..sources.len())], config.settings.validation);
+        let width = Config::recorded(config.settings.image_width, "image_width")?;
+        Ok(Self { sources, parts, width, cache: Cache::default() })
+    }
+
+    fn get(&self, &at: &usize) -> Result<Arc<DepthFrame>> {
+        /// The bytes of a pixel's colour, depth and label.
+        const PIXEL_BYTES: usize = 9;
+        let read = || Ok(resized(&self.sources[at].labelled()?, self.width));
+        self.cache.get(Some([at, 0]), |frame| PIXEL_BYTES * frame.depth.len(), read)
+    }
 }
 
 /// A frame's predicted classes.
@@ -171,36 +199,40 @@ impl Recipe for Rgbd {
     type Output = Array2<f32>;
 
     fn survey(config: &mut Config, warnings: &mut Vec<String>) -> Result<Self> {
-        let width = Config::recorded(config.settings.image_width, "image_width")?;
-        let sources = sources(&config.data, Split::Train, config, &config.reading)?;
-        let frames: Vec<_> = sources.par_iter().map(|source| Ok(resized(&source.labelled()?, width))).collect();
-        let frames = Holdout::new([frames.into_iter().collect::<Result<_>>()?], config.settings.validation);
-        let mut counts = vec![0; 1 << 16];
-        frames
-            .training
-            .iter()
-            .flat_map(|frame| frame.labels.iter().flatten())
-            .for_each(|&code| counts[usize::from(code)] += 1);
+        let (frames, mut digest) = (Frames::new(config)?, Digest::new());
+        let (mut counts, mut depths, mut focals) = (vec![0; 1 << 16], Vec::new(), Vec::new());
+        for (places, is_trained) in [(&frames.parts.training, true), (&frames.parts.validation, false)] {
+            let take = |frame: Arc<DepthFrame>| {
+                let pixels = frame.labels.iter().flatten().zip(&frame.depth);
+                digest.add(pixels.map(|(&code, depth)| u64::from(code) << 32 | u64::from(depth.to_bits())));
+                if is_trained {
+                    frame.labels.iter().flatten().for_each(|&code| counts[usize::from(code)] += 1);
+                    depths.extend(median_depth(&frame));
+                    focals.push(frame.intrinsics[0]);
+                }
+                Ok(())
+            };
+            stream(places, |at| frames.get(at), take)?;
+        }
         let census: Census = (0..).zip(counts).filter(|&(_, count)| count > 0).collect();
         let classes = classes(config, &census, warnings)?;
-        let depth = median(frames.training.iter().filter_map(median_depth))
-            .ok_or_else(|| unsuitable!("no training frame has any depth"))?;
-        let focal = median(frames.training.iter().map(|frame| frame.intrinsics[0])).unwrap_or(1.0);
-        let words = frames
-            .training
-            .iter()
-            .chain(&frames.validation)
-            .flat_map(|frame| frame.labels.iter().flatten().zip(&frame.depth));
-        let digest = digest(words.map(|(&code, depth)| u64::from(code) << 32 | u64::from(depth.to_bits())));
+        let depth = median(depths).ok_or_else(|| unsuitable!("no training frame has any depth"))?;
+        let (focal, digest) = (median(focals).unwrap_or(1.0), digest.text());
         config.settings.classes = Some(classes.iter().map(|class| class.code).collect());
         let [spacing, depth] = [depth * PATCH as f64 / focal, depth].map(|length| Some(rounded(length)));
-        config.found = Found { items: sources.len(), digest, spacing, depth, classes, ..Found::default() };
+        config.found = Found { items: frames.sources.len(), digest, spacing, depth, classes, ..Found::default() };
+        Ok(Self { patches: Patches::new(config)?, config: config.clone(), frames })
+    }
+
+    fn reopen(config: &Config, _: &[u8]) -> Result<Self> {
+        let frames = Frames::new(config)?;
+        config.check_items(frames.sources.len())?;
         Ok(Self { patches: Patches::new(config)?, config: config.clone(), frames })
     }
 
     fn batch(&self, randoms: Vec<Random>) -> Result<Batch> {
         Batch::drawn(&self.config.settings, randoms, |random| {
-            let frame = self.frames.pick(random);
+            let frame = &*self.frames.get(self.frames.parts.pick(random))?;
             let holed = self.config.settings.augment.then(|| with_holes(frame.clone(), random));
             self.patches.sample(
                 holed.as_ref().unwrap_or(frame),
@@ -212,7 +244,10 @@ impl Recipe for Rgbd {
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
         let mut tally = Tally::new(&self.config.found.classes);
-        self.frames.validation.chunks(GROUP).try_for_each(|frames| add_to(&mut tally, model, frames))?;
+        for group in self.frames.parts.validation.chunks(GROUP) {
+            let frames = group.par_iter().map(|at| self.frames.get(at).map(Arc::unwrap_or_clone));
+            add_to(&mut tally, model, &frames.collect::<Result<Vec<_>>>()?)?;
+        }
         Ok(tally.metrics())
     }
 

@@ -8,8 +8,11 @@ mod quality;
 mod reading;
 mod rendered;
 mod scene;
+mod stock;
 
+use std::borrow::Borrow;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use geoattn_data::{Rig, Split, ViewList, WholeFolder, find_rigs, random_mixed_rig, read_rig, test_views_of};
 use glam::{DAffine3, DQuat, DVec3};
@@ -23,7 +26,7 @@ use crate::error::{Result, unsuitable};
 use crate::metrics::{Evaluation, Metrics, ViewMetrics};
 use crate::numbers::means;
 use crate::profile::{Family, Files, Profile};
-use crate::random::{Random, digest, random};
+use crate::random::{Digest, Random, random};
 use crate::recipe::{self, Recipe, warn_of_seen};
 use crate::settings::{AnchorsBy, MOST_CONTEXT, Optimiser, Reading, Settings};
 use crate::split::{Holdout, seeds};
@@ -33,6 +36,7 @@ pub use quality::{psnr, ssim};
 use reading::Rigs;
 pub use rendered::Rendered;
 use scene::{Frames, HeldOut, Rules, Scene};
+use stock::Stock;
 
 /// A network that gives the targets of some examples their pixels, end to end and as [`Example::truth`] has them.
 pub type Model<'a> = recipe::Model<'a, Vec<Example>, Vec<f32>>;
@@ -47,13 +51,36 @@ const TEST_RIGS: u64 = 500;
 /// The task `views`, with its training rigs.
 pub struct Views {
     settings: Settings,
-    scenes: Holdout<Scene>,
+    stock: Stock,
+    /// The places of the rigs that the survey has not passed over.
+    places: Vec<usize>,
+    scenes: Holdout<Origin>,
     /// Whether frames are held out of each rig, in place of whole rigs.
     by_frames: bool,
     cache: Cache<Array3<u8>>,
 }
 
+/// Where a scene comes from: a rig's place in the stock, or a seed.
+enum Origin {
+    Rig(usize),
+    Procedural(u64),
+}
+
 impl Views {
+    fn new(config: &Config, stock: Stock, places: Vec<usize>) -> Result<Self> {
+        let (settings, rigs) = (config.settings.clone(), places.iter().copied().map(Origin::Rig).collect());
+        let scenes =
+            Holdout::or_procedural(rigs, settings.validation, VALIDATION_RIGS, |seed| Ok(Origin::Procedural(seed)))?;
+        Ok(Self { settings, stock, places, scenes, by_frames: holds_out_frames(config), cache: Cache::default() })
+    }
+
+    fn scene(&self, origin: &Origin) -> Result<Arc<Scene>> {
+        match *origin {
+            Origin::Rig(at) => self.stock.scene(at),
+            Origin::Procedural(seed) => procedural(seed, 1.0, &self.settings).map(Arc::new),
+        }
+    }
+
     fn training_parts(&self, scene: &Scene) -> Frames {
         scene.training_parts(self.settings.validate_apart == Some(true))
     }
@@ -133,7 +160,7 @@ fn render_frames(
 /// Scores the targets among each scene's `parts`. Their images go into the folder `saved`, if there is one.
 fn score(
     model: Model,
-    scenes: &[Scene],
+    scenes: &[impl Borrow<Scene>],
     parts: impl Fn(&Scene) -> Frames + Sync,
     study: &Study,
     saved: Option<&WholeFolder>,
@@ -163,7 +190,8 @@ fn score(
         Ok(rows)
     };
     let mut all = Vec::new();
-    for group in Vec::from_iter(scenes.iter().enumerate()).chunks(4 * rayon::current_num_threads()) {
+    for group in Vec::from_iter(scenes.iter().map(Borrow::borrow).enumerate()).chunks(4 * rayon::current_num_threads())
+    {
         all.extend(group.par_iter().map(one).collect::<Result<Vec<_>>>()?.concat());
     }
     let [psnr, ssim, nearest_psnr, mean_psnr] = means(&all);
@@ -336,25 +364,39 @@ impl Recipe for Views {
         if config.settings.lenses.is_some() && !config.data.is_empty() {
             return Err(unsuitable!("`lenses` is for procedural scenes; a rig's files give each view its lens"));
         }
-        let (settings, rigs) = (config.settings.clone(), Rigs::find(&config.data, Split::Train, config)?);
-        let all = rigs.read(config, &config.reading, warnings)?;
-        let digest =
-            digest(all.iter().flat_map(|scene| &scene.frames).flat_map(|frame| &frame.pose).map(|x| x.to_bits()));
-        config.found = Found { items: all.len(), digest, ..Found::default() };
-        let by_frames = holds_out_frames(config);
-        if let Some(scene) = all.iter().find(|scene| by_frames && scene.parts().pool.len() < 2) {
+        let (stock, mut digest, mut small) = (Stock::new(config)?, Digest::new(), None);
+        let places = stock.rigs.read_each(config, &config.reading, warnings, |at, scene| {
+            digest.add(scene.frames.iter().flat_map(|frame| &frame.pose).map(|x| x.to_bits()));
+            small = small.take().or_else(|| (scene.parts().pool.len() < 2).then(|| scene.name.clone()));
+            stock.offer(at, scene)
+        })?;
+        config.found = Found { items: places.len(), digest: digest.text(), ..Found::default() };
+        if let Some(name) = small.filter(|_| holds_out_frames(config)) {
             return Err(unsuitable!(
-                "{}: it has too few images to hold one out; add some, or set `validation = 0`",
-                scene.name
+                "{name}: it has too few images to hold one out; add some, or set `validation = 0`"
             ));
         }
-        let scenes =
-            Holdout::or_procedural(all, settings.validation, VALIDATION_RIGS, |seed| procedural(seed, 1.0, &settings))?;
-        Ok(Self { settings, scenes, by_frames, cache: Cache::default() })
+        Self::new(config, stock, places)
+    }
+
+    /// The places of the rigs that are left out.
+    fn notes(&self) -> Vec<u8> {
+        let left_out = (0..self.stock.rigs.paths.len()).filter(|at| self.places.binary_search(at).is_err());
+        left_out.flat_map(|at| (at as u64).to_le_bytes()).collect()
+    }
+
+    fn reopen(config: &Config, notes: &[u8]) -> Result<Self> {
+        let (stock, left_out) = (Stock::new(config)?, notes.as_chunks().0);
+        let is_kept =
+            |&at: &usize| left_out.binary_search_by_key(&(at as u64), |&bytes| u64::from_le_bytes(bytes)).is_err();
+        let places = Vec::from_iter((0..stock.rigs.paths.len()).filter(is_kept));
+        config.check_items(places.len())?;
+        Self::new(config, stock, places)
     }
 
     fn batch(&self, randoms: Vec<Random>) -> Result<Vec<Example>> {
-        let take = |scene: &Scene, key: Option<usize>, random: &mut Random| {
+        let take = |origin: &Origin, key: Option<usize>, random: &mut Random| {
+            let scene = &*self.scene(origin)?;
             let pool = if self.by_frames { self.training_parts(scene).pool } else { (0..scene.seen()).collect() };
             let frames = drawing::random_frames(scene, &pool, self.settings.context, random);
             let mut example = scene.example(&frames, &self.cache, key)?;
@@ -368,16 +410,15 @@ impl Recipe for Views {
             }
             Ok(example)
         };
-        let one = |mut random| self.scenes.draw(&mut random, |seed| procedural(seed, 1.0, &self.settings), take);
+        let one = |mut random| self.scenes.draw(&mut random, |seed| Ok(Origin::Procedural(seed)), take);
         randoms.into_par_iter().map(one).collect()
     }
 
     fn validate(&self, model: Model) -> Result<Option<Metrics>> {
-        if self.by_frames {
-            score(model, &self.scenes.training, |scene| self.training_parts(scene), &Study::default(), None)
-        } else {
-            score(model, &self.scenes.validation, Scene::parts, &Study::default(), None)
-        }
+        let origins = if self.by_frames { &self.scenes.training } else { &self.scenes.validation };
+        let scenes = origins.par_iter().map(|origin| self.scene(origin)).collect::<Result<Vec<_>>>()?;
+        let parts = |scene: &Scene| if self.by_frames { self.training_parts(scene) } else { scene.parts() };
+        score(model, &scenes, parts, &Study::default(), None)
     }
 
     fn score(

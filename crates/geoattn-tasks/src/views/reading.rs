@@ -3,13 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use geoattn_data::{CheckLevel, Frame, Rig, Split, ViewList, find_rigs, read_rig, test_views_of};
-use rayon::prelude::*;
 
 use super::scene::{HeldOut, Rules, Scene};
 use crate::config::Config;
 use crate::error::{Result, unsuitable};
 use crate::settings::{Reading, Settings};
-use crate::split::gather;
+use crate::split::{gather, stream};
 
 /// The most warnings about single rigs that are passed on.
 const MOST_WARNINGS: usize = 8;
@@ -66,7 +65,7 @@ impl Rigs {
     }
 
     /// The scene of rig `at`. `None` if it lacks images that its list or its benchmark needs.
-    fn scene(
+    pub fn scene(
         &self,
         at: usize,
         config: &Config,
@@ -119,19 +118,41 @@ impl Rigs {
 
     /// Reads the rigs, and passes over those that lack images which their list or their benchmark needs.
     pub fn read(&self, config: &Config, reading: &Reading, warnings: &mut Vec<String>) -> Result<Vec<Scene>> {
-        let one = |at: usize| {
-            let mut found = Vec::new();
-            self.scene(at, config, reading, &mut found).map(|scene| (scene, found))
+        let mut scenes = Vec::new();
+        let keep = |_, scene| {
+            scenes.push(scene);
+            Ok(())
         };
-        let all: Vec<Result<_>> = (0..self.paths.len()).into_par_iter().map(one).collect();
-        let (scenes, found): (Vec<_>, Vec<_>) = all.into_iter().collect::<Result<_>>()?;
-        let found = found.concat();
-        let more = found.len().saturating_sub(MOST_WARNINGS);
-        warnings.extend(found.into_iter().take(MOST_WARNINGS));
+        self.read_each(config, reading, warnings, keep)?;
+        Ok(scenes)
+    }
+
+    /// As [`read`](Self::read), a few at a time: `take` is given each rig's place and scene. Returns those places.
+    pub fn read_each(
+        &self,
+        config: &Config,
+        reading: &Reading,
+        warnings: &mut Vec<String>,
+        mut take: impl FnMut(usize, Scene) -> Result<()>,
+    ) -> Result<Vec<usize>> {
+        let one = |&at: &usize| {
+            let mut found = Vec::new();
+            self.scene(at, config, reading, &mut found).map(|scene| (at, scene, found))
+        };
+        let (mut scenes, mut lacking, mut warned) = (Vec::new(), None, 0);
+        stream(&Vec::from_iter(0..self.paths.len()), one, |(at, scene, found)| {
+            warnings.extend(found.iter().take(MOST_WARNINGS.saturating_sub(warned)).cloned());
+            warned += found.len();
+            let Some(scene) = scene else {
+                lacking.get_or_insert(self.paths[at].display());
+                return Ok(());
+            };
+            scenes.push(at);
+            take(at, scene)
+        })?;
+        let more = warned.saturating_sub(MOST_WARNINGS);
         warnings.extend((more > 0).then(|| format!("other rigs have {more} more warnings")));
 
-        let lacking = scenes.iter().position(Option::is_none).map(|at| self.paths[at].display());
-        let scenes = Vec::from_iter(scenes.into_iter().flatten());
         match (lacking, &self.list) {
             (Some(first), _) if scenes.is_empty() => {
                 return Err(unsuitable!("{first}: it lacks images that its examples need, as do all other rigs"));

@@ -1,4 +1,4 @@
-//! Decoded images, kept while there is room.
+//! What has been read for training, kept while there is room.
 
 use std::sync::{Arc, Mutex};
 
@@ -6,7 +6,8 @@ use rustc_hash::FxHashMap;
 
 use crate::error::Result;
 
-const MOST_BYTES: usize = 1 << 30;
+/// The memory that a task spends on one kind of training items.
+pub(crate) const MOST_BYTES: usize = 1 << 30;
 
 struct Held<T> {
     bytes: usize,
