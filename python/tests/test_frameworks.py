@@ -32,6 +32,8 @@ VARIANTS = [
     ("segment", {"attention": "softmax", "rotary": "string"}),
     ("segment", {"attention": "performer", "rotary": "pointrope", "meanings": {"": {"5": [5, 6]}}}),
     ("segment", {"airborne": True, "batch": 1, "widths": [16, 16, 32], "blocks": [1, 0, 2], "augment": False}),
+    ("segment", {"attention": "masked", "rotary": "string"}),
+    ("classify", {"attention": "masked", "mask": "ball"}),
     ("classify", {"attention": "relflex-sampled"}),
     ("classify", {"rotary": "string", "mask": "laplace"}),
     ("rgbd", {"attention": "softmax", "rotary": "pointrope"}),

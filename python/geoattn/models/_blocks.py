@@ -8,7 +8,8 @@ from torch import Tensor
 from torch.nn import LayerNorm, Module
 
 from .. import _core
-from .._masks import Gaussian, Laplace, Mask, Spectral, Uniform
+from .._masked import softmax_attention
+from .._masks import Ball, Gaussian, Laplace, Mask, Spectral, Uniform
 from .._points import PointIndex, as_points
 from .._relflex import relflex_attention
 from .._rope import rope_attention, turned
@@ -16,12 +17,15 @@ from ..nn._geometry import Geometry
 from ._layers import Mlp, linear
 
 HEAD_SIZE = 16
-ATTENTIONS = "relflex", "relflex-sampled", "performer", "softmax"
-MASKS = {"gaussian": Gaussian, "laplace": Laplace}
+ATTENTIONS = "relflex", "relflex-sampled", "performer", "softmax", "masked"
+MASKS = "gaussian", "laplace", "ball"
 ROTARIES = "none", "pointrope", "string"
 
 # The scales that the first and the last head start with, in the level's cells.
 _SCALES = 0.8, 2.5
+
+# A ball's radius in those scales.
+_BALL_SCALES = 2.5
 
 
 class Kind(NamedTuple):
@@ -34,17 +38,23 @@ class Kind(NamedTuple):
 
 
 class _LocalMask(Geometry):
-    """A mask with a learned scale for each head."""
+    """A mask with a scale for each head, which is learned unless it is a ball's."""
 
     log_scale: Tensor
 
     def __init__(self, shape: str, heads: int) -> None:
         super().__init__()
         self._shape, (first, last) = shape, map(math.log, _SCALES)
-        self._hold("log_scale", torch.linspace(first, last, heads, dtype=torch.float64, device="cpu"), True)
+        logs = torch.linspace(first, last, heads, dtype=torch.float64, device="cpu")
+        if shape == "ball":
+            self._ball = Ball(_BALL_SCALES * logs.exp())
+        else:
+            self._hold("log_scale", logs, True)
 
     def forward(self) -> Mask:
-        return MASKS[self._shape](self.log_scale.exp())
+        if self._shape == "ball":
+            return self._ball
+        return (Gaussian if self._shape == "gaussian" else Laplace)(self.log_scale.exp())
 
 
 class _SampledMask(Geometry):
@@ -94,7 +104,7 @@ class _Attention(Module):
         heads, self.kind = width // HEAD_SIZE, kind
         self.qkv, self.proj = linear(width, 3 * width), linear(width, width)
         self.mask: Module | None = None
-        if kind.attention == "relflex":
+        if kind.attention in ("relflex", "masked"):
             self.mask = _LocalMask(kind.mask, heads)
         elif kind.attention == "relflex-sampled":
             self.mask = _SampledMask(heads, extent, seed)
@@ -116,7 +126,8 @@ class _Attention(Module):
                 points = as_points(q, index, None)
                 centred = points.centred(points.sums()).positions
                 q, k = (turned(side, centred, frequencies=frequencies) for side in (q, k))
-            out = relflex_attention(q, k, v, index, Uniform() if self.mask is None else self.mask(), tol=self.kind.tol)
+            attention = softmax_attention if self.kind.attention == "masked" else relflex_attention
+            out = attention(q, k, v, index, Uniform() if self.mask is None else self.mask(), tol=self.kind.tol)
         joined: Tensor = self.proj(out.flatten(1))
         return joined
 

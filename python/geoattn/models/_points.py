@@ -82,8 +82,8 @@ class PointNetwork(Module):
         targets: The number of things to classify at each point, or 0 for one a cloud.
         widths: The channels at each level, in multiples of 16. A level's cells are twice as wide as those before.
         blocks: The encoder's blocks at each level. The decoder has one wherever the encoder has any.
-        attention: `"relflex"`, `"relflex-sampled"`, `"performer"` or `"softmax"`.
-        mask: For `"relflex"`: `"gaussian"` or `"laplace"`.
+        attention: `"relflex"`, `"relflex-sampled"`, `"performer"`, `"softmax"` in windows, or `"masked"` softmax.
+        mask: For `"relflex"` and `"masked"`: `"gaussian"` or `"laplace"`. The second also takes `"ball"`.
         rotary: `"none"`, `"pointrope"` or `"string"`.
         tol: The tolerance of masked attention.
         extent: For `"relflex-sampled"`: a cloud's width in the finest cells, across which frequencies count radians.
@@ -109,7 +109,7 @@ class PointNetwork(Module):
     ) -> None:
         super().__init__()
         check_choice("attention", attention, ATTENTIONS)
-        check_choice("mask", mask, tuple(MASKS))
+        check_choice("mask", mask, MASKS)
         check_choice("rotary", rotary, ROTARIES)
         if not widths or any(width < 1 or width % HEAD_SIZE for width in widths):
             raise ValueError(f"`widths` is {list(widths)}; expected multiples of {HEAD_SIZE}")

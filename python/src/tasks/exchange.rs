@@ -77,8 +77,10 @@ pub trait Given {
 impl Given for Batch {
     /// The levels are left out, as the network pools on its own device.
     fn fields(&self) -> Fields {
+        let mut features = Array2::zeros((self.features.nrows(), self.features.ncols() - 3));
+        features.assign(&self.features.slice(s![.., ..-3]));
         Fields::default()
-            .with("features", self.features.slice(s![.., ..-3]).as_standard_layout().into_owned())
+            .with("features", features)
             .rows("positions", self.positions.iter().map(|position| position.to_array()))
             .ends("offsets", self.orders.iter().map(Vec::len))
             .rows("cells", self.cells.iter().map(|cell| cell.to_array().map(|at| at.min(i32::MAX as u32) as i32)))

@@ -6,14 +6,14 @@ use geoattn_data::Split;
 use rand::Rng;
 use serde::{Deserialize, Serialize};
 
-use super::airborne::{Bins, SCENE_POINTS, Stage};
+use super::airborne::{Bins, Stage};
 use super::meanings::Meanings;
 use super::prediction::predict;
 use super::scan::{Scan, Sizes};
 use super::screening::Screening;
 use super::slots::{ROUND, Slots};
 use super::source::{Source, required_codes};
-use super::summary::{HeldOut, MOST_SAMPLED_SCANS, Summary};
+use super::summary::{CROP_POINTS, HeldOut, MOST_SAMPLED_SCANS, Summary};
 use super::{crop, units};
 use crate::config::Config;
 use crate::error::{Error, Result, unsuitable};
@@ -65,7 +65,7 @@ struct Record {
     points: usize,
     /// The scan's odds of being drawn.
     odds: usize,
-    /// About how many of its points a crop takes or, if it is airborne, a scene.
+    /// About how many of its points a crop takes or, if it is airborne, the crops of a scene.
     taken: f64,
 }
 
@@ -89,7 +89,7 @@ fn scan_slots<T>(config: &Config, records: &[Record]) -> Slots<T> {
     let (points, settings) = (total(|record| record.points as f64), &config.settings);
     let draws = settings.steps * settings.batch / if config.is_airborne() { CROPS_PER_SCENE } else { 1 };
     let most = (MOST_CACHED_POINTS as f64 * total(|_| 1.0) / points) as usize;
-    let each = ((points / total(|record| record.taken)) as usize).min(draws / LEAST_READS);
+    let each = ((points / total(|record| record.taken)).round() as usize).min(draws / LEAST_READS);
     Slots::new(most.max(LEAST_HELD) as u64, each as u64, SCAN_STREAMS)
 }
 
@@ -101,7 +101,7 @@ impl Scans {
             let learned = config.found.classes.iter().filter_map(|class| summary.trained.get(&class.code)).sum::<u64>();
             let (odds, taken) = match config.is_airborne() {
                 // A small scan of another place teaches more than the same points of a large one.
-                true => (learned.isqrt(), SCENE_POINTS),
+                true => (learned.isqrt(), (CROPS_PER_SCENE * CROP_POINTS) as f64),
                 false => (learned, summary.density.usual * area),
             };
             let (points, odds) = (summary.points, odds as usize);

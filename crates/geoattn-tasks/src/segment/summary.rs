@@ -24,7 +24,7 @@ use crate::split::is_held_out;
 pub(super) const MOST_SAMPLED_SCANS: usize = 32;
 
 /// The number of points in a crop of the default size.
-const CROP_POINTS: usize = 5_000;
+pub(super) const CROP_POINTS: usize = 5_000;
 
 /// The most points that a spacing is measured at. With fewer, the voxel would depend on which they are.
 const PROBES: usize = 1 << 18;

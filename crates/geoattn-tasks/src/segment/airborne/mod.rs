@@ -24,6 +24,6 @@ mod window;
 
 pub(super) use density::{Density, SPARSEST};
 pub(super) use scene::FEATURES;
-pub(super) use stage::{SCENE_POINTS, Stage};
+pub(super) use stage::Stage;
 pub(super) use tiles::{TILE, predict};
 pub(super) use window::Bins;

@@ -15,7 +15,7 @@ use crate::segment::asprs::{BUILDING, GROUND, HIGH_NOISE, LOW_NOISE, OTHER, VEGE
 use crate::segment::scan::Scan;
 
 /// The most points in a scene, and the most times that it repeats its scan.
-pub const SCENE_POINTS: f64 = 130_000.0;
+const SCENE_POINTS: f64 = 130_000.0;
 const MOST_COPIES: f64 = 16.0;
 
 /// The widest scene, in voxels.
