@@ -21,7 +21,7 @@ SMALL = {
     "segment": POINTS | {"airborne": False, "voxel": 3.0, "crop": 60.0},
     "classify": POINTS | {"points": 64},
     "rgbd": POINTS | {"image_width": 32},
-    "views": {"width": 48, "heads": 2, "anchors": 2, "layers": 2, "image_width": 16, "batch": 3, "validation": 0},
+    "views": {"width": 48, "heads": 2, "anchors": 2, "layers": 2, "image_width": 16, "batch": 3},
 }
 
 
@@ -71,10 +71,26 @@ def frames(folder):
     return folder
 
 
+def rigs(folder):
+    """Two arcs of cameras that face the origin, with images of noise. They differ in shape, and one has distortion."""
+    random = np.random.default_rng(0)
+    for name, height, k1 in ("wide", 24, 0.0), ("square", 32, -0.1):
+        views = []
+        for at in range(9):
+            c, s = np.cos(0.15 * at), np.sin(0.15 * at)
+            pose = [[c, 0, s, 3 * s], [0, 1, 0, 0.02 * at], [-s, 0, c, 3 * c], [0, 0, 0, 1]]
+            views.append({"file_path": f"{at}.png", "transform_matrix": pose})
+            png(folder / name / f"{at}.png", random.integers(256, size=(height, 32, 3)).astype("u1"))
+        lens = {"w": 32, "h": height, "fl_x": 30, "fl_y": 31, "cx": 15, "cy": height / 2, "camera_model": "OPENCV"}
+        (folder / name / "transforms.json").write_text(json.dumps(lens | {"k1": k1, "frames": views}))
+    return folder
+
+
 def data_of(task, folder):
-    """The paths of a small set, which is written into `folder`."""
+    """The path of a small set, which is written into `folder`."""
     makers = {"segment": (tile, "tile.csv"), "classify": (shapes, "shapes.npz"), "rgbd": (frames, "frames")}
-    return [makers[task][0](folder / makers[task][1])] if task in makers else []
+    make, name = makers.get(task, (rigs, "rigs"))
+    return make(folder / name)
 
 
 def toml(value):
@@ -87,7 +103,7 @@ def words(task, folder, **settings):
     """The arguments that train a small network on a small set, which are both written into `folder`."""
     lines = [f"{name} = {toml(value)}" for name, value in (SMALL[task] | settings).items()]
     (folder / "settings.toml").write_text("\n".join(lines))
-    return [task, *map(str, data_of(task, folder)), "--config", str(folder / "settings.toml")]
+    return [task, str(data_of(task, folder)), "--config", str(folder / "settings.toml")]
 
 
 def program(*arguments):

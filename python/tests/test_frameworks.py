@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -39,7 +40,7 @@ VARIANTS = [
     ("rgbd", {"attention": "softmax", "rotary": "pointrope"}),
     *[("views", {"encoding": encoding}) for encoding in ("urope", "plucker", "rope6d", "prope", "gta")],
     ("views", {"lenses": ["pinhole", "fisheye", "panorama"]}),
-    ("views", {"anchors_by": "channel", "qk_norm": True, "mlp_width": 40}),
+    ("views", {"anchors_by": "channel", "lenses": ["pinhole"], "qk_norm": True, "mlp_width": 40}),
 ]
 
 
@@ -69,7 +70,8 @@ def burns_gradient(network, run):
 @pytest.mark.parametrize(("task", "settings"), VARIANTS, ids=named)
 def test_the_loss_and_the_gradients_are_burns(task, settings, tmp_path):
     one_step = {"steps": 1, "optimiser": "adamw", "learning_rate": 1.0, "weight_decay": 0.0, "validation": 0}
-    examples = models.Examples(task, data_of(task, tmp_path), **SMALL[task] | one_step | settings)
+    data = () if "lenses" in settings else data_of(task, tmp_path)
+    examples = models.Examples(task, data, **SMALL[task] | one_step | settings)
     network, random = examples.network(), torch.Generator().manual_seed(0)
     for weight in network.parameters():
         weight.data += 0.1 * torch.randn(weight.shape, generator=random)
@@ -97,13 +99,12 @@ def test_both_trainers_write_the_same_run_and_open_each_others(task, settings, t
     assert (ours / "config.toml").read_text() == (burns / "config.toml").read_text()
     assert losses(ours) == pytest.approx(losses(burns), rel=1e-3)
 
-    data = data_of(task, tmp_path) or [tmp_path / "rigs"]
-    if task == "views":
-        program("generate", "views", "--out", data[0], "--train", "0", "--val", "2")
+    data = arguments[1]
     for run in burns, ours:
-        network, exact = models.load(run), program("eval", run, *data)
-        with pytest.warns(match="trained on") if exact["warnings"] else torch.no_grad():
+        network, exact = models.load(run), program("eval", run, data)
+        with warnings.catch_warnings(record=True) as said:
             found = models.evaluate(network, data)
+        assert [str(warning.message) for warning in said] == exact["warnings"]
         assert found.pop("classes", None) == exact["metrics"].pop("classes", None)
         assert found == pytest.approx(exact["metrics"], rel=1e-4)
 
@@ -121,8 +122,7 @@ def test_a_stored_run_gives_each_point_the_programs_class_and_confidence(run, tm
 
 
 def test_eval_takes_the_programs_flags_and_gives_its_report(tmp_path, capfd):
-    program("generate", "views", "--out", tmp_path / "rigs", "--train", "0", "--val", "2")
-    arguments = [str(STORED / "format-2/views"), str(tmp_path / "rigs"), "--context", "3", "--move-world"]
+    arguments = [str(STORED / "format-2/views"), str(data_of("views", tmp_path)), "--context", "3", "--move-world"]
     scoring.main([*arguments, "--json"])
     found, exact = json.loads(capfd.readouterr().out), program("eval", *arguments)
     assert found.pop("metrics") == pytest.approx(exact.pop("metrics"), rel=1e-4) and found == exact

@@ -83,13 +83,36 @@ def test_a_setting_that_the_networks_do_not_know_is_refused_by_name(monkeypatch)
         models.load("airborne")
 
 
-@pytest.mark.parametrize("task", ["segment", "classify", "rgbd"])
-def test_a_pickled_copy_draws_the_same_batches(task, tmp_path):
+def bits(batch):
+    found = []
+    batch._map(lambda tensor: found.append(tensor.numpy().tobytes()))
+    return found
+
+
+@pytest.mark.parametrize("task", SMALL)
+def test_a_pickled_copy_reads_the_same_batches_from_the_files(task, tmp_path):
     examples = models.Examples(task, data_of(task, tmp_path), **SMALL[task], steps=3)
-    copy = pickle.loads(pickle.dumps(examples))
-    pairs = list(zip(examples, copy, strict=True))
-    assert len(pairs) == 3 and all(torch.equal(vars(a)[name], x) for a, b in pairs for name, x in vars(b).items())
-    assert not torch.equal(examples[0].features, examples[1].features)
+    first, *others = batches = [bits(batch) for batch in examples]
+    assert [bits(batch) for batch in pickle.loads(pickle.dumps(examples))] == batches
+    assert len(others) == 2 and first not in others
+
+
+@pytest.mark.parametrize("airborne", [False, True])
+def test_scans_that_do_not_fit_are_streamed_alike_by_every_worker(airborne, tmp_path):
+    paths = [tile(tmp_path / f"{seed}.csv", seed, 500) for seed in range(5)]
+    examples = models.Examples("segment", paths, **SMALL["segment"] | {"airborne": airborne, "steps": 4000})
+    # Their records pass the scans off as large ones.
+    notes = json.dumps([record | {"points": 6_000_000} for record in json.loads(examples._source.notes())]).encode()
+    reopen, (config, _) = examples.__reduce__()
+    whole, late, unread = (reopen(config, notes) for _ in range(3))
+    in_turn = [bits(whole[step]) for step in [0, 1, 2, 1000, 1001]]
+    assert bits(late[1001]) == in_turn[-1] != in_turn[-2]
+    for path in paths:
+        path.unlink()
+    # Scans that are held serve the next step too, and others are not in memory.
+    assert bits(whole[1002]) != in_turn[-1]
+    with pytest.raises(ValueError, match=r"\d\.csv"):
+        unread[0]
 
 
 def test_a_network_from_ones_own_loop_learns_and_is_saved_as_a_run(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 from geoattn import models
 from geoattn.train._learner import Learner
 from geoattn.train._ranks import parts_of
-from runs import SMALL, distance, in_pytorch, losses, needs_program, program, weights, words
+from runs import SMALL, data_of, distance, in_pytorch, losses, needs_program, program, weights, words
 from support import run
 
 # Its classes count unequally, and those of some points are drawn by their rows in the whole batch.
@@ -19,7 +19,7 @@ SEGMENT = {"steps": 10, "optimiser": "muon", "meanings": {"": {"5": [5, 6]}}}
 def assert_same_end(found, exact):
     """Two runs' weights are far nearer to each other than to where they started."""
     config = models.load(exact).config
-    start = models.Examples(config.task, exact.parent.glob("tile.csv"), **config.settings).network().state_dict()
+    start = models.Examples(config.task, data_of(config.task, exact.parent), **config.settings).network().state_dict()
     way = distance({name: x.numpy() for name, x in start.items()}, weights(exact))
     assert losses(found) == pytest.approx(losses(exact), rel=1e-3)
     assert distance(weights(found), weights(exact)) < 1e-2 * way
