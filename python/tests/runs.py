@@ -72,7 +72,10 @@ def frames(folder):
 
 
 def rigs(folder):
-    """Two arcs of cameras that face the origin, with images of noise. They differ in shape, and one has distortion."""
+    """Two arcs of cameras that face the origin, and differ in their images' shape and in distortion.
+
+    The images have too little contrast to be matched, which would take the rigs' check seconds.
+    """
     random = np.random.default_rng(0)
     for name, height, k1 in ("wide", 24, 0.0), ("square", 32, -0.1):
         views = []
@@ -80,7 +83,10 @@ def rigs(folder):
             c, s = np.cos(0.15 * at), np.sin(0.15 * at)
             pose = [[c, 0, s, 3 * s], [0, 1, 0, 0.02 * at], [-s, 0, c, 3 * c], [0, 0, 0, 1]]
             views.append({"file_path": f"{at}.png", "transform_matrix": pose})
-            png(folder / name / f"{at}.png", random.integers(256, size=(height, 32, 3)).astype("u1"))
+            png(
+                folder / name / f"{at}.png",
+                (random.integers(240, size=3) + random.integers(8, size=(height, 32, 3))).astype("u1"),
+            )
         lens = {"w": 32, "h": height, "fl_x": 30, "fl_y": 31, "cx": 15, "cy": height / 2, "camera_model": "OPENCV"}
         (folder / name / "transforms.json").write_text(json.dumps(lens | {"k1": k1, "frames": views}))
     return folder

@@ -109,8 +109,8 @@ def test_scans_that_do_not_fit_are_streamed_alike_by_every_worker(airborne, tmp_
     assert bits(late[1001]) == in_turn[-1] != in_turn[-2]
     for path in paths:
         path.unlink()
-    # Scans that are held serve the next step too, and others are not in memory.
-    assert bits(whole[1002]) != in_turn[-1]
+    # What is held needs no file. An airborne crop's scene may be older than the scans that are held.
+    assert bits(whole[1001]) == in_turn[-1] and (airborne or bits(whole[1002]) not in in_turn)
     with pytest.raises(ValueError, match=r"\d\.csv"):
         unread[0]
 
