@@ -93,6 +93,13 @@ def views(runs: Runs, data: Path, scratch: Path) -> None:
     row("scikit-image", *(f"{score:.9f}" for score in peers.image_scores(Path(image), rig / "images/0.png")))
 
 
+def lenses(runs: Runs, data: Path, scratch: Path) -> None:
+    """`views` on a mixed rig, in short runs."""
+    mixed = functools.partial(runs.start, "views", lenses=["pinhole", "fisheye", "panorama"], steps=800)
+    groups = {name: [mixed(encoding=name, seed=seed) for seed in SEEDS] for name in ("urope", "plucker")}
+    summary("views, mixed lenses", groups, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
+
+
 def stereo(runs: Runs, data: Path, scratch: Path) -> None:
     encodings = runs.seeds("stereo", ["urope", "none"], ["prope"])
     older, newer = data / "stereo/middlebury_2005_2006", data / "stereo/middlebury_v3"
@@ -149,7 +156,7 @@ def detect(runs: Runs, data: Path, scratch: Path) -> None:
 def main() -> None:
     parser, tasks = (
         argparse.ArgumentParser(description=__doc__),
-        {task.__name__: task for task in (views, stereo, detect)},
+        {task.__name__: task for task in (views, lenses, stereo, detect)},
     )
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
     parser.add_argument("--data", type=Path, default=DATA, help="the folder of the fox and the Middlebury pairs")
