@@ -3,17 +3,17 @@
 use ndarray::ArrayView2;
 use rayon::prelude::*;
 
-use super::bounds::ErrorBounds;
+use super::bounds::{ErrorBounds, FlaggedRow};
 use super::envelope::Envelope;
 use super::inputs::{InputNorms, Outliers};
 use super::rescue::Rescue;
-use super::sample::{LEAST_OUTPUT, root_mean_square, subsample};
+use super::sample::{LEAST_OUTPUT, Sample, root_mean_square, subsample};
 use crate::relflex::EPSILON;
 use crate::relflex::local::head::Head;
 use crate::relflex::local::pass::Pass;
 use crate::relflex::local::planner::Schedule;
 use crate::relflex::local::profile::Form;
-use crate::tree::{GROUP, Tree};
+use crate::tree::{GROUP, Tree, Trees};
 
 /// The share of its sum, in tolerances, that a row's error bound may reach. The row is then within twice as many
 /// tolerances of max |v|, and the promise is ten.
@@ -29,10 +29,24 @@ const OUTLIER_SHARE: f32 = 1.0 / 6.0;
 /// The share of the least sum that it may have, in tolerances, that a rescued row may lose beyond its reach.
 const LOST_SHARE: f32 = 0.5;
 
+/// Up to one row in this many may fail without a look at the rows that only just pass. Those are about as many, and at
+/// their worst they then move the norm of all rows by half of the tolerance.
+const HARMLESS_ONE_IN: usize = 256;
+
+/// A row only just fails if its bound is at most this many times what it is allowed.
+const JUST_FAILS: f32 = 4.0;
+
+/// The rows that only just fail whose true errors are measured. They stand for those that only just pass.
+const MEASURED_ROWS: usize = 48;
+
+/// The share of the tolerance that the rows which only just pass may take, by that measure.
+const MARGIN_SHARE: f32 = 0.25;
+
 /// One run of a schedule, and its sums.
 pub(super) struct Attempt<'a> {
     pub head: &'a Head<'a>,
     pub targets: &'a Tree,
+    pub sources: &'a Tree,
     pub pass: &'a Pass<'a>,
     pub inputs: &'a InputNorms<'a>,
     pub schedule: &'a Schedule,
@@ -55,7 +69,11 @@ impl Attempt<'_> {
         let bounds = ErrorBounds::new(head, schedule, self.targets, self.pass.targets.x, &inputs.target_norms);
         let (sizes, share) =
             if self.pass.sources.x.is_some() { (self.row_sums(), ROW_SHARE) } else { (self.products(), NORM_SHARE) };
-        let flagged = bounds.flag_with_margin(&inputs.masses, |place| sizes.rows[place] * share * tol);
+        let allowed = |place: usize| sizes.rows[place] * share * tol;
+        let mut flagged = bounds.flag(&inputs.masses, allowed);
+        if self.needs_margin(&flagged, allowed) {
+            bounds.tighten(&inputs.masses, allowed, &mut flagged);
+        }
         let mut places: Vec<_> = flagged.iter().map(|row| row.place).collect();
 
         // From here on a row's size is the least that it may be.
@@ -86,6 +104,26 @@ impl Attempt<'_> {
             }
         }
         Some(Rescue::new(places, reaches, skips_zeros))
+    }
+
+    /// Whether the rows that only just pass could together move the norm of all rows. A bound is far from close where the
+    /// values vary slowly, as a trained network's do, so the rows that only just fail are compared with exact sums.
+    fn needs_margin(&self, flagged: &[FlaggedRow], allowed: impl Fn(usize) -> f32) -> bool {
+        if flagged.len() * HARMLESS_ONE_IN <= self.targets.len() {
+            return false;
+        }
+        let near: Vec<_> = flagged.iter().filter(|row| row.bound <= JUST_FAILS * allowed(row.place)).collect();
+        if near.len() < MEASURED_ROWS {
+            return true;
+        }
+        let rows: Vec<_> = (0..MEASURED_ROWS).map(|at| near[at * near.len() / MEASURED_ROWS]).collect();
+        let trees = Trees { targets: self.targets, sources: self.sources };
+        let sample = Sample::new(self.head, trees, self.pass, rows.iter().map(|row| row.place));
+        // Each error is taken down to what it would be at the allowance.
+        let error =
+            sample.error_beside_all(self.out, self.targets, rows.iter().map(|row| allowed(row.place) / row.bound));
+        let share = (near.len() as f32 / self.targets.len() as f32).sqrt();
+        error * share > MARGIN_SHARE * self.tol
     }
 
     fn row(&self, place: usize) -> &[f32] {

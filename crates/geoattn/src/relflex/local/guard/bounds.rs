@@ -47,10 +47,6 @@ const LONGEST_REACH: f64 = 16.0;
 /// The power θ of the mask in the search for a reach. A smaller one weighs far keys more, and a larger one near keys.
 const TILT: f64 = 0.25;
 
-/// Where more than one row in this many fails, the allowance is halved, up to three times. The rows that only just pass
-/// are about as many as those that fail, and together they could move the norm of all rows.
-const TIGHTEN_ABOVE_ONE_IN: usize = 256;
-
 /// Much of a grid's error averages out, so its rows' allowance is halved only once, unless more than one row in this many
 /// fails.
 const TIGHTEN_GRID_ABOVE_ONE_IN: usize = 8;
@@ -108,23 +104,19 @@ impl<'a> ErrorBounds<'a> {
         self.search(masses, &allowed, usize::MAX).expect("the search has no limit")
     }
 
-    /// As [`Self::flag`], with the rows that only just pass where many fail.
-    pub fn flag_with_margin(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync) -> Vec<FlaggedRow> {
-        let mut flagged = self.flag(masses, &allowed);
-        if flagged.len() * TIGHTEN_ABOVE_ONE_IN > self.targets.len() {
-            let mut known = vec![false; self.targets.len()];
-            flagged.iter().for_each(|row| known[row.place] = true);
-            let most = flagged.len() * (MOST_GROWTH - 1) + MOST_EXTRA_ROWS;
-            let on_grid = if flagged.len() * TIGHTEN_GRID_ABOVE_ONE_IN > self.targets.len() { 8.0 } else { 2.0 };
-            let stricter = |divisor: f32| {
-                let divisor =
-                    |place: usize| if self.schedule.is_on_grid(place / GROUP) { divisor.min(on_grid) } else { divisor };
-                self.search(masses, &|at| if known[at] { f32::INFINITY } else { allowed(at) / divisor(at) }, most)
-            };
-            flagged.extend([8.0, 4.0, 2.0].into_iter().find_map(stricter).unwrap_or_default());
-            flagged.sort_by_key(|row| row.place);
-        }
-        flagged
+    /// Adds to the `flagged` rows those that only just pass, by halving what they are `allowed` up to three times.
+    pub fn tighten(&self, masses: &Masses, allowed: impl Fn(usize) -> f32 + Sync, flagged: &mut Vec<FlaggedRow>) {
+        let mut known = vec![false; self.targets.len()];
+        flagged.iter().for_each(|row| known[row.place] = true);
+        let most = flagged.len() * (MOST_GROWTH - 1) + MOST_EXTRA_ROWS;
+        let on_grid = if flagged.len() * TIGHTEN_GRID_ABOVE_ONE_IN > self.targets.len() { 8.0 } else { 2.0 };
+        let stricter = |divisor: f32| {
+            let divisor =
+                |place: usize| if self.schedule.is_on_grid(place / GROUP) { divisor.min(on_grid) } else { divisor };
+            self.search(masses, &|at| if known[at] { f32::INFINITY } else { allowed(at) / divisor(at) }, most)
+        };
+        flagged.extend([8.0, 4.0, 2.0].into_iter().find_map(stricter).unwrap_or_default());
+        flagged.sort_by_key(|row| row.place);
     }
 
     /// Flags rows in every group, but gives up once it has found more than `most` rows.

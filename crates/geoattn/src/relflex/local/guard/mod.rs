@@ -80,7 +80,7 @@ impl GuardedSum<'_> {
                 return Record { schedule, rescue: None };
             };
             let attempt =
-                Attempt { head, targets, pass, inputs, schedule: &schedule, tol: tol as f32, out: out.view() };
+                Attempt { head, targets, sources, pass, inputs, schedule: &schedule, tol: tol as f32, out: out.view() };
             let mut rescue = attempt.rescue(skips_zeros);
             let pairs_off_grid = rescue.as_mut().map_or(0.0, |rescue| rescue.plan(head, &schedule, trees, pass, tol));
             // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.

@@ -41,19 +41,20 @@ pub(super) struct Samples<'a> {
 
 impl<'a> Samples<'a> {
     pub fn new(head: &'a Head, trees: Trees<'a>, pass: &'a Pass) -> Self {
-        Self { head, trees, pass, first: Sample::new(head, trees, pass, FIRST_ROWS), second: OnceLock::new() }
+        Self { head, trees, pass, first: Sample::spread(head, trees, pass, FIRST_ROWS), second: OnceLock::new() }
     }
 
     /// Whether `out` is too far from the exact sums.
     pub fn reject(&self, out: ArrayView2<f32>) -> bool {
         let error = |sample: &Sample| sample.error(out, self.trees.targets) / self.head.op.tol as f32;
-        let second = || self.second.get_or_init(|| Sample::new(self.head, self.trees, self.pass, SECOND_ROWS));
+        let second = || self.second.get_or_init(|| Sample::spread(self.head, self.trees, self.pass, SECOND_ROWS));
         let first = error(&self.first);
         first > FIRST_REJECTS || first > FIRST_ACCEPTS && error(second()) > SECOND_REJECTS
     }
 }
 
-struct Sample {
+/// Some rows' exact outputs.
+pub(super) struct Sample {
     rows: Vec<u32>,
     /// The rows' exact outputs, one after another.
     exact: Vec<f64>,
@@ -66,9 +67,16 @@ struct Sample {
 }
 
 impl Sample {
-    fn new(head: &Head, Trees { targets, sources }: Trees, pass: &Pass, count: usize) -> Self {
-        let (count, y) = (count.min(targets.len()), pass.source_y());
-        let Tree { points, rows, .. } = targets.subset((0..count).map(|at| (2 * at + 1) * targets.len() / (2 * count)));
+    /// A sample of up to `count` rows from all over the targets.
+    fn spread(head: &Head, trees: Trees, pass: &Pass, count: usize) -> Self {
+        let (all, count) = (trees.targets.len(), count.min(trees.targets.len()));
+        Self::new(head, trees, pass, (0..count).map(|at| (2 * at + 1) * all / (2 * count)))
+    }
+
+    /// A sample of the targets at `places`.
+    pub fn new(head: &Head, trees: Trees, pass: &Pass, places: impl Iterator<Item = usize> + Clone) -> Self {
+        let (Tree { points, rows, .. }, sources, y) = (trees.targets.subset(places), trees.sources, pass.source_y());
+        let count = rows.len();
         let x = pass.targets.x.map(|x| {
             let mut copy = Matrix::zeros(count, x.width, x.stride);
             copy.values.chunks_mut(x.stride).zip(&rows).for_each(|(to, &row)| to.copy_from_slice(x.padded_row(row)));
@@ -95,14 +103,34 @@ impl Sample {
         sums[..self.values].iter().map(|&sum| f64::from(sum) / divisor).collect()
     }
 
-    /// The relative error of `out`. Entries that a NaN among the inputs has spoilt are left out.
+    /// The relative error of `out`.
     fn error(&self, out: ArrayView2<f32>, targets: &Tree) -> f32 {
-        let output = |row: u32| self.output(out.slice(s![row as usize, ..]).to_slice().expect("contiguous rows"));
-        let errors: Vec<_> =
-            self.rows.iter().flat_map(|&row| output(row)).zip(&self.exact).map(|(got, exact)| got - exact).collect();
-        let all: Vec<_> = subsample(&targets.rows).flat_map(output).collect();
-        let size = root_mean_square(&self.exact).max(root_mean_square(&all)).max(self.least);
-        root_mean_square(&errors) / size
+        self.distance(out, std::iter::repeat(1.0)) / root_mean_square(&self.exact).max(self.usual_size(out, targets))
+    }
+
+    /// The error of `out`, with a factor on that of each row, beside the size of all the `targets`' outputs.
+    pub fn error_beside_all(&self, out: ArrayView2<f32>, targets: &Tree, factors: impl Iterator<Item = f32>) -> f32 {
+        self.distance(out, factors) / self.usual_size(out, targets)
+    }
+
+    /// The root mean square of the errors times their rows' `factors`, without the entries that a NaN has spoilt.
+    fn distance(&self, out: ArrayView2<f32>, factors: impl Iterator<Item = f32>) -> f32 {
+        let mut errors = Vec::new();
+        for ((&row, exact), factor) in self.rows.iter().zip(self.exact.chunks(self.values)).zip(factors) {
+            errors.extend(
+                self.output_of(out, row).iter().zip(exact).map(|(got, exact)| (got - exact) * f64::from(factor)),
+            );
+        }
+        root_mean_square(&errors)
+    }
+
+    fn usual_size(&self, out: ArrayView2<f32>, targets: &Tree) -> f32 {
+        let all: Vec<_> = subsample(&targets.rows).flat_map(|row| self.output_of(out, row)).collect();
+        root_mean_square(&all).max(self.least)
+    }
+
+    fn output_of(&self, out: ArrayView2<f32>, row: u32) -> Vec<f64> {
+        self.output(out.slice(s![row as usize, ..]).to_slice().expect("contiguous rows"))
     }
 }
 
