@@ -2,7 +2,7 @@
 
 use std::alloc::System;
 
-use geoattn::{Anchors, Camera, Cameras, Mask, PointIndex, RelFlex, URope, Wanted};
+use geoattn::{Anchors, Camera, Cameras, Mask, MaskedSoftmax, PointIndex, RelFlex, URope, Wanted};
 use ndarray::{Array3, array};
 use peakmem_alloc::{PeakMemAlloc, PeakMemAllocTrait};
 
@@ -39,15 +39,22 @@ fn memory_is_linear() {
     }
 
     // The same density over four times the ground.
-    for mask in [Mask::gaussian([0.05, 1.0]), Mask::laplace(0.3)].map(Result::unwrap) {
+    let linear = [Mask::gaussian([0.05, 1.0]), Mask::laplace(0.3)].map(|mask| (mask.unwrap(), false));
+    for (mask, is_softmax) in linear.into_iter().chain([(Mask::ball(0.3).unwrap(), true)]) {
         let [small, large] = [1, 4].map(|rooms| {
             let mut positions = geoattn_data::room(20_000 * rooms, 0).positions;
             positions.column_mut(0).indexed_iter_mut().for_each(|(point, x)| *x += 6.0 * (point % rooms) as f64);
-            let (x, relflex) = (features((positions.nrows(), 2, 16)), RelFlex::new(&mask));
+            let (x, relflex, softmax) =
+                (features((positions.nrows(), 2, 16)), RelFlex::new(&mask), MaskedSoftmax::new(&mask));
             tensors(&x, || {
-                let index = PointIndex::new(positions.view()).unwrap();
-                let forward = relflex.attention([x.view(); 3], &index).unwrap();
-                relflex.attention_backward([x.view(); 3], &index, &forward, x.view(), Wanted::QKV).unwrap();
+                let (index, qkv) = (PointIndex::new(positions.view()).unwrap(), [x.view(); 3]);
+                if is_softmax {
+                    let forward = softmax.attention(qkv, &index).unwrap();
+                    softmax.attention_backward(qkv, &index, &forward, x.view(), Wanted::QKV).unwrap();
+                } else {
+                    let forward = relflex.attention(qkv, &index).unwrap();
+                    relflex.attention_backward(qkv, &index, &forward, x.view(), Wanted::QKV).unwrap();
+                }
             })
         });
         println!("{}: {small:.1} and {large:.1} tensors", mask.name());
