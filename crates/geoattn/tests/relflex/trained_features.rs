@@ -98,6 +98,27 @@ fn a_row_that_weighs_no_key_near_it_needs_no_rescue() {
     }
 }
 
+/// A crowd lies just beyond the pairs' reach, so that many rows only just fail their bound and many only just pass it.
+#[test]
+fn rows_that_only_just_pass_are_rescued_only_where_their_errors_add_up() {
+    let (mut keys, mask) = (uniform((4064, 3), 0.01, 1), Mask::gaussian(1.0).unwrap());
+    keys.slice_mut(s![64.., 0]).mapv_inplace(|x| x + 4.9);
+    let queries = slab(4000, [0.65, 0.01, 0.01], 2);
+    let [queries, keys] = [queries, keys].map(|points| PointIndex::new(points.view()).unwrap());
+    let rescued = |crowd: f64| {
+        let v = Array3::from_shape_fn((4064, 1, 1), |(key, ..)| if key < 64 { 1.0 } else { crowd });
+        let qkv = [Array3::ones((4000, 1, 1)), Array3::ones((4064, 1, 1)), v];
+        let forward =
+            RelFlex::new(&mask).engine(Engine::Pairs).attention(views(&qkv.each_ref().map(single)), (&queries, &keys));
+        let exact = reference::relflex_attention(views(&qkv), (&queries, &keys), &mask, Features::Relu).unwrap();
+        let forward = forward.unwrap();
+        assert_attention(&double(&forward.out), &exact, &qkv[2], 1e-3, "a crowd");
+        forward.plans[0].rescued
+    };
+    let [alike, opposite] = [0.96875, -1.0].map(rescued);
+    assert!(alike > 4000 / 16 && opposite > alike + 4000 / 8, "{alike} and {opposite}");
+}
+
 /// So many rows need so many keys that a grid rescues them. Only a few get a gradient, which keeps the reference cheap.
 #[test]
 fn a_crowd_in_the_tail_of_another_keeps_its_tolerance_and_its_gradients() {
