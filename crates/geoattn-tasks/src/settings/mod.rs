@@ -132,6 +132,8 @@ pub struct Settings {
     /// The names of the lenses of which each view of a procedural rig draws one.
     pub lenses: Option<Vec<String>>,
     pub candidates: usize,
+    /// Whether the network's depths are refined at the pair's own size. Runs that lack the setting leave them.
+    pub refine: Option<bool>,
     pub queries: usize,
     pub memory: bool,
     pub reach: Option<f64>,
@@ -188,6 +190,7 @@ impl Settings {
             validate_apart: None,
             lenses: None,
             candidates: 32,
+            refine: None,
             queries: 96,
             memory: false,
             reach: None,

@@ -1,6 +1,8 @@
 //! The depth of one view, from two.
 
+mod refine;
 mod scores;
+mod shares;
 mod stereogram;
 mod undistorted;
 
@@ -22,9 +24,10 @@ use crate::settings::{Optimiser, Reading, Settings};
 use crate::split::{Holdout, gather, seeds};
 use crate::vision::{Cache, Viewpoint};
 use scores::epipolar;
+use shares::Shares;
 pub use stereogram::{INPUTS, STRIDE, Stereogram, Sweep};
 use stereogram::{depth_range, working_views};
-use undistorted::{bilinear, centre};
+use undistorted::centre;
 
 /// A network that gives each of some windows the s of each pixel of its first image. See [`Sweep`].
 pub type Model<'a> = recipe::Model<'a, Vec<Stereogram>, Vec<Array2<f32>>>;
@@ -117,9 +120,12 @@ struct Matched {
 /// Matches a pair, and gives the depths at a `size`, or else at the first image's own.
 fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Reading) -> Result<Matched> {
     let settings = &model.config.settings;
-    let (whole, [working, _]) =
-        (Stereogram::new(pair, None, settings, reading)?, working_views(pair, settings, reading)?);
-    let shares = tiled(model, &whole)?;
+    let views = working_views(pair, settings, reading)?;
+    let whole = Stereogram::seen_by(&views, pair, None, reading)?;
+    let mut shares = Shares { values: tiled(model, &whole)?, k: views[0].pinhole.k };
+    if settings.refine == Some(true) {
+        shares = refine::refined(shares, pair, reading)?;
+    }
     let [first, second] = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(stereogram::WINDOW));
     let size @ [columns, rows] = size.unwrap_or(first);
     let second = [0, 1].map(|axis| (second[axis] * size[axis] / first[axis]).max(1));
@@ -127,8 +133,7 @@ fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Readin
     let rays = viewpoints[0].rays()?;
     let depth = |at: usize| {
         let Ok(ray) = rays(centre((at / columns, at % columns)).into()) else { return 0.0 };
-        let pixel = (working.pinhole.k * (ray / ray.z)).truncate();
-        whole.sweep.depth(bilinear(pixel, working.pinhole.size, |at| shares[at]).into()) as f32
+        whole.sweep.depth(shares.along(ray).into()) as f32
     };
     let depth = Array2::from_shape_vec((rows, columns), (0..rows * columns).into_par_iter().map(depth).collect());
     Ok(Matched {
@@ -194,6 +199,7 @@ fn defaults() -> Settings {
         validation: 0.1,
         layers: 2,
         image_width: Some(512),
+        refine: Some(true),
         ..Settings::common()
     }
 }
@@ -211,7 +217,7 @@ impl Recipe for Stereo {
         family: Family::Images,
         item: "pair",
         target: "pair",
-        settings: &["candidates"],
+        settings: &["candidates", "refine"],
         reading: &["intrinsics", "depth-units-per-metre", "depth-range", "pose", "axes", "orientation"],
         scores: StereoMetrics::MAIN,
         unscorable: "the data holds no true depth within its range",

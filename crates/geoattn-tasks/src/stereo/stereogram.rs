@@ -65,11 +65,16 @@ pub(super) fn working_views(pair: &Pair, settings: &Settings, reading: &Reading)
     }
     let most = Config::recorded(settings.image_width, "image_width")? as f64 / width;
     let scale = (SPACING * settings.candidates as f64 / length).max(WINDOW[0] as f64 / width).min(most).min(1.0);
-    let view = |at: usize| {
-        let size = fitted(&pair.frames[at], (scale * sizes[at][0] as f64) as usize, STRIDE);
-        Undistorted::new(Viewpoint::new(&pair.frames[at], size)?, STRIDE)
-    };
-    Ok([view(0)?, view(1)?])
+    scaled_views(pair, scale, STRIDE)
+}
+
+/// The pair's views at about this `scale`, with sides that are multiples of `stride`.
+pub(super) fn scaled_views(pair: &Pair, scale: f64, stride: usize) -> Result<[Undistorted; 2]> {
+    let [first, second] = pair.frames.each_ref().map(|frame| {
+        let size = fitted(frame, (scale * frame.size.unwrap_or(WINDOW)[0] as f64) as usize, stride);
+        Undistorted::new(Viewpoint::new(frame, size)?, stride)
+    });
+    Ok([first?, second?])
 }
 
 impl Sweep {
@@ -85,6 +90,12 @@ impl Sweep {
     pub fn at(&self, pixel: DVec2, s: f64) -> Option<DVec2> {
         let seen = self.h * pixel.extend(1.0) + s * self.e;
         (seen.z > 1e-3).then(|| seen.truncate() / seen.z)
+    }
+
+    /// The unit direction of the epipolar line through a `pixel` of the first image, or zero at the epipole.
+    pub(super) fn direction(&self, pixel: DVec2) -> DVec2 {
+        let epipole = self.h.inverse() * self.e;
+        (epipole.truncate() - pixel * epipole.z).normalize_or_zero()
     }
 
     pub fn depth(&self, s: f64) -> f64 {
@@ -133,7 +144,16 @@ pub struct Stereogram {
 impl Stereogram {
     /// A whole pair, as its [`working_views`] see it.
     pub fn new(pair: &Pair, depth: Option<&Array2<f32>>, settings: &Settings, reading: &Reading) -> Result<Self> {
-        let [first, second] = working_views(pair, settings, reading)?;
+        Self::seen_by(&working_views(pair, settings, reading)?, pair, depth, reading)
+    }
+
+    /// A whole pair, as these views of it see it.
+    pub(super) fn seen_by(
+        [first, second]: &[Undistorted; 2],
+        pair: &Pair,
+        depth: Option<&Array2<f32>>,
+        reading: &Reading,
+    ) -> Result<Self> {
         let (sweep, [width, height]) =
             (Sweep::new([first.pinhole, second.pinhole], depth_range(pair, reading)?), first.pinhole.size);
         let truth = match depth {

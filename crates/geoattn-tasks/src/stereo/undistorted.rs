@@ -1,5 +1,7 @@
 //! A view without its lens's distortion, in which epipolar lines are straight.
 
+use std::ops::{Add, Mul};
+
 use geoattn_data::Frame;
 use glam::{DAffine3, DMat3, DVec2};
 use ndarray::{Array2, Array3};
@@ -91,11 +93,17 @@ pub(super) fn centre((row, column): (usize, usize)) -> DVec2 {
 }
 
 /// Interpolates between the four pixels around a place, or the nearest at the image's edge. `value` takes a row and a column.
-pub(super) fn bilinear(pixel: DVec2, size: [usize; 2], value: impl Fn((usize, usize)) -> f32) -> f32 {
-    let [across, down] = [0, 1].map(|axis| {
-        let place = (pixel[axis] - 0.5).clamp(0.0, size[axis] as f64 - 1.0);
-        let (first, share) = (place as usize, place.fract() as f32);
-        [(first, 1.0 - share), ((first + 1).min(size[axis] - 1), share)]
-    });
-    down.iter().flat_map(|&(row, a)| across.map(|(column, b)| a * b * value((row, column)))).sum()
+#[inline]
+pub(super) fn bilinear<T>(pixel: DVec2, size: [usize; 2], value: impl Fn((usize, usize)) -> T) -> T
+where
+    T: Add<Output = T> + Mul<f32, Output = T>,
+{
+    let around = |place: f64, side: usize| {
+        let place = (place - 0.5).max(0.0).min(f64::from(side as u32) - 1.0);
+        let first = place as u32;
+        (first as usize, (first as usize + 1).min(side - 1), (place - f64::from(first)) as f32)
+    };
+    let ((left, right, across), (top, bottom, down)) = (around(pixel.x, size[0]), around(pixel.y, size[1]));
+    let along = |row: usize| value((row, left)) * (1.0 - across) + value((row, right)) * across;
+    along(top) * (1.0 - down) + along(bottom) * down
 }

@@ -2,6 +2,7 @@
 
 mod benchmarks;
 mod oracles;
+mod refinement;
 mod scans;
 mod scores;
 mod session;

@@ -111,7 +111,7 @@ fn views_learns_validates_and_tests_on_different_frames_of_one_rig() {
 
 #[test]
 fn stereo_joins_its_windows_into_the_depths_that_they_state() {
-    let (_, config) = surveyed::<Stereo>(Task::Stereo, Overrides::default().set("validation", 0));
+    let (_, config) = surveyed::<Stereo>(Task::Stereo, Overrides::default().set("validation", 0).set("refine", false));
     let (pair, reading) = (random_pair(FIRST_TEST_SEED), Reading::default());
     let truth = pair.depth().unwrap().unwrap();
     let whole = Stereogram::new(&pair, Some(&truth), &config.settings, &reading).unwrap();
