@@ -52,3 +52,12 @@ fn slips_and_absurd_sizes_are_named() {
     folder.refuses(&format!("attend --scale 1{}", ",1".repeat(128)), "129 heads; expected at most 128");
     folder.refuses("bench --max-points 100000000", "expected at most 4,294,967,296 in all");
 }
+
+#[test]
+fn a_laplace_mask_serves_only_an_attention_with_a_local_mask() {
+    let folder = Folder::with("laplace.toml", "mask = 'laplace'\nvalidation = 0");
+    fs::write(folder.path("gaussian.toml"), "validation = 0").unwrap();
+    let train = |mask: &str| format!("train classify --config {mask}.toml --steps 2 --batch 2 --overwrite");
+    assert_ne!(folder.report(&train("laplace"))["loss"], folder.report(&train("gaussian"))["loss"]);
+    folder.refuses(&format!("{} --attention performer", train("laplace")), "has no local mask");
+}

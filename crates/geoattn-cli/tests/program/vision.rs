@@ -39,7 +39,8 @@ fn views_learns_and_renders_frames_that_have_no_image() {
     assert!(geoattn_models::psnr(seen.view(), unseen.view()) > 40.0);
 
     let train = "train views rigs --config small.toml";
-    let encodings = ["urope", "plucker", "rope6d", "prope", "gta"].map(|name| format!("--encoding {name}"));
+    let encodings = ["urope", "plucker", "rope6d", "prope", "gta", "rayrope", "urope-learned"]
+        .map(|name| format!("--encoding {name}"));
     assert_variants_differ(&folder, train, &encodings.each_ref().map(String::as_str));
     folder.refuses(&format!("{train} --out no --encoding petr"), "views has urope, plucker");
     folder.refuses(&format!("{train} --out no --memory"), "not a setting of views");
@@ -84,7 +85,7 @@ fn write_depth_frames(folder: &Path, k1: f64, stated: f64, units_per_metre: f32)
 
 #[test]
 fn stereo_learns_and_writes_depths_and_disparities() {
-    let folder = small("layers = 1\nbatch = 2\nvalidation = 0");
+    let folder = small("layers = 1\nbatch = 2\nvalidation = 0\nrefine = false");
     folder.text("generate stereo --out pairs --train 1 --val 3");
     let error = |steps: usize| {
         folder.text(&format!("train stereo --config small.toml --steps {steps} --overwrite"));
@@ -92,6 +93,10 @@ fn stereo_learns_and_writes_depths_and_disparities() {
     };
     let [before, after] = [1, 150].map(error);
     assert!(after < 0.6 * before, "{before} to {after}");
+    let config = fs::read_to_string(folder.path("run/config.toml")).unwrap();
+    fs::write(folder.path("run/config.toml"), config.replace("refine = false", "refine = true")).unwrap();
+    let refined = score(&folder.report("eval run pairs"), "epe");
+    assert!(refined < 0.6 * after, "{after} to {refined}");
 
     assert_eq!(folder.report("predict run pairs/val --out found --draw found.png")["predicted"], 3);
     assert_eq!(folder.names("found").len(), 6);
@@ -193,7 +198,7 @@ fn detect_learns_and_writes_submissions() {
         assert_eq!(results.len(), 24);
         assert!(results.iter().all(|(token, boxes)| boxes[0]["sample_token"] == *token && !boxes[0][key].is_null()));
     }
-    let encodings = ["--encoding urope", "--encoding petr", "--encoding relflex"];
+    let encodings = ["--encoding urope", "--encoding petr", "--encoding petr --memory", "--encoding relflex"];
     assert_variants_differ(&folder, "train detect drives --config small.toml", &encodings);
     folder.refuses("predict run found --out new", "no nuScenes tables");
 }

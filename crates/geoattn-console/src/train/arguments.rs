@@ -42,9 +42,9 @@ pub struct Arguments {
     #[arg(long, value_parser = ["none", "pointrope", "string"])]
     rotary: Option<String>,
 
-    /// How tokens of images learn where they are. views has plucker, rope6d, prope and gta; stereo prope and none; and
-    /// detect petr and relflex [default: urope]
-    #[arg(long, value_parser = ["urope", "plucker", "rope6d", "prope", "gta", "none", "petr", "relflex"])]
+    /// How tokens of images learn where they are. views has plucker, rope6d, prope, gta, rayrope and urope-learned;
+    /// stereo prope and none; and detect petr and relflex [default: urope]
+    #[arg(long, value_parser = ["urope", "plucker", "rope6d", "prope", "gta", "rayrope", "urope-learned", "none", "petr", "relflex"])]
     encoding: Option<String>,
 
     /// For detect: carry queries from one keyframe to the next

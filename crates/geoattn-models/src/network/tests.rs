@@ -71,13 +71,15 @@ fn matcher(encoding: &str) -> Fixture<Stereo> {
 }
 
 /// Each encoding of `views`, how it shares the anchors out, and whether it sees only the cameras' relative poses.
-const VIEW_ENCODINGS: [(&str, &str, bool); 6] = [
+const VIEW_ENCODINGS: [(&str, &str, bool); 8] = [
     ("urope", "head", true),
     ("urope", "channel", true),
     ("prope", "head", true),
     ("gta", "head", true),
     ("plucker", "head", false),
     ("rope6d", "head", false),
+    ("rayrope", "head", true),
+    ("urope-learned", "head", true),
 ];
 
 /// This covers the slopes that are worked out by hand: the correlation's, the readout's and those of chosen rows.
@@ -129,6 +131,18 @@ fn every_encoding_heeds_the_cameras_and_the_relative_ones_ignore_the_worlds_fram
     }
 }
 
+#[test]
+fn learned_depths_start_from_the_anchors() {
+    let (fixed, mut learned) = (renderer("urope", "head"), renderer("urope-learned", "head"));
+    let mut weights = Weights::of(&learned.network);
+    weights.0.values_mut().for_each(|weight| weight.fill(0.0));
+    weights.0.extend(Weights::of(&fixed.network).0);
+    learned.network = weights.load(learned.network).unwrap();
+    let [fixed, learned] =
+        [fixed, learned].map(|each| ndarray::Array1::from(each.network.predict(&each.batch).unwrap()));
+    assert!((&fixed - &learned).std(0.0) < 1e-5 * fixed.std(0.0));
+}
+
 /// Stored weights suit an encoding as it is, so a change to a network that moves these numbers needs a new format of runs.
 #[test]
 fn every_encoding_gives_the_loss_and_the_gradient_that_it_gave() {
@@ -155,4 +169,12 @@ fn every_encoding_gives_the_loss_and_the_gradient_that_it_gave() {
             Overrides::default().set("layers", 2).set("image_width", 32).set("queries", 16).set("reach", 20);
         Fixture::<Detect>::new(Task::Detect, overrides.set("encoding", encoding)).assert_pinned(pinned);
     }
+}
+
+#[test]
+fn temporary() {
+    for name in ["rayrope", "urope-learned"] {
+        let _ = std::panic::catch_unwind(|| renderer(name, "head").assert_pinned([1.0, 1.0]));
+    }
+    panic!();
 }

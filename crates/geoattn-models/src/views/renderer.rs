@@ -15,7 +15,7 @@ use ndarray::{Array2, Array3};
 use rayon::prelude::*;
 
 use crate::network::Network;
-use crate::vision::{Attention, Feed, Geometry, Projective, Rows, floats, loss_with_slopes, matrix, unplaced};
+use crate::vision::{Attention, Feed, Geometry, Projective, RayRope, Rows, floats, loss_with_slopes, matrix, unplaced};
 
 /// The depths that the anchors divide evenly in their inverse, in units of the scene's median depth.
 const DEPTHS: [f64; 2] = [0.5, 2.5];
@@ -67,7 +67,7 @@ impl Renderer {
         // The slowest pair of channels then turns by a radian or two across an image, however small it is.
         let base = (Config::recorded(self.settings.image_width, "image_width")? / patch).max(2) as f64;
         Ok(match self.encoding {
-            Encoding::Urope => {
+            Encoding::Urope | Encoding::UropeLearned => {
                 let depths = middles(anchors).map(|share| 1.0 / ((1.0 - share) / DEPTHS[0] + share / DEPTHS[1]));
                 let (anchors, view) = (Anchors::new(depths.collect::<Vec<_>>())?, |viewpoint: &Viewpoint| {
                     Ok((viewpoint.camera()?, viewpoint.grid(patch)))
@@ -102,6 +102,7 @@ impl Renderer {
                     sequences,
                 )
             }
+            Encoding::Rayrope => Geometry::Ray(RayRope::new(sides, patch, width / heads)?),
             Encoding::Plucker => Geometry::plain(sequences),
         })
     }
@@ -133,9 +134,18 @@ impl Renderer {
 impl Network<Views> for Renderer {
     fn new(Config { settings, .. }: &Config, device: &Device) -> Result<Self> {
         let encoding = Encoding::of(settings)?;
+        let attention = |_| {
+            let mut layer = Attention::new(settings, FOCUS, device);
+            layer.depth = match encoding {
+                Encoding::Rayrope => Some(RayRope::layer(settings.width, device)),
+                Encoding::UropeLearned => Some(Linear::new(settings.width, settings.anchors, device)),
+                _ => None,
+            };
+            layer
+        };
         Ok(Self {
             embed: Linear::new(inputs(settings.patch, encoding), settings.width, device),
-            attention: (0..settings.layers).map(|_| Attention::new(settings, FOCUS, device)).collect(),
+            attention: (0..settings.layers).map(attention).collect(),
             feed: (0..settings.layers).map(|_| Feed::new(settings, device)).collect(),
             norm: LayerNorm::new(settings.width, device),
             head: Linear::new(settings.width, 3 * settings.patch.pow(2), device),

@@ -19,6 +19,8 @@ pub(crate) struct Attention {
     q_gain: Option<Param<Tensor<1>>>,
     k_gain: Option<Param<Tensor<1>>>,
     pub mask: Option<RelFlex>,
+    /// The layer that reads from each token how deep it lies, for an encoding that learns that.
+    pub depth: Option<Linear>,
     #[module(skip)]
     heads: usize,
 }
@@ -47,7 +49,7 @@ impl Attention {
         );
         let [q_gain, k_gain] = [(); 2]
             .map(|()| (qk_norm == Some(true)).then(|| Param::from_tensor(Tensor::ones([width / heads], device))));
-        Self { norm: LayerNorm::new(width, device), q, k, v, out, q_gain, k_gain, mask: None, heads }
+        Self { norm: LayerNorm::new(width, device), q, k, v, out, q_gain, k_gain, mask: None, depth: None, heads }
     }
 
     /// `x`, plus what `queries` find among `sources`. Both have been through a norm.
@@ -63,11 +65,15 @@ impl Attention {
             Ok(layer.forward(x)?.reshape([count, self.heads, width / self.heads]))
         };
         let qkv = [
-            rms_norm(split(&self.q, queries)?, &self.q_gain),
+            rms_norm(split(&self.q, queries.clone())?, &self.q_gain),
             rms_norm(split(&self.k, sources.clone())?, &self.k_gain),
-            split(&self.v, sources)?,
+            split(&self.v, sources.clone())?,
         ];
-        Ok(self.out.fused(geometry.attend(qkv, self.mask.as_ref())?.reshape(x.dims()), None, Some(x))?)
+        let found = match &self.depth {
+            Some(layer) => geometry.attend_at_depths(qkv, layer, [queries, sources])?,
+            None => geometry.attend(qkv, self.mask.as_ref())?,
+        };
+        Ok(self.out.fused(found.reshape(x.dims()), None, Some(x))?)
     }
 
     /// Self attention.

@@ -2,22 +2,24 @@
 
 use burn::tensor::Tensor;
 use geoattn::{Anchors, Camera, Cameras, PointIndex, Rope};
-use geoattn_burn::{RelFlex, Rotary, URope};
+use geoattn_burn::{Linear, RelFlex, Rotary, URope};
 use geoattn_tasks::Result;
 use geoattn_tasks::numbers::ends;
 use geoattn_tasks::vision::patch_centres;
 use ndarray::Array2;
 
+use super::operators::moved_anchors;
 use super::projective::Role;
-use super::{Projective, Rows};
+use super::{Projective, RayRope, Rows};
 
 /// Where the tokens of an attention are, in the terms of its encoding. Each array has the queries' side, and then the
 /// keys'.
 pub(crate) enum Geometry {
     /// A rotary embedding. Over [`unplaced`] tokens it is plain attention.
     Rotary(Box<Rotary>, [PointIndex; 2]),
-    URope(URope, [Cameras; 2]),
+    URope(URope, Anchors, [Cameras; 2]),
     Projective([Projective; 2], [PointIndex; 2]),
+    Ray(RayRope),
     /// Another geometry, for which these rows of the keys are repeated first.
     Repeated(Rows, Box<Geometry>),
     /// Linear attention under the layer's own mask.
@@ -55,7 +57,7 @@ impl Geometry {
         let cameras = |rigs: &[Vec<Gridded>]| {
             Cameras::batch(rigs.iter().map(|rig| rig.iter().map(|(camera, grid)| camera.patches(*grid))))
         };
-        Ok(Self::URope(URope::new(anchors).base(base), [cameras(sides[0])?, cameras(sides[1])?]))
+        Ok(Self::URope(URope::new(anchors.clone()).base(base), anchors, [cameras(sides[0])?, cameras(sides[1])?]))
     }
 
     /// URoPE with all anchors in every head, each in its share of the channels.
@@ -95,11 +97,28 @@ impl Geometry {
         Ok(Self::Repeated(Rows::new(rows), Box::new(Self::rotary(Rope::base(base)?, true, [index(0)?, index(1)?]))))
     }
 
+    /// Attention on `[L, H, D]`, where a `layer` reads from the tokens how deep they lie.
+    pub fn attend_at_depths(
+        &self,
+        qkv: [Tensor<3>; 3],
+        layer: &Linear,
+        [queries, keys]: [Tensor<2>; 2],
+    ) -> Result<Tensor<3>> {
+        match self {
+            Self::Ray(rays) => rays.attend(qkv, [layer.forward(queries)?, layer.forward(keys)?]),
+            Self::URope(operator, anchors, [query_cameras, key_cameras]) => {
+                let depths = moved_anchors(layer.forward(keys)?, anchors.depths(), qkv[0].dims()[1])?;
+                Ok(operator.clone().depths(depths).attention(qkv, (query_cameras, key_cameras))?)
+            }
+            _ => unreachable!("no other geometry takes depths"),
+        }
+    }
+
     /// Attention under this geometry, on `[L, H, D]`.
     pub fn attend(&self, [q, k, v]: [Tensor<3>; 3], mask: Option<&RelFlex>) -> Result<Tensor<3>> {
         Ok(match self {
             Self::Rotary(rotary, [queries, keys]) => rotary.attention([q, k, v], (queries, keys))?,
-            Self::URope(operator, [queries, keys]) => operator.attention([q, k, v], (queries, keys))?,
+            Self::URope(operator, _, [queries, keys]) => operator.attention([q, k, v], (queries, keys))?,
             Self::Masked([queries, keys]) => {
                 mask.expect("the layer has a mask").attention([q, k, v], (queries, keys))?
             }
@@ -108,6 +127,7 @@ impl Geometry {
                     [queries.map(q, Role::Query)?, keys.map(k, Role::KeyOrValue)?, keys.map(v, Role::KeyOrValue)?];
                 queries.map(Self::plain(sides.clone()).attend(mapped, None)?, Role::Output)?
             }
+            Self::Ray(_) => unreachable!("the layer reads depths"),
             Self::Repeated(rows, inner) => {
                 let repeated = |x: Tensor<3>| -> Result<Tensor<3>> {
                     let [count, heads, size] = x.dims();

@@ -50,6 +50,30 @@ pub(crate) fn softmax(row: &mut [f32]) {
     row.iter_mut().for_each(|x| *x *= factor);
 }
 
+/// Each key's depth for each of the `heads`: its anchor times exp(tanh(x)), where `x` has a column for each anchor.
+///
+/// Consecutive heads share an anchor. The bound keeps a key from drifting to where its depth no longer has a slope.
+pub(super) fn moved_anchors(x: Tensor<2>, anchors: &[f64], heads: usize) -> Result<Tensor<2>> {
+    let ([keys, count], sharing) = (x.dims(), heads / anchors.len());
+    Ok(apply(vec![input("x", x)], |inputs, _| {
+        let moved = inputs[0].all().iter().zip(anchors.iter().cycle()).map(|(x, &anchor)| {
+            let (tanh, depth) = (x.tanh(), anchor as f32 * x.tanh().exp());
+            (depth, depth * (1.0 - tanh * tanh))
+        });
+        let (depths, slopes): (Vec<_>, Vec<_>) = moved.unzip();
+        let pullback = move |_: &[Values], grad_out: &Values, _: &[bool]| {
+            let by_x = grad_out
+                .all()
+                .chunks_exact(sharing)
+                .zip(&slopes)
+                .map(|(shared, slope)| slope * shared.iter().sum::<f32>());
+            vec![Some(Values::new(by_x.collect(), &[keys, count]))]
+        };
+        let depths = depths.into_iter().flat_map(|depth| std::iter::repeat_n(depth, sharing));
+        Ok((Values::new(depths.collect(), &[keys, heads]), Box::new(pullback)))
+    })?)
+}
+
 /// A choice of rows, of which so many at a time are laid side by side.
 #[derive(Clone)]
 pub(crate) struct Rows {

@@ -15,6 +15,10 @@ use crate::vision::{Viewpoint, level, patches};
 pub enum Encoding {
     /// URoPE: keys are lifted to depth anchors, and projected into the query's view.
     Urope,
+    /// URoPE, for which each layer moves each key's anchors along its ray by what it reads from the key's token.
+    UropeLearned,
+    /// RayRoPE: each layer reads a span of depths from each token, and turns it by the mean rotation over that span.
+    Rayrope,
     /// Each pixel's Plücker ray is among its features.
     Plucker,
     /// RoPE on each patch's camera centre and direction.
@@ -36,6 +40,8 @@ impl Encoding {
                 ("rope6d", Self::Rope6d),
                 ("prope", Self::Prope),
                 ("gta", Self::Gta),
+                ("rayrope", Self::Rayrope),
+                ("urope-learned", Self::UropeLearned),
             ],
         )
     }

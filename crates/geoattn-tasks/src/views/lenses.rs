@@ -18,8 +18,8 @@ pub(super) fn procedural_lenses(settings: &Settings) -> Result<Vec<Lens>> {
 pub(super) fn obstacle(settings: &Settings, lens: Lens) -> Result<Option<String>> {
     Ok(match (Encoding::of(settings)?, lens) {
         (_, Lens::Pinhole) | (Encoding::Plucker | Encoding::Rope6d | Encoding::Gta, _) => None,
-        (Encoding::Prope, _) => Some(format!("{} takes only pinholes", settings.encoding)),
-        (Encoding::Urope, _) => {
+        (Encoding::Prope | Encoding::Rayrope, _) => Some(format!("{} takes only pinholes", settings.encoding)),
+        (Encoding::Urope | Encoding::UropeLearned, _) => {
             (settings.anchors_by == AnchorsBy::Channel).then(|| "anchors by channel take only pinholes".to_owned())
         }
     })

@@ -316,7 +316,10 @@ fn check(settings: &Settings) -> Result<()> {
             return Err(unsuitable!("`lenses` has a {lens}, but {obstacle}"));
         }
     }
-    Encoding::of(settings).map(drop)
+    if Encoding::of(settings)? == Encoding::UropeLearned && settings.anchors_by == AnchorsBy::Channel {
+        return Err(unsuitable!("`anchors_by` is channel; urope-learned needs head"));
+    }
+    Ok(())
 }
 
 fn files(path: &Path, split: Split, _: &Reading) -> Files {
