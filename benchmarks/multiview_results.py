@@ -2,80 +2,39 @@
 
 import argparse
 import functools
-import json
-import statistics
+import shutil
 import tempfile
-from collections.abc import Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import multiview_peers as peers
 import numpy as np
 from common import DATA, geoattn, row, table
+from runs import SEEDS, Run, Runs, add_arguments, scores, summary
 
-SEEDS = range(3)
 STUDIES = ["--zoom=0.6", "--zoom=1.6", "--context=3", "--context=4", "--context=6", "--move-world"]
 
-
-class Runs:
-    """Two at a time, on a thread each. A run that the folder already holds is not trained again."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder, self.pool = folder, ThreadPoolExecutor(2)
-        self.started: dict[Path, Future[Path]] = {}
-        folder.mkdir(parents=True, exist_ok=True)
-
-    def start(self, task: str, data: Sequence[Path] = (), **settings: object) -> Future[Path]:
-        parts = [task, *(path.name for path in data), *(f"{name}={value}" for name, value in settings.items())]
-        run = self.folder / " ".join(parts)
-
-        def train() -> Path:
-            if not (run / "report.json").exists():
-                config = self.folder / f"{run.name}.toml"
-                config.write_text("".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items()))
-                report = geoattn("train", task, *data, "--config", config, "--out", run, "--overwrite", "--threads=1")
-                (run / "report.json").write_text(json.dumps(report))
-            return run
-
-        if run not in self.started:
-            self.started[run] = self.pool.submit(train)
-        return self.started[run]
-
-    def seeds(self, task: str, compared: list[str], others: list[str]) -> dict[str, list[Future[Path]]]:
-        """Three seeds of each encoding that is compared, and one of the others."""
-        return {
-            name: [self.start(task, encoding=name, seed=seed) for seed in (SEEDS if name in compared else [0])]
-            for name in compared + others
-        }
+# The middle one has heads of 24 channels, which RayRoPE needs for its three rays a patch.
+SIZES = {
+    "2 × 32": {"layers": 2, "width": 32, "heads": 2, "anchors": 2, "learning_rate": 0.01},
+    "3 × 96": {"layers": 3, "width": 96, "learning_rate": 0.01},
+    "5 × 128": {"layers": 5, "width": 128, "learning_rate": 0.01},
+}
 
 
-def scores(run: Future[Path], *arguments: object) -> Any:
-    return geoattn("eval", run.result(), *arguments)["metrics"]
-
-
-def summary(title: str, groups: dict[str, list[Future[Path]]], *data: Path, **decimals: int) -> None:
-    """Scoring waits for all the training, so that it does not disturb the times."""
-    [run.result() for runs in groups.values() for run in runs]
-    table(title, *decimals, "seconds, seed 0")
-    for name, runs in groups.items():
-        found, cells = [scores(run, *data) for run in runs], []
-        for key, places in decimals.items():
-            values = [scores[key] for scores in found]
-            spread = f" ± {statistics.stdev(values):.{places}f}" if len(values) > 1 else ""
-            cells.append(f"{statistics.mean(values):.{places}f}{spread}")
-        row(name, *cells, round(json.loads((runs[0].result() / "report.json").read_text())["seconds"]))
+def encoded(runs: Runs, task: str, compared: list[str], others: list[str]) -> dict[str, list[Run]]:
+    """Three seeds of each encoding that is compared, and one of the others."""
+    return {
+        name: [runs.start(task, encoding=name, seed=seed) for seed in (SEEDS if name in compared else [0])]
+        for name in compared + others
+    }
 
 
 def views(runs: Runs, data: Path, scratch: Path) -> None:
-    encodings = runs.seeds("views", ["urope", "plucker"], ["prope", "gta", "rope6d"])
+    encodings = encoded(runs, "views", ["urope", "plucker"], ["prope", "gta", "rope6d"])
     # Eight anchors need eight heads.
     wide = functools.partial(runs.start, "views", heads=8, width=128, layers=3, steps=1800, learning_rate=0.01)
     anchors = {f"{count} by head": [wide(anchors=count)] for count in (1, 2, 4, 8)}
     anchors["4 by channel"] = [wide(anchors_by="channel")]
-    fox = data / "multiview/fox"
-    foxes = {name: [runs.start("views", [fox], encoding=name, batch=7)] for name in ("urope", "plucker")}
-    summary("fox", foxes, fox, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
     summary("views", encodings, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
     summary("anchors", anchors, psnr=2, ssim=3)
     table("psnr, seed 0", "as trained", *STUDIES)
@@ -100,16 +59,56 @@ def lenses(runs: Runs, data: Path, scratch: Path) -> None:
     summary("views, mixed lenses", groups, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
 
 
+def photographs(runs: Runs, data: Path, scratch: Path) -> None:
+    fox = data / "multiview/fox"
+    foxes = {name: runs.seeds("views", [fox], encoding=name, batch=7) for name in ("urope", "plucker")}
+    summary("fox", foxes, fox, psnr=2, ssim=3, nearest_psnr=2, mean_psnr=2)
+
+
+def sizes(runs: Runs, data: Path, scratch: Path) -> None:
+    groups = {
+        f"{size}, {name}": runs.seeds("views", encoding=name, **settings)
+        for size, settings in SIZES.items()
+        for name in ("urope", "plucker")
+    }
+    summary("sizes", groups, psnr=2, ssim=3)
+
+
+def depths(runs: Runs, data: Path, scratch: Path) -> None:
+    """Fixed anchors against depths that the layers learn."""
+    seeds = functools.partial(runs.seeds, "views", **SIZES["3 × 96"])
+    groups = {name: seeds(encoding=name) for name in ("urope", "urope-learned", "rayrope", "plucker")}
+    groups["urope-learned, one depth"] = seeds(encoding="urope-learned", anchors=1)
+    groups["rayrope, heads of 48"] = seeds(encoding="rayrope", heads=2, anchors=2)
+    summary("depths", groups, psnr=2, ssim=3)
+
+
 def stereo(runs: Runs, data: Path, scratch: Path) -> None:
-    encodings = runs.seeds("stereo", ["urope", "none"], ["prope"])
+    encodings = encoded(runs, "stereo", ["urope", "none"], ["prope"])
     older, newer = data / "stereo/middlebury_2005_2006", data / "stereo/middlebury_v3"
     trained = runs.start("stereo", [older], validation=0)
     trained.result()
-    summary("stereo", encodings, epe=3, bad2=2, abs_rel=4, rmse=3)
+
+    def unrefined(run: Run) -> Run:
+        """A copy of a run that gives the network's own depths."""
+
+        def copy() -> Path:
+            folder = Path(shutil.copytree(run.result(), scratch / f"unrefined {run.result().name}", dirs_exist_ok=True))
+            config = folder / "config.toml"
+            config.write_text(config.read_text().replace("refine = true", "refine = false"))
+            return folder
+
+        return runs.pool.submit(copy)
+
+    # After one step a network knows nothing, so this is what the refinement does alone.
+    alone, first = runs.start("stereo", exactly=1), encodings["urope"][0]
+    networks = {name: [unrefined(run) for run in group] for name, group in encodings.items()}
+    refined = {"urope, refined": [first], "the refinement alone": [alone]}
+    summary("stereo", networks | refined, epe=3, bad2=2, abs_rel=4, rmse=3)
 
     scenes = {path: peers.middlebury(path) for folder in (newer, older) for path in sorted(folder.glob("*/"))}
 
-    def ours(run: Future[Path], path: Path) -> peers.Image:
+    def ours(run: Run, path: Path) -> peers.Image:
         geoattn("predict", run.result(), path, "--out", scratch / "found.pfm")
         return peers.read(scratch / "found.pfm")
 
@@ -122,9 +121,10 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
         row(name, *(f"{epe:.2f} px, {bad:.1f}%" for epe, bad in columns), *[""] * (3 - len(columns)))
 
     table("Middlebury", *(path.name for path in list(scenes)[:2]), "the six others")
-    for name, (run, *_) in encodings.items():
-        report(f"{name}, procedural", [ours(run, path) for path in scenes])
-    report("urope, on the six others", [ours(trained, path) for path in list(scenes)[:2]])
+    for name, (run, *_) in (networks | refined).items():
+        report(name, [ours(run, path) for path in scenes])
+    for name, run in [("urope, on the six others", unrefined(trained)), ("that, refined", trained)]:
+        report(name, [ours(run, path) for path in list(scenes)[:2]])
     for name, is_global, blocks in [("StereoBM", False, (5, 7, 9, 11, 15, 21)), ("StereoSGBM", True, (1, 3, 5, 7))]:
         # The peer gets the block size that is best on these very pairs.
         found = {
@@ -140,8 +140,8 @@ def stereo(runs: Runs, data: Path, scratch: Path) -> None:
 
 def detect(runs: Runs, data: Path, scratch: Path) -> None:
     runs.start("detect", encoding="relflex", seed=0)  # It takes longest.
-    memory = runs.start("detect", memory=True)
-    groups = runs.seeds("detect", ["urope", "petr"], ["relflex"]) | {"urope, memory": [memory]}
+    memory = runs.start("detect", encoding="urope", memory=True, seed=0)
+    groups = encoded(runs, "detect", ["urope", "petr"], ["relflex"]) | {"urope, memory": [memory]}
     summary("detect", groups, map=1, nds=1, amota=1)
 
     drives, found = scratch / "drives", scratch / "found"
@@ -153,17 +153,23 @@ def detect(runs: Runs, data: Path, scratch: Path) -> None:
     row("nuscenes-devkit", *(f"{score:.6f}" for score in peers.devkit_scores(drives, found)))
 
 
+def streaming(runs: Runs, data: Path, scratch: Path) -> None:
+    """With memory, `petr` is the paper's StreamPETR baseline."""
+    groups = {name: runs.seeds("detect", encoding=name, memory=True) for name in ("urope", "petr")}
+    summary("detect, with memory", groups, map=1, nds=1, amota=1)
+
+
 def main() -> None:
     parser, tasks = (
         argparse.ArgumentParser(description=__doc__),
-        {task.__name__: task for task in (views, lenses, stereo, detect)},
+        {task.__name__: task for task in (views, lenses, photographs, sizes, depths, stereo, detect, streaming)},
     )
     parser.add_argument("--tasks", nargs="+", choices=list(tasks), default=list(tasks))
     parser.add_argument("--data", type=Path, default=DATA, help="the folder of the fox and the Middlebury pairs")
-    parser.add_argument("--runs", type=Path, help="a folder to keep the runs in, and to go on from")
+    add_arguments(parser)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        runs = Runs(arguments.runs or Path(scratch, "runs"))
+        runs = Runs(arguments, Path(scratch))
         for task in arguments.tasks:
             tasks[task](runs, arguments.data, Path(scratch))
 
