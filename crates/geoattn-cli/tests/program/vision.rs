@@ -93,10 +93,6 @@ fn stereo_learns_and_writes_depths_and_disparities() {
     };
     let [before, after] = [1, 150].map(error);
     assert!(after < 0.6 * before, "{before} to {after}");
-    let config = fs::read_to_string(folder.path("run/config.toml")).unwrap();
-    fs::write(folder.path("run/config.toml"), config.replace("refine = false", "refine = true")).unwrap();
-    let refined = score(&folder.report("eval run pairs"), "epe");
-    assert!(refined < 0.6 * after, "{after} to {refined}");
 
     assert_eq!(folder.report("predict run pairs/val --out found --draw found.png")["predicted"], 3);
     assert_eq!(folder.names("found").len(), 6);
@@ -117,6 +113,10 @@ fn stereo_learns_and_writes_depths_and_disparities() {
         score(&folder.report(&format!("eval run {name} --depth-range 1.2,10 --depth-units-per-metre 1000")), "abs_rel")
     });
     assert!(stated < 1.2 * pinhole && stated < 0.8 * unstated, "{pinhole}, {stated}, {unstated}");
+    let config = fs::read_to_string(folder.path("run/config.toml")).unwrap();
+    fs::write(folder.path("run/config.toml"), config.replace("refine = false", "refine = true")).unwrap();
+    let refined = score(&folder.report("eval run stated --depth-range 1.2,10 --depth-units-per-metre 1000"), "abs_rel");
+    assert!(refined < 0.7 * stated && error("pairs/val/0002") < 0.6 * whole, "{stated} to {refined}");
     write_depth_frames(&folder.path("fifths"), 0.0, 0.0, 5000.0);
     folder.refuses("eval run fifths", "--depth-units-per-metre");
 

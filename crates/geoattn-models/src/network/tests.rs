@@ -90,7 +90,14 @@ fn the_matchers_gradient_is_the_slope_of_its_loss() {
 
 #[test]
 fn the_renderers_gradient_is_the_slope_of_its_loss_under_every_encoding() {
-    VIEW_ENCODINGS.into_iter().for_each(|(encoding, by, _)| renderer(encoding, by).assert_gradients());
+    for (encoding, anchors_by, _) in VIEW_ENCODINGS {
+        let mut fixture = renderer(encoding, anchors_by);
+        // RayRoPE's first spans end on its limit for depths, where the loss has a kink.
+        let mut weights = Weights::of(&fixture.network);
+        weights.0.iter_mut().filter(|(name, _)| name.ends_with("depth.bias")).for_each(|(_, bias)| bias.fill(0.0));
+        fixture.network = weights.load(fixture.network).unwrap();
+        fixture.assert_gradients();
+    }
 }
 
 #[test]
@@ -153,6 +160,8 @@ fn every_encoding_gives_the_loss_and_the_gradient_that_it_gave() {
         [9.0451, 0.058_301],
         [9.0283, 0.049_184],
         [9.0074, 0.088_51],
+        [9.1176, 0.052_997],
+        [9.1220, 0.041_028],
     ];
     for ((encoding, anchors_by, _), pinned) in VIEW_ENCODINGS.into_iter().zip(pinned) {
         renderer(encoding, anchors_by).assert_pinned(pinned);
@@ -169,12 +178,4 @@ fn every_encoding_gives_the_loss_and_the_gradient_that_it_gave() {
             Overrides::default().set("layers", 2).set("image_width", 32).set("queries", 16).set("reach", 20);
         Fixture::<Detect>::new(Task::Detect, overrides.set("encoding", encoding)).assert_pinned(pinned);
     }
-}
-
-#[test]
-fn temporary() {
-    for name in ["rayrope", "urope-learned"] {
-        let _ = std::panic::catch_unwind(|| renderer(name, "head").assert_pinned([1.0, 1.0]));
-    }
-    panic!();
 }

@@ -48,6 +48,8 @@ const TEST_PAIRS: u64 = 100;
 /// The share of true depths outside the searched range from which a score comes with a warning.
 const MOST_OUTSIDE: f64 = 0.02;
 
+const STAYS_COARSE: &str = "too few pixels of a pair match at full size, so its depths stay coarse; its poses may be rough, or its views share little";
+
 /// The task `stereo`, with its training pairs.
 pub struct Stereo {
     settings: Settings,
@@ -115,6 +117,8 @@ fn tiled(model: Model, whole: &Stereogram) -> Result<Array2<f32>> {
 struct Matched {
     depth: Array2<f32>,
     cameras: [Camera; 2],
+    /// Whether the refinement gave up before the pair's own size.
+    stays_coarse: bool,
 }
 
 /// Matches a pair, and gives the depths at a `size`, or else at the first image's own.
@@ -123,9 +127,7 @@ fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Readin
     let views = working_views(pair, settings, reading)?;
     let whole = Stereogram::seen_by(&views, pair, None, reading)?;
     let mut shares = Shares { values: tiled(model, &whole)?, k: views[0].pinhole.k };
-    if settings.refine == Some(true) {
-        shares = refine::refined(shares, pair, reading)?;
-    }
+    let stays_coarse = settings.refine == Some(true) && !refine::refine(&mut shares, pair, reading)?;
     let [first, second] = pair.frames.each_ref().map(|frame| frame.size.unwrap_or(stereogram::WINDOW));
     let size @ [columns, rows] = size.unwrap_or(first);
     let second = [0, 1].map(|axis| (second[axis] * size[axis] / first[axis]).max(1));
@@ -139,12 +141,13 @@ fn predict(model: Model, pair: &Pair, size: Option<[usize; 2]>, reading: &Readin
     Ok(Matched {
         depth: depth.expect("a depth for each pixel"),
         cameras: [viewpoints[0].camera()?, viewpoints[1].camera()?],
+        stays_coarse,
     })
 }
 
 /// The depth of a pair's first view.
 pub fn depth(model: Model, pair: &Pair, reading: &Reading) -> Result<Depth> {
-    let Matched { depth, cameras } = predict(model, pair, None, reading)?;
+    let Matched { depth, cameras, stays_coarse } = predict(model, pair, None, reading)?;
     let disparity = |at: usize| {
         let pixel = (at / depth.ncols(), at % depth.ncols());
         let seen = epipolar(&cameras, centre(pixel)).and_then(|seen| seen(depth[pixel].into()));
@@ -154,7 +157,8 @@ pub fn depth(model: Model, pair: &Pair, reading: &Reading) -> Result<Depth> {
     let rayless = depth.iter().filter(|&&depth| depth == 0.0).count();
     let warning =
         || format!("{}: its lens's coefficients bring no ray to {rayless} pixels, which get no depth", pair.name);
-    let warnings = Vec::from_iter((rayless > 0).then(warning));
+    let warnings =
+        Vec::from_iter((rayless > 0).then(warning).into_iter().chain(stays_coarse.then(|| STAYS_COARSE.into())));
     Ok(Depth { depth, disparity: disparity.expect("a disparity for each pixel"), warnings })
 }
 

@@ -12,6 +12,7 @@ use ndarray::{Array2, Array3};
 use crate::request;
 
 /// A network that puts every pixel at one depth.
+#[expect(clippy::ptr_arg, reason = "the type of the task's input")]
 fn flat(windows: &Vec<Stereogram>) -> Result<Vec<Array2<f32>>> {
     Ok(windows.iter().map(|window| Array2::from_elem(window.truth.dim(), 0.3)).collect())
 }
@@ -57,6 +58,17 @@ fn the_networks_depth_stands_where_the_images_show_nothing() {
         [false, true].map(|refine| depth(pair, Overrides::default().set("refine", refine)).disparity);
     let [moved] = geoattn::statistics::quantiles((coarse - refined).iter().map(|x| f64::from(x.abs())), [0.99]);
     assert!(moved < 0.5, "{moved}");
+}
+
+#[test]
+fn the_networks_depth_stands_with_a_warning_where_the_images_do_not_match() {
+    let mut pair = random_pair(0);
+    assert_eq!(depth(&pair, Overrides::default()).warnings, [""; 0]);
+    // The second image was taken a tenth of a unit from where its pose says, across the epipolar lines.
+    let below = pair.frames[1].pose.column(1).to_owned();
+    pair.frames[1].pose.column_mut(3).scaled_add(0.1, &below);
+    let [coarse, refined] = [false, true].map(|refine| depth(&pair, Overrides::default().set("refine", refine)));
+    assert!(coarse.depth == refined.depth && refined.warnings[0].contains("stay coarse"), "{:?}", refined.warnings);
 }
 
 /// The limits are the scores of OpenCV's semi-global matcher, which is better than its block matcher on both pairs.

@@ -13,6 +13,10 @@ const SAME_SURFACE: f32 = 1.0;
 /// The fewest pixels of a surface that is believed.
 const LEAST_AREA: usize = 80;
 
+/// The least share of the pixels that must be believed. Exact pairs reach 0.7 to 0.9. Where the poses are rough or the views
+/// share little, so much is filled in that the guess is better.
+const LEAST_BELIEVED: f64 = 0.6;
+
 /// The samples from the middle of the median's window to its edge, and the pixels between two of them.
 const MEDIAN_RADIUS: isize = 3;
 const MEDIAN_STRIDE: isize = 2;
@@ -100,13 +104,16 @@ fn median(level: &Level, planes: &Array2<f32>, pixel @ (row, column): Pixel, sam
     middle.map_or(planes[pixel], |&[plane, _]| plane)
 }
 
-/// A plane for every pixel, from the matches that can be believed.
-pub(super) fn mended(level: &Level, matches: &Array2<Match>) -> Array2<f32> {
+/// A plane for every pixel, from the matches that can be believed. `None` if too few can.
+pub(super) fn mended(level: &Level, matches: &Array2<Match>) -> Option<Array2<f32>> {
     let (mut planes, (rows, columns)) = (unique(level, matches), matches.dim());
     remove_specks(&mut planes);
+    if (planes.iter().flatten().count() as f64) < LEAST_BELIEVED * planes.len() as f64 {
+        return None;
+    }
     let pixels = (0..rows * columns).into_par_iter().map(|at| (at / columns, at % columns));
     let image = |planes| Array2::from_shape_vec((rows, columns), planes).expect("a plane for each pixel");
     let filled =
         image(pixels.clone().map(|pixel| planes[pixel].unwrap_or_else(|| filling(level, &planes, pixel))).collect());
-    image(pixels.map_init(Vec::new, |samples, pixel| median(level, &filled, pixel, samples)).collect())
+    Some(image(pixels.map_init(Vec::new, |samples, pixel| median(level, &filled, pixel, samples)).collect()))
 }

@@ -32,8 +32,9 @@ const MOST_PLANES: f64 = 1024.0;
 /// The planes that a later size searches beyond the least and the greatest of a tile's guesses.
 const BAND: f32 = 4.0;
 
-/// The shares at the pair's own size, from the network's.
-pub(super) fn refined(mut shares: Shares, pair: &Pair, reading: &Reading) -> Result<Shares> {
+/// Refines the network's `shares` up to the pair's own size, and says whether it got there. It stops at a size at which too few
+/// pixels match.
+pub(super) fn refine(shares: &mut Shares, pair: &Pair, reading: &Reading) -> Result<bool> {
     let own = pair.frames[0].intrinsics(pair.frames[0].size.unwrap_or(WINDOW));
     // The first size is about once to twice the network's.
     let halvings = (own[(0, 0)] / shares.k.x_axis.x).log2().max(0.0) as i32;
@@ -47,14 +48,14 @@ pub(super) fn refined(mut shares: Shares, pair: &Pair, reading: &Reading) -> Res
             last * shares.along(inverse * centre(pixel).extend(1.0)).clamp(0.0, 1.0)
         });
         let level = Level { images: images.map(colours), sweep, last, guess };
-        let planes = matched(&level, (left < halvings).then_some(BAND));
-        shares = Shares { values: planes.mapv(|plane| (plane / last).clamp(0.0, 1.0)), k };
+        let Some(planes) = matched(&level, (left < halvings).then_some(BAND)) else { return Ok(false) };
+        *shares = Shares { values: planes.mapv(|plane| (plane / last).clamp(0.0, 1.0)), k };
     }
-    Ok(shares)
+    Ok(true)
 }
 
-/// The plane of each pixel, among those within this `band` of the guesses, or else among all.
-fn matched(level: &Level, band: Option<f32>) -> Array2<f32> {
+/// The plane of each pixel, among those within this `band` of the guesses, or else among all. `None` if too few match.
+fn matched(level: &Level, band: Option<f32>) -> Option<Array2<f32>> {
     let (tiles, mut matches) = (Tile::all(level, band), Array2::from_elem(level.guess.dim(), Match::default()));
     let found: Vec<_> = tiles.par_iter().map(|tile| paths::cheapest(level, tile, &costs::of(level, tile))).collect();
     tiles.iter().zip(found).for_each(|(tile, found)| tile.paste(&found, &mut matches));
