@@ -56,7 +56,9 @@ fn the_networks_depth_stands_where_the_images_show_nothing() {
     let pair = &find_pairs(folder.path(), Split::All, Reading::default().calibration()).unwrap()[0];
     let [coarse, refined] =
         [false, true].map(|refine| depth(pair, Overrides::default().set("refine", refine)).disparity);
-    let [moved] = geoattn::statistics::quantiles((coarse - refined).iter().map(|x| f64::from(x.abs())), [0.99]);
+    // Further left, some depths lie outside the second image.
+    let moved = (coarse - refined).slice_move(ndarray::s![.., 70..]);
+    let [moved] = geoattn::statistics::quantiles(moved.iter().map(|x| f64::from(x.abs())), [0.99]);
     assert!(moved < 0.5, "{moved}");
 }
 
