@@ -25,11 +25,12 @@ use geoattn::{PointIndex, Rope};
 use geoattn_burn::bridge::{Values, apply, input};
 use geoattn_burn::{Linear, Rotary};
 use geoattn_tasks::Result;
+use geoattn_tasks::numbers::ends;
 use geoattn_tasks::vision::{Viewpoint, patch_centres};
 use glam::DVec3;
 use rayon::prelude::*;
 
-use super::{Projective, unplaced};
+use super::Projective;
 use means::{Sighting, Sightings};
 
 /// The first biases of m and σ, with which a token may lie anywhere from 0.05 to 20.
@@ -88,8 +89,8 @@ impl RayRope {
             first_key += key_count;
         }
         let [queries, keys] = [own, others].map(|all| Sightings { all: all.into(), rays: offsets.len(), size });
-        let [query_counts, key_counts] = counts;
-        Ok(Self { queries, keys, sequences: [unplaced(query_counts)?, unplaced(key_counts)?] })
+        let [query_index, key_index] = counts.map(|counts| PointIndex::unplaced(&ends(counts)));
+        Ok(Self { queries, keys, sequences: [query_index?, key_index?] })
     }
 
     /// Attention on `[L, H, D]`, with the m and σ of the queries and of the keys.
