@@ -39,6 +39,8 @@ VARIANTS = [
     ("classify", {"rotary": "string", "mask": "laplace"}),
     ("rgbd", {"attention": "softmax", "rotary": "pointrope"}),
     *[("views", {"encoding": encoding}) for encoding in ("urope", "plucker", "rope6d", "prope", "gta")],
+    ("views", {"encoding": "urope-learned", "heads": 4, "width": 64}),
+    *[("views", {"encoding": "rayrope", "width": width}) for width in (48, 64)],
     ("views", {"lenses": ["pinhole", "fisheye", "panorama"]}),
     ("views", {"anchors_by": "channel", "lenses": ["pinhole"], "qk_norm": True, "mlp_width": 40}),
 ]

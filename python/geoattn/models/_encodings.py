@@ -1,6 +1,7 @@
 """The ways in which the renderer's attention learns where its tokens are.
 
-Each takes the rigs of the queries and of the keys, and returns attention between them on `[B, H, L, D]`.
+Each takes the rigs of the queries and of the keys, and returns attention between them on `[B, H, L, D]`. One that
+learns depths takes a fourth argument, with what the attention's `depth_layer` reads from each key.
 """
 
 from collections.abc import Callable
@@ -8,16 +9,20 @@ from typing import NamedTuple, TypeAlias
 
 import torch
 from torch import Tensor
+from torch.nn import Linear
 from torch.nn.functional import pad, scaled_dot_product_attention
 
+from .._device.tensors import precise
 from .._lift import lift
 from .._rope import rope_attention, turned
 from .._urope import urope_attention
+from ._layers import linear
+from ._rayrope import FIRST_SPAN, rayrope
 from ._rig import Rig
 
-Attend: TypeAlias = Callable[[Tensor, Tensor, Tensor], Tensor]
+Attend: TypeAlias = Callable[..., Tensor]
 
-ENCODINGS = "urope", "plucker", "rope6d", "prope", "gta"
+ENCODINGS = "urope", "urope-learned", "rayrope", "plucker", "rope6d", "prope", "gta"
 
 # The depths that the anchors divide evenly in their inverse, in units of the scene's median depth.
 _DEPTHS = 0.5, 2.5
@@ -38,11 +43,20 @@ class Encoding(NamedTuple):
     base: float
 
     def between(self, queries: Rig, keys: Rig) -> Attend:
-        if self.name == "urope":
+        if self.name in ("urope", "urope-learned"):
             return (_urope_by_head if self.anchors_by == "head" else _urope_by_channel)(self, queries, keys)
+        if self.name == "rayrope":
+            return rayrope(self.head_size, queries, keys)
         if self.name == "plucker":
             return scaled_dot_product_attention
         return (_rope6d if self.name == "rope6d" else _projective)(self, queries, keys)
+
+    def depth_layer(self) -> Linear | None:
+        """A new layer that reads from each token how deep it lies, for an encoding that learns that."""
+        width = self.heads * self.head_size
+        if self.name == "rayrope":
+            return linear(width, 2, FIRST_SPAN)
+        return linear(width, self.anchors) if self.name == "urope-learned" else None
 
     def depths(self) -> list[float]:
         shares = [(at + 0.5) / self.anchors for at in range(self.anchors)]
@@ -50,9 +64,18 @@ class Encoding(NamedTuple):
 
 
 def _urope_by_head(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
-    """URoPE with each head at one anchor."""
-    cameras, key_cameras, depths = queries.cameras(), None if keys is queries else keys.cameras(), encoding.depths()
-    return lambda q, k, v: urope_attention(q, k, v, cameras, depths, key_cameras=key_cameras, base=encoding.base)
+    """URoPE with each head at one anchor. `moves` take each key off its anchors, by a factor of up to e."""
+    cameras, key_cameras, anchors = queries.cameras(), None if keys is queries else keys.cameras(), encoding.depths()
+    at_anchors = keys.poses.new_tensor(anchors)
+
+    def attend(q: Tensor, k: Tensor, v: Tensor, moves: Tensor | None = None) -> Tensor:
+        depths = None
+        if moves is not None:
+            depths = at_anchors * precise(moves, q.device).tanh().exp()
+            depths = depths.repeat_interleave(encoding.heads // encoding.anchors, 2).mT
+        return urope_attention(q, k, v, cameras, anchors, key_cameras=key_cameras, depths=depths, base=encoding.base)
+
+    return attend
 
 
 def _urope_by_channel(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
@@ -61,7 +84,7 @@ def _urope_by_channel(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
     if keys.distortion is not None:
         raise ValueError("`anchors_by` is 'channel', for which the PyTorch network takes no distortion")
     lifted = lift(keys.cameras(), encoding.depths(), encoding.anchors).transpose(1, 2)
-    to_pixels = queries.intrinsics @ torch.linalg.inv_ex(queries.poses).inverse[..., :3, :]
+    to_pixels = queries.intrinsics @ queries.to_cameras()[..., :3, :]
     images = torch.einsum("bvij,blaj->vblai", to_pixels, pad(lifted, (0, 1), value=1))
     landed = (images[..., :2] / images[..., 2:] / queries.patch).clamp(-_AWAY, _AWAY)
     landed = landed.where(images[..., 2:] > 0, _AWAY).flatten(-2)
@@ -90,13 +113,12 @@ def _rope6d(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:
 
 
 def _projections(rig: Rig, with_intrinsics: bool) -> Tensor:
-    """`[B, V, 4, 4]`: from the world to each camera or, with the intrinsics, to its image as a square from −½ to ½."""
-    to_camera: Tensor = torch.linalg.inv_ex(rig.poses).inverse
+    """`[B, V, 4, 4]`: from the world to each camera or, with the intrinsics, to its image."""
+    to_cameras = rig.to_cameras()
     if not with_intrinsics:
-        return to_camera
+        return to_cameras
     rig.check_pinholes("prope")
-    unit = [[[1 / width, 0, -0.5], [0, 1 / height, -0.5], [0, 0, 1]] for width, height in rig.sizes]
-    return torch.cat([to_camera.new_tensor(unit) @ rig.intrinsics @ to_camera[..., :3, :], to_camera[..., 3:, :]], -2)
+    return torch.cat([rig.unit_intrinsics() @ to_cameras[..., :3, :], to_cameras[..., 3:, :]], -2)
 
 
 def _projective(encoding: Encoding, queries: Rig, keys: Rig) -> Attend:

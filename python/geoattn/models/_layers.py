@@ -6,10 +6,10 @@ from torch.nn import Linear, Module
 from torch.nn.functional import gelu
 
 
-def linear(inputs: int, outputs: int, bias: float = 0.0) -> Linear:
-    """A layer whose bias starts at one value."""
+def linear(inputs: int, outputs: int, bias: float | tuple[float, ...] = 0.0) -> Linear:
+    """A layer whose bias starts at one value, or at one for each output."""
     layer = Linear(inputs, outputs)
-    torch.nn.init.constant_(layer.bias, bias)
+    layer.bias.detach().copy_(torch.tensor(bias))
     return layer
 
 

@@ -38,9 +38,10 @@ def _rms_norm(x: Tensor, gain: Tensor | None) -> Tensor:
 
 
 class _Attention(Module):
-    def __init__(self, width: int, heads: int, qk_norm: bool) -> None:
+    def __init__(self, encoding: Encoding, qk_norm: bool) -> None:
         super().__init__()
-        self.heads, self.norm = heads, LayerNorm(width)
+        width, heads = encoding.heads * encoding.head_size, encoding.heads
+        self.heads, self.norm, self.depth = heads, LayerNorm(width), encoding.depth_layer()
         self.q, self.k = linear(width, width, _FOCUS), linear(width, width, _FOCUS)
         self.v, self.out = linear(width, width), linear(width, width)
         self.q_gain, self.k_gain = (Parameter(torch.ones(width // heads)) if qk_norm else None for _ in range(2))
@@ -51,7 +52,8 @@ class _Attention(Module):
         sides = self.q(normed[:, -asking:]), self.k(normed), self.v(normed)
         q, k, v = (side.unflatten(2, (self.heads, -1)).transpose(1, 2) for side in sides)
         q, k = _rms_norm(q, self.q_gain), _rms_norm(k, self.k_gain)
-        out: Tensor = x[:, -asking:] + self.out(attend(q, k, v).transpose(1, 2).flatten(2))
+        found = attend(q, k, v) if self.depth is None else attend(q, k, v, without_autocast(self.depth, normed))
+        out: Tensor = x[:, -asking:] + self.out(found.transpose(1, 2).flatten(2))
         return out
 
 
@@ -70,7 +72,7 @@ class Renderer(Module):
 
     Args:
         image_width: The width that it is trained at, in pixels. It sets the slowest rotation.
-        encoding: `"urope"`, `"plucker"`, `"rope6d"`, `"prope"` or `"gta"`.
+        encoding: `"urope"`, `"urope-learned"`, `"rayrope"`, `"plucker"`, `"rope6d"`, `"prope"` or `"gta"`.
         width: The channels. Each of the `heads` takes a multiple of 8, from 16 on.
         expansion: The width of the MLPs, in multiples of `width`.
         mlp_width: Instead, their width itself.
@@ -97,15 +99,17 @@ class Renderer(Module):
     ) -> None:
         super().__init__()
         check_choice("encoding", encoding, ENCODINGS)
-        check_choice("anchors_by", anchors_by, ("head", "channel"))
+        check_choice("anchors_by", anchors_by, ("head",) if encoding == "urope-learned" else ("head", "channel"))
+        if heads % count("anchors", anchors, 1):
+            raise ValueError(f"`anchors` is {anchors}; expected a divisor of the {heads} heads")
         if width % (8 * count("heads", heads, 1)) or width < 16 * heads:
             raise ValueError(f"`width` is {width}; expected for each of the {heads} heads a multiple of 8, from 16 on")
         self._patch, layers = count("patch", patch, 1), count("layers", layers, 1)
         # The slowest pair of channels then turns by a radian or two across an image, however small it is.
         base = float(max(image_width // patch, 2))
-        self._encoding = Encoding(encoding, heads, width // heads, count("anchors", anchors, 1), anchors_by, base)
+        self._encoding = Encoding(encoding, heads, width // heads, anchors, anchors_by, base)
         self.embed = linear(1 + patch**2 * (9 if encoding == "plucker" else 6), width)
-        self.attention = ModuleList(_Attention(width, heads, qk_norm) for _ in range(layers))
+        self.attention = ModuleList(_Attention(self._encoding, qk_norm) for _ in range(layers))
         self.feed = ModuleList(_Feed(width, mlp_width or expansion * width) for _ in range(layers))
         self.norm, self.head = LayerNorm(width), linear(width, 3 * patch**2)
 

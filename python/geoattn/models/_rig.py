@@ -49,6 +49,16 @@ class Rig:
             if lens != "pinhole":
                 raise ValueError(f"`lens` has a {lens}, but {user} takes only pinholes")
 
+    def to_cameras(self) -> Tensor:
+        """`[B, V, 4, 4]`, from the world to each camera."""
+        inverse: Tensor = torch.linalg.inv_ex(self.poses).inverse
+        return inverse
+
+    def unit_intrinsics(self) -> Tensor:
+        """`[B, V, 3, 3]`, from each camera to its image as a square from −½ to ½."""
+        unit = [[[1 / width, 0, -0.5], [0, 1 / height, -0.5], [0, 0, 1]] for width, height in self.sizes]
+        return self.intrinsics.new_tensor(unit) @ self.intrinsics
+
     def by_token(self, by_view: Tensor) -> Tensor:
         """`[B, V, ...]` as `[B, L, ...]`."""
         spread = [x[:, None].expand(-1, n, *x.shape[1:]) for x, n in zip(by_view.unbind(1), self.counts(), strict=True)]
