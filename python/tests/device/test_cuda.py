@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 @pytest.mark.parametrize(("batch", "heads", "length"), [(200_000, 1, 4), (1, 70_000, 2), (4000, 16, 4096)])
 def test_groups_fit_the_fused_kernels(batch, heads, length):
     whole = Group(slice(0, batch), slice(0, 1), slice(0, length), slice(0, length))
-    parts = list(groups.cut([whole], heads, 8, 2 * batch * heads * length, True))
+    parts = list(groups.cut([whole], heads, 1, 8, 2 * batch * heads * length, True))
     counts = [size(part.rigs) * size(part.heads) for part in parts]
     assert sum(counts) == batch * heads and max(counts) < 1 << 16 and max(counts) * max(length, 128) * 32 < 1 << 31
 

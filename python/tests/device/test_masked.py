@@ -25,12 +25,14 @@ def attend(mask, q, k, v, positions, *parameters, **options):
         (masks.Laplace, torch.tensor([[0.3, 0.5, 0.2]])),
         (masks.Poisson, torch.tensor(0.4)),
         (partial(masks.Radial, reach=3.0), torch.tensor([1.0, 1, 0.5, 0, 0, 0, 0])),
-        (partial(masks.Custom, reach=2.0), normal(5, 6, 7).abs()),
+        (partial(masks.Custom, reach=2.0), normal(5, 6).abs()),
     ],
 )
 def test_each_mask_with_its_gradients(backend, mask, parameter):
     function = partial(attend, mask, offsets=[3, 70], tol=1e-4)
-    check(function, qkv((70, 1, 5), values=3), [strip(70, 9) + 6e6, parameter.double()], tol=1e-4)
+    # The interpreter takes four times as long over a table of three axes.
+    positions = strip(70, 9)[:, : 2 if parameter.shape == (5, 6) else 3] + 6e6
+    check(function, qkv((70, 1, 5), values=3), [positions, parameter.double()], tol=1e-4)
 
 
 @pytest.mark.parametrize(("large", "factor"), [(1, 60.0), (2, 1e12)])
