@@ -122,13 +122,15 @@ class Sides(NamedTuple):
         sums = keys.sums(self.placed_keys())
         sums = sums if self.process_group is None else _ranks.total(sums, self.process_group, features.device)
 
-        def of_side(side: Points, extra: ExtraTokens | None) -> Tensor:
+        # PyTorch 2.5 cannot compile a function that evaluates a union of types.
+        def of_side(side: Points, extra: "ExtraTokens | None") -> Tensor:
             side.check_rounding(features, 1.0, "the unit in which `rotary` turns by a radian")
             positions = side.centred(sums).positions
             return positions if extra is None else side.where(extra.as_mask(~extra.is_extra), positions)
 
         queries = of_side(self.queries, self.extra_queries)
-        is_same = self.keys is None and self.extra_keys is self.extra_queries
+        ours, theirs = (None if extra is None else extra.is_extra for extra in (self.extra_queries, self.extra_keys))
+        is_same = self.keys is None and ours is theirs
         return [queries, queries if is_same else of_side(keys, self.extra_keys)]
 
     def with_extra_tokens(

@@ -92,5 +92,8 @@ def test_no_mask_is_plain_attention(backend):
 def test_a_nan_shows_in_its_cloud_alone(backend, tensor, spoilt):
     features = [x.float().to(DEVICE) for x in qkv((160, 1, 4))]
     features[tensor][33, 0, 1] = torch.nan
+    features = [x.requires_grad_() for x in features]
     out = geoattn.softmax_attention(*features, strip(160, 300), masks.Gaussian(1.0), offsets=[10, 160])
     assert out.isnan().sum() == spoilt and not out[:10].isnan().any()
+    by_q, *others = torch.autograd.grad(out, features, torch.ones_like(out))
+    assert by_q[33].isnan().all() and not any(gradient[:10].isnan().any() for gradient in (by_q, *others))

@@ -29,7 +29,7 @@ class _Kept(NamedTuple):
     sums: Tensor
     """The sorted outputs, less the values' centres."""
     spoilt: Tensor
-    """`[H, tiles]`: NaN for each tile of queries whose cloud has a key that is not finite, and otherwise 0."""
+    """`[H, clouds]`: NaN where the scale or one of a cloud's keys is not finite, and otherwise 0."""
 
 
 def _bias(call: Call) -> Bias:
@@ -86,6 +86,11 @@ def _cloud_sums(tree: Tree, by_tile: Tensor) -> Tensor:
     )
 
 
+def _by_row(tree: Tree, by_cloud: Tensor) -> Tensor:
+    """From `[H, clouds, ...]` to `[H, rows, ...]`."""
+    return by_cloud[:, _clouds_of_tiles(tree)].repeat_interleave(TILE, 1)
+
+
 def _unsorted(clouds: Clouds, rows: Tensor) -> Tensor:
     """Sorted rows, `[H, rows, C]`, as `[B, L, H, C]`."""
 
@@ -119,30 +124,22 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
 
     # A key whose values are larger than its cloud's mean counts from further away.
     counts, sizes = _cloud_sums(keys.tree, keys.extras.unflatten(2, (-1, TILE)).sum(3).mT).unbind(2)
-    usual = (sizes / counts)[:, _clouds_of_tiles(keys.tree)].repeat_interleave(TILE, 1)
-    hidden = keys.extras[:, 0].log2()
-    key_strengths = _strengths(
-        theirs, keys.x, hidden + (keys.extras[:, 1] / usual).nan_to_num(1, 1).clamp(min=1).log2()
-    )
+    hidden, outliers = keys.extras[:, 0].log2(), keys.extras[:, 1] / _by_row(keys.tree, sizes / counts)
+    key_strengths = _strengths(theirs, keys.x, hidden + outliers.nan_to_num(1, 1).clamp(min=1).log2())
     sums = masses.new_empty(call.heads, queries.x.shape[1], keys.y.shape[2])
-    rows = Rows(
-        hidden,
-        sums.new_empty(sums.shape[:2], dtype=torch.float64 if queries.tree.points.device == v.device else call.dtype),
-    )
+    precision = torch.float64 if queries.tree.points.device == v.device else call.dtype
+    rows = Rows(hidden, sums.new_empty(sums.shape[:2], dtype=precision))
     query_side = Side(queries.tree, queries.x, None, _strengths(ours, queries.x, sums.new_zeros(sums.shape[:2])))
     kernels.weigh(bias, query_side, Side(keys.tree, keys.x, keys.y, key_strengths), rows, sums)
 
     # A NaN shows wherever the dense sum would show it, even if its key is out of every query's reach.
-    clouds = _clouds_of_tiles(queries.tree)
-    poison = 0 * _cloud_sums(keys.tree, masses[:, : keys.tree.tiles])[:, clouds]
+    poison = 0 * _cloud_sums(keys.tree, masses[:, : keys.tree.tiles])
     spoilt = poison[..., :width].sum(2) + 0 * bias.inverses.sum(1, keepdim=True)
-    has_weight = (rows.log_sums < torch.inf).unflatten(1, (-1, TILE))[..., None]
-    out = (
-        sums.unflatten(1, (-1, TILE))[..., :values]
-        + (poison[..., 2 * width :][..., :values] + spoilt[..., None])[:, :, None]
-    )
-    out = out if centres is None else out.addcmul_(centres[clouds].transpose(0, 1)[:, :, None], has_weight)
-    out = out.flatten(1, 2) + 0 * queries.x.sum(2, keepdim=True, dtype=call.dtype)
+    by_channel = poison[..., 2 * width : 2 * width + values] + spoilt[..., None]
+    out = sums[..., :values] + _by_row(queries.tree, by_channel)
+    if centres is not None:
+        out.addcmul_(_by_row(queries.tree, centres.transpose(0, 1)), (rows.log_sums < torch.inf)[..., None])
+    out += 0 * queries.x.sum(2, keepdim=True, dtype=call.dtype)
     if given["log_sums"]:
         natural = (rows.log_sums * math.log(2)).nan_to_num(torch.nan, -torch.inf)
         out = torch.cat([out, natural.to(out.dtype)[..., None]], 2)
@@ -172,7 +169,6 @@ def _backward(call: Call, kept: _Kept, _out: Tensor, grad_out: Tensor, wanted: l
 
     scales = means.new_empty(call.heads, ours.tree().tiles, 3) if "scale" in wanted else None
     table = kernels.room_for_table(bias.coefficients) if "table" in wanted else None
-    spoilt = 0 * kept.spoilt.sum()
     for mirrored, names in [(False, ["q", "", "positions"]), (True, ["k", "v", call.prefixes[1] + "positions"])]:
         targets, clouds = sides[mirrored], call.clouds[mirrored]
         widths = [k.shape[2], values.shape[2], 3]
@@ -183,17 +179,18 @@ def _backward(call: Call, kept: _Kept, _out: Tensor, grad_out: Tensor, wanted: l
         shares = (None, None) if mirrored else (scales, table)
         if any(x is not None for x in (*to, *shares)):
             kernels.pull_weights(bias, targets, sides[not mirrored], rows, mirrored, Gradients(*to), *shares)
+        spoilt = _by_row(targets.tree, kept.spoilt)[..., None]
         for name, gradient in zip(names[:2], to, strict=False):
             if gradient is not None:
                 named[name] = _as_features(clouds, gradient[..., : given[name].shape[-1]].add_(spoilt), v)
         if to[2] is not None:
             positions = given[names[2]]
-            moves = pad(_unsorted(clouds, to[2]), (0, positions.shape[-1] - 3))
-            named[names[2]] = like_positions(moves, positions, v.dim() == 4) + named.get(names[2], spoilt)
+            moves = pad(_unsorted(clouds, to[2].add_(spoilt)), (0, positions.shape[-1] - 3))
+            named[names[2]] = like_positions(moves, positions, v.dim() == 4) + named.get(names[2], 0)
     if scales is not None:
-        named["scale"] = parameters.scale_gradient(given["scale"], scales) + spoilt
+        named["scale"] = parameters.scale_gradient(given["scale"], scales) + kept.spoilt.sum()
     if table is not None:
-        named["table"] = parameters.table_gradient(call, table) + spoilt
+        named["table"] = parameters.table_gradient(call, table) + kept.spoilt.sum()
     return named
 
 

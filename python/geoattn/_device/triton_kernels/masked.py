@@ -73,7 +73,8 @@ def _biases(
     LY: tl.constexpr,
     LZ: tl.constexpr,
 ) -> Any:
-    """For a block of pairs: the offsets target − source in scales, log f less a shift for each query, and those shifts.
+    """For a block of pairs: the offsets target − source in scales, their squared lengths, log f less a shift for
+    each query, and those shifts.
 
     float32 serves unless the `span` of the two boxes is too wide, a pair is on a Ball's edge, or the direction of an
     offset counts however short it is.
@@ -83,7 +84,7 @@ def _biases(
     y = rounded_offsets(our_relative + TILE, their_relative + TILE, our_box + 1, their_box + 1, iy)
     z = rounded_offsets(our_relative + 2 * TILE, their_relative + 2 * TILE, our_box + 2, their_box + 2, iz)
     square = x * x + y * y + z * z
-    shifts, room = tl.zeros_like(tl.sum(square, KEYS, keep_dims=True)).to(tl.float64), widest - span
+    shifts, room = tl.zeros([square.shape[1 - KEYS]], tl.float64), widest - span
     logs = tl.zeros_like(square)
     if KIND == "ball":
         logs = tl.where(square <= 1, 0.0, -_INFINITY)
@@ -107,19 +108,20 @@ def _biases(
         else:
             exact_x, exact_y, exact_z = exact_x * ix, exact_y * iy, exact_z * iz
             x, y, z = exact_x.to(tl.float32), exact_y.to(tl.float32), exact_z.to(tl.float32)
+            square = x * x + y * y + z * z
             if KIND == "poisson":
-                logs, _slope = log_and_slope(x * x + y * y + z * z, KIND)
+                logs, _slope = log_and_slope(square, KIND)
             elif coefficients is None:
                 falls = exact_x * exact_x + exact_y * exact_y + exact_z * exact_z
                 falls = (falls * 0.5 if KIND == "gaussian" else tl.sqrt(falls)) - hidden
-                least = tl.minimum(tl.min(falls, KEYS, keep_dims=True), -_LOWEST)
-                logs, shifts = (least - falls).to(tl.float32) * LOG2_E, least * -LOG2_E
+                least = tl.minimum(tl.min(falls, KEYS), -_LOWEST)
+                logs, shifts = (tl.expand_dims(least, KEYS) - falls).to(tl.float32) * LOG2_E, least * -LOG2_E
     if coefficients is not None:
         value, _by_x, _by_y, _by_z, _outward = mask_at(
-            x * x + y * y + z * z, x, y, z, coefficients, None, 0.0, MIRRORED, KIND, LX, LY, LZ
+            square, x, y, z, coefficients, None, 0.0, MIRRORED, KIND, LX, LY, LZ
         )
         logs = tl.log2(tl.maximum(value, 0.0))
-    return x, y, z, logs + hidden, shifts
+    return x, y, z, square, logs + hidden, shifts
 
 
 @kernel
@@ -179,6 +181,7 @@ def _weigh(
 
     Without `means` it is the forward pass, which writes the `log_sums`, and the outputs `to_y`.
     """
+    KEYS: tl.constexpr = 1 - MIRRORED
     program, part = tl.program_id(0) // PARTS, tl.program_id(0) % PARTS
     tile, head = program // heads, (program % heads).to(tl.int64)
     cloud, within, places = tl.load(nodes + 4 * tile), tl.load(nodes + 4 * tile + 1), tl.arange(0, TILE)
@@ -203,7 +206,7 @@ def _weigh(
         ball += head * 4
     xs, ys = part * BLOCK_X + tl.arange(0, BLOCK_X), part * BLOCK_Y + tl.arange(0, BLOCK_Y)
     sum_x, sum_y = tl.zeros([TILE, BLOCK_X], tl.float32), tl.zeros([TILE, BLOCK_Y], tl.float32)
-    zeros, peaks = tl.zeros([TILE], tl.float32), tl.full([TILE, 1], _LOWEST, tl.float64)
+    zeros, peaks = tl.zeros([TILE], tl.float32), tl.full([TILE], _LOWEST, tl.float64)
     totals, along_x, along_y, along_z = zeros, zeros, zeros, zeros
     wider_x, wider_y, wider_z, usual_x, usual_y, usual_z = zeros, zeros, zeros, zeros, zeros, zeros
 
@@ -242,33 +245,32 @@ def _weigh(
                         columns = head * their_rows + their_tile * TILE + within_tile
                         at = geometry_of(their_firsts, head, their_tile) * (3 * TILE) + within_tile
                         if MIRRORED:
-                            keys, queries = rows[:, None], columns[None, :]
+                            keys, queries = rows[:, None], columns
                         else:
-                            keys, queries = columns[None, :], rows[:, None]
+                            keys, queries = columns[None, :], rows
                         hiding = tl.load(hidden + keys)
-                        x, y, z, logs, shifts = _biases(
+                        x, y, z, square, logs, shifts = _biases(
                             our_relative, their_relative + at, our_points, their_points + at, our_box, their_box,
                             ix, iy, iz, hiding, coefficients, ball, span, widest, MIRRORED, IS_SHARP, KIND, LX, LY, LZ,
                         )  # fmt: skip
                         logits = products(our_x, their_x, rows, columns, X, BLOCK_X, PRODUCTS) * logit_scale
                         if means is None:
                             logits += logs
-                            before, peaks = peaks, tl.maximum(peaks, shifts + tl.max(logits, 1, keep_dims=True))
-                            weights = tl.exp2(logits + (shifts - peaks).to(tl.float32))
+                            before, peaks = peaks, tl.maximum(peaks, shifts + tl.max(logits, 1))
+                            weights = tl.exp2(logits + (shifts - peaks).to(tl.float32)[:, None])
                             factors = tl.exp2((before - peaks).to(tl.float32))
-                            totals = totals * tl.sum(factors, 1) + tl.sum(weights, 1)
-                            sum_y = dot(weights, matrix(their_y, columns, ys, Y), sum_y * factors, PRODUCTS)
+                            totals = totals * factors + tl.sum(weights, 1)
+                            sum_y = dot(weights, matrix(their_y, columns, ys, Y), sum_y * factors[:, None], PRODUCTS)
                         else:
-                            logits += (shifts - tl.load(log_sums + queries)).to(tl.float32)
+                            logits += tl.expand_dims((shifts - tl.load(log_sums + queries)).to(tl.float32), KEYS)
                             weights = tl.exp2(logits + logs)
                             by_weights = products(our_y, their_y, rows, columns, Y, BLOCK_Y, PRODUCTS)
-                            by_weights -= tl.load(means + queries)
+                            by_weights -= tl.expand_dims(tl.load(means + queries), KEYS)
                             by_logits = weights * by_weights
                             if to_x is not None:
                                 sum_x = dot(by_logits, matrix(their_x, columns, xs, X), sum_x, PRODUCTS)
                             if to_y is not None:
                                 sum_y = dot(weights, matrix(their_y, columns, ys, Y), sum_y, PRODUCTS)
-                            square = x * x + y * y + z * z
                             if coefficients is not None:
                                 # A table may be zero where it has a slope.
                                 pulls = tl.exp2(tl.minimum(logits, 100.0) + hiding) * by_weights
@@ -294,7 +296,7 @@ def _weigh(
 
     is_first, axes = places + TILE * part < TILE, tl.arange(0, 4)
     if means is None:
-        tl.store(log_sums + rows, tl.where(totals == 0, _INFINITY, tl.sum(peaks, 1) + tl.log2(totals)), is_first)
+        tl.store(log_sums + rows, tl.where(totals == 0, _INFINITY, peaks + tl.log2(totals)), is_first)
         sum_y *= (1 / tl.where(totals == 0, 1.0, totals))[:, None]
     if to_x is not None:
         store_matrix(to_x, rows, xs, sum_x * (logit_scale / LOG2_E), X)
@@ -325,7 +327,7 @@ def _offset(
 ) -> tl.tensor:
     """A tile's offset for `_meets`: from its rows' sums so far in two sweeps, and otherwise from its strength."""
     if SWEEPS == 2:
-        needed = (-tl.sum(peaks, 1) - tl.log2(totals)).to(tl.float32)
+        needed = (-peaks - tl.log2(totals)).to(tl.float32)
         offset = tl.max(tl.where(needed == needed, needed, -_INFINITY), 0)
     else:
         offset = tl.load(strengths + 1)
@@ -368,7 +370,7 @@ def pull_weights(
         Y=y,
         **mask_constants(bias),
         PRODUCTS=bias.products,
-        COLUMNS=32 if bias.coefficients is None and rows.means is None else 16,
+        COLUMNS=16,
         BLOCK_X=block_x,
         BLOCK_Y=block_y,
         PARTS=parts,
