@@ -121,6 +121,11 @@ class Settings(NamedTuple):
     engine: str
     process_group: ProcessGroup | None
 
+    def changed(self, features: str | Favor | None = None, engine: str | None = None) -> "Settings":
+        """The same with other `features` or another `engine`. PyTorch 2.5 cannot compile `_replace`."""
+        features = self.features if features is None else features
+        return Settings(features, self.tol, self.engine if engine is None else engine, self.process_group)
+
 
 def _flatten_features(features: str | Favor) -> tuple[str, int, int]:
     if isinstance(features, Favor):

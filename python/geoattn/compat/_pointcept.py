@@ -129,7 +129,7 @@ class PointceptAttention(RelFlexAttention):
         if self.rotary is not None:
             points = as_points(q, getattr(point, self._turned_at), point.offset)
             positions = self._augmented(points.centred(points.sums()).positions)
-            sides = sides._replace(turn=functools.partial(self.rotary, positions=positions))
+            sides = sides.turned_by(functools.partial(self.rotary, positions=positions))
         if self.attention == "softmax":
             scale = self.qk_scale or None
             return Step(functools.partial(_softmax.attend, sides, self.mask(), scale, self.tol), q, k, v)

@@ -100,7 +100,7 @@ class _CloudLayer(Layer):
         sides = Sides(queries, keys, as_key_mask(key_mask, k), extra_queries, extra_keys, process_group)
         if self.rotary is not None:
             at, keys_at = sides.centred(q)
-            sides = sides._replace(turn=partial(self.rotary, positions=at, key_positions=keys_at))
+            sides = sides.turned_by(partial(self.rotary, positions=at, key_positions=keys_at))
         return Step(self._attention(sides), q, k, v)
 
     def _attention(self, sides: Sides) -> Callable[..., Tensor]:

@@ -11,6 +11,9 @@ Turned features are signed, and the engines' bounds need non-negative ones. But 
 So the numerator is the difference of two attentions, each times its row sums.
 """
 
+# PyTorch 2.5 cannot compile a function that evaluates an inner one's annotations.
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
@@ -59,7 +62,7 @@ def _relative(sides: Sides, turn: Turn, mask: Mask, settings: Settings, q: Tenso
     key_mask, is_signed = sides.placed_keys(), isinstance(mask, Spectral)
 
     def with_sums(q: Tensor, k: Tensor, v: Tensor, mask: Mask, features: str) -> tuple[Tensor, Tensor]:
-        given = mask, key_mask, settings._replace(features=features), True
+        given = mask, key_mask, settings.changed(features=features), True
         both = _widened(_relflex.attend(q, k, v, sides.queries, sides.keys, *given))
         return both[..., :-1], both[..., -1:]
 
@@ -88,14 +91,14 @@ def attend(sides: Sides, mask: Mask, settings: Settings, is_relative: bool, q: T
     relative_turn, dtype = sides.turn if is_relative else None, v.dtype
     if sides.turn is not None and not is_relative:
         q, k = sides.turn(q, k)
-    if relative_turn is None and not sides.has_extra_tokens:
+    if relative_turn is None and not sides.has_extra_tokens():
         return _relflex.attend(q, k, v, sides.queries, sides.keys, mask, sides.key_mask, settings)
 
     if isinstance(settings.features, Favor):
         (q, k), v, settings = (
             _favor(sides, settings.features, q, k),
             _widened(v),
-            settings._replace(features="identity"),
+            settings.changed(features="identity"),
         )
     # Row sums outgrow float16.
     qkv = [x.float() if x.dtype == torch.float16 else x for x in (q, k, v)]
@@ -107,6 +110,6 @@ def attend(sides: Sides, mask: Mask, settings: Settings, is_relative: bool, q: T
         placed = _relative(sides, relative_turn, mask, settings, *qkv)
 
     def unmasked(q: Tensor, k: Tensor, v: Tensor, queries: Points, keys: Points, key_mask: Tensor | None) -> Tensor:
-        return _relflex.attend(q, k, v, queries, keys, Uniform(), key_mask, settings._replace(engine="auto"), True)
+        return _relflex.attend(q, k, v, queries, keys, Uniform(), key_mask, settings.changed(engine="auto"), True)
 
     return sides.with_extra_tokens(qkv, placed, unmasked, _join).to(dtype)

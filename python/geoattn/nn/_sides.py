@@ -5,6 +5,9 @@ them. So a point's row joins two attentions by their row sums: that to the point
 tokens under none. An extra token's row is attention to all keys under none.
 """
 
+# PyTorch 2.5 cannot compile a function that evaluates an inner one's annotations.
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
@@ -57,7 +60,7 @@ class ExtraTokens(NamedTuple):
     """`[B, L]`."""
 
     @classmethod
-    def of(cls, side: Points, features: Tensor, count: int) -> "ExtraTokens | None":
+    def of(cls, side: Points, features: Tensor, count: int) -> ExtraTokens | None:
         (batch, length), device = by_token(features).shape[:2], features.device
         if count == 0 or batch * length == 0:
             return None
@@ -105,9 +108,14 @@ class Sides(NamedTuple):
     process_group: ProcessGroup | None = None
     turn: Turn | None = None
 
-    @property
     def has_extra_tokens(self) -> bool:
         return self.extra_queries is not None or self.extra_keys is not None
+
+    def turned_by(self, turn: Turn) -> Sides:
+        """The same sides under a rotation. PyTorch 2.5 cannot compile `_replace`."""
+        return Sides(
+            self.queries, self.keys, self.key_mask, self.extra_queries, self.extra_keys, self.process_group, turn
+        )
 
     def placed_keys(self) -> Tensor | None:
         """The key mask without the extra tokens."""
@@ -122,8 +130,7 @@ class Sides(NamedTuple):
         sums = keys.sums(self.placed_keys())
         sums = sums if self.process_group is None else _ranks.total(sums, self.process_group, features.device)
 
-        # PyTorch 2.5 cannot compile a function that evaluates a union of types.
-        def of_side(side: Points, extra: "ExtraTokens | None") -> Tensor:
+        def of_side(side: Points, extra: ExtraTokens | None) -> Tensor:
             side.check_rounding(features, 1.0, "the unit in which `rotary` turns by a radian")
             positions = side.centred(sums).positions
             return positions if extra is None else side.where(extra.as_mask(~extra.is_extra), positions)

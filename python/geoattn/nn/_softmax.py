@@ -1,5 +1,8 @@
 """A layer's softmax attention under a mask, with its rotation and its extra tokens."""
 
+# PyTorch 2.5 cannot compile a function that evaluates an inner one's annotations.
+from __future__ import annotations
+
 import torch
 from torch import Tensor
 
@@ -17,7 +20,7 @@ def _join(first: Tensor, second: Tensor) -> Tensor:
 
 
 def attend(sides: Sides, mask: Mask, scale: float | None, tol: float, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-    if not sides.has_extra_tokens:
+    if not sides.has_extra_tokens():
         q, k = (q, k) if sides.turn is None else sides.turn(q, k)
         return _masked.attend(q, k, v, sides.queries, sides.keys, mask, sides.key_mask, scale, tol)
 
