@@ -375,6 +375,8 @@ def pull_weights(
         BLOCK_Y=block_y,
         PARTS=parts,
         num_stages=1,
+        # For sm_80 the assembler would otherwise spill registers to fit a third program.
+        maxnreg=255,
         # A fused product could put a key on the other side of a Ball's edge than the CPU does.
         enable_fp_fusion=bias.ball is None,
     )
