@@ -9,15 +9,14 @@ from ._device import masked
 from ._library import define_kernel
 from ._masks import Mask, as_mask
 from ._points import Offsets, Points, Positions, as_key_points, as_points
-from ._rope import as_key_mask
+from ._rope import as_key_mask, flat_key_mask
 from ._tensors import Arguments, as_features, as_number
 
 
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     places, mask = _points.places(arguments), _masks.build_checked(arguments)
-    kept = None if arguments["key_mask"] is None else arguments["key_mask"].reshape(-1).cpu().numpy()
     settings = arguments["logit_scale"], arguments["tol"], arguments["log_sums"]
-    return _core.Operator.masked(places[:2], mask, kept, *settings), places
+    return _core.Operator.masked(places[:2], mask, flat_key_mask(arguments), *settings), places
 
 
 def _shape(arguments: Arguments) -> Sequence[int]:

@@ -18,7 +18,7 @@ from ._library import check_call, define_kernel
 from ._masks import Mask, Spectral, Uniform, as_mask
 from ._points import Offsets, Points, Positions, as_key_points, as_points
 from ._ranks import ProcessGroup
-from ._rope import as_key_mask
+from ._rope import as_key_mask, flat_key_mask
 from ._tensors import Arguments, as_features, count, is_real
 
 
@@ -41,10 +41,9 @@ _FEATURE_ARGUMENTS = "features", "count", "seed"
 def _build(arguments: Arguments) -> tuple[_core.Operator, object]:
     places, mask = _points.places(arguments), _masks.build_checked(arguments)
     features = itemgetter(*_FEATURE_ARGUMENTS, "row_sums")(arguments) if "q" in arguments else None
-    kept = None if arguments["key_mask"] is None else arguments["key_mask"].reshape(-1).cpu().numpy()
     all_reduce = partial(_ranks.add_up, group) if (group := arguments.get("group")) else None
     settings = arguments["tol"], arguments["engine"], all_reduce
-    return _core.Operator.linear(places[:2], mask, kept, features, *settings), places
+    return _core.Operator.linear(places[:2], mask, flat_key_mask(arguments), features, *settings), places
 
 
 def _passes(arguments: Arguments) -> Passes:

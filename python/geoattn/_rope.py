@@ -34,8 +34,7 @@ def _frequencies(arguments: Arguments) -> tuple[float, list[float] | None, Array
 
 
 def softmax_settings(arguments: Arguments) -> tuple[bool, float | None, Array | None]:
-    mask = arguments["key_mask"]
-    return arguments["rotate_values"], arguments["scale"], None if mask is None else mask.reshape(-1).cpu().numpy()
+    return arguments["rotate_values"], arguments["scale"], flat_key_mask(arguments)
 
 
 def _check_rounding(arguments: Arguments) -> None:
@@ -90,6 +89,11 @@ def _flatten(base: float, wavelengths: tuple[float, float] | None, frequencies: 
             f"`wavelengths` is {wavelengths}; expected (shortest, longest), and no `frequencies` beside it"
         )
     return base, [float(as_number("wavelengths", x)) for x in wavelengths], None
+
+
+def flat_key_mask(arguments: Arguments) -> Array | None:
+    """A call's key mask as the core takes it, with an entry for each key of the whole batch."""
+    return None if arguments["key_mask"] is None else arguments["key_mask"].reshape(-1).cpu().numpy()
 
 
 def as_key_mask(mask: Tensor | None, k: Tensor) -> Tensor | None:

@@ -65,6 +65,19 @@ class Tree(NamedTuple):
         """The highest level that has slots, or 0."""
         return sum(count > 0 for count in self.slot_counts[1:])
 
+    def by_row(self, by_cloud: Tensor) -> Tensor:
+        """Each row's entry of `[H, clouds, ...]`, as `[H, rows, ...]`."""
+        return by_cloud[:, self.nodes[: self.tiles, 0]].repeat_interleave(TILE, 1)
+
+    def cloud_sums(self, by_tile: Tensor) -> Tensor:
+        """Each cloud's sum of `[H, tiles, ...]`, as `[H, clouds, ...]`."""
+        totals = by_tile.new_zeros(len(by_tile), len(self.ends), *by_tile.shape[2:])
+        return totals.index_add_(1, self.nodes[: self.tiles, 0], by_tile)
+
+    def places(self, heads: int) -> Tensor:
+        """`[heads, rows]`: one more than the token of each row, and zero for a row of padding."""
+        return self.tokens.flatten(1).expand(heads, -1).long() + 1
+
 
 def _runs(lengths: Array, device: torch.device) -> tuple[Tensor, Tensor]:
     """For runs of these lengths laid end to end, each entry's run and its place within that."""

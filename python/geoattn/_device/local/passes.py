@@ -135,21 +135,17 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
             kernels.rescue(this, sums, kernels.refute(this, sums, centres, values))
     kernels.finish(queries, sums, centres, poison, field.inverses, out)
     if given.get("row_sums"):
-        by_place = sums.extras.new_zeros(heads, batch * length + 1).scatter_(1, _places(call), sums.extras[:, 0])
+        by_place = sums.extras.new_zeros(heads, batch * length + 1).scatter_(
+            1, trees[0].places(heads), sums.extras[:, 0]
+        )
         out = with_row_sums(out, by_place[:, 1:].T.unflatten(0, (batch, length)))
     return out, _Kept(field, trees, this.reaches, centres, sums if "q" in given else None)
-
-
-def _places(call: Call) -> Tensor:
-    """`[H, rows]`: one more than the token of each sorted row of the queries, and zero for a row of padding."""
-    return call.clouds[0].tree().tokens.flatten(1).expand(call.heads, -1).long() + 1
 
 
 def _usual_sizes(tree: Tree, sums: Sums) -> Tensor:
     """`[H, clouds]`: the mean of M |u| over each cloud's rows, which FastMult's errors are measured against."""
     by_tile = (sums.extras[:, 1].view(-1, tree.tiles, TILE) * (tree.tokens >= 0)).sum(2)
-    totals = by_tile.new_zeros(len(by_tile), len(tree.ends)).index_add_(1, tree.nodes[: tree.tiles, 0], by_tile)
-    return totals / tree.starts.diff().clamp(min=1)
+    return tree.cloud_sums(by_tile) / tree.starts.diff().clamp(min=1)
 
 
 def _transposed_product(call: Call, grad_out: Tensor) -> Tensor:
@@ -219,7 +215,7 @@ def _backward(call: Call, kept: _Kept, out: Tensor, grad_out: Tensor, wanted: li
     kernels.stage_pulls(queries, given.get("q"), grad_out[..., : v.shape[-1]], features, kept.sums, kept.centres)
     if given.get("row_sums") and queries.extras is not None:
         by_place = torch.nn.functional.pad(by_token(grad_out)[..., -1].flatten(0, 1).T, (1, 0))
-        queries.extras[:, 0] += by_place.gather(1, _places(call)) / queries.extras[:, 1]
+        queries.extras[:, 0] += by_place.gather(1, queries.tree.places(call.heads)) / queries.extras[:, 1]
     named |= {name: given[name].new_empty(by_query_head(given[name], call.heads)) for name in "qkv" if name in wanted}
     moves = [
         like.new_empty(*by_query_head(like, call.heads)[:-1], 3, dtype=call.dtype)

@@ -60,16 +60,12 @@ def _room(call: Call, tree: Tree, has_y: bool) -> Staged:
     return Staged(tree, x, y, v.new_empty(call.heads, 2, rows, dtype=call.dtype)) if has_y else Staged(tree, x)
 
 
-def _clouds_of_tiles(tree: Tree) -> Tensor:
-    return tree.nodes[: tree.tiles, 0]
-
-
 def _strengths(clouds: Clouds, x: Tensor, offsets: Tensor) -> Tensor:
     """`Side.strengths`, from the sorted rows and their offsets. A row that is not finite has no output to improve."""
     tree = clouds.tree()
 
     def groups() -> Tensor:
-        return (tree.firsts[_clouds_of_tiles(tree), GROUP] + (tree.nodes[: tree.tiles, 1] >> 2 * GROUP)).long()
+        return (tree.firsts[tree.nodes[: tree.tiles, 0], GROUP] + (tree.nodes[: tree.tiles, 1] >> 2 * GROUP)).long()
 
     norms = torch.linalg.vector_norm(x, dim=2, dtype=offsets.dtype).nan_to_num(0, 0)
     by_tile = torch.stack([norms, offsets], 2).unflatten(1, (-1, TILE)).amax(2)
@@ -79,23 +75,11 @@ def _strengths(clouds: Clouds, x: Tensor, offsets: Tensor) -> Tensor:
     )
 
 
-def _cloud_sums(tree: Tree, by_tile: Tensor) -> Tensor:
-    """From `[H, tiles, ...]` to `[H, clouds, ...]`."""
-    return by_tile.new_zeros(len(by_tile), len(tree.ends), *by_tile.shape[2:]).index_add_(
-        1, _clouds_of_tiles(tree), by_tile
-    )
-
-
-def _by_row(tree: Tree, by_cloud: Tensor) -> Tensor:
-    """From `[H, clouds, ...]` to `[H, rows, ...]`."""
-    return by_cloud[:, _clouds_of_tiles(tree)].repeat_interleave(TILE, 1)
-
-
 def _unsorted(clouds: Clouds, rows: Tensor) -> Tensor:
     """Sorted rows, `[H, rows, C]`, as `[B, L, H, C]`."""
 
     def places() -> Tensor:
-        tokens = clouds.tree().tokens.flatten(1).long() + 1
+        tokens = clouds.tree().places(len(clouds.tree().tokens))
         numbers = torch.arange(tokens.shape[1], device=tokens.device).expand_as(tokens)
         return tokens.new_zeros(len(tokens), math.prod(clouds.shape) + 1).scatter_(1, tokens, numbers)[:, 1:]
 
@@ -123,8 +107,8 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
         keys.extras.mul_(kept.flatten()[tokens.clamp(min=0)][:, None])
 
     # A key whose values are larger than its cloud's mean counts from further away.
-    counts, sizes = _cloud_sums(keys.tree, keys.extras.unflatten(2, (-1, TILE)).sum(3).mT).unbind(2)
-    hidden, outliers = keys.extras[:, 0].log2(), keys.extras[:, 1] / _by_row(keys.tree, sizes / counts)
+    counts, sizes = keys.tree.cloud_sums(keys.extras.unflatten(2, (-1, TILE)).sum(3).mT).unbind(2)
+    hidden, outliers = keys.extras[:, 0].log2(), keys.extras[:, 1] / keys.tree.by_row(sizes / counts)
     key_strengths = _strengths(theirs, keys.x, hidden + outliers.nan_to_num(1, 1).clamp(min=1).log2())
     sums = masses.new_empty(call.heads, queries.x.shape[1], keys.y.shape[2])
     precision = torch.float64 if queries.tree.points.device == v.device else call.dtype
@@ -133,12 +117,12 @@ def _forward(call: Call) -> tuple[Tensor, _Kept | tuple[()]]:
     kernels.weigh(bias, query_side, Side(keys.tree, keys.x, keys.y, key_strengths), rows, sums)
 
     # A NaN shows wherever the dense sum would show it, even if its key is out of every query's reach.
-    poison = 0 * _cloud_sums(keys.tree, masses[:, : keys.tree.tiles])
+    poison = 0 * keys.tree.cloud_sums(masses[:, : keys.tree.tiles])
     spoilt = poison[..., :width].sum(2) + 0 * bias.inverses.sum(1, keepdim=True)
     by_channel = poison[..., 2 * width : 2 * width + values] + spoilt[..., None]
-    out = sums[..., :values] + _by_row(queries.tree, by_channel)
+    out = sums[..., :values] + queries.tree.by_row(by_channel)
     if centres is not None:
-        out.addcmul_(_by_row(queries.tree, centres.transpose(0, 1)), (rows.log_sums < torch.inf)[..., None])
+        out.addcmul_(queries.tree.by_row(centres.transpose(0, 1)), (rows.log_sums < torch.inf)[..., None])
     out += 0 * queries.x.sum(2, keepdim=True, dtype=call.dtype)
     if given["log_sums"]:
         natural = (rows.log_sums * math.log(2)).nan_to_num(torch.nan, -torch.inf)
@@ -157,7 +141,7 @@ def _backward(call: Call, kept: _Kept, _out: Tensor, grad_out: Tensor, wanted: l
     assert q is not None and pulls is not None and k is not None and values is not None
     by_log_sums = kept.sums.new_zeros(kept.sums.shape[:2])
     if given["log_sums"]:
-        tokens = ours.tree().tokens.flatten(1).expand(call.heads, -1).long() + 1
+        tokens = ours.tree().places(call.heads)
         by_log_sums += pad(by_token(grad_out)[..., -1].flatten(0, 1).T, (1, 0)).gather(1, tokens)
     means = (pulls * kept.sums).sum(2) - by_log_sums
     offsets = (-kept.rows.log_sums).to(call.dtype).nan_to_num(-torch.inf, torch.inf, -torch.inf)
@@ -179,7 +163,7 @@ def _backward(call: Call, kept: _Kept, _out: Tensor, grad_out: Tensor, wanted: l
         shares = (None, None) if mirrored else (scales, table)
         if any(x is not None for x in (*to, *shares)):
             kernels.pull_weights(bias, targets, sides[not mirrored], rows, mirrored, Gradients(*to), *shares)
-        spoilt = _by_row(targets.tree, kept.spoilt)[..., None]
+        spoilt = targets.tree.by_row(kept.spoilt)[..., None]
         for name, gradient in zip(names[:2], to, strict=False):
             if gradient is not None:
                 named[name] = _as_features(clouds, gradient[..., : given[name].shape[-1]].add_(spoilt), v)

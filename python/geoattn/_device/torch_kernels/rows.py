@@ -30,11 +30,6 @@ def unsort(tree: Tree, rows: Tensor, to: Tensor) -> None:
     by_token(to)[tuple(x[exists] for x in places)] = rows[exists][:, : to.shape[-1]].to(to.dtype)
 
 
-def of_cloud(tree: Tree, by_cloud: Tensor) -> Tensor:
-    """Each row's entry of `[clouds, H, ...]`, as `[H, rows, ...]`."""
-    return by_cloud[tree.nodes[: tree.tiles, 0]].repeat_interleave(TILE, 0).transpose(0, 1)
-
-
 def stage_queries(side: Side, q: Tensor | None, feature_map: str) -> None:
     """Writes x = φ(q)."""
     if q is not None and side.x is not None:
@@ -50,7 +45,7 @@ def stage_keys(
     """
     assert side.y is not None and side.extras is not None
     stage_queries(side, k, feature_map)
-    _sort(side.tree, v, side.y, less=None if centres is None else of_cloud(side.tree, centres))
+    _sort(side.tree, v, side.y, less=None if centres is None else side.tree.by_row(centres.transpose(0, 1)))
     side.extras[:, 0] = side.tree.tokens.flatten(1) >= 0
     side.extras[:, 1] = (side.y.abs() / v.shape[-1]).nan_to_num(0, 0).sum(2)
     if masses is not None:
@@ -76,7 +71,9 @@ def stage_pulls(
     side.extras[:, 0], side.extras[:, 1] = 0, 1
     if sums is not None:
         values, factors = grad_out.shape[-1], 1 / (sums.extras[:, 0] + EPSILON)
-        numerators = sums.y[..., :values] - (0 if centres is None else EPSILON * of_cloud(side.tree, centres))
+        numerators = sums.y[..., :values] - (
+            0 if centres is None else EPSILON * side.tree.by_row(centres.transpose(0, 1))
+        )
         side.extras[:, 0], side.extras[:, 1] = -(side.y[..., :values] * numerators).sum(2) * factors, factors
 
 
@@ -85,6 +82,8 @@ def finish(queries: Side, sums: Sums, centres: Tensor | None, poison: Tensor, in
     rows = sums.y + poison.repeat_interleave(TILE, 1) + 0 * inverses.sum(1)[:, None, None]
     if queries.x is not None:
         totals = sums.extras[:, 0, :, None] + 0 * queries.x.sum(2, keepdim=True)
-        rows = rows[..., : out.shape[-1]] + (0 if centres is None else totals * of_cloud(queries.tree, centres))
+        rows = rows[..., : out.shape[-1]] + (
+            0 if centres is None else totals * queries.tree.by_row(centres.transpose(0, 1))
+        )
         rows = rows / (totals + EPSILON)
     unsort(queries.tree, rows, out)
