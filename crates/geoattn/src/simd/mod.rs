@@ -1,9 +1,10 @@
-//! Vector instructions: dispatch, the matrix micro-kernel, elementary functions, and all of the crate's `unsafe`.
+//! Vector instructions: dispatch, the matrix micro-kernels, elementary functions, and all of the crate's `unsafe`.
 //!
 //! Every kernel is written once, on vectors of 16 floats. They are one register in AVX-512, two in AVX2 and four in
 //! NEON or SSE2. A function that takes a `Simd` token must be `#[inline(always)]`, and so must a closure that
 //! handles vectors: code takes its instruction set from the [`dispatch`] that it is inlined into.
 
+mod line_map;
 mod lookahead;
 mod math;
 mod memory;
@@ -16,12 +17,13 @@ use std::fmt;
 
 use fearless_simd::Level;
 pub(crate) use fearless_simd::prelude::*;
+pub(crate) use line_map::{LineMap, LinePlaces, Link, Strided};
 pub(crate) use lookahead::{Lookahead, fetch_rows};
 pub(crate) use math::{exp2, log2, sin_cos_turns, sums_of_four, transpose, turns};
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use pool::Pool;
 pub(crate) use product::{
-    Add, AddIf, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
+    Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
 };
 pub(crate) use reserve::zeroed;
 pub(crate) use spare::recycling;
@@ -185,7 +187,8 @@ pub(crate) fn add_scaled<S: Simd>(simd: S, factor: f32, x: &[f32], y: &mut [f32]
 
 /// The positions of the set bits, in order.
 #[inline(always)]
-pub(crate) fn bits(mut mask: u32) -> impl Iterator<Item = usize> {
+pub(crate) fn bits(mask: impl Into<u64>) -> impl Iterator<Item = usize> {
+    let mut mask = mask.into();
     std::iter::from_fn(move || {
         let bit = (mask != 0).then_some(mask.trailing_zeros() as usize);
         mask &= mask.wrapping_sub(1);

@@ -120,17 +120,6 @@ updates! {
     Times: |old, sum| old * sum;
 }
 
-/// C += A B if this is true, and otherwise C = A B.
-#[derive(Clone, Copy)]
-pub(crate) struct AddIf(pub bool);
-
-impl Update for AddIf {
-    #[inline(always)]
-    fn apply<S: Simd>(self, old: Vector<S>, sum: Vector<S>, _: usize) -> Vector<S> {
-        if self.0 { old + sum } else { sum }
-    }
-}
-
 /// C += A B, with a factor for each column.
 #[derive(Clone, Copy)]
 pub(crate) struct AddScaled<'a>(pub &'a [f32]);

@@ -38,9 +38,8 @@ pub(super) fn forward(head: &Head, maps: PerSide<HeadMap>, qkv: [Input<Ix2>; 3],
     let [q, k, v] = stage(head, maps, qkv);
     let (targets, sources) = (Side { x: Some(q.rows()), y: None }, Side { x: Some(k.rows()), y: Some(v.rows()) });
     let mut sums = Matrix::zeros(out.tokens(), v.width, v.width);
-    let pass = Pass { targets, sources, mirrored: false };
-    let record = GuardedSum { head, trees: head.trees(), pass, skips_zeros: maps.queries.map.stops_at_zero() }
-        .run(sums.view_mut());
+    let pass = Pass { targets, sources, mirrored: false, skips_zeros: maps.queries.map.stops_at_zero() };
+    let record = GuardedSum { head, trees: head.trees(), pass }.run(sums.view_mut());
     let divide = |row: &mut [f32]| {
         let factor = 1.0 / (row[v.width - 1] + EPSILON as f32);
         row.iter_mut().for_each(|sum| *sum *= factor);
@@ -93,7 +92,15 @@ impl Backward<'_> {
         let mut gradients =
             [to_q.as_ref().map(|_| like(&q)), to_k.as_ref().map(|_| like(&k)), to_v.as_ref().map(|_| like(&v))];
         let key_side = Side { x: Some(k.rows()), y: Some(v.rows()) };
-        let geometry = passes(head, &saved.record, Some(&q), &mut by_sums, key_side, &mut gradients, wanted);
+        let geometry = passes(
+            head,
+            &saved.record,
+            Some(&q),
+            &mut by_sums,
+            (key_side, maps.queries.map.stops_at_zero()),
+            &mut gradients,
+            wanted,
+        );
 
         let [by_q, by_k, by_v] = gradients;
         if let Some((to, by_phi)) = to_q.zip(by_q) {

@@ -14,12 +14,13 @@ use crate::tree::Trees;
 pub(super) type FeatureGradients = [Option<Matrix>; 3];
 
 /// Adds to the features' gradients, and returns the geometry's. `by_sums` is the queries' y, and loses its rescued rows.
+/// `skips_zeros` is that of a [`Pass`].
 pub(super) fn backward(
     head: &Head,
     record: &Record,
     query_x: Option<&Matrix>,
     by_sums: &mut Matrix,
-    key_side: Side,
+    (key_side, skips_zeros): (Side, bool),
     [by_q, by_k, by_v]: &mut FeatureGradients,
     wanted: Wanted,
 ) -> HeadGradients {
@@ -46,7 +47,11 @@ pub(super) fn backward(
         {
             if results.x.is_some() || results.y.is_some() || results.positions.is_some() || results.mask.is_some() {
                 let (targets, sources) = if transposed { (key_side, query_side) } else { (query_side, key_side) };
-                run(&mut Sum { pass: Pass { targets, sources, mirrored: transposed }, results, transposed });
+                run(&mut Sum {
+                    pass: Pass { targets, sources, mirrored: transposed, skips_zeros },
+                    results,
+                    transposed,
+                });
             }
         }
     };

@@ -29,9 +29,13 @@ fn with_rows<R>(from: Input<Ix2>, then: impl FnOnce(Rows) -> R) -> R {
 fn multiply(head: &Head, u: Input<Ix2>, mut out: Output<Ix2>, transposed: bool) -> Record {
     let trees = head.trees().swapped_if(transposed);
     with_rows(u, |u| {
-        let pass =
-            Pass { targets: Side { x: None, y: None }, sources: Side { x: None, y: Some(u) }, mirrored: transposed };
-        let guarded = GuardedSum { head, trees, pass, skips_zeros: false };
+        let pass = Pass {
+            targets: Side { x: None, y: None },
+            sources: Side { x: None, y: Some(u) },
+            mirrored: transposed,
+            skips_zeros: false,
+        };
+        let guarded = GuardedSum { head, trees, pass };
         if let Some(out) = out.as_f32() {
             return guarded.run(out);
         }
@@ -66,7 +70,7 @@ pub(super) fn backward(
             &saved.record,
             None,
             &mut copy(grad_out),
-            Side { x: None, y: Some(u) },
+            (Side { x: None, y: Some(u) }, false),
             &mut [None, None, None],
             wanted,
         )

@@ -32,6 +32,9 @@ pub(super) struct Pass<'a> {
     pub sources: Side<'a>,
     /// Whether the targets are keys, so that the mask's argument is source − target.
     pub mirrored: bool,
+    /// Whether an entry of x that is zero gets no gradient, as under ReLU. Its result is then free to be anything, and two
+    /// points that share no channel need not meet.
+    pub skips_zeros: bool,
 }
 
 impl<'a> Pass<'a> {

@@ -1,11 +1,12 @@
 //! The grid engine, whose cost for a point does not grow with the keys in its reach.
 //!
 //! A mask that is a formula goes by [`moments`], and a table, which has no structure to use, by [`nufft`]. Both carry
-//! the [`channels`] y ⊗ x, in slices that fit the memory budget.
+//! the channels y ⊗ x, in slices that fit the memory budget.
 
-mod channels;
 pub(super) mod moments;
 pub(super) mod nufft;
+
+use std::ops::Range;
 
 use super::pass::{Pass, Results};
 use super::polynomial::Near;
@@ -56,11 +57,19 @@ pub(super) struct GridBudget {
 }
 
 impl GridBudget {
-    /// Refuses a grid of which only so many vectors fit at a time, if those are too few.
-    fn check(self, fitting: usize, pass: &Pass) -> Result<(), NoGrid> {
-        let fewest = if self.needs_full_slices { channels::vectors(pass).min(FULL_SLICE) } else { 1 };
+    /// Refuses a grid of whose `vectors` only so many fit at a time, if those are too few.
+    fn check(self, fitting: usize, vectors: usize) -> Result<(), NoGrid> {
+        let fewest = if self.needs_full_slices { vectors.min(FULL_SLICE) } else { 1 };
         if fitting < fewest { Err(NoGrid::TooLarge) } else { Ok(()) }
     }
+}
+
+/// Cuts so many `vectors` into even slices of at most `most`, in whole `unit`s.
+fn slices(vectors: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
+    let units = vectors.div_ceil(unit);
+    let count = units.div_ceil(most / unit);
+    let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
+    (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
 }
 
 /// The side of a pass that the schedule was made for.

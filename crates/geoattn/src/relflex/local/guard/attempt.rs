@@ -63,8 +63,8 @@ struct Sizes {
 }
 
 impl Attempt<'_> {
-    /// The rows whose error may be too large, if there are any. `skips_zeros` is that of [`Rescue`].
-    pub fn rescue(&self, skips_zeros: bool) -> Option<Rescue> {
+    /// The rows whose error may be too large, if there are any.
+    pub fn rescue(&self) -> Option<Rescue> {
         let Self { head, inputs, schedule, tol, .. } = *self;
         let bounds = ErrorBounds::new(head, schedule, self.targets, self.pass.targets.x, &inputs.target_norms);
         let (sizes, share) =
@@ -103,7 +103,7 @@ impl Attempt<'_> {
                 reaches.iter_mut().zip(needed).for_each(|(reach, needed)| *reach = reach.max(needed));
             }
         }
-        Some(Rescue::new(places, reaches, skips_zeros))
+        Some(Rescue::new(places, reaches))
     }
 
     /// Whether the rows that only just pass could together move the norm of all rows. A bound is far from close where the

@@ -53,14 +53,12 @@ pub(super) struct GuardedSum<'a> {
     pub head: &'a Head<'a>,
     pub trees: Trees<'a>,
     pub pass: Pass<'a>,
-    /// Whether a feature that is zero gets no gradient, so that two points that share no channel need not meet.
-    pub skips_zeros: bool,
 }
 
 impl GuardedSum<'_> {
     /// Fills `out`, which is zero.
     pub fn run(&self, mut out: ArrayViewMut2<f32>) -> Record {
-        let Self { head, trees: trees @ Trees { targets, sources }, ref pass, skips_zeros } = *self;
+        let Self { head, trees: trees @ Trees { targets, sources }, ref pass } = *self;
         let (op, widths) = (head.op, Widths::of(pass));
         let (mut engine, mut retries, mut inputs, mut sample) = (op.engine, 0, None, None);
         loop {
@@ -81,7 +79,7 @@ impl GuardedSum<'_> {
             };
             let attempt =
                 Attempt { head, targets, sources, pass, inputs, schedule: &schedule, tol: tol as f32, out: out.view() };
-            let mut rescue = attempt.rescue(skips_zeros);
+            let mut rescue = attempt.rescue();
             let pairs_off_grid = rescue.as_mut().map_or(0.0, |rescue| rescue.plan(head, &schedule, trees, pass, tol));
             // Under a heavy tail, sparse rows live on what pairs cut off. A grid keeps that, in linear time.
             if engine == Engine::Auto && widths.outgrows_grids(head.profile, pairs_off_grid, trees.points()) {

@@ -24,15 +24,13 @@ pub(in crate::relflex::local) struct Rescue {
     pub places: Vec<usize>,
     /// For each row, the distance beyond which the keys cannot move it.
     reaches: Vec<f32>,
-    /// Whether a query and a key that share no channel may be left out.
-    skips_zeros: bool,
     /// The grid that stands in for pairs.
     grid: Option<GridChoice>,
 }
 
 impl Rescue {
-    pub(super) fn new(places: Vec<usize>, reaches: Vec<f32>, skips_zeros: bool) -> Self {
-        Self { places, reaches, skips_zeros, grid: None }
+    pub(super) fn new(places: Vec<usize>, reaches: Vec<f32>) -> Self {
+        Self { places, reaches, grid: None }
     }
 
     pub fn engine(&self) -> Engine {
@@ -47,7 +45,7 @@ impl Rescue {
     fn reach_trees<'t>(&self, head: &Head, trees: Trees<'t>, pass: &Pass, transposed: bool) -> PerSide<ReachTree<'t>> {
         let (queries, keys) = if transposed { (pass.sources, pass.targets) } else { (pass.targets, pass.sources) };
         PerSide { queries: (trees.targets, Some(&self.reaches[..]), queries), keys: (trees.sources, None, keys) }.map(
-            |(tree, reaches, side)| ReachTree::new(head.op.isa, tree, reaches, side.x.filter(|_| self.skips_zeros)),
+            |(tree, reaches, side)| ReachTree::new(head.op.isa, tree, reaches, side.x.filter(|_| pass.skips_zeros)),
         )
     }
 

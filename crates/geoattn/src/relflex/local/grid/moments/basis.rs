@@ -27,9 +27,16 @@ pub(super) struct Basis {
 /// The terms that differ only in their degree along one axis.
 pub(super) struct Line {
     /// The total degree along the other axes.
-    pub across: usize,
+    across: usize,
     /// The terms' places, from degree 0 up.
-    pub terms: Vec<u16>,
+    terms: Vec<u16>,
+}
+
+impl Line {
+    /// The places of its terms that are within a total degree.
+    pub fn terms(&self, degree: usize) -> impl Iterator<Item = usize> {
+        self.terms.iter().take((degree + 1).saturating_sub(self.across)).map(|&term| term.into())
+    }
 }
 
 /// The number of terms up to a total degree.
@@ -78,7 +85,7 @@ impl Basis {
         degree: usize,
         (offsets, count): ([&[f32]; 3], usize),
         derivative: Option<usize>,
-        to: &mut [f32],
+        to: &mut [[f32; RUN]],
     ) {
         let terms = &self.terms[..self.count(degree)];
         dispatch!(isa, simd => {
@@ -87,7 +94,7 @@ impl Basis {
                 for (axis, along) in along.iter_mut().enumerate().take(self.axes) {
                     chebyshev(load(simd, &offsets[axis][first..]), derivative == Some(axis), &mut along[..=degree]);
                 }
-                for (term, row) in terms.iter().zip(to.as_chunks_mut::<RUN>().0) {
+                for (term, row) in terms.iter().zip(&mut *to) {
                     let [x, y, z] = [term[0] as usize % LANES, term[1] as usize % LANES, term[2] as usize % LANES];
                     store(along[0][x] * along[1][y] * along[2][z], &mut row[first..]);
                 }

@@ -14,6 +14,7 @@
 //! points are dense, as in Jiang and Greengard's dual-space multilevel kernel splitting.
 
 mod basis;
+mod bundles;
 mod entries;
 mod gaussians;
 mod ladder;
@@ -21,6 +22,9 @@ mod nodes;
 mod octree;
 mod passage;
 mod patch;
+mod points;
+mod route;
+mod shifts;
 mod sweep;
 mod transfer;
 mod translate;
@@ -28,20 +32,22 @@ mod windows;
 
 use rayon::prelude::*;
 
-use super::channels::{self, Slice};
-use super::{FULL_SLICE, GridBudget, NoGrid, Queries};
+use super::{FULL_SLICE, GridBudget, NoGrid, Queries, slices};
 use crate::relflex::local::pass::{Pass, Results};
 use crate::simd::*;
 use crate::tile::pieces;
 use crate::tree::{Bounds, Tree, Trees};
 pub(in crate::relflex::local) use basis::term_count;
+use bundles::Slice;
+pub(in crate::relflex::local) use bundles::vector_counts;
 use entries::{Entry, key_entries, query_entries};
 pub(in crate::relflex::local) use gaussians::Octaves;
 pub(in crate::relflex::local) use ladder::{DEGREES, Ladder, Level, Term};
 use nodes::Nodes;
 use octree::{Lattice, Octree};
-use sweep::{Sweep, Target};
-use transfer::{Expansions, TASK, Transfer};
+use shifts::Expansions;
+use sweep::{Routes, Sweep, Target};
+use transfer::{TASK, Transfer};
 
 /// The vectors of one cell's expansion in a slice. The cells of one step then stay in the second-level cache, and the one
 /// that is being evaluated in the first.
@@ -73,6 +79,11 @@ struct Storage {
     nodes: usize,
     /// The expansions of one patch at a time.
     patch: usize,
+}
+
+/// How many vectors hold all channels of a pass.
+fn vectors(pass: &Pass) -> usize {
+    vector_counts(pass.sources.x.map(|x| x.width), pass.source_y().width).iter().sum()
 }
 
 impl<'a> MomentGrid<'a> {
@@ -117,7 +128,7 @@ impl<'a> MomentGrid<'a> {
         let Storage { source_moments, target_moments, polynomials, nodes, patch } = grid.storage();
         let terms = [source_moments, target_moments, polynomials].concat().iter().sum::<usize>() + nodes + patch;
         let fitting = budget.bytes / (terms.max(1) * LANES * size_of::<f32>());
-        budget.check(fitting, pass)?;
+        budget.check(fitting, vectors(pass))?;
         let largest = ladder.levels.iter().map(|level| term_count(lattice.axes, level.degree)).fold(1, usize::max);
         Ok(Self { slice: fitting.min((CELL_VECTORS / largest).max(FULL_SLICE)), ..grid })
     }
@@ -149,7 +160,7 @@ impl<'a> MomentGrid<'a> {
 
     pub fn run(self, pass: &Pass, results: &mut Results) {
         let (isa, levels, lattice) = (self.isa, &self.ladder.levels, &self.lattice);
-        let slices = channels::slices(channels::vectors(pass), self.slice, 1);
+        let slices = slices(vectors(pass), self.slice, 1);
         let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
         let (storage, scratch) = (self.storage(), &Pool::new());
         let [mut source_moments, mut target_moments, mut polynomials] =
@@ -161,9 +172,18 @@ impl<'a> MomentGrid<'a> {
         let mut tasks =
             results.split_into_tasks(&self.targets().rows, cells().flat_map(|cell| pieces(cell.points.clone(), TASK)));
         let mut by_log_scale = [0.0; 3];
+        let of_level = |(at, nodes): (usize, &Vec<Nodes>)| {
+            Routes::new(
+                nodes,
+                [&self.sources, self.targets()].map(|octree| &octree.levels[at]),
+                self.has_scale_gradient,
+            )
+        };
+        let routes: Vec<_> = self.nodes.par_iter().enumerate().map(of_level).collect();
         for vectors in slices {
-            let slice = &Slice::new(isa, pass, vectors);
-            let sources = Transfer { isa, lattice, octree: &self.sources, side: pass.sources, slice, scratch };
+            let slice = &Slice::new(pass.sources.x.map(|x| x.width), pass.source_y().width, vectors);
+            let (octree, skips_zeros) = (&self.sources, pass.skips_zeros);
+            let sources = Transfer { isa, lattice, octree, side: pass.sources, slice, skips_zeros, scratch };
             let targets = Transfer { octree: self.targets(), side: pass.targets, ..sources };
             self.climb(&sources, &mut source_moments);
             self.climb(&targets, &mut target_moments);
@@ -184,6 +204,7 @@ impl<'a> MomentGrid<'a> {
                     depth,
                     level,
                     nodes: &self.nodes[depth],
+                    routes: &routes[depth],
                     moments: [&source_moments, &target_moments].map(|stored| stored.get(depth).map(|all| &all[..])),
                     above: above.first().map(|values| Expansions { degree: levels[depth + 1].degree, values }),
                     gathers,

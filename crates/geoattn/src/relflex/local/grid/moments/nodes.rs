@@ -4,15 +4,16 @@ use std::ops::Range;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::basis::Basis;
 use super::ladder::Term;
 use super::octree::Cells;
 use super::windows::{Windows, union};
 
-/// The blocks of nodes that both the sources and the targets of a level meet. A block's values are stored at its place, as `[x, y, z, channel]`.
+/// The blocks of nodes that both the sources and the targets of a level meet. Their values are stored as
+/// `[vector, block, x, y, z, lane]`.
 pub(super) struct Nodes {
     pub degree: usize,
-    pub basis: &'static Basis,
+    /// The number of axes that have nodes.
+    pub axes: usize,
     pub windows: Windows,
     /// The blocks in order, and the place of each.
     blocks: Vec<[i32; 3]>,
@@ -23,7 +24,8 @@ pub(super) struct Nodes {
 pub(super) struct Filling<'a> {
     /// The place of its first block.
     pub first: usize,
-    pub values: &'a mut [f32],
+    /// The blocks' values in each vector.
+    pub values: Vec<&'a mut [f32]>,
     /// Whether each block has been written. The others hold whatever the memory did.
     pub is_started: &'a mut [bool],
 }
@@ -31,10 +33,11 @@ pub(super) struct Filling<'a> {
 impl<'a> Filling<'a> {
     /// Takes off the blocks before the place `end`.
     pub fn split_off(&mut self, end: usize) -> Self {
-        let (count, block_floats) = (end - self.first, self.values.len() / self.is_started.len().max(1));
+        let (count, block_floats) = (end - self.first, self.values[0].len() / self.is_started.len().max(1));
+        let take = |values: &mut &'a mut [f32]| values.split_off_mut(..count * block_floats).expect("stored blocks");
         Self {
             first: std::mem::replace(&mut self.first, end),
-            values: self.values.split_off_mut(..count * block_floats).expect("stored blocks"),
+            values: self.values.iter_mut().map(take).collect(),
             is_started: self.is_started.split_off_mut(..count).expect("stored blocks"),
         }
     }
@@ -76,7 +79,7 @@ impl Nodes {
         }
         blocks.sort_unstable();
         let places = blocks.iter().copied().zip(0..).collect();
-        Self { degree: term.degree, basis: Basis::of(axes), windows, blocks, places }
+        Self { degree: term.degree, axes, windows, blocks, places }
     }
 
     /// The nodes of one block.

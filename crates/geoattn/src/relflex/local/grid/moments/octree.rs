@@ -69,6 +69,13 @@ pub(super) struct Cells {
     pub patches: Vec<Patch>,
 }
 
+impl Cells {
+    /// The cells of one patch.
+    pub fn of(&self, patch: &Patch) -> &[Cell] {
+        &self.cells[patch.cells.clone()]
+    }
+}
+
 pub(super) struct Octree {
     /// The levels, from the finest up.
     pub levels: Vec<Cells>,

@@ -4,11 +4,33 @@ use rayon::prelude::*;
 
 use super::ladder::Level;
 use super::nodes::{Filling, Nodes};
-use super::passage::{Arrivals, Passage, PatchSlice};
+use super::octree::{Cell, Cells};
+use super::passage::{Arrivals, Passage};
 use super::patch::Patch;
-use super::transfer::{Expansions, Transfer};
+use super::route::{Route, Step};
+use super::shifts::Expansions;
+use super::transfer::Transfer;
 use crate::parallel::accumulate;
 use crate::relflex::local::pass::TaskRows;
+use crate::simd::LANES;
+
+/// For each patch of a level, its route to or from each Gaussian's nodes.
+pub(super) struct Routes {
+    outward: Vec<Vec<Route>>,
+    inward: Vec<Vec<Route>>,
+}
+
+impl Routes {
+    pub fn new(nodes: &[Nodes], [sources, targets]: [&Cells; 2], has_scale_gradient: bool) -> Self {
+        let all = |level: &Cells, route: &(dyn Fn(&Nodes, &Patch, &[Cell]) -> Route + Sync)| {
+            let of_patch = |patch: &Patch| nodes.iter().map(|nodes| route(nodes, patch, level.of(patch))).collect();
+            level.patches.par_iter().map(of_patch).collect()
+        };
+        let inward =
+            |nodes: &Nodes, patch: &Patch, cells: &[Cell]| Route::inward(nodes, patch, cells, has_scale_gradient);
+        Self { outward: all(sources, &Route::outward), inward: all(targets, &inward) }
+    }
+}
 
 pub(super) struct Sweep<'a> {
     pub sources: Transfer<'a>,
@@ -17,6 +39,7 @@ pub(super) struct Sweep<'a> {
     pub depth: usize,
     pub level: &'a Level,
     pub nodes: &'a [Nodes],
+    pub routes: &'a Routes,
     /// The moments of the level's source cells and target cells. Where they are not stored, they come from the points.
     pub moments: [Option<&'a [f32]>; 2],
     /// The polynomials of the level above, if there is one.
@@ -38,32 +61,39 @@ impl<'a> Sweep<'a> {
     /// along each of the lattice's axes. `memory` has room for all nodes.
     pub fn run(&self, mut targets: &mut [Target], mut memory: &mut [f32]) -> [f64; 3] {
         let room = |nodes: &Nodes| {
-            memory.split_off_mut(..nodes.len() * self.sources.slice.width()).expect("room for all nodes")
+            let one_vector = |_| memory.split_off_mut(..nodes.len() * LANES).expect("room for all nodes");
+            (0..self.sources.slice.len()).map(one_vector).collect()
         };
-        let mut values: Vec<_> = self.nodes.iter().map(room).collect();
+        let mut values: Vec<Vec<_>> = self.nodes.iter().map(room).collect();
         self.spread(&mut values);
 
-        let patches = self.targets.octree.levels[self.depth].patches.iter();
+        let patches = self.targets.octree.levels[self.depth].patches.iter().zip(&self.routes.inward);
         let patches: Vec<_> = patches
-            .map(|patch| (patch, targets.split_off_mut(..patch.cells.len()).expect("a target a cell")))
+            .map(|patch| (patch, targets.split_off_mut(..patch.0.cells.len()).expect("a target a cell")))
             .collect();
-        let shares: Vec<_> =
-            patches.into_par_iter().map(|(patch, targets)| self.serve(patch, &values, targets)).collect();
+        let serve = |((patch, routes), targets): ((_, &Vec<_>), _)| self.serve(patch, routes, &values, targets);
+        let shares: Vec<_> = patches.into_par_iter().with_max_len(1).map(serve).collect();
         let mut by_log_scale = [0.0; 3];
         shares.iter().for_each(|shares| accumulate(&mut by_log_scale, shares));
         by_log_scale
     }
 
-    fn slice_of(&self, side: &Transfer<'a>, patch: &'a Patch) -> PatchSlice<'a> {
-        let (Transfer { isa, scratch, slice, octree, .. }, stride) = (*side, side.floats(self.level.degree));
-        PatchSlice {
+    /// The passages of a patch along its `routes`, one for each Gaussian.
+    fn passages(&self, patch: &Patch, routes: &'a [Route]) -> impl Iterator<Item = Passage<'a>> {
+        let (Transfer { isa, scratch, .. }, stride) = (self.sources, self.sources.floats(self.level.degree));
+        self.nodes.iter().zip(routes).map(move |(nodes, route)| Passage {
             isa,
             scratch,
-            patch,
-            cells: &octree.levels[self.depth].cells[patch.cells.clone()],
-            width: slice.width(),
+            nodes,
+            route,
+            axes: patch.axes,
             stride,
-        }
+        })
+    }
+
+    /// Where each vector of the slice starts in a cell's expansion.
+    fn vectors(&self) -> impl Iterator<Item = usize> {
+        (0..self.sources.floats(self.level.degree)).step_by(self.sources.vector_floats(self.level.degree))
     }
 
     /// Calls `then` with the moments of a patch on one side.
@@ -71,10 +101,10 @@ impl<'a> Sweep<'a> {
         &self,
         side: &Transfer,
         stored: Option<&[f32]>,
-        slice: PatchSlice,
+        patch: &Patch,
         then: impl FnOnce(&[f32]) -> R,
     ) -> R {
-        let PatchSlice { patch, cells, stride, .. } = slice;
+        let (cells, stride) = (side.octree.levels[self.depth].of(patch), side.floats(self.level.degree));
         if let Some(all) = stored {
             return then(&all[patch.cells.start * stride..patch.cells.end * stride]);
         }
@@ -87,20 +117,22 @@ impl<'a> Sweep<'a> {
 
     /// Adds every source patch to the nodes. A task takes the patches of one x in order, and tasks that share no block run
     /// side by side, so each node sums in a fixed order.
-    fn spread(&self, values: &mut [&mut [f32]]) {
+    fn spread(&self, values: &mut [Vec<&mut [f32]>]) {
         let patches = &self.sources.octree.levels[self.depth].patches;
+        let patches: Vec<_> = patches.iter().zip(&self.routes.outward).collect();
         let slab_of = |patch: &Patch| patch.spans[0][0] / self.level.patch;
-        let mut waiting: Vec<_> = patches.chunk_by(|a, b| slab_of(a) == slab_of(b)).collect();
+        let mut waiting: Vec<_> = patches.chunk_by(|a, b| slab_of(a.0) == slab_of(b.0)).collect();
         let mut started: Vec<_> = self.nodes.iter().map(|nodes| vec![false; nodes.block_count()]).collect();
         while !waiting.is_empty() {
             // For each Gaussian, the blocks that no task has.
-            let all = values.iter_mut().zip(&mut started);
+            let all =
+                values.iter_mut().map(|all| all.iter_mut().map(|values| &mut **values).collect()).zip(&mut started);
             let mut free: Vec<_> = all.map(|(values, is_started)| Filling { first: 0, values, is_started }).collect();
             let mut tasks = Vec::new();
             waiting.retain(|&slab| {
                 let span = slab
                     .iter()
-                    .fold([i32::MAX, 0], |[low, high], one| [low.min(one.spans[0][0]), high.max(one.spans[0][1])]);
+                    .fold([i32::MAX, 0], |[low, high], (one, _)| [low.min(one.spans[0][0]), high.max(one.spans[0][1])]);
                 let wanted: Vec<_> = self.nodes.iter().map(|nodes| nodes.between(span)).collect();
                 let must_wait = wanted.iter().zip(&free).any(|(wanted, free)| wanted.start < free.first);
                 if !must_wait {
@@ -112,33 +144,53 @@ impl<'a> Sweep<'a> {
                 must_wait
             });
             tasks.into_par_iter().with_max_len(1).for_each(|(slab, mut parts)| {
-                for slice in slab.iter().map(|patch| self.slice_of(&self.sources, patch)) {
-                    self.with_moments(&self.sources, self.moments[0], slice, |moments| {
-                        for (nodes, part) in self.nodes.iter().zip(&mut parts) {
-                            Passage::new(nodes, slice).spread(moments, part);
-                        }
-                    });
-                }
+                slab.iter().for_each(|(patch, routes)| self.spread_patch(patch, routes, &mut parts));
             });
         }
     }
 
+    /// Adds one source patch to a part of each Gaussian's nodes.
+    fn spread_patch(&self, patch: &Patch, routes: &'a [Route], parts: &mut [Filling]) {
+        self.with_moments(&self.sources, self.moments[0], patch, |moments| {
+            for (vector, start) in self.vectors().enumerate() {
+                for (passage, part) in self.passages(patch, routes).zip(&mut *parts) {
+                    passage.spread(&moments[start..], (part.first, part.values[vector]), part.is_started);
+                }
+            }
+        });
+        for (route, part) in routes.iter().zip(parts) {
+            let to_blocks = route.moves.iter().filter(|one| one.step == Step::StopsToBlock);
+            to_blocks.for_each(|one| part.is_started[one.to as usize - part.first] = true);
+        }
+    }
+
     /// Hands on the polynomials of a patch of targets, and returns their share of the scales' gradient.
-    fn serve(&self, patch: &'a Patch, values: &[&mut [f32]], targets: &mut [Target]) -> [f64; 3] {
-        let (slice @ PatchSlice { cells, stride, .. }, degree) =
-            (self.slice_of(&self.targets, patch), self.level.degree);
-        let mut by_log_scale = [0.0; 3];
+    fn serve(
+        &self,
+        patch: &Patch,
+        routes: &'a [Route],
+        values: &[Vec<&mut [f32]>],
+        targets: &mut [Target],
+    ) -> [f64; 3] {
+        let (cells, degree) = (self.targets.octree.levels[self.depth].of(patch), self.level.degree);
+        let (stride, mut by_log_scale) = (self.targets.floats(degree), [0.0; 3]);
         self.targets.scratch.with(if self.gathers { cells.len() * stride } else { 0 }, |polynomials| {
-            polynomials.fill(0.0);
+            // The first Gaussian overwrites the polynomials, if it has all their terms.
+            let is_cleared = self.nodes[0].degree < degree;
+            if is_cleared {
+                polynomials.fill(0.0);
+            }
             let mut gather = |moments: Option<&[f32]>| {
-                for (nodes, values) in self.nodes.iter().zip(values) {
-                    let (polynomials, scales) =
-                        (self.gathers.then_some(&mut *polynomials), moments.zip(Some(&mut by_log_scale)));
-                    Passage::new(nodes, slice).gather(values, Arrivals { polynomials, scales });
+                for (vector, start) in self.vectors().enumerate() {
+                    for (at, (passage, values)) in self.passages(patch, routes).zip(values).enumerate() {
+                        let polynomials = self.gathers.then(|| (&mut polynomials[start..], is_cleared || at > 0));
+                        let scales = moments.map(|moments| (&moments[start..], &mut by_log_scale));
+                        passage.gather(values[vector], Arrivals { polynomials, scales });
+                    }
                 }
             };
             match self.has_scale_gradient {
-                true => self.with_moments(&self.targets, self.moments[1], slice, |moments| gather(Some(moments))),
+                true => self.with_moments(&self.targets, self.moments[1], patch, |moments| gather(Some(moments))),
                 false => gather(None),
             }
             let each = polynomials.par_chunks_exact_mut(stride).zip(cells).zip(targets);

@@ -1,14 +1,15 @@
-//! Between a cell's expansion and what is inside the cell: its own points, and its children.
+//! Between a cell's expansion and the points inside the cell.
 
 use std::ops::Range;
 
 use rayon::prelude::*;
 
 use super::basis::{Basis, RUN};
+use super::bundles::{Bundle, Part, RunVectors, Slice, Staged};
 use super::octree::{Cell, Lattice, Octree};
-use super::translate::{Link, Rows, TO_CHILD, TO_PARENT, Translation};
+use super::points::{PADDING, Points, Sums};
+use super::shifts::Expansions;
 use crate::parallel::{accumulate, reduce_in_order};
-use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
 use crate::tile::pieces;
@@ -25,14 +26,9 @@ pub(super) struct Transfer<'a> {
     pub octree: &'a Octree,
     pub side: Side<'a>,
     pub slice: &'a Slice,
+    /// That of the [`Pass`](crate::relflex::local::pass::Pass).
+    pub skips_zeros: bool,
     pub scratch: &'a Pool,
-}
-
-/// A level's stored expansions.
-#[derive(Clone, Copy)]
-pub(super) struct Expansions<'a> {
-    pub degree: usize,
-    pub values: &'a [f32],
 }
 
 impl Transfer<'_> {
@@ -40,9 +36,14 @@ impl Transfer<'_> {
         Basis::of(self.lattice.axes)
     }
 
-    /// The floats of one cell's expansion.
+    /// The floats of one cell's expansion, which is `[vector, term, lane]`.
     pub fn floats(&self, degree: usize) -> usize {
-        self.basis().count(degree) * self.slice.width()
+        self.slice.len() * self.vector_floats(degree)
+    }
+
+    /// The floats of one vector of an expansion.
+    pub fn vector_floats(&self, degree: usize) -> usize {
+        self.basis().count(degree) * LANES
     }
 
     /// How many of some cells, which follow each other, have enough points to be worth a task.
@@ -77,75 +78,43 @@ impl Transfer<'_> {
         }
     }
 
-    /// Sums into `to` the moments of some `children` among the `cells` below, which share their halves along the axes before
-    /// `axis`. Those that share it along that axis too are summed first, and take the step along it together.
-    fn add_children(
-        &self,
-        cells: &[Cell],
-        below: Expansions,
-        (children, axis): (&[u32], usize),
-        degree: usize,
-        (to, adds): (&mut [f32], bool),
-    ) {
-        let (half, is_last) = (|child: u32| cells[child as usize].half(axis), axis + 1 == self.lattice.axes);
-        self.scratch.with(2 * self.floats(degree), |held| {
-            let groups = children.chunk_by(|&a, &b| half(a) == half(b)).zip(held.chunks_exact_mut(self.floats(degree)));
-            let links = groups.map(|(group, held)| {
-                let factors = &TO_PARENT[half(group[0])];
-                if is_last {
-                    return Link { factors, rows: &below.values[group[0] as usize * self.floats(below.degree)..] };
-                }
-                self.add_children(cells, below, (group, axis + 1), degree, (held, false));
-                Link { factors, rows: held }
-            });
-            let step = self.shift(axis, [if is_last { below.degree } else { degree }, degree], adds);
-            step.run(&links.collect::<Vec<_>>(), to, &mut Lookahead::default());
+    /// Lends `work` the room for runs of points under a degree.
+    fn with_room(&self, degree: usize, work: impl FnOnce(Room)) {
+        let terms = self.basis().count(degree);
+        self.scratch.with(RUN * (terms + PADDING + 4 * LANES), |scratch| {
+            let (values, rest) = scratch.split_at_mut(RUN * (terms + PADDING));
+            values[RUN * terms..].fill(0.0);
+            let [lanes, factors, by_factors, by_lanes] = rest.as_chunks_mut().0.as_chunks_mut().0 else {
+                unreachable!()
+            };
+            let staged = Staged { lanes, factors, present: [0; LANES] };
+            work(Room { values: values.as_chunks_mut().0, staged, by_factors, by_lanes, ahead: Lookahead::default() });
         });
     }
 
-    /// Adds to a cell's polynomial that of its parent, which is among those `above`.
-    pub fn inherit(&self, cell: &Cell, degree: usize, above: Expansions, to: &mut [f32]) {
-        let (floats, ahead) = (self.floats(above.degree), &mut Lookahead::default());
-        self.scratch.with(2 * floats, |held| {
-            let mut rows = &above.values[cell.parent * floats..];
-            for (axis, held) in (1..self.lattice.axes).zip(held.chunks_exact_mut(floats)) {
-                let link = Link { factors: &TO_CHILD[cell.half(axis)], rows };
-                self.shift(axis, [above.degree; 2], false).run(&[link], held, ahead);
-                rows = held;
-            }
-            self.shift(0, [above.degree, degree], true).run(
-                &[Link { factors: &TO_CHILD[cell.half(0)], rows }],
-                to,
-                ahead,
-            );
-        });
-    }
-
-    /// The step along an axis between a cell and its parent, from one degree to another.
-    fn shift(&self, axis: usize, degrees: [usize; 2], adds: bool) -> Translation<'static> {
-        let (lines, width) = (self.basis().lines(axis, degrees[1]), self.slice.width());
-        let [from, to] = degrees.map(|degree| Rows::Terms { degree, stride: width });
-        Translation { isa: self.isa, lines, columns: &[[0; 2]], width, from, to, adds }
+    /// Each bundle of the slice, with the floats of its vectors in an expansion.
+    fn bundles(&self, degree: usize) -> impl Iterator<Item = (&Bundle, Range<usize>)> {
+        let floats = self.vector_floats(degree);
+        self.slice.bundles.iter().scan(0, move |end, bundle| {
+            Some((bundle, std::mem::replace(end, *end + bundle.factors.len() * floats)..*end))
+        })
     }
 
     /// Overwrites `to` with the sum of the points' channels, times each polynomial's value there.
     fn spread(&self, points: Range<usize>, degree: usize, to: &mut [f32]) {
-        let (terms, width, all) = (self.basis().count(degree), self.slice.width(), &self.octree.rows);
-        self.scratch.with(RUN * (terms + width), |scratch| {
-            let (values, channels) = scratch.split_at_mut(RUN * terms);
-            let mut ahead = Lookahead::default();
+        let (terms, all) = (self.basis().count(degree), &self.octree.rows);
+        self.with_room(degree, |Room { values, mut staged, mut ahead, .. }| {
             for run in pieces(points.clone(), RUN) {
-                let (rows, shape) = (&all[run.clone()], [terms, run.len(), self.slice.len()]);
                 self.basis().evaluate(self.isa, degree, (self.octree.offsets(run.start), run.len()), None, values);
                 ahead.clear();
                 self.slice.look_ahead(self.side, &all[run.end..all.len().min(run.end + run.len())], &mut ahead);
-                let (a, c, update) =
-                    ((&*values, Every::<RUN>, UNIT), (&mut *to, Step(width)), AddIf(run.start > points.start));
-                if let Some((first, stride)) = self.slice.in_place(self.side) {
-                    self.isa.product_fetching(shape, a, (first, Listed::new(rows, stride)), c, update, &mut ahead);
-                } else {
-                    self.slice.fill(self.side, rows, channels);
-                    self.isa.product_fetching(shape, a, (channels, Step(width)), c, update, &mut ahead);
+                for (bundle, floats) in self.bundles(degree) {
+                    staged.load(self.isa, bundle, self.side, &all[run.clone()]);
+                    let vectors = to[floats].as_chunks_mut().0.chunks_exact_mut(terms).enumerate();
+                    dispatch!(self.isa, simd => for (vector, moments) in vectors {
+                        let of_vector = Points { values, staged: &staged, vector, visited: staged.present[vector] };
+                        of_vector.spread(simd, moments, run.start > points.start, &mut ahead);
+                    });
                 }
             }
         });
@@ -153,45 +122,26 @@ impl Transfer<'_> {
 
     /// Evaluates the polynomial of a cell of this `side` at its points, and adds what their tasks ask for.
     pub fn gather(&self, degree: usize, side: f64, polynomial: &[f32], tasks: &mut [TaskRows]) {
-        let (terms, width) = (self.basis().count(degree), self.slice.width());
         let one_task = |task: &mut TaskRows| {
-            self.scratch.with(RUN * (terms + 2 * width), |scratch| {
-                let (values, rest) = scratch.split_at_mut(RUN * terms);
-                let (field, channels) = rest.split_at_mut(RUN * width);
-                let mut ahead = Lookahead::default();
+            let (has_features, has_positions) = (!(task.x.is_empty() && task.y.is_empty()), !task.positions.is_empty());
+            let slopes = (0..if has_positions { self.lattice.axes } else { 0 }).map(Some);
+            self.with_room(degree, |mut room| {
                 for run in pieces(task.first..task.first + task.count, RUN) {
-                    let (rows, first) = (&self.octree.rows[run.clone()], run.start - task.first);
-                    ahead.clear();
-                    self.slice.look_ahead_of_results(self.side, rows, task, first, &mut ahead);
-                    let mut evaluate = |derivative: Option<usize>, field: &mut [f32]| {
+                    let (all, in_task) = (&self.octree.rows, run.start - task.first..run.end - task.first);
+                    room.ahead.clear();
+                    self.slice.look_ahead_of_results(task, in_task.clone(), &mut room.ahead);
+                    self.slice.look_ahead(
+                        self.side,
+                        &all[run.end..all.len().min(run.end + run.len())],
+                        &mut room.ahead,
+                    );
+                    for derivative in has_features.then_some(None).into_iter().chain(slopes.clone()) {
                         let points = (self.octree.offsets(run.start), run.len());
-                        self.basis().evaluate(self.isa, degree, points, derivative, values);
-                        let (shape, a) = ([run.len(), terms, self.slice.len()], (&*values, UNIT, Every::<RUN>));
-                        self.isa.product_fetching(
-                            shape,
-                            a,
-                            (polynomial, Step(width)),
-                            (field, Step(width)),
-                            Set,
-                            &mut ahead,
-                        );
-                    };
-                    if !(task.x.is_empty() && task.y.is_empty()) {
-                        evaluate(None, field);
-                        self.slice.contract(self.side, rows, field, task, first);
-                    }
-                    if !task.positions.is_empty() {
-                        self.slice.fill(self.side, rows, channels);
-                        for axis in 0..self.lattice.axes {
-                            evaluate(Some(axis), field);
-                            let positions = &mut task.positions[first..][..rows.len()];
-                            self.slice.add_slopes(
-                                channels,
-                                field,
-                                (2.0 / side) as f32,
-                                positions,
-                                self.lattice.follows[axis],
-                            );
+                        self.basis().evaluate(self.isa, degree, points, derivative, room.values);
+                        for (bundle, floats) in self.bundles(degree) {
+                            room.staged.load(self.isa, bundle, self.side, &all[run.clone()]);
+                            let slope = derivative.map(|axis| (self.lattice.follows[axis], (2.0 / side) as f32));
+                            self.gather_bundle(bundle, &polynomial[floats], slope, (task, in_task.clone()), &mut room);
                         }
                     }
                 }
@@ -202,4 +152,58 @@ impl Transfer<'_> {
             tasks => tasks.par_iter_mut().with_max_len(1).for_each(one_task),
         }
     }
+
+    /// Adds one bundle's share to some `rows` of a task: to their x and y or, if the room holds a `slope` of the terms,
+    /// to that axis of their positions, times that gain.
+    fn gather_bundle(
+        &self,
+        bundle: &Bundle,
+        polynomials: &[f32],
+        slope: Option<(usize, f32)>,
+        (task, rows): (&mut TaskRows, Range<usize>),
+        Room { values, staged, by_factors, by_lanes, ahead }: &mut Room,
+    ) {
+        let (in_lanes, in_factors) = (bundle.in_lanes, bundle.in_lanes.other());
+        let wants_lanes = slope.is_some() || !in_lanes.results(task).is_empty();
+        let wants_factors = slope.is_none() && !in_factors.results(task).is_empty();
+        let visits_zeros = wants_factors && !(self.skips_zeros && in_factors == Part::X);
+        let vectors = polynomials.as_chunks().0.chunks_exact(values.len() - PADDING).enumerate();
+        dispatch!(self.isa, simd => {
+            by_factors[..if wants_lanes { rows.len() } else { 0 }].fill([0.0; LANES]);
+            by_lanes[..if wants_factors { rows.len() } else { 0 }].fill([0.0; LANES]);
+            for (vector, polynomial) in vectors {
+                let visited = if visits_zeros { u64::MAX >> (RUN - rows.len()) } else { staged.present[vector] };
+                let mut sums =
+                    Sums { by_factors: wants_lanes.then_some(by_factors), by_lanes: wants_factors.then_some(by_lanes) };
+                Points { values, staged, vector, visited }.gather(simd, polynomial, &mut sums, ahead);
+                if wants_factors {
+                    let results = &mut in_factors.results(task)[rows.clone()];
+                    for point in bits(visited) {
+                        let sum = Vector::load_array(simd, std::mem::take(&mut by_lanes[point])).reduce_sum();
+                        results[point][bundle.factors.start + vector] += sum;
+                    }
+                }
+            }
+            if let Some((axis, gain)) = slope {
+                for ((position, sums), lanes) in task.positions[rows].iter_mut().zip(&**by_factors).zip(&*staged.lanes) {
+                    position[axis] += dot(simd, sums, lanes) * gain;
+                }
+            } else if wants_lanes {
+                for (result, sums) in in_lanes.results(task)[rows].iter_mut().zip(&**by_factors) {
+                    add_to(load(simd, sums), &mut result[bundle.lanes.clone()]);
+                }
+            }
+        });
+    }
+}
+
+/// What a task works in, for one run of points at a time.
+struct Room<'a> {
+    /// The terms' values at the points, and then the padding.
+    values: &'a mut [[f32; RUN]],
+    staged: Staged<'a>,
+    /// Those of [`Sums`].
+    by_factors: &'a mut RunVectors,
+    by_lanes: &'a mut RunVectors,
+    ahead: Lookahead,
 }

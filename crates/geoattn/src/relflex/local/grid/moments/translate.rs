@@ -1,25 +1,22 @@
-//! Linear maps along one axis: between the expansions of a cell and its parent, and between polynomials and nodes.
+//! The maps along one axis at a time: between a cell and its parent, and between a patch and the nodes.
 
 use std::f64::consts::PI;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use ndarray::Array2;
 
-use super::basis::{Line, POWERS};
+use super::basis::{Basis, Line, POWERS};
+use super::route::Step;
 use crate::simd::*;
 
 /// The nodes along one side of a block. Smaller blocks waste fewer nodes around a window; four still fill a tile of sums.
 pub(super) const EDGE: usize = 4;
 
-/// For the lower and the upper half of a cell, a map as `[degree of the input, degree of the output]`.
-type Halves = [Vec<f32>; 2];
+/// The matrices that take moments from the lower and the upper half of a cell to the whole.
+static TO_PARENT: LazyLock<Vec<f32>> = LazyLock::new(|| halves().into_iter().flat_map(Array2::reversed_axes).collect());
 
-/// The maps of moments from the halves of a cell to the whole.
-pub(super) static TO_PARENT: LazyLock<Halves> =
-    LazyLock::new(|| halves().map(|half| half.t().iter().copied().collect()));
-
-/// The maps of a polynomial from a cell to its halves.
-pub(super) static TO_CHILD: LazyLock<Halves> = LazyLock::new(|| halves().map(|half| half.iter().copied().collect()));
+/// The matrices that take a polynomial from a cell to its halves.
+static TO_CHILD: LazyLock<Vec<f32>> = LazyLock::new(|| halves().into_iter().flatten().collect());
 
 /// For each half of a cell, the cell's polynomials as sums of the half's.
 fn halves() -> [Array2<f32>; 2] {
@@ -41,146 +38,79 @@ pub(super) fn chebyshev_fit(count: usize) -> (Vec<f64>, Array2<f64>) {
     ((0..count).map(|at| angle(at).cos()).collect(), Array2::from_shape_fn((count, count), entry))
 }
 
-/// One input of a [`Translation`], and its map to the output as `[input, output]`.
-#[derive(Clone, Copy)]
-pub(super) struct Link<'a> {
-    pub factors: &'a [f32],
-    pub rows: &'a [f32],
+/// The matrices of a [`shift`] to a cell's parent, for the lower and the upper half.
+pub(super) fn to_parent() -> Strided<'static> {
+    Strided { values: &TO_PARENT, stride: POWERS * POWERS }
 }
 
-/// What the rows of an input or an output are, along the axis of a [`Translation`]. They are `stride` floats apart.
-#[derive(Clone, Copy)]
-pub(super) enum Rows {
-    /// The terms up to a total degree.
-    Terms { degree: usize, stride: usize },
-    /// So many nodes for each line, as `[line, node]`.
-    Nodes { edge: usize, stride: usize },
+/// The matrices of a [`shift`] to a cell's lower and upper half.
+pub(super) fn to_child() -> Strided<'static> {
+    Strided { values: &TO_CHILD, stride: POWERS * POWERS }
 }
 
-/// How some inputs add up to one output. Each line of terms is mapped on its own.
-#[derive(Clone, Copy)]
-pub(super) struct Translation<'a> {
-    pub isa: InstructionSet,
-    /// The lines that the output has.
-    pub lines: &'a [Line],
-    /// Where each run of floats starts, in a row of terms and in a row of nodes.
-    pub columns: &'a [[usize; 2]],
-    /// The floats of one run.
-    pub width: usize,
-    pub from: Rows,
-    pub to: Rows,
-    /// Whether the output keeps what it had.
-    pub adds: bool,
+/// The lines along an `axis` of an expansion over so many `axes`, `from` one degree `to` another.
+pub(super) fn shift(axes: usize, axis: usize, [from, to]: [usize; 2]) -> &'static LineMap {
+    static SHIFTS: [OnceLock<Box<LineMap>>; 9 * POWERS * POWERS] = [const { OnceLock::new() }; _];
+    SHIFTS[(((axes - 1) * 3 + axis) * POWERS + from) * POWERS + to].get_or_init(|| {
+        let places = |line: &Line| LinePlaces { inputs: line.terms(from).collect(), outputs: line.terms(to).collect() };
+        Box::new(LineMap::new(&Vec::from_iter(Basis::of(axes).lines(axis, to).iter().map(places)), POWERS))
+    })
 }
 
-impl Rows {
-    /// Lists where the rows of the line `at` a place start, and returns how many there are.
-    #[inline(always)]
-    fn starts(self, at: usize, line: &Line, starts: &mut [usize; POWERS]) -> usize {
-        let (mut count, starts) = (0, starts.iter_mut());
-        match self {
-            Self::Terms { degree, stride } => {
-                for (start, &term) in starts.zip(&line.terms).take((degree + 1).saturating_sub(line.across)) {
-                    (*start, count) = (usize::from(term) * stride, count + 1);
-                }
-            }
-            Self::Nodes { edge, stride } => {
-                for start in starts.take(edge) {
-                    (*start, count) = ((at * edge + count) * stride, count + 1);
-                }
-            }
-        }
-        count
+/// The lines of each [`Step`], for one degree and one order of axes.
+///
+/// A row is `[line, node a]`, and a stop `[line, node b, node a]`. A block is `[x, y, z]`, whatever the order.
+pub(super) struct Steps {
+    outward: [LineMap; 3],
+    inward: [LineMap; 3],
+}
+
+impl Steps {
+    /// The steps of an expansion over so many `axes`, which are taken in the given `order`.
+    pub fn of(axes: usize, order: [usize; 3], degree: usize) -> &'static Self {
+        static STEPS: [OnceLock<Box<Steps>>; 27 * POWERS] = [const { OnceLock::new() }; _];
+        STEPS[(((axes - 1) * 3 + order[0]) * 3 + order[1]) * POWERS + degree].get_or_init(|| {
+            let lines = |step: usize| Self::outward_lines(axes, order, degree, step);
+            let reversed = |LinePlaces { inputs, outputs }| LinePlaces { inputs: outputs, outputs: inputs };
+            Box::new(Self {
+                outward: [0, 1, 2].map(|step| LineMap::new(&lines(step), EDGE)),
+                inward: [0, 1, 2]
+                    .map(|step| LineMap::new(&Vec::from_iter(lines(step).into_iter().map(reversed)), POWERS)),
+            })
+        })
     }
 
-    fn are_nodes(self) -> bool {
-        matches!(self, Self::Nodes { .. })
-    }
-}
-
-impl Translation<'_> {
-    /// Sums the `links` into `to`, and fetches what lies `ahead` as it goes.
-    pub fn run(self, links: &[Link], to: &mut [f32], ahead: &mut Lookahead) {
-        let share = ahead.waiting().div_ceil(self.lines.len() * self.columns.len());
-        let (mut inputs, mut outputs) = ([0; POWERS], [0; POWERS]);
-        dispatch!(self.isa, simd => for (at, line) in self.lines.iter().enumerate() {
-            let counts = [self.from.starts(at, line, &mut inputs), self.to.starts(at, line, &mut outputs)];
-            for starts in self.columns {
-                ahead.fetch(share);
-                let (from, to) = (starts[usize::from(self.from.are_nodes())], &mut to[starts[usize::from(self.to.are_nodes())]..]);
-                self.along_line(simd, (links, from), [&inputs[..counts[0]], &outputs[..counts[1]]], to);
-            }
-        });
-        ahead.clear();
+    /// Each line of terms of one step, at each of the nodes that the steps before it have led to.
+    fn outward_lines(axes: usize, order: [usize; 3], degree: usize, step: usize) -> Vec<LinePlaces> {
+        let edge = |axis: usize| if axis < axes { EDGE } else { 1 };
+        let (edges, strides) = (order.map(edge), order.map(|axis| (axis + 1..3).map(edge).product::<usize>()));
+        let earlier = edges[..step].iter().product::<usize>();
+        let output = |at: usize, column: usize, node: usize| match step {
+            2 => column % edges[0] * strides[0] + column / edges[0] * strides[1] + node * strides[2],
+            _ => (at * edges[step] + node) * earlier + column,
+        };
+        let places = |at: usize, line: &Line, column: usize| LinePlaces {
+            inputs: line.terms(degree).map(|term| term * earlier + column).collect(),
+            outputs: (0..edges[step]).map(|node| output(at, column, node)).collect(),
+        };
+        let lines = Basis::of(axes).lines_at_step(order, step, degree).iter().enumerate();
+        lines.flat_map(|(at, line)| (0..earlier).map(move |column| places(at, line, column))).collect()
     }
 
-    #[inline(always)]
-    fn along_line<S: Simd>(self, simd: S, links: (&[Link], usize), [inputs, outputs]: [&[usize]; 2], to: &mut [f32]) {
-        let (vectors, mut column) = (self.width / LANES, 0);
-        while column < vectors {
-            let (width, mut row) = (if is_wide(simd) { share(vectors - column, 6) } else { 1 }, 0);
-            while row < outputs.len() {
-                let height = share(outputs.len() - row, if is_roomy::<S>() { EDGE } else { 2 });
-                macro_rules! run {
-                    ($($n:literal if $possible:expr => [$($m:literal)*];)*) => {
-                        match (width, height) {
-                            $($(($n, $m) if const { $possible } => {
-                                self.tile::<S, $m, $n>(simd, links, [inputs, outputs], [row, column * LANES], to)
-                            })*)*
-                            _ => unreachable!(),
-                        }
-                    };
-                }
-                run! {
-                    1 if true => [1 2];
-                    1 if is_roomy::<S>() => [3 4];
-                    2 if registers::<S>() == 1 => [1 2 3 4];
-                    3 if registers::<S>() == 1 => [1 2 3 4];
-                    4 if registers::<S>() == 1 => [1 2 3 4];
-                    5 if registers::<S>() == 1 => [1 2 3 4];
-                    6 if registers::<S>() == 1 => [1 2 3 4];
-                }
-                row += height;
-            }
-            column += width;
+    pub fn lines(&self, step: Step) -> &LineMap {
+        match step {
+            Step::CellsToRow => &self.outward[0],
+            Step::RowsToStop => &self.outward[1],
+            Step::StopsToBlock => &self.outward[2],
+            Step::BlocksToStop => &self.inward[2],
+            Step::StopsToRow => &self.inward[1],
+            Step::RowsToCell => &self.inward[0],
         }
     }
 
-    /// Sums M of a line's outputs, from `row` on, in N vectors, from the float `column` on.
-    #[inline(always)]
-    fn tile<S: Simd, const M: usize, const N: usize>(
-        self,
-        simd: S,
-        (links, from): (&[Link], usize),
-        [inputs, outputs]: [&[usize]; 2],
-        [row, column]: [usize; 2],
-        to: &mut [f32],
-    ) {
-        let stride = if self.to.are_nodes() { EDGE } else { POWERS };
-        let mut sums = [[splat(simd, 0.0); N]; M];
-        for link in links {
-            let (rows, mut first) = (&link.rows[from + column..], row);
-            for &start in inputs {
-                let (from, factors) = (rows[start..][..N * LANES].as_chunks().0, &link.factors[first..][..M]);
-                first = first.wrapping_add(stride);
-                let mut entries = [splat(simd, 0.0); M];
-                for m in 0..M {
-                    entries[m] = splat(simd, factors[m]);
-                }
-                for n in 0..N {
-                    let values = Vector::load_array(simd, from[n]);
-                    for m in 0..M {
-                        sums[m][n] = values.mul_add(entries[m], sums[m][n]);
-                    }
-                }
-            }
-        }
-        for m in 0..M {
-            let to = to[outputs[row + m] + column..][..N * LANES].as_chunks_mut::<LANES>().0;
-            for n in 0..N {
-                let sum = if self.adds { sums[m][n] + Vector::load_array(simd, to[n]) } else { sums[m][n] };
-                to[n] = sum.to_array();
-            }
-        }
+    /// The floats of one vector of a cell, a row, a stop and a block.
+    pub fn floats(&self) -> [usize; 4] {
+        let [row, stop, block] = &self.outward;
+        [&self.inward[0], row, stop, block].map(LineMap::output_floats)
     }
 }

@@ -7,7 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::basis::POWERS;
 use super::ladder::Term;
-use super::translate::{EDGE, Link, chebyshev_fit};
+use super::translate::{EDGE, chebyshev_fit};
+use crate::simd::{Link, Strided};
 
 /// A factor under this share of a window's value at its radius is zero. Three in a row could give a slow subnormal number.
 const FAINTEST_SHARE: f64 = 1e-5;
@@ -21,18 +22,18 @@ const SHIFT: f64 = -0.25;
 pub(super) enum Map {
     Spread,
     Gather,
-    SpreadByScale,
     GatherByScale,
 }
 
-/// Each [`Map`] between one cell and one block.
-type Maps = [[f32; EDGE * POWERS]; 4];
+/// A [`Map`] between one cell and one block, as `[input, output]`.
+type Matrix = [f32; EDGE * POWERS];
 
 /// One cell's window along one axis.
 pub(super) struct Window {
     /// The blocks that it meets.
     pub blocks: Range<i32>,
-    maps: Vec<Maps>,
+    /// The number of its matrix for the first of those.
+    first_matrix: usize,
 }
 
 pub(super) struct Windows {
@@ -40,6 +41,8 @@ pub(super) struct Windows {
     axes: usize,
     by_coordinate: FxHashMap<i32, Window>,
     flat: Window,
+    /// For each [`Map`], the matrices of all windows.
+    matrices: [Vec<Matrix>; 3],
 }
 
 /// The blocks that any of some windows meets, given those in order.
@@ -50,11 +53,10 @@ pub(super) fn union<'a>(windows: impl Iterator<Item = &'a Window>) -> impl Itera
 }
 
 impl Window {
-    /// The link of `rows` between the cell and a block, if the window meets that.
-    #[inline]
-    pub fn link<'a>(&'a self, map: Map, block: i32, rows: &'a [f32]) -> Option<Link<'a>> {
-        let maps = self.maps.get(usize::try_from(block - self.blocks.start).ok()?)?;
-        Some(Link { factors: &maps[map as usize], rows })
+    /// The link of an `array` between the cell and a block, if the window meets that.
+    pub fn link(&self, block: i32, array: usize) -> Option<Link> {
+        let matrix = || self.first_matrix + (block - self.blocks.start) as usize;
+        self.blocks.contains(&block).then(|| Link { matrix: matrix() as u32, array: array as u32 })
     }
 }
 
@@ -63,7 +65,7 @@ impl Windows {
     pub fn new(term: &Term, side: f64, axes: usize, coordinates: impl Iterator<Item = i32>) -> Self {
         let (side, radius, gain) =
             (side / term.spacing, term.radius / term.spacing, term.spacing / term.gaussian.width);
-        let mut flat = [[0.0; EDGE * POWERS]; 4];
+        let mut flat = [[0.0; EDGE * POWERS]; 3];
         (flat[Map::Spread as usize][0], flat[Map::Gather as usize][0]) = (1.0, 1.0);
 
         let height = (gain / FRAC_PI_2.sqrt() * term.gaussian.weight.powf(1.0 / axes as f64)).sqrt();
@@ -87,17 +89,27 @@ impl Windows {
             let to_terms =
                 |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at / POWERS][at % POWERS]));
             let to_nodes = |sums: &[[f64; POWERS]; EDGE]| std::array::from_fn(|at| factor(sums[at % EDGE][at / EDGE]));
-            [to_nodes(&sums[0]), to_terms(&sums[0]), to_nodes(&sums[1]), to_terms(&sums[1])]
+            [to_nodes(&sums[0]), to_terms(&sums[0]), to_terms(&sums[1])]
         };
-        let window = |cell: i32| {
+        let mut matrices = flat.map(|flat| vec![flat]);
+        let mut window = |cell: i32| {
             let (centre, block) =
                 ((f64::from(cell) + 0.5) * side + SHIFT, |node: f64| (node / EDGE as f64).floor() as i32);
             let blocks = block((centre - radius).ceil())..block((centre + radius).floor()) + 1;
-            Window { maps: blocks.clone().map(|block| of_block(cell, block)).collect(), blocks }
+            let first_matrix = matrices[0].len();
+            for block in blocks.clone() {
+                matrices.iter_mut().zip(of_block(cell, block)).for_each(|(all, matrix)| all.push(matrix));
+            }
+            Window { blocks, first_matrix }
         };
         let mut by_coordinate = FxHashMap::default();
         coordinates.for_each(|cell| _ = by_coordinate.entry(cell).or_insert_with(|| window(cell)));
-        Self { axes, by_coordinate, flat: Window { blocks: 0..1, maps: vec![flat] } }
+        Self { axes, by_coordinate, flat: Window { blocks: 0..1, first_matrix: 0 }, matrices }
+    }
+
+    /// The matrices that links refer to.
+    pub fn matrices(&self, map: Map) -> Strided<'_> {
+        Strided { values: self.matrices[map as usize].as_flattened(), stride: EDGE * POWERS }
     }
 
     /// The nodes of a block along an axis.

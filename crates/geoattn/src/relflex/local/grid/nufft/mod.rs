@@ -11,6 +11,7 @@
 
 mod blocks;
 mod cells;
+mod channels;
 mod design;
 mod fft;
 mod fourier;
@@ -21,7 +22,7 @@ mod transfer;
 use glam::DVec3;
 use rayon::prelude::*;
 
-use super::channels::{self, Slice};
+use super::slices;
 use super::{GridBudget, MOST_CELLS, NoGrid};
 use crate::relflex::local::pass::{Pass, Results};
 use crate::relflex::local::profile::Profile;
@@ -30,6 +31,7 @@ use crate::tile::pieces;
 use crate::tree::{Bounds, Tree, Trees};
 use blocks::Lattice;
 use cells::Cells;
+use channels::Slice;
 pub(in crate::relflex::local) use design::Splines;
 use fourier::Fourier;
 use tiling::{Tiled, Tiling};
@@ -114,7 +116,7 @@ impl<'a> SplineGrid<'a> {
             budget.bytes.saturating_sub(sources.list_bytes() + targets.as_ref().map_or(0, Cells::list_bytes)) / 2;
         let vector_bytes = (from.len() + to.len()) * lattice.block_nodes() * LANES * size_of::<f32>();
         let fitting = bytes.min(u32::MAX as usize * LANES) / vector_bytes;
-        budget.check(fitting, pass)?;
+        budget.check(fitting, channels::vectors(pass))?;
         let tiled = Tiled::new(&lattice, design.radius, from, to, bytes).ok_or(NoGrid::TooLarge)?;
         let fourier = Fourier::new(isa, tiled, bytes);
         rayon::join(|| sources.list_nodes(), || targets.as_mut().map(Cells::list_nodes));
@@ -152,7 +154,7 @@ impl<'a> SplineGrid<'a> {
     /// Calls `then` with each slice of the channels, the sources spread in it, and room for the targets' nodes.
     fn for_each_slice(&self, pass: &Pass, mut then: impl FnMut(&Slice, &[f32], &mut [f32])) {
         // An FFT takes two vectors at a time.
-        let slices = channels::slices(channels::vectors(pass), self.slice, self.slice.min(2));
+        let slices = slices(channels::vectors(pass), self.slice, self.slice.min(2));
         let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
         let nodes = [&self.sources, self.targets.as_ref().unwrap_or(&self.sources)]
             .map(|cells| cells.blocks.len() * cells.lattice.block_nodes());

@@ -5,8 +5,8 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::cells::{Cells, RUN};
+use super::channels::Slice;
 use crate::parallel::{accumulate, reduce_in_order};
-use crate::relflex::local::grid::channels::Slice;
 use crate::relflex::local::pass::{Side, TaskRows};
 use crate::simd::*;
 use crate::tile::pieces;

@@ -1,4 +1,4 @@
-//! The channels that a grid carries: y ⊗ x with x in the lanes, or y alone in FastMult.
+//! The channels that a grid of splines carries: y ⊗ x with x in the lanes, or y alone in FastMult.
 
 use std::ops::Range;
 
@@ -11,14 +11,6 @@ use crate::simd::*;
 pub(super) fn vectors(pass: &Pass) -> usize {
     let y = pass.source_y().width;
     pass.sources.x.map_or(y.div_ceil(LANES), |x| y * x.stride / LANES)
-}
-
-/// Cuts so many `vectors` into even slices of at most `most`, in whole `unit`s.
-pub(super) fn slices(vectors: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
-    let units = vectors.div_ceil(unit);
-    let count = units.div_ceil(most / unit);
-    let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
-    (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
 }
 
 /// The vectors that are on the grid at one time.
