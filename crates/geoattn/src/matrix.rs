@@ -1,6 +1,6 @@
 //! Float32 working copies of one head's vectors, in the order that an engine wants.
 
-use ndarray::{ArrayView2, ArrayViewMut2, Ix2};
+use ndarray::{ArrayView2, ArrayViewMut2, Axis, Ix2, s};
 use rayon::prelude::*;
 
 use crate::simd::{Buffer, InstructionSet, Listed, PACKED, UNIT, Update};
@@ -8,6 +8,9 @@ use crate::stored::{Input, Output};
 
 /// The rows of one task that copies.
 pub(crate) const COPY_ROWS: usize = 512;
+
+/// The floats in the smallest page of memory.
+const PAGE_FLOATS: usize = 1024;
 
 /// A matrix with a row for each point.
 #[derive(Clone, Copy)]
@@ -67,6 +70,15 @@ impl Matrix {
     pub fn view_mut(&mut self) -> ArrayViewMut2<'_, f32> {
         ArrayViewMut2::from_shape((self.values.len() / self.stride, self.stride), &mut self.values).expect("whole rows")
     }
+}
+
+/// Writes a zero into every few rows of a matrix of `zeros` that is about to be added to. A fresh page that is read before it
+/// is written faults twice, and the second fault interrupts every other thread.
+pub(crate) fn touch_rows(zeros: ArrayViewMut2<f32>) {
+    let rows_a_page = (PAGE_FLOATS / zeros.strides()[0].unsigned_abs().max(1)).max(1);
+    let touched = zeros.slice_move(s![..;rows_a_page, ..1]);
+    let runs: Vec<_> = touched.into_axis_chunks_iter_mut(Axis(0), 1024).collect();
+    runs.into_par_iter().for_each(|mut run| run.fill(0.0));
 }
 
 /// A matrix with a row for each entry of `rows`, which `fill` writes a run at a time from those rows of `sources`.

@@ -23,7 +23,7 @@ pub(crate) use math::{exp2, log2, sin_cos_turns, sums_of_four, transpose, turns}
 pub(crate) use memory::{Buffer, zeros};
 pub(crate) use pool::Pool;
 pub(crate) use product::{
-    Add, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
+    Add, AddIf, AddScaled, Axis, Every, Listed, PACKED, Rescale, Set, Step, Times, UNIT, Update, is_roomy, share,
 };
 pub(crate) use reserve::zeroed;
 pub(crate) use spare::recycling;

@@ -10,8 +10,8 @@ use super::*;
 
 /// Where the entries along one axis of a matrix are, in floats.
 pub(crate) trait Axis: Copy {
-    /// Whether the entries are one vector apart, so that rows along this axis are one vector wide.
-    const IS_PACKED: bool = false;
+    /// The most vectors that fit between two entries, and so in a row along this axis.
+    const WIDEST: usize = usize::MAX;
 
     /// An upper bound on the offsets of the first `count` entries, which must exist.
     fn last(self, count: usize) -> usize;
@@ -51,7 +51,7 @@ impl<'a> Listed<'a> {
 }
 
 impl<const STEP: usize> Axis for Every<STEP> {
-    const IS_PACKED: bool = STEP == LANES;
+    const WIDEST: usize = STEP / LANES;
 
     #[inline(always)]
     fn last(self, count: usize) -> usize {
@@ -118,6 +118,17 @@ updates! {
     Add: |old, sum| old + sum;
     /// C *= A B, entry by entry.
     Times: |old, sum| old * sum;
+}
+
+/// C += A B if this is true, and otherwise C = A B.
+#[derive(Clone, Copy)]
+pub(crate) struct AddIf(pub bool);
+
+impl Update for AddIf {
+    #[inline(always)]
+    fn apply<S: Simd>(self, old: Vector<S>, sum: Vector<S>, _: usize) -> Vector<S> {
+        if self.0 { old + sum } else { sum }
+    }
 }
 
 /// C += A B, with a factor for each column.
@@ -191,11 +202,12 @@ fn product<S: Simd, B: Axis>(
     let (wide, roomy) = (is_wide(simd), is_roomy::<S>());
     let mut column = 0;
     while column < vectors {
-        let width = if wide && !B::IS_PACKED { share(vectors - column, 4) } else { 1 };
+        let width = if wide { share(vectors - column, B::WIDEST.clamp(1, 4)) } else { 1 };
         let mut row = 0;
         while row < rows {
             let height = match width {
                 1 if wide => share(rows - row, 9),
+                2 if B::WIDEST == 2 => share(rows - row, 9),
                 _ if roomy => share(rows - row, 6),
                 _ => share(rows - row, 2),
             };
@@ -217,9 +229,10 @@ fn product<S: Simd, B: Axis>(
                 1 if true => [1 2];
                 1 if is_roomy::<S>() => [3 4 5 6];
                 1 if registers::<S>() == 1 => [7 8 9];
-                2 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
-                3 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
-                4 if registers::<S>() == 1 && !B::IS_PACKED => [1 2 3 4 5 6];
+                2 if registers::<S>() == 1 && B::WIDEST >= 2 => [1 2 3 4 5 6];
+                2 if registers::<S>() == 1 && B::WIDEST == 2 => [7 8 9];
+                3 if registers::<S>() == 1 && B::WIDEST >= 3 => [1 2 3 4 5 6];
+                4 if registers::<S>() == 1 && B::WIDEST >= 4 => [1 2 3 4 5 6];
             }
             row += height;
         }

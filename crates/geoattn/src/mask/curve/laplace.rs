@@ -63,7 +63,7 @@ impl Formula for Laplace {
     #[inline(always)]
     fn on_grid(&self) -> OnGrid {
         let density = |width: f64| FRAC_2_PI.sqrt() * width * (-width * width / 2.0).exp();
-        OnGrid::Mixture(Mixture { density, coarsest: 0.7, reach_factor: 1.2, has_cusp: true })
+        OnGrid::Mixture(Mixture { density, coarsest: 0.7, knee: Some(1.0), reach_factor: 1.2, has_cusp: true })
     }
 
     // The tail is made of the Gaussians' own tails, where a grid's error falls off most slowly.

@@ -92,6 +92,8 @@ pub(crate) struct Mixture {
     pub density: fn(f64) -> f64,
     /// The widest Gaussian that may be the narrowest on a grid.
     pub coarsest: f64,
+    /// The width under which the density is a mere power of the width, and so takes fewer Gaussians, if there is one.
+    pub knee: Option<f64>,
     /// How many times further than pairs a grid follows the mask. Coarse levels are nearly free.
     pub reach_factor: f64,
     /// Whether f has a slope at r = 0.
@@ -99,6 +101,7 @@ pub(crate) struct Mixture {
 }
 
 /// What a grid needs in order to follow a mask's tail.
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Tail {
     /// The fewest Gaussians in each octave of widths.
     pub per_octave: usize,

@@ -60,7 +60,8 @@ impl Formula for Poisson {
     #[inline(always)]
     fn on_grid(&self) -> OnGrid {
         let density = |width: f64| (-0.5 / (width * width)).exp() / (2.0 * width.powi(4));
-        OnGrid::Mixture(Mixture { density, coarsest: 64.0, reach_factor: 20.0, has_cusp: false })
+        // An octave then starts at 0.27, the widest start below which nothing matters at the default tolerance.
+        OnGrid::Mixture(Mixture { density, coarsest: 0.27 * 256.0, knee: None, reach_factor: 20.0, has_cusp: false })
     }
 
     fn error_widening(&self) -> f64 {

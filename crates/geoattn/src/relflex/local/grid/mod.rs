@@ -6,8 +6,6 @@
 pub(super) mod moments;
 pub(super) mod nufft;
 
-use std::ops::Range;
-
 use super::pass::{Pass, Results};
 use super::polynomial::Near;
 use super::profile::{Form, Profile};
@@ -62,14 +60,6 @@ impl GridBudget {
         let fewest = if self.needs_full_slices { vectors.min(FULL_SLICE) } else { 1 };
         if fitting < fewest { Err(NoGrid::TooLarge) } else { Ok(()) }
     }
-}
-
-/// Cuts so many `vectors` into even slices of at most `most`, in whole `unit`s.
-fn slices(vectors: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
-    let units = vectors.div_ceil(unit);
-    let count = units.div_ceil(most / unit);
-    let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
-    (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
 }
 
 /// The side of a pass that the schedule was made for.

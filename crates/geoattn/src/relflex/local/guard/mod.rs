@@ -18,6 +18,7 @@ use ndarray::ArrayViewMut2;
 use super::head::{Head, Sum};
 use super::pass::{Pass, Results};
 use super::planner::{GridChoice, Schedule, Widths, plan_attempt, tolerance};
+use crate::matrix::touch_rows;
 use crate::relflex::{Engine, GridPlan, Plan};
 use crate::sides::HeadId;
 use crate::tree::{GROUP, Trees};
@@ -61,6 +62,7 @@ impl GuardedSum<'_> {
         let Self { head, trees: trees @ Trees { targets, sources }, ref pass } = *self;
         let (op, widths) = (head.op, Widths::of(pass));
         let (mut engine, mut retries, mut inputs, mut sample) = (op.engine, 0, None, None);
+        touch_rows(out.view_mut());
         loop {
             let (schedule, tol) =
                 (plan_attempt(&op.engine(engine), head.profile, retries, trees, widths), tolerance(op, retries));

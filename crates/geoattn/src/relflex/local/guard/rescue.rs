@@ -3,11 +3,14 @@
 //! Pairs do that where each row needs few keys. A row in the tail of a crowd needs many, so where they would cost
 //! more, a grid takes over whose error is relative to the mask however faint that is. The time is then linear.
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
 use super::reach_tree::ReachTree;
 use crate::relflex::Engine;
 use crate::relflex::local::head::{Head, Sum};
+use crate::relflex::local::pairs::Sources;
 use crate::relflex::local::pass::Pass;
 use crate::relflex::local::planner::{GridChoice, Schedule, Widths, plan_tail};
 use crate::sides::PerSide;
@@ -83,7 +86,9 @@ impl Rescue {
         }
         let PerSide { queries, keys } = &self.reach_trees(head, trees, &sum.pass, sum.transposed);
         let (targets, sources) = if sum.transposed { (keys, queries) } else { (queries, keys) };
-        let find = |tile: usize, places: &mut Vec<u32>| targets.find(head.op.isa, tile, sources, places);
+        let find = |tiles: Range<usize>, found: &mut Sources| {
+            tiles.zip(found).for_each(|(tile, places)| targets.find(head.op.isa, tile, sources, places));
+        };
         head.pairs(self.reach()).run_over(
             Trees { targets: targets.tree(), sources: sources.tree() },
             &find,

@@ -29,7 +29,13 @@ pub const KERNEL: f64 = 250.0;
 pub const ENTRY: f64 = 150.0;
 
 /// Adding one vector of a point to one moment, or evaluating one term of a polynomial there.
-pub const TERM: f64 = 1.2;
+pub const TERM: f64 = 1.7;
+
+/// Finding one vector of a point on an octree, and forming or contracting it.
+pub const MOMENT_VECTOR: f64 = 26.0;
+
+/// Storing one vector of a cell's term, or loading it.
+pub const CELL_TERM: f64 = 14.0;
 
 /// Taking one vector of a cell's term to one node, or back. Its sums are short.
 pub const FIRST_STEP: f64 = 4.5;
@@ -41,7 +47,7 @@ pub const TRANSLATION: f64 = 2.7;
 pub const LAYERS: f64 = 2.5;
 
 /// Taking one vector of a term along one axis to a cell's parent, or back.
-pub const SHIFT: f64 = 8.0;
+pub const SHIFT: f64 = 20.0;
 
 /// Finding and visiting one cell of an octree.
 pub const OCTREE_CELL: f64 = 3000.0;
@@ -62,7 +68,7 @@ pub const GUARD: f64 = 1.2e5;
 pub const LEVEL: f64 = 5e5;
 
 /// One channel of a product, or one operation of the mask, for one query and one key.
-pub const PAIR_OPERATION: f64 = 1.9 / 16.0;
+pub const PAIR_OPERATION: f64 = 1.7 / 16.0;
 
 /// One vector of a point on an octree with a near part, which is the dearest grid that is usually picked.
 pub const DEAR_GRID: f64 = 2000.0;

@@ -8,7 +8,7 @@ mod splines;
 
 use rayon::prelude::*;
 
-use super::grid::moments::Octaves;
+use super::grid::moments::{Octaves, vector_counts};
 use super::grid::nufft::Splines;
 use super::grid::{Design, active_axes};
 use super::pass::Pass;
@@ -46,20 +46,29 @@ impl Schedule {
     }
 }
 
-/// The widths of a pass's x and y, which are all that its cost depends on.
+/// All that the cost of a pass depends on, beside its points: the widths of x and y, and whether x is sparse.
 #[derive(Clone, Copy)]
 pub(super) struct Widths {
     pub x: Option<usize>,
     pub y: usize,
+    /// That of the [`Pass`].
+    pub skips_zeros: bool,
 }
 
 impl Widths {
     pub fn of(pass: &Pass) -> Self {
-        Self { x: pass.sources.x.map(|x| x.width), y: pass.source_y().width }
+        Self { x: pass.sources.x.map(|x| x.width), y: pass.source_y().width, skips_zeros: pass.skips_zeros }
     }
 
+    /// The vectors of a grid of splines, which has x in their lanes.
     fn vectors(self) -> f64 {
         self.x.map_or(self.y.div_ceil(LANES), |x| self.y * x.div_ceil(LANES)) as f64
+    }
+
+    /// The vectors of a grid of moments, and how many of those a point has a part in. Half of a sparse x is taken to be zero.
+    fn moment_vectors(self) -> [f64; 2] {
+        let [with_y, with_x] = vector_counts(self.x, self.y).map(|count| count as f64);
+        [with_y + with_x, with_y * if self.skips_zeros { 0.5 } else { 1.0 } + with_x]
     }
 
     /// The cost of one query and one key, by pairs.
@@ -87,7 +96,7 @@ struct Planner<'a> {
     op: &'a RelFlex<'a>,
     trees: Trees<'a>,
     active: [bool; 3],
-    vectors: f64,
+    widths: Widths,
     /// The cost of one query and one key, by pairs.
     pair_cost: f64,
 }
@@ -122,7 +131,7 @@ pub(super) fn plan(op: &RelFlex, profile: &Profile, tol: f64, trees: Trees, widt
         return pairs;
     }
     let best = match &profile.form {
-        Form::Curve(curve) => planner.moments(&Octaves::new(curve.formula(), tol, reach, trees.diameter()), &by_pairs),
+        Form::Curve(curve) => planner.moments(Octaves::new(*curve, tol, reach, trees.diameter()), &by_pairs),
         Form::Table(lookup) => planner.splines(&Splines::candidates(profile, lookup, tol), &by_pairs),
     };
     Schedule { reach, grid: best.filter(|(cost, _)| *cost < total).map(|(_, grid)| grid) }
@@ -163,15 +172,14 @@ pub(super) fn plan_tail(
         return None;
     }
     let planner = Planner::new(op, profile, trees, widths);
-    let octaves = Octaves::for_tail(curve.formula(), tol, [profile.reach(tol), reach], trees.diameter());
-    let (cost, grid) = planner.moments(&octaves, &vec![f64::INFINITY; trees.targets.boxes(2)])?;
+    let octaves = Octaves::for_tail(*curve, tol, [profile.reach(tol), reach], trees.diameter());
+    let (cost, grid) = planner.moments(octaves, &vec![f64::INFINITY; trees.targets.boxes(2)])?;
     (cost < pairs * planner.pair_cost).then_some(grid)
 }
 
 impl<'a> Planner<'a> {
     fn new(op: &'a RelFlex<'a>, profile: &Profile, trees: Trees<'a>, widths: Widths) -> Self {
-        let (active, vectors, pair_cost) = (active_axes(profile, trees), widths.vectors(), widths.pair_cost(profile));
-        Self { op, trees, active, vectors, pair_cost }
+        Self { op, trees, active: active_axes(profile, trees), widths, pair_cost: widths.pair_cost(profile) }
     }
 
     fn axes(&self) -> usize {

@@ -1,5 +1,7 @@
 //! Plans a grid of moments: the size of its cells, and the level at which each group of queries enters.
 
+use std::sync::Arc;
+
 use rayon::prelude::*;
 
 use super::density::Density;
@@ -47,10 +49,10 @@ struct Entry {
 impl Planner<'_> {
     /// The cheapest grid of moments, and what all queries then cost. `by_pairs` has the cost of a query of each group off
     /// the grid.
-    pub(super) fn moments(&self, octaves: &Octaves, by_pairs: &[f64]) -> Option<(f64, GridChoice)> {
-        let (queries, diameter) = (self.trees.targets, self.trees.diameter());
+    pub(super) fn moments(&self, octaves: Octaves, by_pairs: &[f64]) -> Option<(f64, GridChoice)> {
+        let (queries, octaves) = (self.trees.targets, Arc::new(octaves));
         let candidates: Vec<_> =
-            DEGREES.map(|degree| self.candidate(Ladder::new(octaves, degree, self.axes(), diameter))).collect();
+            DEGREES.map(|degree| self.candidate(Ladder::new(&octaves, degree, self.axes()))).collect();
         let cheapest =
             candidates.iter().flat_map(|one| &one.levels).map(|level| level.point).fold(f64::INFINITY, f64::min);
         let of_group = |(group, &by_pairs): (usize, &f64)| -> Vec<Option<Entry>> {
@@ -70,16 +72,14 @@ impl Planner<'_> {
         let (cost, best, finest) = (0..candidates.len()).filter_map(total).min_by(|a, b| a.0.total_cmp(&b.0))?;
 
         let chosen = || entries.iter().filter_map(|entries| entries[best]);
-        let ladder = candidates[best]
-            .ladder
-            .clone()
-            .settled(octaves, finest, |level| chosen().any(|entry| entry.level == level));
+        let ladder =
+            candidates[best].ladder.clone().settled(finest, |level| chosen().any(|entry| entry.level == level));
         let levels = entries.iter().map(|entries| entries[best].map(|entry| (entry.level - finest) as u8)).collect();
         Some((cost, GridChoice { design: Design::Moments(ladder), levels }))
     }
 
     fn candidate(&self, ladder: Ladder) -> Candidate {
-        let (axes, diameter) = (self.axes(), self.trees.diameter());
+        let (axes, diameter, [vectors, visited]) = (self.axes(), self.trees.diameter(), self.widths.moment_vectors());
         let of_level = |(at, level): (usize, &Level)| {
             // Each step takes every term that is left to the nodes of a window, and leaves a line of nodes for each line of terms.
             let step = |term: &Term, step: usize| {
@@ -93,10 +93,10 @@ impl Planner<'_> {
             let terms = term_count(axes, level.degree) as f64;
             let shift = if at + 1 < ladder.levels.len() { costs::SHIFT * axes as f64 * terms } else { 0.0 };
             LevelCosts {
-                point: costs::ENTRY + self.vectors * (costs::VECTOR + costs::TERM * terms),
-                cell: costs::OCTREE_CELL + self.vectors * (costs::FIRST_STEP * all(0) + shift),
-                row: self.vectors * costs::TRANSLATION * all(1),
-                layer: self.vectors * costs::TRANSLATION * all(2),
+                point: costs::ENTRY + visited * (costs::MOMENT_VECTOR + costs::TERM * terms),
+                cell: costs::OCTREE_CELL + vectors * (costs::CELL_TERM * terms + costs::FIRST_STEP * all(0) + shift),
+                row: vectors * costs::TRANSLATION * all(1),
+                layer: vectors * costs::TRANSLATION * all(2),
             }
         };
         Candidate { levels: ladder.levels.iter().enumerate().map(of_level).collect(), ladder }

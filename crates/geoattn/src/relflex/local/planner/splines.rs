@@ -16,7 +16,7 @@ impl Planner<'_> {
     pub(super) fn splines(&self, designs: &[Splines], by_pairs: &[f64]) -> Option<(f64, GridChoice)> {
         let (queries, keys) = (self.trees.targets, self.trees.sources);
         // Sparse regions cost a grid the most and pairs the least. Try leaving out those below a few thresholds.
-        let typical = 2.0 * (costs::POINT + self.vectors * (costs::VECTOR + costs::NODE * self.footprint(4)));
+        let typical = 2.0 * (costs::POINT + self.widths.vectors() * (costs::VECTOR + costs::NODE * self.footprint(4)));
         let split = |share: f64| by_pairs.iter().map(|&cost| cost >= share * typical).collect();
         let mut splits: Vec<Vec<bool>> = [0.0, 0.5, 1.0, 2.0, 4.0, 8.0].map(split).into();
         splits.dedup();
@@ -63,8 +63,9 @@ impl Planner<'_> {
     fn side_cost(&self, design: &Splines, occupancy: &mut Occupancy) -> Option<f64> {
         let footprint = self.footprint(design.order);
         let cells = occupancy.cubes(design.spacing, false);
-        let transfer = occupancy.points * (costs::POINT + self.vectors * (costs::VECTOR + costs::NODE * footprint))
-            + cells * footprint * costs::CELL * (self.vectors + 1.0);
+        let transfer = occupancy.points
+            * (costs::POINT + self.widths.vectors() * (costs::VECTOR + costs::NODE * footprint))
+            + cells * footprint * costs::CELL * (self.widths.vectors() + 1.0);
         let widening = (design.order as f64 + 3.0) / 8.0;
         let nodes = occupancy.cubes(4.0 * design.spacing, true) * (4.0 * widening.sqrt()).powi(self.axes() as i32);
         // A grid that is too large is halved until it fits. Only under a short reach do the halves not meet each other.
@@ -79,7 +80,7 @@ impl Planner<'_> {
         let (tile, tiles) = (tile as f64, occupancy.count([0, 1, 2].map(whole).into(), false).ceil());
         let convolution = costs::LEVEL
             + tile * costs::KERNEL
-            + self.vectors * (tiles * tile * costs::FFT * tile.log2() + nodes * costs::COPY);
+            + self.widths.vectors() * (tiles * tile * costs::FFT * tile.log2() + nodes * costs::COPY);
         Some(transfer + convolution / 2.0)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A vector is sixteen entries of y times one entry of x, so a point has no part in the vectors of its features that are
 //! zero. The entries of y that do not fill a vector go the other way round, each times sixteen entries of x. FastMult has
-//! no x, and its vectors are y itself.
+//! no x, and so no bundles: its vectors are y itself.
 
 use std::ops::Range;
 
@@ -40,13 +40,16 @@ impl Part {
 pub(super) struct Bundle {
     pub in_lanes: Part,
     pub lanes: Range<usize>,
-    /// For each vector, the entry of the other matrix that is its factor. FastMult has one vector, whose factor is 1.
+    /// For each vector, the entry of the other matrix that is its factor.
     pub factors: Range<usize>,
 }
 
 /// The vectors that are on the grid at one time.
 pub(super) struct Slice {
     pub bundles: Vec<Bundle>,
+    vectors: usize,
+    /// The entries of x and of y from the first that it uses to the last.
+    spans: [Range<usize>; 2],
 }
 
 /// How many vectors hold the channels of an x and a y that are so wide: those with y in their lanes, and those with x.
@@ -54,16 +57,27 @@ pub(in crate::relflex::local) fn vector_counts(x: Option<usize>, y: usize) -> [u
     x.map_or([y.div_ceil(LANES), 0], |x| [y / LANES * x, y % LANES * x.div_ceil(LANES)])
 }
 
+/// Cuts so many `vectors` into slices of at most `most`. They are a power of two long, so that they cut few bundles, but the
+/// last may be a quarter longer.
+pub(super) fn slices(vectors: usize, most: usize) -> Vec<Range<usize>> {
+    let longest = |length: usize| length + length / 4;
+    let length = [LANES, 8, 4, 2].into_iter().find(|&length| longest(length).min(vectors) <= most).unwrap_or(1);
+    let count = 1 + vectors.saturating_sub(longest(length)).div_ceil(length);
+    (1..=count).map(|nth| (nth - 1) * length..if nth < count { nth * length } else { vectors }).collect()
+}
+
 impl Slice {
     /// Some of the `vectors` of an x and a y that are so wide.
     pub fn new(x: Option<usize>, y: usize, vectors: Range<usize>) -> Self {
         let ([with_y, _], whole) = (vector_counts(x, y), y / LANES * LANES);
-        let mut bundles = Vec::<Bundle>::new();
+        let (mut bundles, count) = (Vec::<Bundle>::new(), vectors.len());
+        let Some(x) = x else {
+            return Self { bundles, vectors: count, spans: [0..0, vectors.start * LANES..y.min(vectors.end * LANES)] };
+        };
         for vector in vectors {
-            let (in_lanes, width, first, factor) = match (x, vector.checked_sub(with_y)) {
-                (None, _) => (Part::Y, y, vector * LANES, 0),
-                (Some(x), None) => (Part::Y, y, vector / x * LANES, vector % x),
-                (Some(x), Some(at)) => (Part::X, x, at / (y - whole) * LANES, whole + at % (y - whole)),
+            let (in_lanes, width, first, factor) = match vector.checked_sub(with_y) {
+                None => (Part::Y, y, vector / x * LANES, vector % x),
+                Some(at) => (Part::X, x, at / (y - whole) * LANES, whole + at % (y - whole)),
             };
             match bundles.last_mut() {
                 Some(last) if (last.in_lanes, last.lanes.start) == (in_lanes, first) && last.factors.len() < LANES => {
@@ -76,17 +90,20 @@ impl Slice {
                 }),
             }
         }
-        Self { bundles }
+        let span = |part: Part| {
+            let used = bundles.iter().map(|one| if one.in_lanes == part { &one.lanes } else { &one.factors });
+            used.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+        };
+        Self { spans: [Part::X, Part::Y].map(span), bundles, vectors: count }
     }
 
     pub fn len(&self) -> usize {
-        self.bundles.iter().map(|bundle| bundle.factors.len()).sum()
+        self.vectors
     }
 
     /// The entries of a matrix from the first that the slice uses to the last.
-    fn span(&self, part: Part) -> Range<usize> {
-        let used = self.bundles.iter().map(|one| if one.in_lanes == part { &one.lanes } else { &one.factors });
-        used.cloned().reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default()
+    pub fn span(&self, part: Part) -> Range<usize> {
+        self.spans[part as usize].clone()
     }
 
     /// Asks for what the slice reads of the given rows of a side.
@@ -113,32 +130,34 @@ pub(super) type RunVectors = [[f32; LANES]; RUN];
 pub(super) struct Staged<'a> {
     pub lanes: &'a mut RunVectors,
     pub factors: &'a mut RunVectors,
+    /// The lane of the `factors` that belongs to the bundle's first vector.
+    pub first_factor: usize,
     /// For each vector of the bundle, a bit for each point whose factor is not zero.
     pub present: [u64; LANES],
 }
 
 impl Staged<'_> {
-    /// Copies the given rows of a side. Lanes that the side lacks are left as they were, and factors that it lacks are 1.
+    /// Copies the given rows of a side. What the side lacks is left as it was.
     pub fn load(&mut self, isa: InstructionSet, bundle: &Bundle, side: Side, rows: &[u32]) {
+        // The lanes end with the last factor if they can, and so touch no cache line that the row does not need.
+        let start = bundle.factors.end.saturating_sub(LANES);
+        self.first_factor = bundle.factors.start - start;
         dispatch!(isa, simd => {
             if let Some(matrix) = bundle.in_lanes.of(side) {
                 for (&row, to) in rows.iter().zip(&mut *self.lanes) {
                     *to = load_padded(simd, &matrix.padded_row(row)[bundle.lanes.start..]).to_array();
                 }
             }
-            let mut nonzero = [0; RUN];
+            let (Some(matrix), mut nonzero) = (bundle.in_lanes.other().of(side), [0; RUN]) else { return };
             for ((&row, to), nonzero) in rows.iter().zip(&mut *self.factors).zip(&mut nonzero) {
-                // The lanes past the last factor are not used, so they may run on into the next row.
-                let factors = match bundle.in_lanes.other().of(side) {
-                    Some(matrix) => load_padded(simd, &matrix.values[row as usize * matrix.stride + bundle.factors.start..]),
-                    None => splat(simd, 1.0),
-                };
+                // Lanes past the last factor are not used, so they may run on into the next row.
+                let factors = load_padded(simd, &matrix.values[row as usize * matrix.stride + start..]);
                 (*to, *nonzero) = (factors.to_array(), !factors.simd_eq(0.0).to_bitmask() as u32);
             }
             for (vector, present) in self.present.iter_mut().enumerate().take(bundle.factors.len()) {
                 *present = 0;
                 for (at, &nonzero) in nonzero.as_chunks::<LANES>().0.iter().enumerate() {
-                    let has_bit = (u32x16::load_array(simd, nonzero) & (1 << vector)).simd_gt(0);
+                    let has_bit = (u32x16::load_array(simd, nonzero) & (1 << (self.first_factor + vector))).simd_gt(0);
                     *present |= has_bit.to_bitmask() << (at * LANES);
                 }
             }

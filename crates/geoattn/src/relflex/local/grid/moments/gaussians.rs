@@ -1,8 +1,7 @@
 //! A mask as a sum of Gaussians, in octaves of width, and what is left of it when the narrowest are left out.
 
-use std::f64::consts::LN_2;
-
-use crate::mask::{Formula, Mixture, OnGrid, Tail};
+use super::quadrature::Quadrature;
+use crate::mask::{Curve, Formula, Mixture, OnGrid, Tail};
 use crate::relflex::local::polynomial::{Near, Polynomial};
 
 /// The share of the tolerance, relative to the mask, that cutting off one of a mixture's Gaussians may cost.
@@ -25,8 +24,15 @@ const TAIL_MARGIN: f64 = 30.0;
 /// blocks, and the guard would otherwise suspect every row at a crowd's fringe.
 const REACH_MARGIN: f64 = 0.6;
 
+/// The factors by which the errors of a cusp's quadrature and of its near parts are lowered for a derivative.
+const EXTRA_QUADRATURE: f64 = 10.0;
+const EXTRA_NEAR: f64 = 4.0;
+
 /// The most octaves below the widest that a near part may follow.
 const MOST_OCTAVES: i32 = 16;
+
+/// The octaves under a near part whose Gaussians set its radius.
+const OMITTED_OCTAVES: i32 = 12;
 
 /// One Gaussian, `weight` · exp(−r² / 2`width`²).
 #[derive(Clone, Copy, Debug)]
@@ -44,82 +50,100 @@ pub(super) struct Gaussian {
 /// The Gaussians from one width up to twice that.
 #[derive(Clone, Debug)]
 pub(super) struct Octave {
+    /// Its place, counted from the widest at which a query may enter.
+    pub number: i32,
     pub gaussians: Vec<Gaussian>,
     /// The distance within which the narrower octaves matter. `None` if they reach too far to be left to pairs.
     pub near_radius: Option<f64>,
 }
 
 /// A mask's octaves, from the narrowest up.
-pub(in crate::relflex::local) struct Octaves<'a> {
-    formula: &'a dyn Formula,
+#[derive(Clone, Debug)]
+pub(in crate::relflex::local) struct Octaves {
+    curve: Curve,
     pub(super) tol: f64,
+    /// The length of the cloud's diagonal.
+    pub(super) diameter: f64,
+    tail: Option<Tail>,
     /// What a near part may be off by, relative to the mask.
     near_error: f64,
     pub(super) octaves: Vec<Octave>,
-    /// The number of widths for which each Gaussian must keep the tolerance of its own value.
-    pub(super) accurate_widths: f64,
     /// The distance out to which a mixture is followed.
     reach: f64,
 }
 
-impl<'a> Octaves<'a> {
+impl Octaves {
     /// The octaves for a cloud that is `diameter` across, where pairs would stop at `pairs_reach`.
-    pub fn new(formula: &'a dyn Formula, tol: f64, pairs_reach: f64, diameter: f64) -> Self {
-        Self::with(formula, tol, [pairs_reach, 0.0], diameter, None)
+    pub fn new(curve: Curve, tol: f64, pairs_reach: f64, diameter: f64) -> Self {
+        Self::with(curve, tol, [pairs_reach, 0.0], diameter, None)
     }
 
     /// The octaves for rescued rows that need the keys out to `reach`. Their errors are relative to each entry, however
     /// faint.
-    pub fn for_tail(formula: &'a dyn Formula, tol: f64, [pairs_reach, reach]: [f64; 2], diameter: f64) -> Self {
+    pub fn for_tail(curve: Curve, tol: f64, [pairs_reach, reach]: [f64; 2], diameter: f64) -> Self {
+        let formula = curve.formula();
         let distance = formula.radius_below((formula.value(reach * reach) * TAIL_MARGIN / tol).min(1.0));
         let tail = formula.tail(tol, distance, reach, (-2.0 * (tol / 100.0).ln()).sqrt());
-        Self::with(formula, tol, [pairs_reach, reach], diameter, Some(tail))
+        Self::with(curve, tol, [pairs_reach, reach], diameter, Some(tail))
     }
 
-    fn with(formula: &'a dyn Formula, tol: f64, reaches: [f64; 2], diameter: f64, tail: Option<Tail>) -> Self {
-        let accurate_widths = tail.as_ref().map_or(0.0, |tail| tail.accurate_widths);
-        let mut all =
-            Self { formula, tol, near_error: 0.0, octaves: Vec::new(), accurate_widths, reach: f64::INFINITY };
-        match formula.on_grid() {
+    fn with(curve: Curve, tol: f64, reaches: [f64; 2], diameter: f64, tail: Option<Tail>) -> Self {
+        let mut all = Self { curve, tol, diameter, tail, near_error: 0.0, octaves: Vec::new(), reach: f64::INFINITY };
+        match curve.formula().on_grid() {
             OnGrid::Gaussian => {
                 // What windows lose then stays within the envelope of a grid's error, which is wider than the mask.
                 let cut = tail.map_or_else(|| 0.28 + (2.8 * (1.2 / tol).ln()).sqrt(), |tail| tail.cut);
                 let gaussians =
                     vec![Gaussian { width: 1.0, weight: 1.0, importance: 1.0, cut, reach: cut + REACH_MARGIN }];
-                all.octaves.push(Octave { gaussians, near_radius: Some(0.0) });
+                all.octaves.push(Octave { number: 0, gaussians, near_radius: Some(0.0) });
             }
             OnGrid::Mixture(mixture) => {
                 all.reach = reaches[1].max(reaches[0] * mixture.reach_factor);
                 // The cusp's slope does not shrink with the cloud, as the mask's whole variation does.
                 all.near_error = NEAR_SHARE * tol * if mixture.has_cusp { diameter.clamp(1e-4, 1.0) } else { 1.0 };
-                all.add_mixture(mixture, diameter, tail);
+                all.add_mixture(mixture, tol);
             }
         }
         all
     }
 
-    /// Takes the mixture's integral by the trapezoid rule.
-    fn add_mixture(&mut self, mixture: Mixture, diameter: f64, tail: Option<Tail>) {
-        // Two Gaussians an octave are off by 1e-4 of the mask's peak, and three by 1e-7.
-        let per_octave =
-            tail.as_ref().map_or(0, |tail| tail.per_octave).max(if self.tol >= 5e-4 { 2 } else { 3 }) as i32;
-        let coarsest = (diameter / 2.0).clamp(1e-4, mixture.coarsest);
-        let bare = |step: i32| {
-            let width = coarsest * (f64::from(step) / f64::from(per_octave)).exp2();
-            Gaussian {
-                width,
-                weight: (mixture.density)(width) * LN_2 / f64::from(per_octave),
-                importance: 1.0,
-                cut: 0.0,
-                reach: 0.0,
-            }
+    /// The same octaves with closer Gaussians and longer near parts, if the mask's derivatives need those. The ripple between a
+    /// cusp's Gaussians is steep, and does not cancel with the mask's mean as the cusp's own slope mostly does.
+    pub(super) fn for_derivatives(&self) -> Option<Self> {
+        let OnGrid::Mixture(mixture @ Mixture { has_cusp: true, .. }) = self.formula().on_grid() else { return None };
+        let mut finer = Self { near_error: self.near_error / EXTRA_NEAR, octaves: Vec::new(), ..*self };
+        finer.add_mixture(mixture, self.tol / EXTRA_QUADRATURE);
+        Some(finer)
+    }
+
+    /// The number of widths for which each Gaussian must keep the tolerance of its own value.
+    pub(super) fn accurate_widths(&self) -> f64 {
+        self.tail.map_or(0.0, |tail| tail.accurate_widths)
+    }
+
+    fn formula(&self) -> &dyn Formula {
+        self.curve.formula()
+    }
+
+    /// Adds the Gaussians of a mixture, from the widest that matters down to where a near part needs no more.
+    fn add_mixture(&mut self, mixture: Mixture, quadrature_tol: f64) {
+        let Self { diameter, tail, .. } = *self;
+        let halvings = (mixture.coarsest / (diameter / 2.0).max(1e-4)).log2().ceil().max(0.0);
+        let rule = Quadrature::new(mixture, quadrature_tol, mixture.coarsest / halvings.exp2(), tail.as_ref());
+        let bare = |number: i32| {
+            let (width, weight) = rule.node(number);
+            Gaussian { width, weight, importance: 1.0, cut: 0.0, reach: 0.0 }
         };
-        let faintest = self.tol / 16.0 * self.formula.value(self.reach.min(diameter).powi(2));
-        let is_kept = |&step: &i32| step == 0 || bare(step).width < 1.0 || bare(step).weight > faintest;
-        let steps = (0..).take_while(is_kept).count() as i32;
-        for octave in (-MOST_OCTAVES..=(steps - 1) / per_octave).rev() {
-            let first = octave * per_octave;
-            let weighed = |step: i32| match (self.weigh(bare(step)), &tail) {
+        let faintest = self.tol / 16.0 * self.formula().value(self.reach.min(diameter).powi(2));
+        let narrow =
+            (1..).map(|below| bare(-below)).take_while(|one| rule.octave(one.width) >= -MOST_OCTAVES - OMITTED_OCTAVES);
+        let mut all: Vec<_> = narrow.chain([bare(0)]).collect();
+        all.extend((1..).map(bare).take_while(|one| one.width < 1.0 || one.weight > faintest));
+        all.sort_by(|a, b| a.width.total_cmp(&b.width));
+        let mut narrower = &all[..];
+        for members in all.chunk_by(|a, b| rule.octave(a.width) == rule.octave(b.width)).rev() {
+            narrower = &narrower[..narrower.len() - members.len()];
+            let weighed = |&one: &Gaussian| match (self.weigh(one), &tail) {
                 (usual, None) => usual,
                 // Gaussians under the scale have no part in a tail.
                 (usual, Some(_)) if usual.width < 0.5 => usual,
@@ -130,15 +154,15 @@ impl<'a> Octaves<'a> {
                     ..usual
                 },
             };
-            let gaussians = (first..steps.min(first + per_octave)).map(weighed).collect();
+            let (octave, step) = (rule.octave(members[0].width), members[0].width / 10.0);
             let near_radius = (octave <= 0).then(|| {
-                let omitted: Vec<_> = (1..=12 * per_octave).map(|below| bare(first - below)).collect();
-                let matters = |&radius: &f64| sum(&omitted, radius * radius) > self.near_error * self.at(radius);
-                (0..).map(|step| f64::from(step) * bare(first).width / 10.0).take_while(matters).count() as f64
-                    * (bare(first).width / 10.0)
+                let omitted =
+                    &narrower[narrower.partition_point(|one| rule.octave(one.width) < octave - OMITTED_OCTAVES)..];
+                let matters = |&radius: &f64| sum(omitted, radius * radius) > self.near_error * self.at(radius);
+                (0..).map(|at| f64::from(at) * step).take_while(matters).count() as f64 * step
             });
-            self.octaves.push(Octave { gaussians, near_radius });
-            if near_radius == Some(0.0) {
+            self.octaves.push(Octave { number: octave, gaussians: members.iter().map(weighed).collect(), near_radius });
+            if near_radius == Some(0.0) || octave <= -MOST_OCTAVES {
                 break;
             }
         }
@@ -146,13 +170,13 @@ impl<'a> Octaves<'a> {
     }
 
     fn at(&self, distance: f64) -> f64 {
-        self.formula.value(distance * distance)
+        self.formula().value(distance * distance)
     }
 
     /// Sets a Gaussian's importance and cut, by its size beside the envelope of a grid's error.
     fn weigh(&self, gaussian: Gaussian) -> Gaussian {
         let Gaussian { width, weight, .. } = gaussian;
-        let envelope = |widths: f64| self.at((widths * width).min(self.reach) / self.formula.error_widening());
+        let envelope = |widths: f64| self.at((widths * width).min(self.reach) / self.formula().error_widening());
         let steps = || (0..=60).map(|step| f64::from(step) / 5.0);
         // The error of an expansion falls off like a Gaussian 1.5 times as wide.
         let shares = steps().take(25).map(|widths| weight * (-widths * widths / 4.5).exp() / envelope(widths));
@@ -164,16 +188,17 @@ impl<'a> Octaves<'a> {
         Gaussian { importance, cut, reach: cut * width, ..gaussian }
     }
 
-    /// What the octaves below one add to it and those above, if that matters.
-    pub(super) fn near(&self, octave: usize) -> Option<Near> {
-        let radius = self.octaves[octave].near_radius.filter(|&radius| radius > 0.0)?;
-        let kept: Vec<_> = self.octaves[octave..].iter().flat_map(|octave| &octave.gaussians).copied().collect();
+    /// What the octaves below the one of a `number` add to it and those above, if that matters.
+    pub(super) fn near(&self, number: i32) -> Option<Near> {
+        let octaves = &self.octaves[(number - self.octaves[0].number) as usize..];
+        let radius = octaves[0].near_radius.filter(|&radius| radius > 0.0)?;
+        let kept: Vec<_> = octaves.iter().flat_map(|octave| &octave.gaussians).copied().collect();
         let checks = (0..=24).map(|step| (radius * f64::from(step) / 24.0).powi(2));
         let checks: Vec<_> = checks.map(|square| (square, sum(&kept, square), sum(&kept, square * 0.999))).collect();
         let fits = |smooth: &Polynomial| {
             checks.iter().all(|&(square, exact, nearer)| {
                 // The fit need be no better than float32 can evaluate it.
-                let allowed = 0.75 * self.near_error * self.formula.value(square / 2.0) + 1e-7 * checks[0].1;
+                let allowed = 0.75 * self.near_error * self.formula().value(square / 2.0) + 1e-7 * checks[0].1;
                 let error = smooth.at(square) - exact;
                 let by_log_scale = (error - (smooth.at(square * 0.999) - nearer)) / 0.0005;
                 error.abs() < allowed && by_log_scale.abs() < 30.0 * allowed

@@ -2,6 +2,7 @@
 
 use std::f64::consts::{PI, SQRT_2};
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use super::basis::HIGHEST_DEGREE;
 use super::gaussians::{Gaussian, Octaves};
@@ -52,6 +53,12 @@ pub(in crate::relflex::local) struct Term {
     pub radius: f64,
 }
 
+impl Term {
+    fn unfitted(&gaussian: &Gaussian) -> Self {
+        Self { gaussian, degree: 0, spacing: 0.0, radius: 0.0 }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(in crate::relflex::local) struct Level {
     /// The side of its cells, which is twice that of the level below.
@@ -72,6 +79,9 @@ pub(in crate::relflex::local) struct Level {
 pub(in crate::relflex::local) struct Ladder {
     pub levels: Vec<Level>,
     pub tol: f64,
+    octaves: Arc<Octaves>,
+    /// The number of the finest level's octave.
+    first_octave: i32,
     accuracy: Accuracy,
 }
 
@@ -142,17 +152,21 @@ fn tail_error(axes: usize, fall: f64, degree: usize) -> f64 {
 
 impl Ladder {
     /// The ladder with the largest cells in which no Gaussian needs more than `degree`, for a cloud that extends along
-    /// `axes` axes and is `diameter` across. Each level has one octave, but the last has all that are left once a cell holds the cloud.
-    pub fn new(octaves: &Octaves, degree: usize, axes: usize, diameter: f64) -> Self {
+    /// `axes` axes. Each level has one octave, but the last has all that are left once a cell holds the cloud.
+    pub fn new(octaves: &Arc<Octaves>, degree: usize, axes: usize) -> Self {
         let accuracy = Accuracy {
             axes,
             tol: octaves.tol,
-            accurate_widths: octaves.accurate_widths,
+            accurate_widths: octaves.accurate_widths(),
             is_for_derivatives: false,
             has_slopes: false,
         };
-        let narrowest = || octaves.octaves.iter().map(|octave| &octave.gaussians[0]);
-        let hardest = narrowest().max_by(|a, b| a.importance.total_cmp(&b.importance)).expect("a mask has an octave");
+        // An expansion's error grows with this power of its cell's side in widths.
+        let strain =
+            |&(level, one): &(i32, &Gaussian)| one.importance * (2f64.powi(level) / one.width).powi(degree as i32 + 1);
+        let narrowest = (0..).zip(octaves.octaves.iter().map(|octave| &octave.gaussians[0]));
+        let (hardest_level, hardest) =
+            narrowest.max_by(|a, b| strain(a).total_cmp(&strain(b))).expect("a mask has an octave");
         let (mut fits, mut fails) = (1e-3, 4.0);
         for _ in 0..10 {
             let widths = f64::sqrt(fits * fails);
@@ -161,19 +175,20 @@ impl Ladder {
         }
         // Where a patch is a whole number of blocks long, its windows meet the fewest.
         let patch_widths = PATCH_NODES * accuracy.spacing(hardest) / hardest.width;
-        let patch = (patch_widths / fits).ceil();
+        // The children of a cell must share a patch.
+        let unit = if octaves.octaves.len() > 1 { 2.0 } else { 1.0 };
+        let patch = (patch_widths / fits / unit).ceil() * unit;
         let (widths, patch) = (patch_widths / patch, patch.min(MOST_PATCH_CELLS) as i32);
         let mut levels = Vec::<Level>::new();
         for octave in &octaves.octaves {
-            let terms =
-                octave.gaussians.iter().map(|&gaussian| Term { gaussian, degree: 0, spacing: 0.0, radius: 0.0 });
+            let terms = octave.gaussians.iter().map(Term::unfitted);
             let side = match levels.last_mut() {
-                Some(last) if last.side >= diameter => {
+                Some(last) if last.side >= octaves.diameter => {
                     last.terms.extend(terms);
                     continue;
                 }
                 Some(last) => 2.0 * last.side,
-                None => (widths * octave.gaussians[0].width).min(diameter).max(LEAST_SIDE),
+                None => (widths * hardest.width / 2f64.powi(hardest_level)).min(octaves.diameter).max(LEAST_SIDE),
             };
             levels.push(Level {
                 side,
@@ -184,7 +199,14 @@ impl Ladder {
                 near: None,
             });
         }
-        Self { levels, tol: octaves.tol, accuracy }.fitted(0)
+        Self {
+            levels,
+            tol: octaves.tol,
+            octaves: Arc::clone(octaves),
+            first_octave: octaves.octaves[0].number,
+            accuracy,
+        }
+        .fitted(0)
     }
 
     /// Sets the least degrees, spacings and radii that meet the accuracy, and raises the degrees by `extra`.
@@ -212,12 +234,24 @@ impl Ladder {
     }
 
     /// Drops the levels below `finest`, and fits the near part of each level that `is_entered`, counted as before.
-    pub fn settled(mut self, octaves: &Octaves, finest: usize, is_entered: impl Fn(usize) -> bool) -> Self {
+    pub fn settled(mut self, finest: usize, is_entered: impl Fn(usize) -> bool) -> Self {
         for (at, level) in self.levels.iter_mut().enumerate().filter(|(at, _)| is_entered(*at)) {
-            level.near = octaves.near(at);
+            level.near = self.octaves.near(self.first_octave + at as i32);
         }
         self.levels.drain(..finest);
-        self
+        Self { first_octave: self.first_octave + finest as i32, ..self }
+    }
+
+    /// Gives the levels the Gaussians and the near parts of other `octaves`.
+    fn refill(&mut self, octaves: &Octaves) {
+        let last = self.levels.len() as i32 - 1;
+        for (at, level) in (0..).zip(&mut self.levels) {
+            let own = octaves.octaves.iter().filter(|octave| (octave.number - self.first_octave).min(last) == at);
+            level.terms = own.flat_map(|octave| &octave.gaussians).map(Term::unfitted).collect();
+            level.near = level.near.as_ref().and_then(|_| octaves.near(self.first_octave + at));
+        }
+        // The widest Gaussian may have moved down an octave.
+        self.levels.retain(|level| !level.terms.is_empty());
     }
 
     /// The same cells with `extra` degrees and longer tails, for derivatives, which are rougher than the mask, in a cloud that is
@@ -225,6 +259,7 @@ impl Ladder {
     pub fn refined(&self, extra: usize, has_slopes: bool, diameter: f64) -> Self {
         let mut ladder =
             Self { accuracy: Accuracy { is_for_derivatives: true, has_slopes, ..self.accuracy }, ..self.clone() };
+        self.octaves.for_derivatives().inspect(|finer| ladder.refill(finer));
         let terms = ladder.levels.iter_mut().flat_map(|level| &mut level.terms);
         for Term { gaussian, .. } in terms {
             // The derivatives of a Gaussian far wider than the cloud are as small as the mean square of an offset.

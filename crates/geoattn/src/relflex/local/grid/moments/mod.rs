@@ -14,6 +14,7 @@
 //! points are dense, as in Jiang and Greengard's dual-space multilevel kernel splitting.
 
 mod basis;
+mod bundled;
 mod bundles;
 mod entries;
 mod gaussians;
@@ -22,7 +23,9 @@ mod nodes;
 mod octree;
 mod passage;
 mod patch;
+mod plain;
 mod points;
+mod quadrature;
 mod route;
 mod shifts;
 mod sweep;
@@ -30,10 +33,13 @@ mod transfer;
 mod translate;
 mod windows;
 
+use std::ops::Range;
+
 use rayon::prelude::*;
 
-use super::{FULL_SLICE, GridBudget, NoGrid, Queries, slices};
-use crate::relflex::local::pass::{Pass, Results};
+use super::{FULL_SLICE, GridBudget, NoGrid, Queries};
+use crate::parallel::accumulate;
+use crate::relflex::local::pass::{Pass, Results, TaskRows};
 use crate::simd::*;
 use crate::tile::pieces;
 use crate::tree::{Bounds, Tree, Trees};
@@ -45,13 +51,11 @@ pub(in crate::relflex::local) use gaussians::Octaves;
 pub(in crate::relflex::local) use ladder::{DEGREES, Ladder, Level, Term};
 use nodes::Nodes;
 use octree::{Lattice, Octree};
-use shifts::Expansions;
-use sweep::{Routes, Sweep, Target};
+use sweep::{Kin, NodeValues, Routes, Sweep};
 use transfer::{TASK, Transfer};
 
-/// The vectors of one cell's expansion in a slice. The cells of one step then stay in the second-level cache, and the one
-/// that is being evaluated in the first.
-const CELL_VECTORS: usize = 500;
+/// The bytes of fresh memory that take as long to get as one more slice takes for one point.
+const BYTES_A_VISIT: usize = 128;
 
 /// A ladder, laid over two sets of points.
 pub(super) struct MomentGrid<'a> {
@@ -64,21 +68,27 @@ pub(super) struct MomentGrid<'a> {
     /// For each level, the nodes of each of its Gaussians.
     nodes: Vec<Vec<Nodes>>,
     has_scale_gradient: bool,
-    /// The most vectors in a slice.
-    slice: usize,
+    /// The vectors of each slice.
+    slices: Vec<Range<usize>>,
 }
 
 /// The terms that a pass stores of each vector.
 struct Storage {
-    /// One side's moments at each level. A single level reads them once, and so stores none.
-    source_moments: Vec<usize>,
-    target_moments: Vec<usize>,
-    /// The polynomials of the target cells that have children, at each level.
-    polynomials: Vec<usize>,
-    /// The nodes of one level at a time.
+    /// The expansions of the cells that have children, at each level and one more: the sources' moments, and then the
+    /// targets' polynomials.
+    kin: Vec<usize>,
+    /// The moments of the target cells that have children, likewise, for the gradient of a scale.
+    target_sums: Vec<usize>,
     nodes: usize,
     /// The expansions of one patch at a time.
     patch: usize,
+}
+
+impl Storage {
+    /// The terms that are held throughout a slice.
+    fn held(&self) -> usize {
+        self.kin.iter().chain(&self.target_sums).sum::<usize>() + self.nodes
+    }
 }
 
 /// How many vectors hold all channels of a pass.
@@ -123,14 +133,15 @@ impl<'a> MomentGrid<'a> {
                 .collect()
         };
         let nodes = ladder.levels.par_iter().enumerate().map(of_level).collect();
-        let grid = Self { isa, ladder, lattice, sources, targets, nodes, has_scale_gradient, slice: 0 };
+        let grid = Self { isa, ladder, lattice, sources, targets, nodes, has_scale_gradient, slices: Vec::new() };
 
-        let Storage { source_moments, target_moments, polynomials, nodes, patch } = grid.storage();
-        let terms = [source_moments, target_moments, polynomials].concat().iter().sum::<usize>() + nodes + patch;
-        let fitting = budget.bytes / (terms.max(1) * LANES * size_of::<f32>());
-        budget.check(fitting, vectors(pass))?;
-        let largest = ladder.levels.iter().map(|level| term_count(lattice.axes, level.degree)).fold(1, usize::max);
-        Ok(Self { slice: fitting.min((CELL_VECTORS / largest).max(FULL_SLICE)), ..grid })
+        let (storage, vectors) = (grid.storage(), vectors(pass));
+        let bytes = (storage.held() + storage.patch).max(1) * LANES * size_of::<f32>();
+        budget.check(budget.bytes / bytes, vectors)?;
+        // Wider slices take more memory, and fewer visits to the points.
+        let points = grid.sources.rows.len() + grid.targets().rows.len();
+        let cheapest = (vectors * points * BYTES_A_VISIT / bytes).isqrt() * 4 / 3;
+        Ok(Self { slices: bundles::slices(vectors, cheapest.max(FULL_SLICE + 1).min(budget.bytes / bytes)), ..grid })
     }
 
     fn targets(&self) -> &Octree {
@@ -138,94 +149,89 @@ impl<'a> MomentGrid<'a> {
     }
 
     fn storage(&self) -> Storage {
-        let (levels, count) = (&self.ladder.levels, |degree: usize| term_count(self.lattice.axes, degree));
-        let stored = if levels.len() > 1 { levels.len() } else { 0 };
-        let moments =
-            |octree: &Octree| (0..stored).map(|at| octree.levels[at].cells.len() * count(levels[at].degree)).collect();
-        let largest_patch = |octree: &Octree| {
-            let sizes =
-                octree.levels.iter().zip(levels).flat_map(|(cells, level)| {
-                    cells.patches.iter().map(|patch| patch.cells.len() * count(level.degree))
-                });
-            sizes.fold(0, usize::max)
+        let (levels, count) = (&self.ladder.levels, |level: &Level| term_count(self.lattice.axes, level.degree));
+        let kin = |octrees: &[&Octree]| {
+            let most =
+                |below: usize| octrees.iter().map(|octree| octree.levels[below].family_count()).fold(0, usize::max);
+            let inner = levels[1..].iter().enumerate().map(|(below, level)| most(below) * count(level));
+            [0].into_iter().chain(inner).chain([0]).collect()
         };
+        let all_levels =
+            [&self.sources, self.targets()].into_iter().flat_map(|octree| octree.levels.iter().zip(levels));
+        let patches =
+            all_levels.flat_map(|(cells, level)| cells.patches.iter().map(move |one| one.cells.len() * count(level)));
         Storage {
-            source_moments: moments(&self.sources),
-            target_moments: if self.has_scale_gradient { moments(self.targets()) } else { Vec::new() },
-            polynomials: (0..levels.len()).map(|at| self.targets().parents(at) * count(levels[at].degree)).collect(),
-            nodes: self.nodes.iter().map(|level| level.iter().map(Nodes::len).sum()).fold(0, usize::max),
-            patch: largest_patch(&self.sources).max(largest_patch(self.targets())),
+            kin: kin(&[&self.sources, self.targets()]),
+            target_sums: kin(self.has_scale_gradient.then(|| self.targets()).as_slice()),
+            nodes: self.nodes.iter().flatten().map(Nodes::len).sum(),
+            patch: patches.fold(0, usize::max),
         }
     }
 
     pub fn run(self, pass: &Pass, results: &mut Results) {
         let (isa, levels, lattice) = (self.isa, &self.ladder.levels, &self.lattice);
-        let slices = slices(vectors(pass), self.slice, 1);
-        let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
         let (storage, scratch) = (self.storage(), &Pool::new());
-        let [mut source_moments, mut target_moments, mut polynomials] =
-            [&storage.source_moments, &storage.target_moments, &storage.polynomials]
-                .map(|sizes| sizes.iter().map(|terms| Buffer::dirty(terms * widest)).collect::<Vec<_>>());
-        let mut nodes = Buffer::dirty(storage.nodes * widest);
+        let mut memory = Buffer::dirty(storage.held() * self.slices.iter().map(Range::len).fold(0, usize::max) * LANES);
         let gathers = results.x.is_some() || results.y.is_some() || results.positions.is_some();
-        let cells = || self.targets().levels.iter().flat_map(|level| &level.cells);
+        let cells = self.targets().levels.iter().flat_map(|level| &level.cells);
         let mut tasks =
-            results.split_into_tasks(&self.targets().rows, cells().flat_map(|cell| pieces(cell.points.clone(), TASK)));
-        let mut by_log_scale = [0.0; 3];
+            results.split_into_tasks(&self.targets().rows, cells.flat_map(|cell| pieces(cell.points.clone(), TASK)));
         let of_level = |(at, nodes): (usize, &Vec<Nodes>)| {
-            Routes::new(
-                nodes,
-                [&self.sources, self.targets()].map(|octree| &octree.levels[at]),
-                self.has_scale_gradient,
-            )
+            let cells = [&self.sources, self.targets()].map(|octree| &octree.levels[at]);
+            Routes::new(nodes, cells, self.has_scale_gradient)
         };
         let routes: Vec<_> = self.nodes.par_iter().enumerate().map(of_level).collect();
-        for vectors in slices {
-            let slice = &Slice::new(pass.sources.x.map(|x| x.width), pass.source_y().width, vectors);
+        let mut by_log_scale = [0.0; 3];
+        for vectors in &self.slices {
+            let slice = &Slice::new(pass.sources.x.map(|x| x.width), pass.source_y().width, vectors.clone());
             let (octree, skips_zeros) = (&self.sources, pass.skips_zeros);
             let sources = Transfer { isa, lattice, octree, side: pass.sources, slice, skips_zeros, scratch };
             let targets = Transfer { octree: self.targets(), side: pass.targets, ..sources };
-            self.climb(&sources, &mut source_moments);
-            self.climb(&targets, &mut target_moments);
-            let mut tasks = &mut tasks[..];
-            for (depth, level) in levels.iter().enumerate().rev() {
-                let (kept, above) = polynomials[depth..].split_first_mut().expect("a level");
-                let mut kept = kept.chunks_exact_mut(targets.floats(level.degree));
-                let cells = &targets.octree.levels[depth].cells;
-                let count = cells.iter().map(|cell| cell.points.len().div_ceil(TASK)).sum::<usize>();
-                let mut of_level = tasks.split_off_mut(tasks.len() - count..).expect("each cell has its tasks");
-                let target = |cell: &octree::Cell| Target {
-                    tasks: of_level.split_off_mut(..cell.points.len().div_ceil(TASK)).expect("each cell has its tasks"),
-                    kept: if cell.children.is_empty() { None } else { kept.next() },
-                };
-                let sweep = Sweep {
-                    sources,
-                    targets,
-                    depth,
-                    level,
-                    nodes: &self.nodes[depth],
-                    routes: &routes[depth],
-                    moments: [&source_moments, &target_moments].map(|stored| stored.get(depth).map(|all| &all[..])),
-                    above: above.first().map(|values| Expansions { degree: levels[depth + 1].degree, values }),
-                    gathers,
-                    has_scale_gradient: self.has_scale_gradient,
-                };
-                let shares = sweep.run(&mut cells.iter().map(target).collect::<Vec<_>>(), &mut nodes);
-                (0..lattice.axes).for_each(|axis| by_log_scale[lattice.follows[axis]] += shares[axis]);
-            }
+            let sweep = |depth: usize| {
+                let degree_above = levels.get(depth + 1).map_or(0, |above| above.degree);
+                let (level, nodes, routes) = (&levels[depth], &self.nodes[depth], &routes[depth]);
+                Sweep { sources, targets, depth, level, degree_above, nodes, routes, gathers }
+            };
+            let sweeps: Vec<_> = (0..levels.len()).map(sweep).collect();
+            let shares = self.run_slice(&sweeps, (&storage, &mut memory), &mut tasks);
+            (0..lattice.axes).for_each(|axis| by_log_scale[lattice.follows[axis]] += shares[axis]);
         }
-        crate::parallel::accumulate(results.mask.as_deref_mut().unwrap_or_default(), &by_log_scale);
+        accumulate(results.mask.as_deref_mut().unwrap_or_default(), &by_log_scale);
     }
 
-    /// Fills one side's `stored` moments, from the finest level up.
-    fn climb(&self, transfer: &Transfer, stored: &mut [Buffer]) {
-        let levels = &self.ladder.levels;
-        for (depth, level) in levels.iter().enumerate().take(stored.len()) {
-            let (lower, rest) = stored.split_at_mut(depth);
-            let below = depth.checked_sub(1).map(|at| Expansions { degree: levels[at].degree, values: &lower[at] });
-            let cells =
-                rest[0].par_chunks_exact_mut(transfer.floats(level.degree)).zip(&transfer.octree.levels[depth].cells);
-            cells.for_each(|(to, cell)| transfer.moments(depth, cell, level.degree, below, to));
+    /// Goes up through the `sweeps` of one slice and down again, and returns the gradient of the logarithm of the scale along
+    /// each of the lattice's axes.
+    fn run_slice(
+        &self,
+        sweeps: &[Sweep],
+        (storage, mut memory): (&Storage, &mut [f32]),
+        mut tasks: &mut [TaskRows],
+    ) -> [f64; 3] {
+        let (vectors, mut by_log_scale) = (sweeps[0].sources.slice.len(), [0.0; 3]);
+        let mut take = |terms: usize| memory.split_off_mut(..terms * LANES).expect("room for all that is held");
+        let [mut kin, mut target_sums] = [&storage.kin, &storage.target_sums]
+            .map(|all| Vec::from_iter(all.iter().map(|terms| take(terms * vectors))));
+        let mut of_gaussian = |nodes: &Nodes| (0..vectors).map(|_| take(nodes.len())).collect();
+        let mut values: Vec<NodeValues> =
+            self.nodes.iter().map(|all| all.iter().map(&mut of_gaussian).collect()).collect();
+        for (depth, sweep) in sweeps.iter().enumerate() {
+            let ([own, above, ..], [own_targets, above_targets, ..]) = (&mut kin[depth..], &mut target_sums[depth..])
+            else {
+                unreachable!()
+            };
+            sweep.spread(&mut values[depth], Kin { own, above });
+            if self.has_scale_gradient {
+                sweep.sum_targets(Kin { own: own_targets, above: above_targets });
+            }
         }
+        for (depth, sweep) in sweeps.iter().enumerate().rev() {
+            let [own, above, ..] = &mut kin[depth..] else { unreachable!() };
+            let count: usize =
+                self.targets().levels[depth].cells.iter().map(|cell| cell.points.len().div_ceil(TASK)).sum();
+            let tasks = tasks.split_off_mut(tasks.len() - count..).expect("each cell has its tasks");
+            let sums = self.has_scale_gradient.then(|| &*target_sums[depth]);
+            accumulate(&mut by_log_scale, &sweep.serve(&values[depth], Kin { own, above }, sums, tasks));
+        }
+        by_log_scale
     }
 }

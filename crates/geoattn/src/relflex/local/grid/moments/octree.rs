@@ -50,29 +50,46 @@ pub(super) struct Cell {
     pub at: [i32; 3],
     /// The points that enter here, as places in [`Octree::rows`].
     pub points: Range<usize>,
-    /// Its occupied eighths, as places in the level below, in the order of their coordinates.
-    pub children: Vec<u32>,
-    /// The place of its parent among those cells of the level above that have children.
-    pub parent: usize,
+    /// The number of its children's [`Family`] in the level below, if it has any.
+    pub family: Option<usize>,
 }
 
-impl Cell {
-    /// Which half of its parent it is along an axis.
-    pub fn half(&self, axis: usize) -> usize {
-        self.at[axis] as usize % 2
-    }
-}
+/// The children of one cell, as places in their patch. The bits of an entry's number say which half of the cell it is
+/// along each of the lattice's axes, the first axis highest.
+pub(super) type Family = [Option<u32>; 8];
 
 /// The occupied cells of one level, patch after patch.
 pub(super) struct Cells {
     pub cells: Vec<Cell>,
     pub patches: Vec<Patch>,
+    /// For each patch, its cells by parent. They are numbered through all patches. The top level has none.
+    pub families: Vec<Vec<Family>>,
 }
 
 impl Cells {
     /// The cells of one patch.
     pub fn of(&self, patch: &Patch) -> &[Cell] {
         &self.cells[patch.cells.clone()]
+    }
+
+    /// The number of cells of the level above that have children.
+    pub fn family_count(&self) -> usize {
+        self.families.iter().map(Vec::len).sum()
+    }
+
+    /// Lists the families, and returns the number of each by its parent's coordinates.
+    fn sort_into_families(&mut self, axes: usize) -> FxHashMap<[i32; 3], usize> {
+        let mut numbers = FxHashMap::default();
+        for (patch, families) in self.patches.iter().zip(&mut self.families) {
+            let first = numbers.len();
+            for (cell, place) in self.cells[patch.cells.clone()].iter().zip(0..) {
+                let number = *numbers.entry(cell.at.map(|x| x >> 1)).or_insert(first + families.len());
+                families.resize(numbers.len() - first, Family::default());
+                families[number - first][cell.at[..axes].iter().fold(0, |bits, &x| 2 * bits + x as usize % 2)] =
+                    Some(place);
+            }
+        }
+        numbers
     }
 }
 
@@ -111,29 +128,21 @@ impl Octree {
 
         let (mut levels, mut starts, mut end) = (Vec::<Cells>::new(), vec![0; sizes.len()], 0);
         for (numbers, level) in numbers.iter().zip(ladder) {
-            let parent_of = |child: &Cell| child.at.map(|x| x >> 1);
-            let below = levels.last_mut().map_or(&mut [][..], |below| &mut below.cells);
-            let mut all: Vec<_> = numbers.keys().copied().chain(below.iter().map(parent_of)).collect();
+            let parents = levels.last_mut().map(|below| below.sort_into_families(lattice.axes)).unwrap_or_default();
+            let mut all: Vec<_> = numbers.keys().chain(parents.keys()).copied().collect();
             let patches = Patch::sort(&mut all, level.patch, lattice.axes);
             let cell = |&at: &[i32; 3]| {
                 let start = end;
                 if let Some(&number) = numbers.get(&at) {
                     (starts[number as usize], end) = (start, start + sizes[number as usize]);
                 }
-                Cell { at, points: start..end, children: Vec::new(), parent: 0 }
+                Cell { at, points: start..end, family: parents.get(&at).copied() }
             };
-            let mut cells: Vec<_> = all.iter().map(cell).collect();
-            let places: FxHashMap<_, _> =
-                all.iter().zip(0..).take(if below.is_empty() { 0 } else { all.len() }).collect();
-            for (child, place) in below.iter().zip(0..) {
-                let parent: usize = places[&parent_of(child)];
-                cells[parent].children.push(place);
-            }
-            for (place, parent) in cells.iter_mut().filter(|cell| !cell.children.is_empty()).enumerate() {
-                parent.children.sort_by_key(|&child| below[child as usize].at);
-                parent.children.iter().for_each(|&child| below[child as usize].parent = place);
-            }
-            levels.push(Cells { cells, patches });
+            levels.push(Cells {
+                cells: all.iter().map(cell).collect(),
+                families: vec![Vec::new(); patches.len()],
+                patches,
+            });
         }
 
         let (mut rows, mut offsets) = (vec![0; count], [(); 3].map(|()| vec![0.0; count + LANES]));
@@ -149,10 +158,5 @@ impl Octree {
     /// The offsets along each axis of the points from `first` on.
     pub fn offsets(&self, first: usize) -> [&[f32]; 3] {
         self.offsets.each_ref().map(|offsets| &offsets[first..])
-    }
-
-    /// The cells of a level that have children.
-    pub fn parents(&self, level: usize) -> usize {
-        self.levels[level].cells.iter().filter(|cell| !cell.children.is_empty()).count()
     }
 }

@@ -53,7 +53,10 @@ impl Passage<'_> {
                 let (from, to) = match one.step {
                     Step::CellsToRow => ((moments, self.stride), (&mut rows[to * row..], false)),
                     Step::RowsToStop => ((&*rows, row), (&mut stops[to * stop..], false)),
-                    _ => ((&*stops, stop), (&mut values[(to - first) * block..], is_started[to - first])),
+                    Step::StopsToBlock => {
+                        ((&*stops, stop), (&mut values[(to - first) * block..], is_started[to - first]))
+                    }
+                    Step::BlocksToStop | Step::StopsToRow | Step::RowsToCell => unreachable!("the route is outward"),
                 };
                 self.make(one, (steps, Map::Spread), from, to, ahead);
             }
@@ -108,7 +111,8 @@ impl Passage<'_> {
                     }
                     Step::BlocksToStop => (2, (values, block), (Some((&mut *stops, false)), stop), &*stops_out),
                     Step::StopsToRow => (1, (&*stops, stop), (Some((&mut *rows, false)), row), &*rows_out),
-                    _ => {
+                    Step::StopsToBlock => unreachable!("the route is inward"),
+                    Step::RowsToCell => {
                         let outputs = polynomials.as_mut().map(|(all, adds)| (&mut **all, *adds));
                         (0, (&*rows, row), (outputs, self.stride), moments)
                     }

@@ -13,7 +13,7 @@ const TALLEST: usize = 20;
 pub(super) const PADDING: usize = 5;
 
 /// The multiply-adds in which memory can deliver one cache line.
-const WORK_A_FETCH: usize = 24;
+const WORK_A_FETCH: usize = 20;
 
 /// Runs `$body` on each tile of so many terms, with its `$first` term, its `$count` of them and a constant `$height` that
 /// is at least that.
@@ -84,7 +84,8 @@ impl Points<'_> {
         let (values, mut sums) = (self.values[first..].first_chunk::<M>().expect("padding"), [splat(simd, 0.0); M]);
         let (lanes, factors) = (&*self.staged.lanes, &*self.staged.factors);
         for point in bits(self.visited) {
-            let channels = Vector::load_array(simd, lanes[point % RUN]) * factors[point % RUN][self.vector % LANES];
+            let channels = Vector::load_array(simd, lanes[point % RUN])
+                * factors[point % RUN][(self.staged.first_factor + self.vector) % LANES];
             for m in 0..M {
                 sums[m] = channels.mul_add(values[m][point % RUN], sums[m]);
             }
@@ -119,7 +120,7 @@ impl Points<'_> {
                 field += chain;
             }
             if let Some(sums) = &mut by_factors {
-                let factor = factors[point][self.vector % LANES];
+                let factor = factors[point][(self.staged.first_factor + self.vector) % LANES];
                 sums[point] = field.mul_add(factor, Vector::load_array(simd, sums[point])).to_array();
             }
             if let Some(sums) = &mut by_lanes {

@@ -1,78 +1,103 @@
-//! Between the expansion of a cell and those of its children, one axis at a time.
+//! Between the expansions of a patch's cells and those of their parents, in one vector of the channels.
+//!
+//! A shift goes along one axis at a time, so the children that share a half along the first axes share those steps.
 
-use super::octree::Cell;
-use super::transfer::Transfer;
+use super::basis::term_count;
+use super::octree::Family;
 use super::translate::{shift, to_child, to_parent};
-use crate::simd::{Link, Lookahead, Strided};
+use crate::simd::*;
 
-/// A level's stored expansions.
-#[derive(Clone, Copy)]
-pub(super) struct Expansions<'a> {
-    pub degree: usize,
-    pub values: &'a [f32],
+pub(super) struct Shifts<'a> {
+    pub isa: InstructionSet,
+    pub scratch: &'a Pool,
+    /// The lattice's number of axes.
+    pub axes: usize,
+    pub families: &'a [Family],
+    /// The degree of the children's expansions, and that of their parents'.
+    pub degrees: [usize; 2],
+    /// The floats from one child's expansion to the next, and from one parent's to the next.
+    pub strides: [usize; 2],
 }
 
-impl Transfer<'_> {
-    /// Sums into `to` the moments of some `children` among the `cells` below, which share their halves along the axes before
-    /// `axis`. Those that share it along that axis too are summed first, and take the step along it together.
-    pub fn add_children(
-        &self,
-        cells: &[Cell],
-        below: Expansions,
-        (children, axis): (&[u32], usize),
-        degree: usize,
-        (to, adds): (&mut [f32], bool),
-    ) {
-        let (half, is_last) = (|child: u32| cells[child as usize].half(axis), axis + 1 == self.lattice.axes);
-        let groups = children.chunk_by(|&a, &b| half(a) == half(b));
-        let link = |group: &[u32], array: u32| Link { matrix: half(group[0]) as u32, array };
-        if is_last {
-            let links: Vec<_> = groups.map(|group| link(group, group[0])).collect();
-            return self.shift(axis, (to_parent(), &links), below, degree, (to, adds));
+impl Shifts<'_> {
+    /// Overwrites the moments of the `parents` with the sums of their children's.
+    pub fn sum_children(&self, children: &[f32], parents: &mut [&mut [f32]]) {
+        self.scratch.with(4 * self.parent_floats(), |held| {
+            let (children, ahead) = (Strided { values: children, stride: self.strides[0] }, &mut Lookahead::default());
+            for (at, family) in self.families.iter().enumerate() {
+                parents.get(at + 1).inspect(|next| ahead.push(next));
+                self.sum(&family[..1 << self.axes], children, parents[at], held, ahead);
+            }
+        });
+    }
+
+    /// Adds the polynomials of the `parents` to those of their `children`.
+    pub fn inherit(&self, parents: &[f32], children: &mut [f32]) {
+        self.scratch.with(2 * self.parent_floats(), |held| {
+            let ahead = &mut Lookahead::default();
+            for (family, start) in self.families.iter().zip((0..).step_by(self.strides[1])) {
+                let next = parents.get(start + self.strides[1]..).and_then(|next| next.get(..self.parent_floats()));
+                next.inspect(|next| ahead.push(next));
+                self.hand_down(&family[..1 << self.axes], &parents[start..], children, held, ahead);
+            }
+        });
+    }
+
+    fn parent_floats(&self) -> usize {
+        term_count(self.axes, self.degrees[1]) * LANES
+    }
+
+    /// The axis along which a part of a family is halved, and each half that has a child, after its number.
+    fn halves<'f>(&self, part: &'f [Option<u32>]) -> (usize, impl Iterator<Item = (u32, &'f [Option<u32>])>) {
+        let halves = (0..).zip(part.chunks(part.len() / 2)).filter(|(_, half)| half.iter().any(Option::is_some));
+        (self.axes - part.len().ilog2() as usize, halves)
+    }
+
+    /// Overwrites `to` with the moments of a `part` of a family, shifted along the axes that it spans.
+    fn sum(&self, part: &[Option<u32>], children: Strided, to: &mut [f32], held: &mut [f32], ahead: &mut Lookahead) {
+        let ((axis, halves), stride) = (self.halves(part), self.parent_floats());
+        let (sums, held) = held.split_at_mut(if part.len() == 2 { 0 } else { 2 * stride });
+        let (mut links, mut count) = ([Link { matrix: 0, array: 0 }; 2], 0);
+        for (matrix, half) in halves {
+            let array = if let &[Some(child)] = half {
+                child
+            } else {
+                self.sum(half, children, &mut sums[matrix as usize * stride..], held, ahead);
+                matrix
+            };
+            (links[count], count) = (Link { matrix, array }, count + 1);
         }
-        self.scratch.with(2 * self.floats(degree), |held| {
-            let links = groups.zip(held.chunks_exact_mut(self.floats(degree))).zip(0..).map(|((group, held), at)| {
-                self.add_children(cells, below, (group, axis + 1), degree, (held, false));
-                link(group, at)
-            });
-            let links: Vec<_> = links.collect();
-            self.shift(axis, (to_parent(), &links), Expansions { degree, values: held }, degree, (to, adds));
-        });
+        let (from, degree) = if part.len() == 2 {
+            (children, self.degrees[0])
+        } else {
+            (Strided { values: sums, stride }, self.degrees[1])
+        };
+        let (lines, fetches) = (shift(self.axes, axis, [degree, self.degrees[1]]), ahead.waiting().div_ceil(2));
+        lines.apply(self.isa, &links[..count], [to_parent(), from], (to, false), (ahead, fetches));
     }
 
-    /// Adds to a cell's polynomial that of its parent, which is among those `above`.
-    pub fn inherit(&self, cell: &Cell, degree: usize, above: Expansions, to: &mut [f32]) {
-        let (floats, link) =
-            (self.floats(above.degree), |axis: usize| [Link { matrix: cell.half(axis) as u32, array: 0 }]);
-        self.scratch.with(2 * floats, |held| {
-            let mut from = Expansions { values: &above.values[cell.parent * floats..], ..above };
-            for (axis, held) in (1..self.lattice.axes).zip(held.chunks_exact_mut(floats)) {
-                self.shift(axis, (to_child(), &link(axis)), from, above.degree, (held, false));
-                from.values = held;
-            }
-            self.shift(0, (to_child(), &link(0)), from, degree, (to, true));
-        });
-    }
-
-    /// Takes the step along an axis between some cells and a parent or a child, which has a `degree` of its own.
-    fn shift(
+    /// Adds a polynomial to the children in a `part` of a family, shifted along the axes that the part spans.
+    fn hand_down(
         &self,
-        axis: usize,
-        (matrices, links): (Strided, &[Link]),
-        from: Expansions,
-        degree: usize,
-        (to, adds): (&mut [f32], bool),
+        part: &[Option<u32>],
+        from: &[f32],
+        children: &mut [f32],
+        held: &mut [f32],
+        ahead: &mut Lookahead,
     ) {
-        let (lines, ahead) = (shift(self.lattice.axes, axis, [from.degree, degree]), &mut Lookahead::default());
-        let (stride, floats) = (self.floats(from.degree), self.vector_floats(from.degree));
-        for (start, to) in (0..stride).step_by(floats).zip(to.chunks_exact_mut(self.vector_floats(degree))) {
-            if start + floats < stride {
-                links.iter().for_each(|link| {
-                    ahead.push(&from.values[link.array as usize * stride + start + floats..][..floats])
-                });
+        let ((axis, halves), from) = (self.halves(part), [to_child(), Strided { values: from, stride: 0 }]);
+        for (matrix, half) in halves {
+            let mut step = |degree: usize, to: (&mut [f32], bool)| {
+                let (lines, fetches) = (shift(self.axes, axis, [self.degrees[1], degree]), ahead.waiting().div_ceil(2));
+                lines.apply(self.isa, &[Link { matrix, array: 0 }], from, to, (ahead, fetches));
+            };
+            if let &[Some(child)] = half {
+                step(self.degrees[0], (&mut children[child as usize * self.strides[0]..], true));
+            } else {
+                let (shifted, held) = held.split_at_mut(self.parent_floats());
+                step(self.degrees[1], (shifted, false));
+                self.hand_down(half, shifted, children, held, ahead);
             }
-            let (arrays, fetches) = (Strided { values: &from.values[start..], stride }, ahead.waiting());
-            lines.apply(self.isa, links, [matrices, arrays], (to, adds), (ahead, fetches));
         }
     }
 }

@@ -154,3 +154,11 @@ impl Slice {
         });
     }
 }
+
+/// Cuts so many `vectors` into even slices of at most `most`, in whole `unit`s.
+pub(super) fn slices(vectors: usize, most: usize, unit: usize) -> Vec<Range<usize>> {
+    let units = vectors.div_ceil(unit);
+    let count = units.div_ceil(most / unit);
+    let border = |slice: usize| vectors.min((slice * units).div_ceil(count) * unit);
+    (0..count).map(|slice| border(slice)..border(slice + 1)).collect()
+}

@@ -22,7 +22,6 @@ mod transfer;
 use glam::DVec3;
 use rayon::prelude::*;
 
-use super::slices;
 use super::{GridBudget, MOST_CELLS, NoGrid};
 use crate::relflex::local::pass::{Pass, Results};
 use crate::relflex::local::profile::Profile;
@@ -154,7 +153,7 @@ impl<'a> SplineGrid<'a> {
     /// Calls `then` with each slice of the channels, the sources spread in it, and room for the targets' nodes.
     fn for_each_slice(&self, pass: &Pass, mut then: impl FnMut(&Slice, &[f32], &mut [f32])) {
         // An FFT takes two vectors at a time.
-        let slices = slices(channels::vectors(pass), self.slice, self.slice.min(2));
+        let slices = channels::slices(channels::vectors(pass), self.slice, self.slice.min(2));
         let widest = slices.iter().map(|slice| slice.len() * LANES).max().unwrap_or(0);
         let nodes = [&self.sources, self.targets.as_ref().unwrap_or(&self.sources)]
             .map(|cells| cells.blocks.len() * cells.lattice.block_nodes());
