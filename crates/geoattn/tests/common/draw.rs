@@ -10,11 +10,15 @@ pub struct Draw(ChaCha8Rng);
 pub fn for_each_seed(count: u64, check: impl Fn(&mut Draw)) {
     for seed in 0..count * if std::env::var_os("GEOATTN_FULL_SWEEP").is_some() { 20 } else { 1 } {
         println!("seed {seed}");
-        check(&mut Draw(ChaCha8Rng::seed_from_u64(seed)));
+        check(&mut Draw::new(seed));
     }
 }
 
 impl Draw {
+    pub fn new(seed: u64) -> Self {
+        Self(ChaCha8Rng::seed_from_u64(seed))
+    }
+
     pub fn seed(&mut self) -> u64 {
         self.0.random::<u32>().into()
     }

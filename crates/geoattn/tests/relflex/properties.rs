@@ -72,42 +72,46 @@ fn attend(relflex: RelFlex, qkv: &[Array3<f64>; 3], points: &Array2<f64>) -> Arr
 
 #[test]
 fn any_plan_keeps_its_tolerance() {
-    for_each_seed(60, |draw| {
-        let (axes, tol) = (draw.pick(&[1, 2, 3, 3, 3]), draw.spread(1e-5, 1e-2));
-        let origin = draw.pick(&[0.0, 6e6]);
-        let [queries, keys] =
-            [300, 2500].map(|most| PointIndex::new((cloud(draw, most, axes) + origin).view()).unwrap());
-        let both_sides = PointIndex::new((cloud(draw, 900, axes) + origin).view()).unwrap();
-        let (lengths, places) = match draw.pick(&[true, false]) {
-            true => ([queries.len(), keys.len()], (&queries, &keys).into()),
-            false => ([both_sides.len(); 2], geoattn::Places::from(&both_sides)),
-        };
-        let (mask, features) = (mask(draw, axes), draw.pick(&[Features::Relu, Features::Relu, Features::Elu]));
-        let relflex = operator(draw, &mask, tol).features(features);
-        let qkv = qkv(lengths, 2, [draw.count(1, 18), draw.pick(&[1, 5, 16])]);
-        let (inputs, grad_out) = (qkv.each_ref().map(single), normal((lengths[0], 2, qkv[2].dim().2), 4));
+    for_each_seed(60, check_any_plan);
+}
 
-        let forward = relflex.attention(views(&inputs), places).unwrap();
-        let (name, plans) = (mask.name(), &forward.plans);
-        let case =
-            format!("{name} on {lengths:?} points of {axes} axes, {:?}; {}; {}", qkv[2].dim(), plans[0], plans[1]);
-        let exact = reference::relflex_attention(views(&qkv), places, &mask, features).unwrap();
-        assert_attention(&double(&forward.out), &exact, &qkv[2], tol, &case);
+/// In this case cells are three scales wide, and most queries lie a few scales off the keys.
+#[test]
+fn large_cells_keep_the_tolerance_in_a_gaussians_tail() {
+    check_any_plan(&mut Draw::new(875));
+}
 
-        // The promise for any u, since a few rows may cancel however random it is.
-        let product = double(&relflex.fast_mult(inputs[2].view(), places).unwrap().out);
-        let [exact, size] =
-            [qkv[2].clone(), qkv[2].abs()].map(|u| reference::fast_mult(u.view(), places, &mask).unwrap());
-        let error = norm(&(product - &exact)) / norm(&size).max(norm(&exact)).max(1e-30);
-        assert!(error <= tol, "{case}: FastMult is off by {error:.2e} at tol {tol:.2e}");
+fn check_any_plan(draw: &mut Draw) {
+    let (axes, tol) = (draw.pick(&[1, 2, 3, 3, 3]), draw.spread(1e-5, 1e-2));
+    let origin = draw.pick(&[0.0, 6e6]);
+    let [queries, keys] = [300, 2500].map(|most| PointIndex::new((cloud(draw, most, axes) + origin).view()).unwrap());
+    let both_sides = PointIndex::new((cloud(draw, 900, axes) + origin).view()).unwrap();
+    let (lengths, places) = match draw.pick(&[true, false]) {
+        true => ([queries.len(), keys.len()], (&queries, &keys).into()),
+        false => ([both_sides.len(); 2], geoattn::Places::from(&both_sides)),
+    };
+    let (mask, features) = (mask(draw, axes), draw.pick(&[Features::Relu, Features::Relu, Features::Elu]));
+    let relflex = operator(draw, &mask, tol).features(features);
+    let qkv = qkv(lengths, 2, [draw.count(1, 18), draw.pick(&[1, 5, 16])]);
+    let (inputs, grad_out) = (qkv.each_ref().map(single), normal((lengths[0], 2, qkv[2].dim().2), 4));
 
-        let by_v = relflex.attention_backward(views(&inputs), places, &forward, single(&grad_out).view(), Wanted::V);
-        let exact =
-            reference::relflex_attention_backward(views(&qkv), places, &mask, features, grad_out.view(), Wanted::V);
-        let (by_v, exact) = (double(&by_v.unwrap().v.unwrap()), exact.unwrap().v.unwrap());
-        let error = norm(&(by_v - &exact)) / norm(&exact).max(1e-3 * norm(&grad_out));
-        assert!(error <= 10.0 * tol, "{case}: the gradient of v is off by {error:.2e} at tol {tol:.2e}");
-    });
+    let forward = relflex.attention(views(&inputs), places).unwrap();
+    let (name, plans) = (mask.name(), &forward.plans);
+    let case = format!("{name} on {lengths:?} points of {axes} axes, {:?}; {}; {}", qkv[2].dim(), plans[0], plans[1]);
+    let exact = reference::relflex_attention(views(&qkv), places, &mask, features).unwrap();
+    assert_attention(&double(&forward.out), &exact, &qkv[2], tol, &case);
+
+    // The promise for any u, since a few rows may cancel however random it is.
+    let product = double(&relflex.fast_mult(inputs[2].view(), places).unwrap().out);
+    let [exact, size] = [qkv[2].clone(), qkv[2].abs()].map(|u| reference::fast_mult(u.view(), places, &mask).unwrap());
+    let error = norm(&(product - &exact)) / norm(&size).max(norm(&exact)).max(1e-30);
+    assert!(error <= tol, "{case}: FastMult is off by {error:.2e} at tol {tol:.2e}");
+
+    let by_v = relflex.attention_backward(views(&inputs), places, &forward, single(&grad_out).view(), Wanted::V);
+    let exact = reference::relflex_attention_backward(views(&qkv), places, &mask, features, grad_out.view(), Wanted::V);
+    let (by_v, exact) = (double(&by_v.unwrap().v.unwrap()), exact.unwrap().v.unwrap());
+    let error = norm(&(by_v - &exact)) / norm(&exact).max(1e-3 * norm(&grad_out));
+    assert!(error <= 10.0 * tol, "{case}: the gradient of v is off by {error:.2e} at tol {tol:.2e}");
 }
 
 #[test]

@@ -129,7 +129,8 @@ impl Design {
     pub fn error_at(&self, profile: &Profile, distance: f64) -> f64 {
         match (self, &profile.form) {
             (Self::Moments(ladder), Form::Curve(curve)) => {
-                let widened = profile.at_distance(distance / curve.formula().error_widening());
+                let widened =
+                    profile.at_distance(distance / curve.formula().error_widening() / ladder.error_widening());
                 ENTRY_SHARE * ladder.tol * widened + profile.at_distance(distance.max(ladder.reach()))
             }
             (Self::Moments(_), Form::Table(_)) => unreachable!("a table is sampled"),

@@ -39,6 +39,12 @@ const EXTRA_RIPPLE: f64 = 20.0;
 /// The mean square of the offset along one axis between two points of a cube, in its squared diagonal.
 const MEAN_SQUARE: f64 = 1.0 / 18.0;
 
+/// The largest side of a cell, in widths, whose error falls off as a formula says.
+const USUAL_SIDE: f64 = 1.3;
+
+/// The share by which each further width widens that error. It is fitted to the errors of single entries, in one to three axes.
+const WIDENING_A_WIDTH: f64 = 0.15;
+
 /// The smallest cell. A cloud may have no extent at all.
 const LEAST_SIDE: f64 = 1e-6;
 
@@ -231,6 +237,14 @@ impl Ladder {
     /// The distance beyond which sources may be left out.
     pub fn reach(&self) -> f64 {
         self.levels.iter().map(Level::reach).fold(0.0, f64::max)
+    }
+
+    /// The factor by which large cells widen the envelope of the grid's error. An expansion spreads its error over its whole
+    /// cell.
+    pub fn error_widening(&self) -> f64 {
+        let sides =
+            self.levels.iter().flat_map(|level| level.terms.iter().map(|term| level.side / term.gaussian.width));
+        1.0 + WIDENING_A_WIDTH * (sides.fold(USUAL_SIDE, f64::max) - USUAL_SIDE)
     }
 
     /// Drops the levels below `finest`, and fits the near part of each level that `is_entered`, counted as before.
