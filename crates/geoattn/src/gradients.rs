@@ -27,8 +27,8 @@ impl Wanted {
     pub const QKV: Self = Self(7);
     /// The gradients of the positions of queries and keys.
     pub const POSITIONS: Self = Self(8);
-    /// The gradient of the mask's parameters. For a table these are its entries, and take time in proportion to the pairs
-    /// of points within its reach, whichever engine ran the forward pass.
+    /// The gradient of the mask's parameters. For a table these are its entries. Unless the table is coarse enough for a
+    /// grid, they take time in proportion to the pairs of points within its reach, whichever engine ran the forward pass.
     pub const MASK: Self = Self(16);
     /// The gradient of the frequencies of a [`Rope::learned`](crate::Rope::learned).
     pub const FREQUENCIES: Self = Self(32);
