@@ -55,8 +55,11 @@ def fast_mult(data: Path) -> None:
     # The peer gets the fastest of its settings that are within a quarter of our error, or better.
     close = [nufft for nufft in Nufft.settings(points, 3.0) if nufft_error(nufft, 16) <= 1.25 * error]
     packed = Nufft.pack(u.numpy())
-    nufft = min(close, key=lambda nufft: best([timer(partial(nufft, packed[:16]))], 2))
-    ours, peer = best([timer(product), timer(partial(nufft, packed))])
+    # On a busy machine a short trial can miss the fastest, so the best few are all timed in full.
+    finalists = sorted(close, key=lambda nufft: best([timer(partial(nufft, packed[:16]))], 2))[:4]
+    ours, *times = best([timer(product), *(timer(partial(nufft, packed)) for nufft in finalists)])
+    peer = min(times)
+    nufft = finalists[times.index(peer)]
     table("geoattn", "Its error", "FINUFFT", "Its error", "Its settings", "Speed-up")
     row(ms(ours), f"{error:.1e}", ms(peer), f"{nufft_error(nufft, 272):.1e}", nufft.name, f"{peer / ours:.1f}×")
 
